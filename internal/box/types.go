@@ -1,0 +1,120 @@
+package box
+
+import (
+	"errors"
+	"io"
+	"time"
+
+	"github.com/sealbox-dev/sealbox/internal/channel"
+	"github.com/sealbox-dev/sealbox/internal/environment"
+)
+
+// The errors of a box and its sandboxes wrap one of these.
+var (
+	ErrViolation = errors.New("channel violation")       // a bad frame; the box is destroyed
+	ErrDead      = errors.New("the box has ended")       // for any other reason
+	ErrFailed    = errors.New("the box could not do it") // the box lives; close the sandbox
+	ErrNoSpace   = errors.New("the workspace is full")
+	ErrBadPath   = errors.New("the path cannot be used")
+	ErrStateLost = errors.New("the interpreter has died") // see Call.KeepState; nothing ran
+)
+
+// Options say what a box is to hold.
+type Options struct {
+	Environment *environment.Environment
+	Preload     []string // modules for a second zygote to import
+	Warm        int      // one-shot sandboxes that each zygote keeps forked ahead
+	Limits      Limits   // the usual limits, which those are made with
+	CacheDir    string   // keeps the guest package's bytecode; may be empty
+}
+
+// Limits bound a sandbox or a call. All must be set.
+type Limits struct {
+	Timeout        time.Duration
+	CPU            time.Duration
+	MemoryBytes    int64
+	Processes      int
+	WorkspaceBytes int64
+	OutputBytes    int64 // of stdout, and of stderr
+}
+
+// State says what a sandbox keeps between calls.
+type State = channel.State
+
+// The states.
+const (
+	OneShot = channel.State_STATE_NONE
+	Files   = channel.State_STATE_FILES
+	Memory  = channel.State_STATE_MEMORY
+)
+
+// Spec describes a sandbox.
+type Spec struct {
+	State     State
+	Limits    Limits
+	Rollback  bool
+	Preloaded bool // fork from the zygote with Options.Preload, if there is one
+}
+
+// Entry is a file or folder in a workspace. Its path is clean, relative and
+// valid UTF-8, with forward slashes.
+type Entry struct {
+	Path       string
+	Size       int64
+	Executable bool
+	Folder     bool
+	Removed    bool // in a change: it is gone. Each entry below a folder has its own
+}
+
+// Call is one execution.
+type Call struct {
+	Payload []byte // from guest.Call.Encode
+	Limits  Limits
+	// KeepState makes Exec fail with ErrStateLost, having run nothing, if a
+	// memory sandbox has no interpreter alive. Without it one is started.
+	KeepState bool
+}
+
+// A Sink takes what a call produces. Its methods run on the box's one reader,
+// so they must not wait for a client, and must not keep the bytes passed.
+type Sink interface {
+	Stdout([]byte)
+	Stderr([]byte)
+	Report([]byte) // for a guest.Reader; at most channel.MaxReport bytes in all
+	// Change is told of each entry that may differ from what the server last
+	// put or was sent; removals come first, and a folder before what it holds.
+	// For a file it returns where the Size bytes go, which is closed after them
+	// or when the call fails. An error fails the call and spares the box.
+	Change(Entry) (io.WriteCloser, error)
+}
+
+// Stop is why a call was ended from outside.
+type Stop = channel.Stop
+
+// The reasons to stop a call.
+const (
+	NotStopped  = channel.Stop_STOP_NONE
+	StopTimeout = channel.Stop_STOP_TIMEOUT
+	StopCPU     = channel.Stop_STOP_CPU
+	StopMemory  = channel.Stop_STOP_MEMORY
+	StopCancel  = channel.Stop_STOP_CANCEL
+)
+
+// Outcome is what was observed of a call from outside the guest. A cell that
+// ends with its interpreter alive has neither an exit code nor a signal.
+type Outcome struct {
+	ExitCode *int
+	Signal   int
+	Stop     Stop
+
+	Wall, CPU       time.Duration
+	PeakMemoryBytes int64
+
+	StdoutTotal, StderrTotal, ReportTotal int64 // written, kept or not
+
+	StateLost    bool // a memory sandbox's interpreter died in this call
+	RolledBack   bool // it died, and its standby took over
+	ProcessesHit bool
+	WorkspaceHit bool
+	FilesCut     bool // some changes were not sent: too many, too large, or badly named
+}
