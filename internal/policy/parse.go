@@ -95,7 +95,7 @@ func (p *parser) parse() *Policy {
 	if p.meta, err = toml.Decode(p.text, &top); err != nil {
 		var syntax toml.ParseError
 		errors.As(err, &syntax)
-		p.fail(syntax.Position.Line, "not valid TOML: %s", syntax.Message)
+		p.fail(p.lineAt(syntax.Position), "not valid TOML: %s", syntax.Message)
 		return nil
 	}
 	p.allow(top, "version", "rules", "webhook")
@@ -223,13 +223,18 @@ func (p *parser) line(value toml.Primitive) int {
 		}
 		return first
 	}
-	return 1 + strings.Count(p.text[:min(at.Start, len(p.text))], "\n")
+	return p.lineAt(at)
+}
+
+// lineAt is where something starts; a Position's own line is where it ends.
+func (p *parser) lineAt(at toml.Position) int {
+	return 1 + strings.Count(p.text[:min(max(at.Start, 0), len(p.text))], "\n")
 }
 
 // lineWithin is the file's line for a line of a string value.
 func (p *parser) lineWithin(value toml.Primitive, line int) int {
 	at := p.position(value)
-	start := min(at.Start, len(p.text))
+	start := min(max(at.Start, 0), len(p.text))
 	source := p.text[start:min(start+at.Len, len(p.text))]
 	if strings.HasPrefix(source, "\n") {
 		line++ // TOML drops a newline that follows the opening quotes
