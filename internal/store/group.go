@@ -1,0 +1,133 @@
+package store
+
+import (
+	"context"
+	"database/sql"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+const tidyEvery = 200 * time.Millisecond
+
+// A group commits the writes that wait at the same time as one transaction.
+// Whoever gets the connection does the work of all, so a lone writer hands
+// nothing to another goroutine.
+type group struct {
+	queue   sync.Mutex
+	waiting []*pending
+
+	turn       sync.Mutex // held while conn is in use
+	conn       *sql.Conn
+	statements *statements
+
+	dirty   atomic.Bool
+	wake    chan struct{}
+	closing chan struct{}
+	tidied  chan struct{}
+}
+
+type pending struct {
+	changes func(session) error
+	done    bool // guarded by turn
+	err     error
+}
+
+func newGroup(ctx context.Context, db *sql.DB, dialect Dialect) (*group, error) {
+	conn, err := db.Conn(ctx)
+	if err != nil {
+		return nil, err
+	}
+	g := &group{
+		conn:       conn,
+		statements: &statements{prepare: conn.PrepareContext},
+		wake:       make(chan struct{}, 1),
+		closing:    make(chan struct{}),
+		tidied:     make(chan struct{}),
+	}
+	go g.tidy(db, dialect)
+	return g, nil
+}
+
+func (g *group) write(changes func(session) error) error {
+	mine := &pending{changes: changes}
+	g.queue.Lock()
+	g.waiting = append(g.waiting, mine)
+	g.queue.Unlock()
+
+	g.turn.Lock()
+	defer g.turn.Unlock()
+	if mine.done {
+		return mine.err
+	}
+	g.queue.Lock()
+	batch := g.waiting
+	g.waiting = nil
+	g.queue.Unlock()
+
+	together := g.commit(batch)
+	for i, write := range batch {
+		write.done, write.err = true, together
+		if together != nil && len(batch) > 1 {
+			write.err = g.commit(batch[i : i+1]) // one's failure must not be another's
+		}
+	}
+	if !g.dirty.Swap(true) {
+		select {
+		case g.wake <- struct{}{}:
+		default:
+		}
+	}
+	return mine.err
+}
+
+func (g *group) commit(batch []*pending) error {
+	db := session{context.Background(), g.statements}
+	_, err := db.ExecContext(db.ctx, `BEGIN IMMEDIATE`)
+	for i := 0; err == nil && i < len(batch); i++ {
+		err = batch[i].changes(db)
+	}
+	if err == nil {
+		_, err = db.ExecContext(db.ctx, `COMMIT`)
+	}
+	if err != nil {
+		_, _ = db.ExecContext(db.ctx, `ROLLBACK`) // some failures have done it already
+	}
+	return err
+}
+
+// tidy runs the dialect's upkeep soon after writes, and sleeps while there are none.
+func (g *group) tidy(db *sql.DB, dialect Dialect) {
+	defer close(g.tidied)
+	for {
+		select {
+		case <-g.wake:
+		case <-g.closing:
+			return
+		}
+		select {
+		case <-time.After(tidyEvery):
+		case <-g.closing:
+			return
+		}
+		g.dirty.Store(false)
+		// A failure loses nothing, and its cause reaches the next writer.
+		_ = dialect.Tidy(db, g.alone)
+	}
+}
+
+func (g *group) alone(work func()) {
+	g.turn.Lock()
+	defer g.turn.Unlock()
+	work()
+}
+
+func (g *group) close() (err error) {
+	close(g.closing)
+	<-g.tidied
+	g.alone(func() {
+		g.statements.forget()
+		err = g.conn.Close()
+	})
+	return err
+}

@@ -1,0 +1,71 @@
+// Package postgres opens a store on a PostgreSQL server, which several
+// replicas can share.
+package postgres
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/stdlib"
+
+	"github.com/sealbox-dev/sealbox/internal/store"
+)
+
+const (
+	connections    = 16
+	connectTimeout = 5 * time.Second
+	diskFull       = "53100"
+)
+
+// IsURL reports whether a database setting names a PostgreSQL server.
+func IsURL(database string) bool {
+	return strings.HasPrefix(database, "postgres://") || strings.HasPrefix(database, "postgresql://")
+}
+
+// Open connects to the database at a postgres:// URL. What the URL leaves out
+// comes from the usual PG* variables.
+func Open(ctx context.Context, url string) (*store.Store, error) {
+	config, err := pgx.ParseConfig(url)
+	if err != nil {
+		// The parser's own message may quote the password.
+		return nil, errors.New("the database URL is not valid: write postgres://USER:PASSWORD@HOST:PORT/NAME, with special characters percent-encoded")
+	}
+	if config.ConnectTimeout == 0 {
+		config.ConnectTimeout = connectTimeout
+	}
+	if config.RuntimeParams["application_name"] == "" {
+		config.RuntimeParams["application_name"] = "sealbox"
+	}
+	db := stdlib.OpenDB(*config)
+	db.SetMaxOpenConns(connections)
+	db.SetMaxIdleConns(connections)
+	opened, err := store.Open(ctx, db, dialect{})
+	if err != nil {
+		return nil, fmt.Errorf("opening the database %s on %s: %w", config.Database, config.Host, err)
+	}
+	return opened, nil
+}
+
+type dialect struct{}
+
+func (dialect) Types() store.Types {
+	return store.Types{Text: `TEXT COLLATE "C"`, Bytes: "BYTEA", Serial: "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY"}
+}
+
+// The lock's number is "sealbox" in ASCII.
+func (dialect) SchemaLock() string { return `SELECT pg_advisory_xact_lock(x'7365616c626f78'::bigint)` }
+
+func (dialect) Embedded() bool { return false }
+
+func (dialect) Full(err error) bool {
+	failure, ok := errors.AsType[*pgconn.PgError](err)
+	return ok && failure.Code == diskFull
+}
+
+func (dialect) Tidy(*sql.DB, func(func())) error { return nil }

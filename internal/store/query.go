@@ -1,0 +1,210 @@
+package store
+
+import (
+	"context"
+	"database/sql"
+	"fmt"
+	"strings"
+	"sync"
+	"time"
+	"unicode/utf8"
+)
+
+// remoteTimeout bounds one operation on a database server, so that one that
+// hangs fails calls instead of holding them.
+const remoteTimeout = 10 * time.Second
+
+// A querier runs statements: in a transaction, or each by itself.
+type querier interface {
+	ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error)
+	QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error)
+}
+
+// statements is a querier that prepares each statement once.
+type statements struct {
+	prepare  func(context.Context, string) (*sql.Stmt, error)
+	prepared sync.Map // query → *sql.Stmt
+}
+
+func (s *statements) get(ctx context.Context, query string) (*sql.Stmt, error) {
+	if known, ok := s.prepared.Load(query); ok {
+		return known.(*sql.Stmt), nil
+	}
+	fresh, err := s.prepare(ctx, query)
+	if err != nil {
+		return nil, err
+	}
+	if known, lost := s.prepared.LoadOrStore(query, fresh); lost {
+		return known.(*sql.Stmt), fresh.Close()
+	}
+	return fresh, nil
+}
+
+func (s *statements) ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error) {
+	statement, err := s.get(ctx, query)
+	if err != nil {
+		return nil, err
+	}
+	return statement.ExecContext(ctx, args...)
+}
+
+func (s *statements) QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error) {
+	statement, err := s.get(ctx, query)
+	if err != nil {
+		return nil, err
+	}
+	return statement.QueryContext(ctx, args...)
+}
+
+// forget closes the prepared statements.
+func (s *statements) forget() {
+	s.prepared.Range(func(query, statement any) bool {
+		s.prepared.Delete(query)
+		_ = statement.(*sql.Stmt).Close()
+		return true
+	})
+}
+
+// A session is a querier with the context that its statements run under.
+type session struct {
+	ctx context.Context
+	querier
+}
+
+// exec returns how many rows the statement changed.
+func (s session) exec(query string, args ...any) (int64, error) {
+	if !storable(args) {
+		return 0, fmt.Errorf("text with a NUL byte or invalid UTF-8 %w", ErrInvalid)
+	}
+	result, err := s.ExecContext(s.ctx, query, args...)
+	if err != nil {
+		return 0, err
+	}
+	return result.RowsAffected()
+}
+
+// change runs a statement that must change a row, and returns none if it does not.
+func (s session) change(none error, query string, args ...any) error {
+	changed, err := s.exec(query, args...)
+	if err == nil && changed == 0 {
+		return none
+	}
+	return err
+}
+
+// each calls scan for each row of a query.
+func (s session) each(query string, args []any, scan func(*sql.Rows) error) error {
+	if !storable(args) {
+		return nil // so no row has it
+	}
+	rows, err := s.QueryContext(s.ctx, query, args...)
+	if err != nil {
+		return err
+	}
+	defer rows.Close()
+	for rows.Next() {
+		if err := scan(rows); err != nil {
+			return err
+		}
+	}
+	return rows.Err()
+}
+
+// row reads a query's one row, or returns ErrNotFound.
+func (s session) row(query string, args []any, columns ...any) error {
+	found := false
+	err := s.each(query, args, func(rows *sql.Rows) error {
+		found = true
+		return rows.Scan(columns...)
+	})
+	if err == nil && !found {
+		return ErrNotFound
+	}
+	return err
+}
+
+// storable holds text to what every database takes, so that they all behave alike.
+func storable(args []any) bool {
+	for _, arg := range args {
+		if text, ok := arg.(string); ok && (!utf8.ValidString(text) || strings.IndexByte(text, 0) >= 0) {
+			return false
+		}
+	}
+	return true
+}
+
+// read runs queries outside a transaction.
+func (s *Store) read(ctx context.Context, queries func(session) error) error {
+	if s.group != nil {
+		// Watching ctx would cost more than the query does.
+		return s.explain(ctx, queries(session{context.Background(), s.reader}))
+	}
+	bounded, cancel := context.WithTimeout(ctx, remoteTimeout)
+	defer cancel()
+	return s.explain(ctx, queries(session{bounded, s.db})) // the driver keeps prepared statements
+}
+
+func (s *Store) row(ctx context.Context, query string, args []any, columns ...any) error {
+	return s.read(ctx, func(db session) error { return db.row(query, args, columns...) })
+}
+
+// list returns what scan makes of each row of a query.
+func list[T any](ctx context.Context, s *Store, scan func(*sql.Rows) (T, error), query string, args ...any) ([]T, error) {
+	var all []T
+	err := s.read(ctx, func(db session) error {
+		return db.each(query, args, func(rows *sql.Rows) error {
+			item, err := scan(rows)
+			all = append(all, item)
+			return err
+		})
+	})
+	if err != nil {
+		return nil, err
+	}
+	return all, nil
+}
+
+// first returns the first of a list, or ErrNotFound.
+func first[T any](all []T, err error) (T, error) {
+	var none T
+	if err != nil {
+		return none, err
+	}
+	if len(all) == 0 {
+		return none, ErrNotFound
+	}
+	return all[0], nil
+}
+
+// write runs changes as one transaction, perhaps more than once. A caller that
+// goes away does not interrupt it, which would leave its outcome unknown.
+func (s *Store) write(ctx context.Context, changes func(session) error) error {
+	ctx = context.WithoutCancel(ctx)
+	if s.group != nil {
+		return s.explain(ctx, s.group.write(changes))
+	}
+	bounded, cancel := context.WithTimeout(ctx, remoteTimeout)
+	defer cancel()
+	return s.explain(ctx, s.transact(bounded, changes))
+}
+
+func (s *Store) transact(ctx context.Context, changes func(session) error) error {
+	tx, err := s.db.BeginTx(ctx, nil)
+	if err != nil {
+		return err
+	}
+	if err := changes(session{ctx, tx}); err != nil {
+		_ = tx.Rollback() // the first error is the one to report
+		return err
+	}
+	return tx.Commit()
+}
+
+// change runs one statement that must change a row, and returns none if it does not.
+func (s *Store) change(ctx context.Context, none error, query string, args ...any) error {
+	statement := func(db session) error { return db.change(none, query, args...) }
+	if s.group == nil {
+		return s.read(context.WithoutCancel(ctx), statement) // one round trip, not three
+	}
+	return s.write(ctx, statement)
+}

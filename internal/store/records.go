@@ -1,0 +1,95 @@
+package store
+
+import (
+	"context"
+	"database/sql"
+	"math"
+	"time"
+)
+
+// RecordKey names a record. Each user of records has a Kind of its own.
+type RecordKey struct {
+	Kind  string
+	Owner Owner // zero for the server's own
+	Name  string
+}
+
+// Record is a small value that all of a service's processes see, such as the
+// claim on an idempotency key. One that has expired does not exist.
+type Record struct {
+	RecordKey
+	Value     []byte
+	ExpiresAt time.Time // zero for never
+}
+
+const (
+	never        = math.MaxInt64
+	recordKey    = `kind = $1 AND tenant = $2 AND subject = $3 AND name = $4`
+	upsertRecord = `INSERT INTO records (kind, tenant, subject, name, value, expires_at) VALUES ($1, $2, $3, $4, $5, $6)
+		ON CONFLICT (kind, tenant, subject, name) DO UPDATE SET value = excluded.value, expires_at = excluded.expires_at`
+)
+
+func (k RecordKey) with(more ...any) []any {
+	return append([]any{k.Kind, k.Owner.Tenant, k.Owner.Subject, k.Name}, more...)
+}
+
+func (r Record) columns(more ...any) []any {
+	expires := int64(never)
+	if !r.ExpiresAt.IsZero() {
+		expires = r.ExpiresAt.UnixMilli()
+	}
+	return append(r.with(append([]byte{}, r.Value...), expires), more...) // a nil value would be NULL
+}
+
+// AddRecord stores a new record, or returns ErrConflict if there is one.
+func (s *Store) AddRecord(ctx context.Context, r Record) error {
+	return s.change(ctx, ErrConflict, upsertRecord+` WHERE records.expires_at <= $7`, r.columns(time.Now().UnixMilli())...)
+}
+
+// PutRecord stores a record in place of any with its key.
+func (s *Store) PutRecord(ctx context.Context, r Record) error {
+	return s.change(ctx, ErrConflict, upsertRecord, r.columns()...)
+}
+
+// SwapRecord replaces a record whose value is old, or returns ErrConflict.
+func (s *Store) SwapRecord(ctx context.Context, r Record, old []byte) error {
+	return s.change(ctx, ErrConflict,
+		`UPDATE records SET value = $5, expires_at = $6 WHERE `+recordKey+` AND value = $7 AND expires_at > $8`,
+		r.columns(append([]byte{}, old...), time.Now().UnixMilli())...)
+}
+
+// Record returns a record.
+func (s *Store) Record(ctx context.Context, key RecordKey) (Record, error) {
+	return first(list(ctx, s, key.scan,
+		`SELECT name, value, expires_at FROM records WHERE `+recordKey+` AND expires_at > $5`, key.with(time.Now().UnixMilli())...))
+}
+
+// Records lists up to limit records with after's kind and owner, whose names
+// sort after its name.
+func (s *Store) Records(ctx context.Context, after RecordKey, limit int) ([]Record, error) {
+	return list(ctx, s, after.scan, `SELECT name, value, expires_at FROM records
+		WHERE kind = $1 AND tenant = $2 AND subject = $3 AND name > $4 AND expires_at > $5 ORDER BY name LIMIT $6`,
+		after.with(time.Now().UnixMilli(), limit)...)
+}
+
+// DeleteRecord removes a record.
+func (s *Store) DeleteRecord(ctx context.Context, key RecordKey) error {
+	return s.change(ctx, ErrNotFound, `DELETE FROM records WHERE `+recordKey+` AND expires_at > $5`, key.with(time.Now().UnixMilli())...)
+}
+
+// PruneRecords frees the space of expired records, and returns how many there were.
+func (s *Store) PruneRecords(ctx context.Context) (int64, error) {
+	return s.deleteInBatches(ctx, `DELETE FROM records WHERE expires_at <= $1 AND (kind, tenant, subject, name) IN
+		(SELECT kind, tenant, subject, name FROM records WHERE expires_at <= $1 LIMIT 256)`, time.Now().UnixMilli())
+}
+
+// scan reads a record of k's kind and owner.
+func (k RecordKey) scan(rows *sql.Rows) (Record, error) {
+	r := Record{RecordKey: k}
+	var expires int64
+	err := rows.Scan(&r.Name, &r.Value, &expires)
+	if expires != never {
+		r.ExpiresAt = fromMillis(expires)
+	}
+	return r, err
+}

@@ -1,0 +1,130 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+)
+
+// ErrNewerSchema is Open's error for a database that a later release has used.
+var ErrNewerSchema = errors.New("the database was written by a newer sealbox")
+
+// migrations lists the steps from an empty database to today's schema, whose
+// version is their count. Add steps; never change one that was released.
+// Times are milliseconds since 1970, and 0 is none.
+func migrations() []string {
+	return []string{`
+CREATE TABLE tokens (
+	hash            {bytes} PRIMARY KEY,
+	id              {text} NOT NULL UNIQUE,
+	name            {text} NOT NULL,
+	tenant          {text} NOT NULL,
+	subject         {text} NOT NULL,
+	require_subject BOOLEAN NOT NULL,
+	admin           BOOLEAN NOT NULL,
+	state           {text} NOT NULL,
+	created_at      BIGINT NOT NULL,
+	revoked_at      BIGINT NOT NULL
+);
+CREATE TABLE sandboxes (
+	id          {text} PRIMARY KEY,
+	tenant      {text} NOT NULL,
+	subject     {text} NOT NULL,
+	state       {text} NOT NULL,
+	environment {text} NOT NULL,
+	limits      {text} NOT NULL,
+	rolls_back  BOOLEAN NOT NULL,
+	created_at  BIGINT NOT NULL,
+	expires_at  BIGINT NOT NULL,
+	holder      {text} NOT NULL,
+	generation  BIGINT NOT NULL,
+	live        BOOLEAN NOT NULL,
+	state_lost  BOOLEAN NOT NULL,
+	used        BOOLEAN NOT NULL,
+	head        {text} NOT NULL,
+	sequence    BIGINT NOT NULL,
+	in_flight   {bytes},
+	labels      {text} NOT NULL
+);
+CREATE INDEX sandboxes_by_owner ON sandboxes (tenant, subject, id);
+CREATE INDEX sandboxes_by_tenant ON sandboxes (tenant, id);
+CREATE INDEX sandboxes_by_expiry ON sandboxes (expires_at);
+CREATE TABLE files (
+	sandbox     {text} NOT NULL,
+	path        {text} NOT NULL,
+	size        BIGINT NOT NULL,
+	sha256      {text} NOT NULL,
+	executable  BOOLEAN NOT NULL,
+	folder      BOOLEAN NOT NULL,
+	modified_at BIGINT NOT NULL,
+	PRIMARY KEY (sandbox, path)
+) {clustered};
+CREATE TABLE ledger (
+	position   {serial},
+	id         {text} NOT NULL,
+	id_prefix  BIGINT NOT NULL,
+	execution  {text} NOT NULL,
+	tenant     {text} NOT NULL,
+	subject    {text} NOT NULL,
+	previous   {text} NOT NULL,
+	created_at BIGINT NOT NULL,
+	envelope   {bytes} NOT NULL
+);
+CREATE INDEX ledger_by_id ON ledger (id_prefix);
+CREATE INDEX ledger_by_execution ON ledger (execution);
+CREATE TABLE records (
+	kind       {text} NOT NULL,
+	tenant     {text} NOT NULL,
+	subject    {text} NOT NULL,
+	name       {text} NOT NULL,
+	expires_at BIGINT NOT NULL,
+	value      {bytes} NOT NULL,
+	PRIMARY KEY (kind, tenant, subject, name)
+);
+CREATE INDEX records_by_expiry ON records (expires_at)`,
+	}
+}
+
+func (s *Store) migrate(ctx context.Context, steps []string) error {
+	var version int
+	if s.row(ctx, `SELECT version FROM schema_version`, nil, &version) == nil && version == len(steps) {
+		return nil // without writing, so that a server starts on a full disk
+	}
+	return s.explain(ctx, s.transact(ctx, func(db session) error {
+		version, err := s.lockSchema(db)
+		if err != nil {
+			return err
+		}
+		if version > len(steps) {
+			return fmt.Errorf("%w: its schema has version %d, and this release knows %d", ErrNewerSchema, version, len(steps))
+		}
+		types := s.dialect.Types()
+		fill := strings.NewReplacer("{text}", types.Text, "{bytes}", types.Bytes, "{serial}", types.Serial, "{clustered}", types.Clustered)
+		for i := version; i < len(steps); i++ {
+			if _, err := db.exec(fill.Replace(steps[i])); err != nil {
+				return fmt.Errorf("migrating to schema version %d: %w", i+1, err)
+			}
+		}
+		_, err = db.exec(`UPDATE schema_version SET version = $1`, len(steps))
+		return err
+	}))
+}
+
+// lockSchema keeps other migrations out, and returns the schema's version.
+func (s *Store) lockSchema(db session) (version int, err error) {
+	for _, statement := range []string{
+		s.dialect.SchemaLock(),
+		`CREATE TABLE IF NOT EXISTS schema_version (version INTEGER NOT NULL)`,
+		`INSERT INTO schema_version SELECT 0 WHERE NOT EXISTS (SELECT 1 FROM schema_version)`,
+	} {
+		if statement == "" {
+			continue
+		}
+		if _, err := db.exec(statement); err != nil {
+			return 0, err
+		}
+	}
+	err = db.row(`SELECT version FROM schema_version`, nil, &version)
+	return version, err
+}

@@ -1,0 +1,145 @@
+// Package sqlite opens a store in a file.
+package sqlite
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"net/url"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	driver "modernc.org/sqlite"
+	codes "modernc.org/sqlite/lib"
+
+	"github.com/sealbox-dev/sealbox/internal/store"
+)
+
+// Options say how a database is kept.
+type Options struct {
+	// Sync makes each commit wait for the disk. Without it a commit survives
+	// the death of the process, but a power cut can lose the last second.
+	Sync bool
+}
+
+const (
+	busyTimeout = 10 * time.Second
+	connections = 8
+	// A log that writers never leave alone is made to start over at this length.
+	restartPages = 8192
+)
+
+// Open opens the database at path, and makes it on first use.
+func Open(ctx context.Context, path string, options Options) (*store.Store, error) {
+	path, err := filepath.Abs(path)
+	if err == nil {
+		err = create(path)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("opening the database: %w", err)
+	}
+	db, err := sql.Open("sqlite", address(path, options))
+	if err != nil {
+		return nil, fmt.Errorf("opening the database %s: %w", path, err)
+	}
+	db.SetMaxOpenConns(connections)
+	db.SetMaxIdleConns(connections)
+	if err := useLog(ctx, db); err != nil {
+		return nil, errors.Join(fmt.Errorf("opening the database %s: %w", path, err), db.Close())
+	}
+	opened, err := store.Open(ctx, db, dialect{})
+	if err != nil {
+		return nil, fmt.Errorf("opening the database %s: %w", path, err)
+	}
+	return opened, nil
+}
+
+// create makes the file private; SQLite gives its side files the same mode. It
+// does not open one that exists, as closing that would drop this process's locks.
+func create(path string) error {
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return err
+	}
+	file, err := os.OpenFile(path, os.O_CREATE|os.O_EXCL|os.O_WRONLY, 0o600) //nolint:gosec // the operator's choice
+	if errors.Is(err, os.ErrExist) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	return file.Close()
+}
+
+func address(path string, options Options) string {
+	synchronous := "NORMAL"
+	if options.Sync {
+		synchronous = "FULL"
+	}
+	query := url.Values{
+		"_txlock": {"immediate"},
+		"_pragma": {
+			fmt.Sprintf("busy_timeout(%d)", busyTimeout.Milliseconds()),
+			"synchronous(" + synchronous + ")",
+			"wal_autocheckpoint(0)", // see Tidy
+			"temp_store(MEMORY)",
+		},
+	}
+	path = "/" + strings.TrimPrefix(filepath.ToSlash(path), "/") // a Windows path has none
+	return (&url.URL{Scheme: "file", Path: path, RawQuery: query.Encode()}).String()
+}
+
+// useLog turns on the write-ahead log. SQLite does not wait its turn for that,
+// so two first starts at once need the loop.
+func useLog(ctx context.Context, db *sql.DB) error {
+	deadline := time.Now().Add(busyTimeout)
+	for {
+		_, err := db.ExecContext(ctx, `PRAGMA journal_mode = WAL`)
+		if code(err)&0xff != codes.SQLITE_BUSY || time.Now().After(deadline) {
+			return err
+		}
+		time.Sleep(10 * time.Millisecond)
+	}
+}
+
+func code(err error) int {
+	if failure, ok := errors.AsType[*driver.Error](err); ok {
+		return failure.Code()
+	}
+	return 0
+}
+
+type dialect struct{}
+
+func (dialect) Types() store.Types {
+	return store.Types{Text: "TEXT", Bytes: "BLOB", Serial: "INTEGER PRIMARY KEY", Clustered: "WITHOUT ROWID"}
+}
+
+func (dialect) SchemaLock() string { return "" }
+
+func (dialect) Embedded() bool { return true }
+
+func (dialect) Full(err error) bool {
+	return code(err) == codes.SQLITE_FULL || code(err) == codes.SQLITE_IOERR_SHMSIZE
+}
+
+// Tidy copies the log into the database while writers go on. The log starts
+// over only once all of it is copied, so under steady load the last few pages
+// are now and then copied with the writers held.
+func (dialect) Tidy(db *sql.DB, alone func(func())) error {
+	pages, err := checkpoint(db)
+	if err == nil && pages >= restartPages {
+		if _, err = checkpoint(db); err == nil { // leaves less for the pause
+			alone(func() { _, err = checkpoint(db) })
+		}
+	}
+	return err
+}
+
+func checkpoint(db *sql.DB) (pages int, err error) {
+	var busy, copied int
+	err = db.QueryRowContext(context.Background(), `PRAGMA wal_checkpoint(PASSIVE)`).Scan(&busy, &pages, &copied)
+	return pages, err
+}

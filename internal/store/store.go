@@ -1,0 +1,143 @@
+// Package store keeps what outlives a server process: tokens, sandboxes with
+// their manifests, the ledger of receipts, and small records.
+//
+// One implementation runs on every database. What differs between them is a
+// Dialect, and the packages sqlite and postgres each provide one.
+package store
+
+import (
+	"context"
+	"crypto/rand"
+	"database/sql"
+	"encoding/binary"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+)
+
+// A store's errors wrap one of these, or the error of the caller's context.
+var (
+	ErrNotFound    = errors.New("not found")                   // another owner's things too
+	ErrConflict    = errors.New("changed by someone else")     // it exists, or a fence failed; nothing was written
+	ErrInvalid     = errors.New("cannot be stored")            // nothing was written
+	ErrFull        = errors.New("the database's disk is full") // nothing was written
+	ErrUnavailable = errors.New("the database is unavailable") // retryable; a write may or may not have happened
+)
+
+// Owner is a tenant and, optionally, the end user for whom it acts. Owners
+// match exactly: an empty subject is an owner of its own.
+type Owner struct {
+	Tenant  string
+	Subject string
+}
+
+// A Dialect is what differs between databases.
+type Dialect interface {
+	// Types gives the column types of the schema.
+	Types() Types
+	// SchemaLock is a statement that keeps other migrations out until the
+	// transaction ends, or empty if a transaction does that by itself.
+	SchemaLock() string
+	// Embedded reports whether the database runs in this process with one
+	// writer at a time. Its writes are then committed in groups.
+	Embedded() bool
+	// Full reports whether err says that the disk is full.
+	Full(err error) bool
+	// Tidy does the database's upkeep, off the path of requests. It is called
+	// several times a second while there are writes. Nothing in this process
+	// writes while a function passed to alone runs.
+	Tidy(db *sql.DB, alone func(func())) error
+}
+
+// Types are a database's names for column types.
+type Types struct {
+	Text      string // compared and sorted by bytes
+	Bytes     string
+	Serial    string // a primary key that counts up
+	Clustered string // after a table that is best stored in the order of its key
+}
+
+// Store is an open database. It is safe for concurrent use, also by several
+// processes.
+type Store struct {
+	db      *sql.DB
+	dialect Dialect
+	reader  *statements
+	group   *group // nil unless the database is embedded
+	tokens  tokenCache
+	close   func() error
+}
+
+// Open brings db's schema up to date and returns a store that owns db.
+func Open(ctx context.Context, db *sql.DB, dialect Dialect) (*Store, error) {
+	s := &Store{db: db, dialect: dialect, reader: &statements{prepare: db.PrepareContext}}
+	if err := s.migrate(ctx, migrations()); err != nil {
+		return nil, errors.Join(err, db.Close())
+	}
+	if !dialect.Embedded() {
+		s.close = db.Close
+		return s, nil
+	}
+	group, err := newGroup(ctx, db, dialect)
+	if err != nil {
+		return nil, errors.Join(s.explain(ctx, err), db.Close())
+	}
+	s.group = group
+	s.close = sync.OnceValue(func() error { return errors.Join(group.close(), db.Close()) })
+	return s, nil
+}
+
+// Close closes the database. Later calls fail with ErrUnavailable.
+func (s *Store) Close() error { return s.close() }
+
+// Ping reports whether the database answers.
+func (s *Store) Ping(ctx context.Context) error {
+	var version int
+	return s.row(ctx, `SELECT version FROM schema_version`, nil, &version)
+}
+
+// NewID returns a name for an execution or a sandbox, in lower-case hex: the
+// time, so that new ones land on the same page of an index, then 96 random bits.
+func NewID() string {
+	var id [20]byte
+	binary.BigEndian.PutUint64(id[:], uint64(time.Now().UnixMilli())) //nolint:gosec // after 1970
+	_, _ = rand.Read(id[8:])                                          // never fails
+	return hex.EncodeToString(id[2:])
+}
+
+// explain turns a driver's error into one of this package's.
+func (s *Store) explain(ctx context.Context, err error) error {
+	switch {
+	case err == nil, refusal(err), errors.Is(err, ErrNewerSchema):
+		return err
+	case errors.Is(err, sql.ErrNoRows):
+		return ErrNotFound
+	case s.dialect.Full(err):
+		return fmt.Errorf("%w: %w", ErrFull, err)
+	case ctx.Err() != nil:
+		return ctx.Err()
+	}
+	return fmt.Errorf("%w: %v", ErrUnavailable, err) //nolint:errorlint // our own deadline must not pass for the caller's
+}
+
+// refusal reports whether err is this package's verdict, not a database's failure.
+func refusal(err error) bool {
+	return errors.Is(err, ErrNotFound) || errors.Is(err, ErrConflict) || errors.Is(err, ErrInvalid)
+}
+
+// millis is how a time is stored. The zero time is 0.
+func millis(t time.Time) int64 {
+	if t.IsZero() {
+		return 0
+	}
+	return t.UnixMilli()
+}
+
+func fromMillis(ms int64) time.Time {
+	if ms == 0 {
+		return time.Time{}
+	}
+	return time.UnixMilli(ms).UTC()
+}
