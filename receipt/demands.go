@@ -1,0 +1,140 @@
+package receipt
+
+import (
+	"errors"
+	"fmt"
+)
+
+// Demands tie a receipt to the request that the verifier has in mind. A valid
+// signature alone shows only that the server ran something for someone.
+// An empty or nil field demands nothing.
+type Demands struct {
+	Code      string // digests, as in Requested
+	Stdin     string
+	Variables string
+	Arguments *string
+
+	Files     []File // each must be among the input files, with this path and digest
+	OnlyFiles bool   // and there must be no others
+
+	Language    string
+	Environment string
+	Limits      Limits  // none in force may be looser
+	Nonce       *string // a pointer to "" demands that there is none
+	Subject     *string
+	Sandbox     *string
+	Fresh       bool
+}
+
+// Check returns a *MismatchError for the first demand that r does not meet.
+func (r *Receipt) Check(d Demands) error {
+	asked := &r.Requested
+	for _, c := range []struct {
+		field string
+		want  *string
+		got   string
+	}{
+		{"nonce", d.Nonce, asked.Nonce},
+		{"code", given(d.Code), asked.Code},
+		{"stdin", given(d.Stdin), asked.Stdin},
+		{"env", given(d.Variables), asked.Variables},
+		{"args", d.Arguments, asked.Arguments},
+		{"language", given(d.Language), asked.Language},
+		{"environment", given(d.Environment), asked.Environment},
+		{"subject", d.Subject, asked.Subject},
+		{"sandbox", d.Sandbox, asked.Sandbox},
+	} {
+		if c.want != nil && *c.want != c.got {
+			return &MismatchError{c.field, fmt.Sprintf("is not the one demanded: the receipt has %q, not %q", c.got, *c.want)}
+		}
+	}
+	if err := d.checkFiles(asked.Files); err != nil {
+		return err
+	}
+	if exceeds(asked.Limits, d.Limits) {
+		return &MismatchError{"limits", "in force were looser than those demanded"}
+	}
+	if d.Fresh && (r.Kind != KindExecution || !r.Observed.Fresh) {
+		return &MismatchError{"fresh", "was demanded, but the call is not fresh: " + r.whyNotFresh()}
+	}
+	return nil
+}
+
+func given(s string) *string {
+	if s == "" {
+		return nil
+	}
+	return &s
+}
+
+func exceeds(got, want Limits) bool {
+	return over(got.TimeoutSeconds, want.TimeoutSeconds) || over(got.CPUSeconds, want.CPUSeconds) ||
+		over(got.MemoryMiB, want.MemoryMiB) || over(got.Processes, want.Processes) ||
+		over(got.WorkspaceMiB, want.WorkspaceMiB) || over(got.OutputBytes, want.OutputBytes)
+}
+
+func over[N int | int64 | float64](got, want N) bool { return want > 0 && got > want }
+
+func (r *Receipt) whyNotFresh() string {
+	switch {
+	case r.Kind != KindExecution:
+		return fmt.Sprintf("the receipt records a %s", r.Kind)
+	case r.Observed.Previous != "":
+		return "earlier code may have shaped it (the receipt before is " + r.Observed.Previous + ")"
+	}
+	return "earlier code may have shaped it"
+}
+
+func (d Demands) checkFiles(inputs []File) error {
+	digests := make(map[string]string, len(inputs))
+	for _, f := range inputs {
+		digests[f.Path] = f.SHA256
+	}
+	demanded := make(map[string]bool, len(d.Files))
+	for _, f := range d.Files {
+		demanded[f.Path] = true
+		if digest, ok := digests[f.Path]; !ok {
+			return &MismatchError{"files", fmt.Sprintf("of the request do not include %q", f.Path)}
+		} else if digest != f.SHA256 {
+			return &MismatchError{"files", fmt.Sprintf("of the request include %q, but with other content", f.Path)}
+		}
+	}
+	for _, f := range inputs {
+		if d.OnlyFiles && !demanded[f.Path] {
+			return &MismatchError{"files", fmt.Sprintf("of the request include %q, which was not sent", f.Path)}
+		}
+	}
+	return nil
+}
+
+// CheckChain checks that opened receipts, oldest first, are an unbroken stretch
+// of one sandbox's history. It is the whole history up to the last of them if
+// the first has no Previous.
+func CheckChain(chain []*Receipt) error {
+	if len(chain) == 0 {
+		return errors.New("a chain needs a receipt")
+	}
+	for i := 1; i < len(chain); i++ {
+		if reason := breakBetween(chain[i-1], chain[i]); reason != "" {
+			return &MismatchError{"chain", fmt.Sprintf("breaks between receipts %d and %d: %s", i, i+1, reason)}
+		}
+	}
+	return nil
+}
+
+func breakBetween(before, after *Receipt) string {
+	a, b := &before.Requested, &after.Requested
+	switch {
+	case a.Sandbox == "" || b.Sandbox == "":
+		return "a one-shot belongs to no chain"
+	case a.Sandbox != b.Sandbox || a.Tenant != b.Tenant || a.Subject != b.Subject:
+		return "they are of different sandboxes"
+	case after.Observed.Sequence <= before.Observed.Sequence:
+		return "they are repeated or out of order"
+	case after.Observed.Previous != before.ID:
+		return "the previous receipt, " + after.Observed.Previous + ", is missing"
+	case b.Workspace != "" && before.Observed.Workspace != "" && b.Workspace != before.Observed.Workspace:
+		return "the workspace changed with no receipt"
+	}
+	return ""
+}

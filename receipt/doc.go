@@ -1,0 +1,2 @@
+// Package receipt signs and verifies sealbox's receipts.
+package receipt

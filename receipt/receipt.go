@@ -1,0 +1,144 @@
+package receipt
+
+import "time"
+
+// A Receipt is the predicate of a signed statement: one entry in a server's
+// record of what it did. Digests are lower-case hex SHA-256.
+type Receipt struct {
+	// ID and KeyID are set by Sign and Open, and are not part of what is signed.
+	ID    string `json:"-"`
+	KeyID string `json:"-"`
+
+	Kind      Kind      `json:"kind"`
+	Execution string    `json:"execution,omitempty"` // the id of the call, if this is about one
+	Requested Requested `json:"requested"`
+	Observed  Observed  `json:"observed"`
+	Reported  Reported  `json:"reported,omitzero"`
+}
+
+// Kind says what a receipt records.
+type Kind string
+
+// The kinds of receipt. Only KindExecution goes with a Result.
+const (
+	KindExecution  Kind = "execution"
+	KindFileChange Kind = "file_change" // Requested.Files were written and Requested.Removed removed through the API
+	KindFailure    Kind = "failure"     // a call failed without a result and may have run; see Observed.Reason
+	KindRefusal    Kind = "refusal"     // the policy refused and nothing ran; see Requested.Policy
+	KindStateLost  Kind = "state_lost"  // a sandbox's variables were lost between calls; see Observed.Reason
+)
+
+// Requested is what the caller asked for, as the server took it.
+type Requested struct {
+	Tenant      string `json:"tenant"`
+	Subject     string `json:"subject,omitempty"`
+	Sandbox     string `json:"sandbox,omitempty"` // empty for a one-shot
+	State       State  `json:"state,omitempty"`
+	Language    string `json:"language,omitempty"`
+	Environment string `json:"environment,omitempty"` // its name
+	Nonce       string `json:"nonce,omitempty"`
+
+	Code      string   `json:"code_sha256,omitempty"`      // Digest of the code
+	Stdin     string   `json:"stdin_sha256,omitempty"`     // Digest of stdin, even if it is empty
+	Variables string   `json:"variables_sha256,omitempty"` // VariablesDigest of the caller's env, even if it is empty
+	Arguments string   `json:"arguments_sha256,omitempty"` // ArgumentsDigest of the script's name and arguments
+	Files     []File   `json:"files,omitempty"`            // input files
+	Removed   []string `json:"removed,omitempty"`
+	Workspace string   `json:"workspace_sha256,omitempty"` // Workspace.Digest before Files were written
+
+	Limits Limits  `json:"limits,omitzero"` // those in force, defaults filled in
+	Policy *Policy `json:"policy,omitempty"`
+}
+
+// Observed is what the server saw from outside the guest.
+type Observed struct {
+	Backend     string    `json:"backend,omitempty"`
+	Protections []string  `json:"protections,omitempty"`
+	Environment string    `json:"environment_sha256,omitempty"`
+	Fresh       bool      `json:"fresh"`              // no earlier guest code can have shaped this call
+	Sequence    int64     `json:"sequence,omitempty"` // place in the sandbox's chain, from 1; 0 for a one-shot
+	Previous    string    `json:"previous,omitempty"` // the ID of the receipt before
+	Started     time.Time `json:"started_at"`
+	Finished    time.Time `json:"finished_at"`
+	Workspace   string    `json:"workspace_sha256,omitempty"` // Workspace.Digest afterwards
+	Reason      string    `json:"reason,omitempty"`           // a short code, for KindFailure and KindStateLost
+
+	// Record sets the rest from a Result.
+
+	Status     Status                `json:"status,omitempty"`
+	ExitCode   *int                  `json:"exit_code,omitempty"`
+	Signal     int                   `json:"signal,omitempty"`
+	LimitHit   string                `json:"limit_hit,omitempty"`
+	Stdout     string                `json:"stdout_sha256,omitempty"`
+	Stderr     string                `json:"stderr_sha256,omitempty"`
+	Files      []File                `json:"files,omitempty"`
+	Truncated  map[string]Truncation `json:"truncated,omitempty"`
+	Generation int64                 `json:"generation,omitempty"`
+	StateLost  bool                  `json:"state_lost,omitempty"`
+	RolledBack bool                  `json:"rolled_back,omitempty"`
+	Usage      *Usage                `json:"usage,omitempty"`
+
+	// Others holds the JSON digest of each field that a later release adds to
+	// results, so that verifiers of today can check those too.
+	Others map[string]string `json:"others,omitempty"`
+}
+
+// Reported is what the guest said of itself. Hostile code can say anything here.
+type Reported struct {
+	Completed bool `json:"completed"` // the code reached its end
+
+	// Record sets the rest from a Result.
+
+	Error    *ReportedError `json:"error,omitempty"`
+	Value    string         `json:"value_sha256,omitempty"`
+	Displays []string       `json:"displays_sha256,omitempty"`
+}
+
+// ReportedError stands for an Exception. Its texts may hold the caller's data,
+// so a receipt has their digests.
+type ReportedError struct {
+	Name      string `json:"name"`
+	Message   string `json:"message_sha256"`
+	Traceback string `json:"traceback_sha256"`
+}
+
+// File names a file's content.
+type File struct {
+	Path    string `json:"path"`
+	Size    int64  `json:"size"`
+	SHA256  string `json:"sha256"`
+	Omitted bool   `json:"omitted,omitempty"` // of an output file: the result lacks its content
+}
+
+// Policy is the content policy's decision.
+type Policy struct {
+	Digest   string `json:"sha256"`
+	Decision string `json:"decision"` // Allow or Deny
+	Rule     string `json:"rule,omitempty"`
+}
+
+// A policy's decisions.
+const (
+	Allow = "allow"
+	Deny  = "deny"
+)
+
+// State says what a sandbox keeps between calls.
+type State string
+
+// The states.
+const (
+	StateNone   State = "none"
+	StateFiles  State = "files"
+	StateMemory State = "memory"
+)
+
+// Limits bound a call or a sandbox. In a request, zero means the default.
+type Limits struct {
+	TimeoutSeconds float64 `json:"timeout_seconds,omitempty"`
+	CPUSeconds     float64 `json:"cpu_seconds,omitempty"`
+	MemoryMiB      int64   `json:"memory_mib,omitempty"`
+	Processes      int     `json:"processes,omitempty"`
+	WorkspaceMiB   int64   `json:"workspace_mib,omitempty"`
+	OutputBytes    int64   `json:"output_bytes,omitempty"`
+}
