@@ -1,0 +1,65 @@
+"""The zygote's first code: it makes the embedded package importable.
+
+Descriptor 4 holds this file, a NUL, and then either "B" and the bytecode that
+an earlier zygote compiled, or "S" and each module's name and source, with NULs
+between them.
+"""
+
+import marshal
+import os
+import sys
+from _frozen_importlib import ModuleSpec
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import ModuleType
+
+BUNDLE_FD = 4
+
+
+class Importer:
+    """Serves the package from memory, so that no file stands for it."""
+
+    def __init__(self, modules: dict[str, bytes]) -> None:
+        self.modules = modules
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> "ModuleSpec | None":
+        if name not in self.modules:
+            return None
+        return ModuleSpec(name, self, is_package=name == "_sealbox")  # type: ignore[arg-type]
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: "ModuleType") -> None:
+        exec(marshal.loads(self.modules[module.__name__]), module.__dict__)
+
+
+def compiled(sources: bytes) -> dict[str, bytes]:
+    parts = sources.split(b"\0")
+    modules = {}
+    for stem, source in zip(map(bytes.decode, parts[::2]), parts[1::2], strict=True):
+        name = "_sealbox" if stem == "__init__" else f"_sealbox.{stem}"
+        modules[name] = marshal.dumps(compile(source, f"<sealbox>/{stem}.py", "exec", dont_inherit=True))
+    return modules
+
+
+def install() -> None:
+    if sys.path and sys.path[0] == "":
+        del sys.path[0]
+    bundle = os.pread(BUNDLE_FD, os.fstat(BUNDLE_FD).st_size, 0).partition(b"\0")[2]
+    if bundle[:1] == b"B":
+        modules = marshal.loads(bundle[1:])
+    else:
+        modules = compiled(bundle[1:])
+        os.ftruncate(BUNDLE_FD, 0)
+        os.pwrite(BUNDLE_FD, marshal.dumps(modules), 0)
+    os.close(BUNDLE_FD)
+    sys.meta_path.insert(0, Importer(modules))
+
+
+if __name__ == "__main__":
+    install()
+    from _sealbox import zygote
+
+    zygote.main()

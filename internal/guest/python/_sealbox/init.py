@@ -1,0 +1,162 @@
+"""A sandbox's init: it forks the guest, reaps, and says how the guest ended.
+
+It is trusted, and is never given a guest's code or data. Where there is a PID
+namespace it is PID 1, so its end is the end of all in the sandbox. Its one peer
+is the orchestrator, which sends it COMMAND records:
+
+    "S" "C"  fork a guest for a script or for cells, with these descriptors
+    "I" "K"  interrupt or kill the interpreter that runs cells
+    "A"      adopt this child, a standby, as that interpreter
+    "L"      set that interpreter's limit on processes
+
+The guest answers "R" once it is confined, or "X" and why it could not be. When
+it ends, init sends "E", whether it is now alone, the wait status and the usage.
+"""
+
+import _signal
+import _socket
+import _struct
+import ctypes
+import os
+import resource
+import select
+
+from . import linux, runner
+from .confine import Walls, confine_guest, confine_init
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import NoReturn
+
+# The kind, whether to probe, a pid or a limit on processes, and the size of scratch space.
+COMMAND = _struct.Struct("<c?xxIQ")
+
+# With all below it closed, the descriptors for a guest arrive as 1, 2, 3 and
+# so on: stdout, stderr, call, report, then the workspace and the marker pipe.
+CONTROL_FD = 8
+CALL_FD, REPORT_FD, WORKSPACE_FD, MARKER_FD = 3, 4, 5, 7
+
+# The kernel writes a guest's ending here and it is wiped once sent. No Python
+# object ever holds it, so the next guest inherits no trace of it.
+ending = ctypes.create_string_buffer(8 + 144)
+ENDING_STATUS = linux.address(ending, 4)
+ENDING_USAGE = linux.address(ending, 8)
+ENDING_BLANK = b"E".ljust(len(ending), b"\0")
+
+
+def receive(control: _socket.socket) -> tuple[bytes, list[int]]:
+    message, attached, _, _ = control.recvmsg(COMMAND.size, 64)
+    return message, memoryview(attached[0][2]).cast("i").tolist() if attached else []
+
+
+def main(fd: int, walls: Walls) -> "NoReturn":
+    os.dup2(fd, CONTROL_FD)
+    control = _socket.socket(_socket.AF_UNIX, _socket.SOCK_SEQPACKET, 0, CONTROL_FD)
+    try:
+        os.closerange(1, CONTROL_FD)
+        os.closerange(CONTROL_FD + 1, 1024)
+        _signal.signal(_signal.SIGCHLD, _signal.SIG_DFL)
+        confine_init(walls)
+        is_guest = serve(control, walls)
+    except BaseException as error:
+        try:
+            control.send(f"X{getattr(error, 'strerror', None) or repr(error)}".encode())
+        finally:
+            os._exit(1)
+    if not is_guest:
+        os._exit(0)
+    runner.serve()
+
+
+def serve(control: _socket.socket, walls: Walls) -> bool:
+    """Fork guests, one at a time. Return True in a guest, and False when init is done."""
+    expected = 1
+    while True:
+        message, fds = receive(control)
+        if not message:
+            return False
+        kind, probe, processes, scratch_bytes = COMMAND.unpack(message)
+        pid = os.fork()
+        # A gap in the pids means that the last guest made a process or a thread.
+        # The next guest would see the gap, so this init serves no other.
+        expected += 1
+        if walls.pid and (pid or os.getpid()) != expected:
+            return False
+        if pid == 0:
+            become_guest(control, walls, fds[-1] if kind == b"C" else None, probe, processes, scratch_bytes)
+            return True
+        if walls.mount:
+            os.close(fds.pop(WORKSPACE_FD - 1))
+        if kind == b"C":
+            attend_cells(control, pid)
+            return False
+        while (alone := reap(control, pid, 0)) is None:
+            pass
+        if not (alone and walls.pid):
+            return False
+        for fd in fds:
+            os.close(fd)
+
+
+def become_guest(
+    control: _socket.socket, walls: Walls, marker_fd: int | None, probe: bool, processes: int, scratch_bytes: int
+) -> None:
+    if probe:
+        from .probe import Probe
+
+        prober = Probe(walls)
+    confine_guest(walls, WORKSPACE_FD, processes, scratch_bytes)
+    os.set_inheritable(CALL_FD, False)
+    os.set_inheritable(REPORT_FD, False)
+    if marker_fd is not None:
+        os.dup2(marker_fd, MARKER_FD, inheritable=False)
+        os.close(marker_fd)
+    control.send(b"R" + " ".join(prober.standing()).encode() if probe else b"R")
+    control.close()
+
+
+def reap(control: _socket.socket, guest: int, flags: int) -> bool | None:
+    """Reap children up to the guest. If it has ended, report that and return whether init is alone."""
+    ending.raw = ENDING_BLANK
+    while (pid := linux.wait4(-1, ENDING_STATUS, flags, ENDING_USAGE)) != guest:
+        if pid <= 0:
+            return None
+    while (pid := linux.wait4(-1, None, os.WNOHANG, None)) > 0:
+        pass
+    alone = pid < 0
+    ending[1] = alone
+    control.send(ending)
+    ending.raw = ENDING_BLANK
+    return alone
+
+
+def attend_cells(control: _socket.socket, interpreter: int) -> None:
+    _signal.pthread_sigmask(_signal.SIG_BLOCK, [_signal.SIGCHLD])
+    mask = (1 << _signal.SIGCHLD - 1).to_bytes(128, "little")
+    children = linux.check(linux.libc.signalfd(-1, mask, 0), "signalfd")
+    while True:
+        if reap(control, interpreter or 1 << 30, os.WNOHANG) is not None:
+            interpreter = 0
+        if children in select.select([children, control], [], [])[0]:
+            os.read(children, 128)
+            continue
+        message = control.recv(COMMAND.size)
+        if not message:
+            return
+        kind, _, number, _ = COMMAND.unpack(message)
+        try:
+            if kind == b"A":
+                # The number comes from the guest. This fails unless it is init's own child.
+                os.waitid(os.P_PID, number, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+                interpreter = number
+                os.kill(interpreter, _signal.SIGUSR1)
+            elif interpreter and kind == b"I":
+                os.killpg(interpreter, _signal.SIGINT)
+            elif interpreter and kind == b"K":
+                os.kill(interpreter, _signal.SIGKILL)
+            elif interpreter and kind == b"L":
+                most = resource.prlimit(interpreter, resource.RLIMIT_NPROC)[1]
+                resource.prlimit(interpreter, resource.RLIMIT_NPROC, (min(number, most), most))
+        except (OSError, OverflowError):
+            if kind == b"A":
+                return

@@ -1,0 +1,62 @@
+"""The warm interpreter that forks a sandbox's init on request.
+
+It is trusted and single-threaded, and is never given a guest's code or data.
+Its one peer is the orchestrator, on descriptor 3:
+
+    in   the settings, once                 out  "R" when it is warm
+    in   "F" and a socket for a new init    out  init's pid
+"""
+
+import _signal
+import _socket
+import gc
+import os
+import sys
+
+from . import init, linux, preload
+from .confine import SCRATCH, Walls, mount_scratch
+
+CONTROL_FD = 3
+
+
+def main() -> None:
+    linux.check(linux.prctl(linux.PR_SET_DUMPABLE, 0, 0, 0, 0), "hiding the zygote")
+    control = _socket.socket(_socket.AF_UNIX, _socket.SOCK_SEQPACKET, 0, CONTROL_FD)
+    os.set_inheritable(CONTROL_FD, False)
+    names, modules, uid, seccomp = control.recv(1 << 16).split(b"\n", 3)
+    walls = Walls(names.decode().split(), int(uid), seccomp)
+    warm(modules.decode().split(), walls)
+
+    # With no handler, nothing in a sandbox can signal its PID 1.
+    _signal.signal(_signal.SIGINT, _signal.SIG_DFL)
+    _signal.signal(_signal.SIGCHLD, _signal.SIG_IGN)
+    own_pids = os.open("/proc/self/ns/pid", os.O_RDONLY) if walls.pid else -1
+    sys.stdout.flush()
+    sys.stderr.flush()
+    gc.freeze()
+    control.send(b"R")
+
+    while fds := init.receive(control)[1]:
+        if walls.pid:
+            linux.check(linux.unshare(linux.CLONE_NEWPID), "making a PID namespace")
+        pid = os.fork()
+        if pid == 0:
+            control.detach()
+            init.main(fds[0], walls)
+        if walls.pid:
+            # Linux wants this before the next unshare. gVisor neither has nor needs it.
+            linux.libc.setns(own_pids, linux.CLONE_NEWPID)
+        os.close(fds[0])
+        control.send(b"%d" % pid)
+
+
+def warm(modules: list[str], walls: Walls) -> None:
+    # Libraries run programs and write caches as they load.
+    _signal.signal(_signal.SIGCHLD, _signal.SIG_DFL)
+    borrowed = walls.mount and bool(modules)
+    if borrowed:
+        mount_scratch(1 << 30)
+    preload.warm(modules)
+    if borrowed:
+        for folder, _ in SCRATCH:
+            linux.check(linux.libc.umount2(folder, linux.MNT_DETACH), "unmounting scratch space")
