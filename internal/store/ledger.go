@@ -7,27 +7,28 @@ import (
 	"time"
 )
 
-// Receipt is an entry of the ledger.
+// Receipt is an entry of the ledger. Whoever reads one checks its Owner.
 type Receipt struct {
 	ID        string // lower-case hex SHA-256 of its payload
-	Execution string // from NewID
+	Execution string // empty for an entry that is not a call
+	Sandbox   string // empty for a one-shot
+	Sequence  int64
 	Owner     Owner
-	Previous  string // the id of the receipt before it in its sandbox
-	CreatedAt time.Time
-	Envelope  []byte // JSON; holds digests, never code or output
+	Time      time.Time
+	Envelope  []byte // holds digests, never code or output
 }
 
 const (
-	receiptColumns = `id, execution, tenant, subject, previous, created_at, envelope`
-	insertReceipt  = `INSERT INTO ledger (` + receiptColumns + `, id_prefix) VALUES ($1, $2, $3, $4, $5, $6, $7, $8)`
+	receiptColumns = `id, execution, sandbox, sequence, tenant, subject, created_at, envelope`
+	insertReceipt  = `INSERT INTO ledger (` + receiptColumns + `, id_prefix) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)`
+	selectReceipts = `SELECT ` + receiptColumns + ` FROM ledger WHERE `
+
+	// pruneBatch is how many rows one transaction removes, so that no call waits long for it.
+	pruneBatch = 256
 )
 
 func (r *Receipt) columns() []any {
-	created := r.CreatedAt
-	if created.IsZero() {
-		created = time.Now()
-	}
-	return []any{r.ID, r.Execution, r.Owner.Tenant, r.Owner.Subject, r.Previous, millis(created), r.Envelope, idPrefix(r.ID)}
+	return []any{r.ID, r.Execution, r.Sandbox, r.Sequence, r.Owner.Tenant, r.Owner.Subject, millis(r.Time), r.Envelope, idPrefix(r.ID)}
 }
 
 // idPrefix stands for an id in the index. Ids are random, so every insert goes
@@ -37,50 +38,47 @@ func idPrefix(id string) int64 {
 	return prefix
 }
 
-// Receipt returns an owner's receipt by its id.
-func (s *Store) Receipt(ctx context.Context, owner Owner, id string) (Receipt, error) {
-	return first(list(ctx, s, scanReceipt,
-		`SELECT `+receiptColumns+` FROM ledger WHERE id_prefix = $1 AND id = $2 AND tenant = $3 AND subject = $4`,
-		idPrefix(id), id, owner.Tenant, owner.Subject))
+// Receipt returns a receipt by its id.
+func (s *Store) Receipt(ctx context.Context, id string) (Receipt, error) {
+	return first(list(ctx, s, scanReceipt, selectReceipts+`id_prefix = $1 AND id = $2`, idPrefix(id), id))
 }
 
-// ExecutionReceipt returns the receipt of an owner's execution.
-func (s *Store) ExecutionReceipt(ctx context.Context, owner Owner, execution string) (Receipt, error) {
-	if execution == "" {
-		return Receipt{}, ErrNotFound
-	}
-	return first(list(ctx, s, scanReceipt,
-		`SELECT `+receiptColumns+` FROM ledger WHERE execution = $1 AND tenant = $2 AND subject = $3 ORDER BY position`,
-		execution, owner.Tenant, owner.Subject))
+// ReceiptOf returns an execution's receipt.
+func (s *Store) ReceiptOf(ctx context.Context, execution string) (Receipt, error) {
+	return first(list(ctx, s, scanReceipt, selectReceipts+`execution = $1 AND execution <> '' ORDER BY position`, execution))
 }
 
-// PruneLedger removes the receipts made before a time, and returns how many.
-// It goes from the oldest in short transactions, so it needs no index on time
-// and holds no call up.
-func (s *Store) PruneLedger(ctx context.Context, before time.Time) (int64, error) {
-	return s.deleteInBatches(ctx, `DELETE FROM ledger
-		WHERE position IN (SELECT position FROM ledger ORDER BY position LIMIT 256) AND created_at < $1`, millis(before))
+// Chain lists a sandbox's receipts in order, also after the sandbox is gone.
+func (s *Store) Chain(ctx context.Context, sandbox string, afterSequence int64, limit int) ([]Receipt, error) {
+	return list(ctx, s, scanReceipt,
+		selectReceipts+`sandbox = $1 AND sandbox <> '' AND sequence > $2 ORDER BY sequence LIMIT $3`, sandbox, afterSequence, limit)
 }
 
-// deleteInBatches repeats a statement until it removes nothing.
-func (s *Store) deleteInBatches(ctx context.Context, query string, args ...any) (total int64, err error) {
-	for ctx.Err() == nil {
-		var removed int64
-		err := s.write(ctx, func(db session) (err error) {
-			removed, err = db.exec(query, args...)
-			return err
-		})
-		if err != nil || removed == 0 {
+// PruneReceipts removes the receipts made before a time, except those of
+// sandboxes that still exist, and returns how many. The ledger is in the order
+// of time, so it goes from the start until it meets only newer ones.
+func (s *Store) PruneReceipts(ctx context.Context, before time.Time) (total int64, err error) {
+	for from := int64(0); ctx.Err() == nil; {
+		var to, oldest sql.NullInt64
+		err := s.row(ctx, `SELECT max(position), min(created_at)
+			FROM (SELECT position, created_at FROM ledger WHERE position > $1 ORDER BY position LIMIT $2) AS batch`,
+			[]any{from, pruneBatch}, &to, &oldest)
+		if err != nil || !to.Valid || oldest.Int64 >= millis(before) {
 			return total, err
 		}
-		total += removed
+		removed, err := s.remove(ctx, `DELETE FROM ledger WHERE position > $1 AND position <= $2 AND created_at < $3
+			AND NOT EXISTS (SELECT 1 FROM sandboxes WHERE sandboxes.id = ledger.sandbox)`, from, to.Int64, millis(before))
+		if err != nil {
+			return total, err
+		}
+		total, from = total+removed, to.Int64
 	}
 	return total, ctx.Err()
 }
 
 func scanReceipt(rows *sql.Rows) (r Receipt, err error) {
 	var created int64
-	err = rows.Scan(&r.ID, &r.Execution, &r.Owner.Tenant, &r.Owner.Subject, &r.Previous, &created, &r.Envelope)
-	r.CreatedAt = fromMillis(created)
+	err = rows.Scan(&r.ID, &r.Execution, &r.Sandbox, &r.Sequence, &r.Owner.Tenant, &r.Owner.Subject, &created, &r.Envelope)
+	r.Time = fromMillis(created)
 	return r, err
 }

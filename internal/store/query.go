@@ -208,3 +208,12 @@ func (s *Store) change(ctx context.Context, none error, query string, args ...an
 	}
 	return s.write(ctx, statement)
 }
+
+// remove runs one DELETE, and returns how many rows it removed.
+func (s *Store) remove(ctx context.Context, query string, args ...any) (removed int64, err error) {
+	err = s.write(ctx, func(db session) (err error) {
+		removed, err = db.exec(query, args...)
+		return err
+	})
+	return removed, err
+}

@@ -14,8 +14,8 @@ type RecordKey struct {
 	Name  string
 }
 
-// Record is a small value that all of a service's processes see, such as the
-// claim on an idempotency key. One that has expired does not exist.
+// Record is a small value that all of a service's processes see, such as an
+// object of another protocol's. One that has expired does not exist.
 type Record struct {
 	RecordKey
 	Value     []byte
@@ -75,12 +75,6 @@ func (s *Store) Records(ctx context.Context, after RecordKey, limit int) ([]Reco
 // DeleteRecord removes a record.
 func (s *Store) DeleteRecord(ctx context.Context, key RecordKey) error {
 	return s.change(ctx, ErrNotFound, `DELETE FROM records WHERE `+recordKey+` AND expires_at > $5`, key.with(time.Now().UnixMilli())...)
-}
-
-// PruneRecords frees the space of expired records, and returns how many there were.
-func (s *Store) PruneRecords(ctx context.Context) (int64, error) {
-	return s.deleteInBatches(ctx, `DELETE FROM records WHERE expires_at <= $1 AND (kind, tenant, subject, name) IN
-		(SELECT kind, tenant, subject, name FROM records WHERE expires_at <= $1 LIMIT 256)`, time.Now().UnixMilli())
 }
 
 // scan reads a record of k's kind and owner.

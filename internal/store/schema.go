@@ -28,24 +28,19 @@ CREATE TABLE tokens (
 	revoked_at      BIGINT NOT NULL
 );
 CREATE TABLE sandboxes (
-	id          {text} PRIMARY KEY,
-	tenant      {text} NOT NULL,
-	subject     {text} NOT NULL,
-	state       {text} NOT NULL,
-	environment {text} NOT NULL,
-	limits      {text} NOT NULL,
-	rolls_back  BOOLEAN NOT NULL,
-	created_at  BIGINT NOT NULL,
-	expires_at  BIGINT NOT NULL,
-	holder      {text} NOT NULL,
-	generation  BIGINT NOT NULL,
-	live        BOOLEAN NOT NULL,
-	state_lost  BOOLEAN NOT NULL,
-	used        BOOLEAN NOT NULL,
-	head        {text} NOT NULL,
-	sequence    BIGINT NOT NULL,
-	in_flight   {bytes},
-	labels      {text} NOT NULL
+	id         {text} PRIMARY KEY,
+	tenant     {text} NOT NULL,
+	subject    {text} NOT NULL,
+	created_at BIGINT NOT NULL,
+	expires_at BIGINT NOT NULL,
+	holder     {text} NOT NULL,
+	epoch      BIGINT NOT NULL,
+	head       {text} NOT NULL,
+	sequence   BIGINT NOT NULL,
+	generation BIGINT NOT NULL,
+	live       BOOLEAN NOT NULL,
+	lost       BOOLEAN NOT NULL,
+	spec       {bytes}
 );
 CREATE INDEX sandboxes_by_owner ON sandboxes (tenant, subject, id);
 CREATE INDEX sandboxes_by_tenant ON sandboxes (tenant, id);
@@ -55,6 +50,7 @@ CREATE TABLE files (
 	path        {text} NOT NULL,
 	size        BIGINT NOT NULL,
 	sha256      {text} NOT NULL,
+	blob        {text} NOT NULL,
 	executable  BOOLEAN NOT NULL,
 	folder      BOOLEAN NOT NULL,
 	modified_at BIGINT NOT NULL,
@@ -65,14 +61,36 @@ CREATE TABLE ledger (
 	id         {text} NOT NULL,
 	id_prefix  BIGINT NOT NULL,
 	execution  {text} NOT NULL,
+	sandbox    {text} NOT NULL,
+	sequence   BIGINT NOT NULL,
 	tenant     {text} NOT NULL,
 	subject    {text} NOT NULL,
-	previous   {text} NOT NULL,
 	created_at BIGINT NOT NULL,
-	envelope   {bytes} NOT NULL
+	envelope   {bytes}
 );
 CREATE INDEX ledger_by_id ON ledger (id_prefix);
-CREATE INDEX ledger_by_execution ON ledger (execution);
+CREATE INDEX ledger_by_execution ON ledger (execution) WHERE execution <> '';
+CREATE INDEX ledger_by_sandbox ON ledger (sandbox, sequence) WHERE sandbox <> '';
+CREATE TABLE running (
+	execution  {text} PRIMARY KEY,
+	sandbox    {text} NOT NULL,
+	holder     {text} NOT NULL,
+	tenant     {text} NOT NULL,
+	subject    {text} NOT NULL,
+	expires_at BIGINT NOT NULL,
+	facts      {bytes}
+) {clustered};
+CREATE TABLE answers (
+	tenant     {text} NOT NULL,
+	subject    {text} NOT NULL,
+	name       {text} NOT NULL,
+	request    {text} NOT NULL,
+	holder     {text} NOT NULL,
+	blob       {text} NOT NULL,
+	expires_at BIGINT NOT NULL,
+	PRIMARY KEY (tenant, subject, name)
+) {clustered};
+CREATE INDEX answers_by_expiry ON answers (expires_at);
 CREATE TABLE records (
 	kind       {text} NOT NULL,
 	tenant     {text} NOT NULL,

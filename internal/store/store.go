@@ -1,5 +1,6 @@
 // Package store keeps what outlives a server process: tokens, sandboxes with
-// their manifests, the ledger of receipts, and small records.
+// their manifests, the ledger of receipts, calls in flight, idempotency keys
+// and small records.
 //
 // One implementation runs on every database. What differs between them is a
 // Dialect, and the packages sqlite and postgres each provide one.
@@ -102,8 +103,8 @@ func (s *Store) Ping(ctx context.Context) error {
 // time, so that new ones land on the same page of an index, then 96 random bits.
 func NewID() string {
 	var id [20]byte
-	binary.BigEndian.PutUint64(id[:], uint64(time.Now().UnixMilli())) //nolint:gosec // after 1970
-	_, _ = rand.Read(id[8:])                                          // never fails
+	binary.BigEndian.PutUint64(id[:], uint64(time.Now().UnixMilli()))
+	_, _ = rand.Read(id[8:]) // never fails
 	return hex.EncodeToString(id[2:])
 }
 
