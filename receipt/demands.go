@@ -13,6 +13,7 @@ type Demands struct {
 	Stdin     string
 	Variables string
 	Arguments *string
+	Verb      *string
 
 	Files     []File // each must be among the input files, with this path and digest
 	OnlyFiles bool   // and there must be no others
@@ -39,6 +40,7 @@ func (r *Receipt) Check(d Demands) error {
 		{"stdin", given(d.Stdin), asked.Stdin},
 		{"env", given(d.Variables), asked.Variables},
 		{"args", d.Arguments, asked.Arguments},
+		{"verb", d.Verb, asked.Verb},
 		{"language", given(d.Language), asked.Language},
 		{"environment", given(d.Environment), asked.Environment},
 		{"subject", d.Subject, asked.Subject},
@@ -133,8 +135,6 @@ func breakBetween(before, after *Receipt) string {
 		return "they are repeated or out of order"
 	case after.Observed.Previous != before.ID:
 		return "the previous receipt, " + after.Observed.Previous + ", is missing"
-	case b.Workspace != "" && before.Observed.Workspace != "" && b.Workspace != before.Observed.Workspace:
-		return "the workspace changed with no receipt"
 	}
 	return ""
 }

@@ -22,7 +22,7 @@ type Kind string
 // The kinds of receipt. Only KindExecution goes with a Result.
 const (
 	KindExecution  Kind = "execution"
-	KindFileChange Kind = "file_change" // Requested.Files were written and Requested.Removed removed through the API
+	KindFileChange Kind = "file_change" // the workspace was changed through the API; see Requested.Changes
 	KindFailure    Kind = "failure"     // a call failed without a result and may have run; see Observed.Reason
 	KindRefusal    Kind = "refusal"     // the policy refused and nothing ran; see Requested.Policy
 	KindStateLost  Kind = "state_lost"  // a sandbox's variables were lost between calls; see Observed.Reason
@@ -43,8 +43,13 @@ type Requested struct {
 	Variables string   `json:"variables_sha256,omitempty"` // VariablesDigest of the caller's env, even if it is empty
 	Arguments string   `json:"arguments_sha256,omitempty"` // ArgumentsDigest of the script's name and arguments
 	Files     []File   `json:"files,omitempty"`            // input files
-	Removed   []string `json:"removed,omitempty"`
-	Workspace string   `json:"workspace_sha256,omitempty"` // Workspace.Digest before Files were written
+	Changes   []Change `json:"changes,omitempty"`          // of a KindFileChange
+	Workspace string   `json:"workspace_sha256,omitempty"` // the workspace before the call
+
+	// Verb names code of the server's own that was given the caller's code, to
+	// do what another protocol asked. The native API has none.
+	Verb          string `json:"verb,omitempty"`
+	VerbArguments string `json:"verb_arguments_sha256,omitempty"` // ArgumentsDigest of the verb and its arguments
 
 	Limits Limits  `json:"limits,omitzero"` // those in force, defaults filled in
 	Policy *Policy `json:"policy,omitempty"`
@@ -60,7 +65,8 @@ type Observed struct {
 	Previous    string    `json:"previous,omitempty"` // the ID of the receipt before
 	Started     time.Time `json:"started_at"`
 	Finished    time.Time `json:"finished_at"`
-	Workspace   string    `json:"workspace_sha256,omitempty"` // Workspace.Digest afterwards
+	Workspace   string    `json:"workspace_sha256,omitempty"` // the workspace afterwards
+	Removed     []string  `json:"removed,omitempty"`          // paths that the call removed
 	Reason      string    `json:"reason,omitempty"`           // a short code, for KindFailure and KindStateLost
 
 	// Record sets the rest from a Result.
@@ -108,6 +114,15 @@ type File struct {
 	Size    int64  `json:"size"`
 	SHA256  string `json:"sha256"`
 	Omitted bool   `json:"omitted,omitempty"` // of an output file: the result lacks its content
+}
+
+// Change is one change to a workspace through the API.
+type Change struct {
+	Op     string `json:"op"` // put, remove, mkdir or move
+	Path   string `json:"path"`
+	To     string `json:"to,omitempty"`
+	Size   int64  `json:"size,omitempty"`
+	SHA256 string `json:"sha256,omitempty"`
 }
 
 // Policy is the content policy's decision.

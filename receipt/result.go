@@ -75,6 +75,10 @@ type OutputFile struct {
 	SHA256  string `json:"sha256"`
 	Content []byte `json:"content_base64,omitzero"`
 	Omitted bool   `json:"omitted,omitempty"` // Content was left out
+
+	// Detached is where Record moves the Content of a file that is Omitted, for
+	// a server that delivers it by another way than the result's JSON.
+	Detached []byte `json:"-"`
 }
 
 // Truncation says how much of an output was kept.
@@ -186,7 +190,9 @@ func (r *Result) normalize() {
 	for i := range r.Files {
 		switch f := &r.Files[i]; {
 		case f.Omitted:
-			f.Content = nil
+			if f.Content != nil {
+				f.Content, f.Detached = nil, f.Content
+			}
 		case f.Content == nil && f.Size == 0:
 			f.Content = []byte{}
 		case f.Content == nil:

@@ -1,0 +1,10 @@
+package cli
+
+import "github.com/spf13/cobra"
+
+// linuxCommands are those that need boxes.
+func linuxCommands() []*cobra.Command {
+	return []*cobra.Command{
+		// one a line
+	}
+}

@@ -1,0 +1,69 @@
+package cli
+
+import (
+	"bytes"
+	"encoding/binary"
+	"fmt"
+	"io"
+	"os"
+	"unicode/utf16"
+)
+
+const maxKeyFile = 1 << 20
+
+// readInput reads a file that the user named, or stdin for "-", up to a limit.
+func readInput(name string, limit int64) ([]byte, error) {
+	file := os.Stdin
+	if name != "-" {
+		var err error
+		if file, err = os.Open(name); err != nil {
+			return nil, fmt.Errorf("cannot read %s: %w; check the path", name, cause(err))
+		}
+		defer file.Close()
+	}
+	tooLarge := fmt.Errorf("%s is larger than the limit of %s", name, formatSize(limit))
+	var content bytes.Buffer
+	if info, err := file.Stat(); err == nil && info.Mode().IsRegular() {
+		if info.Size() > limit {
+			return nil, tooLarge
+		}
+		content.Grow(int(info.Size()) + bytes.MinRead)
+	}
+	if _, err := content.ReadFrom(io.LimitReader(file, limit+1)); err != nil {
+		return nil, fmt.Errorf("cannot read %s: %w; name a file", name, cause(err))
+	}
+	if int64(content.Len()) > limit {
+		return nil, tooLarge
+	}
+	return content.Bytes(), nil
+}
+
+// readText is readInput for text that an editor or a shell saved: it drops a
+// byte order mark, and decodes the UTF-16 that PowerShell's > writes.
+func readText(name string, limit int64) ([]byte, error) {
+	data, err := readInput(name, limit)
+	var order binary.ByteOrder
+	switch {
+	case len(data)%2 == 0 && bytes.HasPrefix(data, []byte{0xff, 0xfe}):
+		order = binary.LittleEndian
+	case len(data)%2 == 0 && bytes.HasPrefix(data, []byte{0xfe, 0xff}):
+		order = binary.BigEndian
+	default:
+		return bytes.TrimPrefix(data, []byte("\uFEFF")), err
+	}
+	units := make([]uint16, len(data)/2)
+	for i := range units {
+		units[i] = order.Uint16(data[2*i:])
+	}
+	return []byte(string(utf16.Decode(units[1:]))), nil
+}
+
+func formatSize(n int64) string {
+	size, unit := float64(n), "B"
+	for _, next := range []string{"KiB", "MiB", "GiB"} {
+		if size >= 1024 {
+			size, unit = size/1024, next
+		}
+	}
+	return fmt.Sprintf("%.4g %s", size, unit)
+}
