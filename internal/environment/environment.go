@@ -1,6 +1,12 @@
 // Package environment finds a Python with its packages and describes what a
-// box must show of it.
+// box must show of it. It never runs a package's code.
 package environment
+
+import (
+	"context"
+	"path"
+	"strings"
+)
 
 // Environment is a Python with its packages.
 type Environment struct {
@@ -12,15 +18,64 @@ type Environment struct {
 	// Root is an unpacked image that stands in for the host's system folders,
 	// or empty for the host's own.
 	Root string
-	// Paths are the host's folders that a guest sees read-only, at the same paths.
+	// Paths are the files and folders that a guest sees read-only, besides the
+	// system's. They are below Root, if there is one, and have no link in them.
+	// A guest finds each at its GuestPath.
 	Paths []string
+	// Links are the symbolic links that lead to those, with their targets.
+	Links map[string]string
 	// Variables are the NAME=value pairs that the interpreter needs, PATH among them.
 	Variables []string
 	Packages  []Package
+
+	stamps stamps
+	reload func(context.Context) (*Environment, error)
 }
 
 // Package is an installed distribution.
 type Package struct {
 	Name    string `json:"name"`
 	Version string `json:"version"`
+}
+
+// Stale reports whether a file that e was described from has changed. It costs
+// a few stat calls for each package.
+func (e *Environment) Stale() bool { return e.stamps.changed() }
+
+// Reload describes the environment as it is now. The digest may be the same.
+func (e *Environment) Reload(ctx context.Context) (*Environment, error) {
+	if e.reload == nil {
+		return e, nil
+	}
+	fresh, err := e.reload(ctx)
+	if err != nil {
+		return nil, err
+	}
+	fresh.Name = e.Name
+	return fresh, nil
+}
+
+// SystemFolders returns the top folders that every guest sees, of the host or
+// of an image.
+func SystemFolders() []string {
+	return []string{"/usr", "/bin", "/sbin", "/lib", "/lib64"}
+}
+
+// Aside is where a box keeps the parts of an environment whose own paths lie in
+// a place that a guest can write.
+const Aside = "/opt/sealbox/host"
+
+// GuestPath returns where a guest finds one of an environment's Paths. That is
+// the same path, except below /workspace, which holds a guest's files alone.
+func GuestPath(hostPath string) string {
+	if Within("/workspace", hostPath) {
+		return path.Join(Aside, hostPath)
+	}
+	return hostPath
+}
+
+// Within reports whether a clean, absolute path is folder or lies below it.
+func Within(folder, name string) bool {
+	rest, ok := strings.CutPrefix(name, strings.TrimSuffix(folder, "/"))
+	return ok && (rest == "" || rest[0] == '/')
 }

@@ -1,0 +1,108 @@
+package environment
+
+import (
+	"io/fs"
+	"os"
+	"path"
+	"slices"
+	"strings"
+)
+
+// exposed returns the least that a guest must see to run this Python with the
+// given folders of packages, and the links that lead there.
+func (in *installation) exposed(folders []string) (paths []string, links map[string]string) {
+	wanted := append([]string{in.binary, in.follow(in.stdlib)}, folders...)
+	if in.root != "" {
+		// All that an image holds was put there for guests.
+		wanted = append(wanted, "/opt", "/nix", in.prefix, in.venv)
+	} else {
+		wanted = append(wanted, in.prefixParts(in.prefix)...)
+		if in.venv != "" {
+			wanted = append(wanted, in.prefixParts(in.venv)...)
+		}
+		// These keep each library of a Python in a prefix of its own.
+		for _, store := range []string{"/nix/store", "/gnu/store", "/home/linuxbrew/.linuxbrew"} {
+			if Within(store, in.binary) {
+				wanted = append(wanted, store)
+			}
+		}
+	}
+	for i, name := range wanted {
+		if name != "" {
+			wanted[i] = in.follow(name)
+		}
+	}
+	slices.Sort(wanted)
+	shown := SystemFolders()
+	isShown := func(name string) bool {
+		return slices.ContainsFunc(shown, func(folder string) bool { return Within(folder, name) })
+	}
+	for _, name := range wanted {
+		// /usr/src is where images keep applications, so a box hides it.
+		if name != "" && name != "/" && (!isShown(name) || Within("/usr/src", name)) {
+			paths, shown = append(paths, name), append(shown, name)
+		}
+	}
+	links = map[string]string{}
+	for name, target := range in.links {
+		if !isShown(name) {
+			links[name] = target
+		}
+	}
+	return slices.Compact(paths), links
+}
+
+// prefixParts returns what to show of a prefix. One that holds nothing else is
+// shown whole, which takes one mount.
+func (in *installation) prefixParts(prefix string) []string {
+	if prefix == "/usr" || prefix == "/usr/local" {
+		return nil
+	}
+	config := path.Join(prefix, "pyvenv.cfg")
+	if in.isShared(in.real(prefix)) {
+		if prefix == in.venv {
+			return []string{config}
+		}
+		return in.libraries()
+	}
+	in.watch(prefix)
+	entries := in.list(prefix)
+	if !slices.ContainsFunc(entries, func(entry fs.DirEntry) bool { return !belongsInPrefix(entry.Name()) }) {
+		return []string{prefix}
+	}
+	// A project's folder that is its own venv, say, or conda's base with its tokens.
+	parts := []string{"bin", "lib", "lib64", "pyvenv.cfg"}
+	if in.isFolder(prefix + "/conda-meta") {
+		parts = append(parts, "etc", "fonts", "include", "libexec", "share", "ssl")
+	}
+	for i, part := range parts {
+		parts[i] = path.Join(prefix, part)
+	}
+	return parts
+}
+
+// belongsInPrefix reports whether installers make an entry of this name.
+func belongsInPrefix(name string) bool {
+	switch name {
+	case "bin", "sbin", "lib", "lib64", "libexec", "include", "share", "etc", "man", "doc", "docs", "info",
+		"pyvenv.cfg", ".gitignore", ".lock", "CACHEDIR.TAG", "BUILD", "LICENSE", "LICENSE.txt",
+		"conda-meta", "compiler_compat", "ssl", "fonts", "var", "mkspecs", "plugins", "qml", "translations",
+		"phrasebooks", "resources", ".messages.txt":
+		return true
+	}
+	return strings.HasSuffix(name, "-linux-gnu")
+}
+
+// isShared reports whether a folder is sure to hold more than a Python: the
+// home, one above it, or ~/.local.
+func (f *files) isShared(folder string) bool {
+	if f.root != "" {
+		return folder == "/"
+	}
+	home, _ := os.UserHomeDir()
+	if home = f.real(home); home != "" && Within(folder, home) {
+		return true
+	}
+	return path.Dir(folder) == "/home" || path.Base(folder) == ".local" ||
+		slices.Contains([]string{"/", "/root", "/home", "/etc", "/var", "/tmp", "/var/tmp"}, folder)
+}

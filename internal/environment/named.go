@@ -1,0 +1,148 @@
+package environment
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"strings"
+	"time"
+)
+
+// RecordFile is the name of the record in a named environment's folder.
+const RecordFile = "environment.json"
+
+const recordVersion = 1
+
+// ErrNotFound means that no environment has the name asked for.
+var ErrNotFound = errors.New("no such environment")
+
+// Record is what is stored of a named environment.
+type Record struct {
+	Version int `json:"version"` // of this format; WriteRecord sets it
+	// Python is the interpreter itself, never a shim: an absolute path, one
+	// relative to the record's folder, or with Root the path inside the image.
+	Python string `json:"python"`
+	// Root is an unpacked image, absolute or relative to the record's folder.
+	Root string `json:"root,omitempty"`
+	// PythonVersion is used where the files do not tell the whole version.
+	PythonVersion string    `json:"python_version,omitempty"`
+	Variables     []string  `json:"variables,omitempty"` // NAME=value
+	Source        string    `json:"source,omitempty"`    // what it was made from, for people
+	Created       time.Time `json:"created,omitzero"`
+}
+
+// CheckName refuses a name that an environment cannot have.
+func CheckName(name string) error {
+	const letters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
+	if name == "" || len(name) > 64 || strings.Trim(name, letters+"._-") != "" || strings.Trim(name[:1], letters) != "" {
+		return fmt.Errorf("%.80q cannot name an environment: use up to 64 letters, digits, '.', '_' and '-', starting with a letter or digit", name)
+	}
+	return nil
+}
+
+// WriteRecord stores a record in a folder. A reader sees the old one or the new.
+func WriteRecord(folder string, record Record) error {
+	record.Version = recordVersion
+	data, err := json.MarshalIndent(record, "", "  ")
+	if err != nil {
+		return err
+	}
+	return replaceFile(filepath.Join(folder, RecordFile), append(data, '\n'), true)
+}
+
+// ReadRecord returns the record in a folder.
+func ReadRecord(folder string) (Record, error) {
+	var record Record
+	file := filepath.Join(folder, RecordFile)
+	data, err := os.ReadFile(file)
+	if err != nil {
+		return record, err
+	}
+	err = json.Unmarshal(bytes.TrimPrefix(data, []byte("\ufeff")), &record)
+	if record.Version > recordVersion {
+		return record, fmt.Errorf("%s was written by a newer sealbox: upgrade, or create the environment again", file)
+	}
+	if err != nil || record.Version < 1 || record.Python == "" {
+		return record, fmt.Errorf("%s is damaged: remove the environment and create it again", file)
+	}
+	return record, nil
+}
+
+// List returns the names of the environments in dir, in order.
+func List(dir string) ([]string, error) {
+	entries, err := os.ReadDir(dir)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	var names []string
+	for _, entry := range entries {
+		if _, err := os.Stat(filepath.Join(dir, entry.Name(), RecordFile)); err == nil && CheckName(entry.Name()) == nil {
+			names = append(names, entry.Name())
+		}
+	}
+	return names, nil
+}
+
+// Load describes the environment recorded in dir/name, without running it.
+func Load(dir, name string) (*Environment, error) {
+	notFound := fmt.Errorf("%w as %.80q: `sealbox env list` shows them, and `sealbox env create` makes one", ErrNotFound, name)
+	if CheckName(name) != nil {
+		return nil, notFound
+	}
+	folder, err := filepath.Abs(filepath.Join(dir, name))
+	if err != nil {
+		return nil, err
+	}
+	file := filepath.Join(folder, RecordFile)
+	if _, err := os.Stat(file); errors.Is(err, fs.ErrNotExist) {
+		return nil, notFound
+	}
+	env, err := cached(filepath.Join(folder, ".cache"), []string{folder, os.Getenv("HOME")}, func() (*Environment, error) {
+		was := stampOf(file)
+		record, err := ReadRecord(folder)
+		if err != nil {
+			return nil, err
+		}
+		env, err := Describe(folder, record)
+		if err != nil {
+			return nil, fmt.Errorf("environment %s: %w", name, err)
+		}
+		env.stamps[file] = was
+		return env, nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	env.Name = name
+	env.reload = func(context.Context) (*Environment, error) { return Load(dir, name) }
+	return env, nil
+}
+
+// Describe returns the nameless environment that a record in folder would
+// stand for, without running it.
+func Describe(folder string, record Record) (*Environment, error) {
+	folder, err := filepath.Abs(folder)
+	if err != nil {
+		return nil, err
+	}
+	absolute := func(name string) string {
+		if filepath.IsAbs(name) {
+			return filepath.Clean(name)
+		}
+		return filepath.Join(folder, name)
+	}
+	if record.Root == "" {
+		return describe(newFiles(""), absolute(record.Python), record.PythonVersion, record.Variables)
+	}
+	root, err := filepath.EvalSymlinks(absolute(record.Root))
+	if err != nil {
+		return nil, err
+	}
+	return describe(newFiles(root), path.Join("/", record.Python), record.PythonVersion, record.Variables)
+}
