@@ -1,0 +1,112 @@
+package api
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/sealbox-dev/sealbox/client"
+	"github.com/sealbox-dev/sealbox/internal/store"
+)
+
+// MaxName is the most bytes in a tenant's or a subject's name.
+const MaxName = 256
+
+// Caller is who a request acts for.
+type Caller struct {
+	Owner   store.Owner
+	TokenID string
+	Admin   bool         // may list and end all of the tenant's sandboxes
+	State   client.State // what the token has other protocols' sandboxes keep; empty for the door's default
+}
+
+// Auth turns credentials into callers. Its errors are *client.Problem.
+type Auth struct {
+	Store *store.Store
+}
+
+// Bearer authenticates a request by its Authorization header.
+func (a *Auth) Bearer(r *http.Request) (Caller, error) {
+	return a.Token(r, BearerToken(r))
+}
+
+// BearerToken returns the token in a request's Authorization header, or "".
+func BearerToken(r *http.Request) string {
+	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+	if !strings.EqualFold(scheme, "Bearer") {
+		return ""
+	}
+	return strings.TrimSpace(token)
+}
+
+// Token authenticates a request by a secret that its door has found in it, and
+// applies its Sealbox-Subject header.
+func (a *Auth) Token(r *http.Request, secret string) (Caller, error) {
+	if secret == "" {
+		return Caller{}, Problemf(client.CodeUnauthenticated, "the request has no token: `sealbox token create --tenant NAME` makes one")
+	}
+	token, err := a.Store.Authenticate(r.Context(), secret)
+	if errors.Is(err, store.ErrNotFound) {
+		return Caller{}, Problemf(client.CodeUnauthenticated, "the token is unknown or has been revoked")
+	}
+	if err != nil {
+		return Caller{}, ProblemOf(r.Context(), err)
+	}
+	subject, err := subjectOf(r, token)
+	if err != nil {
+		return Caller{}, err
+	}
+	return admit(r, token, subject), nil
+}
+
+// admit makes the caller of a request that has proved its token and subject.
+func admit(r *http.Request, token store.Token, subject string) Caller {
+	caller := Caller{
+		Owner:   store.Owner{Tenant: token.Tenant, Subject: subject},
+		TokenID: token.ID,
+		Admin:   token.Admin,
+		State:   client.State(token.State),
+	}
+	visitOf(r.Context()).Caller = caller
+	return caller
+}
+
+func subjectOf(r *http.Request, token store.Token) (string, error) {
+	named := r.Header.Values(client.HeaderSubject)
+	switch {
+	case len(named) > 1:
+		return "", Problemf(client.CodeInvalidRequest, "the request has more than one %s header", client.HeaderSubject)
+	case len(named) == 0 && token.RequireSubject && token.Subject == "":
+		return "", Problemf(client.CodeInvalidRequest, "this token needs a subject: name the end user in the %s header", client.HeaderSubject)
+	case len(named) == 0:
+		return token.Subject, nil
+	}
+	if err := CheckName(named[0]); err != nil {
+		return "", Problemf(client.CodeInvalidRequest, "the %s header %v", client.HeaderSubject, err)
+	}
+	if token.Subject != "" && named[0] != token.Subject {
+		return "", Problemf(client.CodeUnauthenticated, "this token is pinned to another subject than the %s header names", client.HeaderSubject)
+	}
+	return named[0], nil
+}
+
+// CheckName says what is wrong with a tenant's or a subject's name, as the
+// rest of a sentence.
+func CheckName(name string) error {
+	switch {
+	case name == "":
+		return errors.New("is empty")
+	case len(name) > MaxName:
+		return fmt.Errorf("is longer than %d bytes", MaxName)
+	case !utf8.ValidString(name):
+		return errors.New("is not UTF-8")
+	case strings.ContainsFunc(name, unicode.IsControl):
+		return errors.New("has a control character")
+	case strings.TrimSpace(name) != name:
+		return errors.New("starts or ends with a space") // which a header cannot carry
+	}
+	return nil
+}
