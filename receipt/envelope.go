@@ -107,11 +107,11 @@ func Open(e Envelope, trusted []Key) (*Receipt, error) {
 			continue
 		}
 		if !ecdsa.VerifyASN1(key.public, signedDigest(e.Payload), signature.Sig) {
-			return nil, fmt.Errorf("receipt.payload or receipt.signatures[0].sig: %w", ErrBadSignature)
+			return nil, fmt.Errorf("%w: %w", ErrBadSignature, &MismatchError{"receipt.payload", "or receipt.signatures[0].sig was changed"})
 		}
 		return decodeStatement(e.Payload, key)
 	}
-	return nil, fmt.Errorf("%w: receipt.signatures[0].keyid is %.64q", ErrUntrustedKey, signature.KeyID)
+	return nil, fmt.Errorf("%w: %w", ErrUntrustedKey, &MismatchError{"receipt.signatures[0].keyid", fmt.Sprintf("is %.64q", signature.KeyID)})
 }
 
 func decodeStatement(payload []byte, key Key) (*Receipt, error) {

@@ -9,7 +9,7 @@ import (
 // Open's errors for an envelope that no trusted key has signed.
 var (
 	ErrUntrustedKey = errors.New("the receipt is not signed by a trusted key")
-	ErrBadSignature = errors.New("the signature does not match: the receipt was changed")
+	ErrBadSignature = errors.New("the signature does not match")
 )
 
 // A MismatchError names the field, or the demand, that a receipt contradicts.

@@ -73,7 +73,7 @@ func (p *parser) object(depth int) (any, error) {
 	for p.at++; p.next() != '}'; {
 		key, err := p.text()
 		if err != nil {
-			return nil, err
+			return nil, &MismatchError{"", "has a key that is not Unicode text"}
 		}
 		if _, seen := members[key]; seen {
 			return nil, &MismatchError{member("", key), "appears twice"}

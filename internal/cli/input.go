@@ -11,16 +11,26 @@ import (
 
 const maxKeyFile = 1 << 20
 
-// readInput reads a file that the user named, or stdin for "-", up to a limit.
-func readInput(name string, limit int64) ([]byte, error) {
-	file := os.Stdin
-	if name != "-" {
-		var err error
-		if file, err = os.Open(name); err != nil {
-			return nil, fmt.Errorf("cannot read %s: %w; check the path", name, cause(err))
-		}
-		defer file.Close()
+// openInput opens a file that the user named, or stdin for "-". Closing stdin
+// makes a second "-" an error, and not an empty file.
+func openInput(name string) (*os.File, error) {
+	if name == "-" {
+		return os.Stdin, nil
 	}
+	file, err := os.Open(name)
+	if err != nil {
+		return nil, fmt.Errorf("cannot read %s: %w; check the path", name, cause(err))
+	}
+	return file, nil
+}
+
+// readInput reads such a file, up to a limit.
+func readInput(name string, limit int64) ([]byte, error) {
+	file, err := openInput(name)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
 	tooLarge := fmt.Errorf("%s is larger than the limit of %s", name, formatSize(limit))
 	var content bytes.Buffer
 	if info, err := file.Stat(); err == nil && info.Mode().IsRegular() {

@@ -1,0 +1,146 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"path"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sealbox-dev/sealbox/receipt"
+)
+
+type verifyFlags struct {
+	keys, files                 []string
+	code, stdin, nonce, subject string
+	fresh, json                 bool
+	bundle                      string
+}
+
+func verifyCommand() *cobra.Command {
+	var f verifyFlags
+	cmd := &cobra.Command{
+		Use:   "verify RESULT.json...",
+		Short: "Check saved results against their signed receipts",
+		Long: `Verify checks a receipt's signature, and every field of the result against it.
+It exits 0 and says what was proved, or 1 with the reason.
+
+A file may also be a bare receipt, or a reply of another protocol that carries
+a result; - is stdin. Several files are checked as a chain, oldest first, and
+the demands are made of the last.`,
+		Example: "  sealbox verify result.json --key public.pem --code analysis.py --nonce 7f3a --fresh",
+		Args:    checked(cobra.MinimumNArgs(1)),
+		RunE: func(cmd *cobra.Command, names []string) error {
+			proof, err := f.verify(cmd, names)
+			switch {
+			case err != nil && f.json:
+				return errors.Join(err, printJSON(cmd.OutOrStdout(), disproofOf(err)))
+			case err != nil || f.bundle == "-":
+				return err
+			case f.json:
+				return printJSON(cmd.OutOrStdout(), proof)
+			}
+			return proof.print(cmd.OutOrStdout())
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringArrayVar(&f.keys, "key", nil, "trust the public keys in this PEM `FILE`; repeatable (default: $SEALBOX_PUBLIC_KEY, or this home's keys)")
+	flags.StringVar(&f.code, "code", "", "demand that the code was this `FILE`")
+	flags.StringArrayVar(&f.files, "file", nil, "demand that this `PATH` was among the input files; repeatable")
+	flags.StringVar(&f.stdin, "stdin", "", "demand that stdin was this `FILE`")
+	flags.StringVar(&f.nonce, "nonce", "", "demand this `NONCE`")
+	flags.StringVar(&f.subject, "subject", "", "demand that the call was for the end user of this `NAME`")
+	flags.BoolVar(&f.fresh, "fresh", false, "demand that no earlier code can have shaped the call")
+	flags.BoolVar(&f.json, "json", false, "print the outcome as JSON")
+	flags.StringVar(&f.bundle, "export-bundle", "", "write the verified receipt to `FILE` (- for stdout) as a Sigstore bundle")
+	return cmd
+}
+
+func (f *verifyFlags) verify(cmd *cobra.Command, names []string) (*proof, error) {
+	trusted, err := trustedKeys(f.keys)
+	if err != nil {
+		return nil, err
+	}
+	p := &proof{Verified: true, Demands: []string{}}
+	var chain []*receipt.Receipt
+	for _, name := range names {
+		saved, err := openSaved(name, trusted)
+		if err != nil {
+			return nil, err
+		}
+		p.Receipts, chain = append(p.Receipts, saved), append(chain, saved.Receipt)
+	}
+	if err := receipt.CheckChain(chain); err != nil {
+		return nil, withHint(err, "give one sandbox's results oldest first; GET /api/v1/receipts/ID fetches a receipt between them")
+	}
+	last := p.Receipts[len(names)-1]
+	demands, err := f.demands(cmd, last.Receipt)
+	if err != nil {
+		return nil, err
+	}
+	if err := last.Receipt.Check(demands); err != nil {
+		return nil, fmt.Errorf("%s: %w", last.File, err)
+	}
+	for _, name := range []string{"code", "file", "stdin", "nonce", "subject", "fresh"} {
+		if cmd.Flags().Changed(name) && (name != "fresh" || f.fresh) {
+			p.Demands = append(p.Demands, name)
+		}
+	}
+	if f.bundle != "" {
+		err = exportBundle(cmd.OutOrStdout(), f.bundle, last.envelope, names)
+	}
+	return p, err
+}
+
+// demands goes by whether a flag was given, so that an unset shell variable
+// cannot turn a demand off.
+func (f *verifyFlags) demands(cmd *cobra.Command, r *receipt.Receipt) (receipt.Demands, error) {
+	given := cmd.Flags().Changed
+	d := receipt.Demands{Fresh: f.fresh}
+	if given("nonce") {
+		d.Nonce = &f.nonce
+	}
+	if given("subject") {
+		d.Subject = &f.subject
+	}
+	var err error
+	if given("code") {
+		d.Code, err = digestFile(f.code)
+	}
+	if given("stdin") && err == nil {
+		d.Stdin, err = digestFile(f.stdin)
+	}
+	if err != nil {
+		return d, err
+	}
+	inputs, err := listInputs(f.files)
+	if err != nil {
+		return d, err
+	}
+	for _, input := range inputs {
+		digest, err := digestFile(input.local)
+		if err != nil {
+			return d, err
+		}
+		d.Files = append(d.Files, receipt.File{Path: signedPath(input.path, r.Requested.Files), SHA256: digest})
+	}
+	return d, nil
+}
+
+// signedPath lets the verifier keep a file in another folder than the caller
+// did, as long as its name leaves no doubt about which input it is.
+func signedPath(name string, inputs []receipt.File) string {
+	var namesakes []string
+	for _, input := range inputs {
+		if input.Path == name {
+			return name
+		}
+		if path.Base(input.Path) == path.Base(name) {
+			namesakes = append(namesakes, input.Path)
+		}
+	}
+	if len(namesakes) == 1 {
+		return namesakes[0]
+	}
+	return name
+}

@@ -1,0 +1,133 @@
+package cli
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/sealbox-dev/sealbox/receipt"
+)
+
+// A proof is what verify established.
+type proof struct {
+	Verified bool     `json:"verified"`
+	Demands  []string `json:"demands"`
+	Receipts []*saved `json:"receipts"`
+}
+
+type disproof struct {
+	Verified bool   `json:"verified"`
+	Error    string `json:"error"`
+	Field    string `json:"field,omitempty"`
+}
+
+func disproofOf(err error) disproof {
+	d := disproof{Error: err.Error()}
+	if mismatch, ok := errors.AsType[*receipt.MismatchError](err); ok {
+		d.Field = mismatch.Field
+	}
+	return d
+}
+
+func printJSON(w io.Writer, value any) error {
+	encoder := json.NewEncoder(w)
+	encoder.SetEscapeHTML(false)
+	return encoder.Encode(value)
+}
+
+func (p *proof) print(w io.Writer) error {
+	var lines []string
+	for _, s := range p.Receipts {
+		lines = append(lines, s.describe()...)
+	}
+	if first := p.Receipts[0].Receipt.Observed; len(p.Receipts) > 1 {
+		from := "the sandbox's start"
+		if first.Previous != "" {
+			from = fmt.Sprintf("entry %d; the receipt before it is %s", first.Sequence, first.Previous)
+		}
+		lines = append(lines, fmt.Sprintf("chain: %d receipts, unbroken from %s", len(p.Receipts), from))
+	}
+	if len(p.Demands) > 0 {
+		lines = append(lines, "demands met: "+strings.Join(p.Demands, ", "))
+	} else {
+		lines = append(lines, "no demands were made: --code and --nonce show that this answers your request")
+	}
+	for _, line := range lines {
+		if _, err := fmt.Fprintln(w, printable(line)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *saved) describe() []string {
+	r, asked, seen := s.Receipt, &s.Receipt.Requested, &s.Receipt.Observed
+	lines := []string{fmt.Sprintf("%s: verified: %s", s.File, coverage[s.Checked])}
+	add := func(when bool, label, format string, args ...any) {
+		if when {
+			lines = append(lines, fmt.Sprintf("  %-9s", label)+fmt.Sprintf(format, args...))
+		}
+	}
+	ran := r.Kind == receipt.KindExecution
+	add(true, "receipt", "%s", r.ID)
+	add(true, "key", "%s", r.KeyID)
+	add(true, "records", "%s at %s", strings.TrimSpace(string(r.Kind)+" "+r.Execution), seen.Finished.Format(time.RFC3339))
+	add(asked.Subject == "", "owner", "tenant %q", asked.Tenant)
+	add(asked.Subject != "", "owner", "tenant %q, subject %q", asked.Tenant, asked.Subject)
+	add(asked.Sandbox != "", "sandbox", "%s (%s), entry %d", asked.Sandbox, asked.State, seen.Sequence)
+	add(asked.Code != "", "code", "%s (%s)", asked.Code, asked.Language)
+	add(asked.Verb != "", "through", "%s", asked.Verb)
+	add(asked.Nonce != "", "nonce", "%q", asked.Nonce)
+	for _, f := range asked.Files {
+		add(true, "input", "%s %q", f.SHA256, f.Path)
+	}
+	for _, c := range asked.Changes {
+		add(true, "change", "%s", strings.TrimSpace(fmt.Sprintf("%s %q %s", c.Op, c.Path, c.To+c.SHA256)))
+	}
+	if p := asked.Policy; p != nil {
+		add(true, "policy", "%s", strings.TrimSpace(p.Digest+": "+p.Decision+" "+p.Rule))
+	}
+	add(seen.Reason != "", "reason", "%s", seen.Reason)
+	add(ran, "status", "%s", seen.Status)
+	add(ran && seen.Fresh, "fresh", "yes")
+	add(ran && !seen.Fresh, "fresh", "no: earlier code may have shaped this result")
+	add(seen.Backend != "", "walls", "%s: %s", seen.Backend, strings.Join(seen.Protections, ", "))
+	return lines
+}
+
+// exportBundle writes a Sigstore bundle, which names its key and has no log entry.
+func exportBundle(stdout io.Writer, name string, envelope receipt.Envelope, inputs []string) error {
+	type object = map[string]any
+	bundle, err := json.Marshal(object{
+		"mediaType":            "application/vnd.dev.sigstore.bundle.v0.3+json",
+		"verificationMaterial": object{"publicKey": object{"hint": envelope.Signatures[0].KeyID}},
+		"dsseEnvelope":         envelope,
+	})
+	if err != nil {
+		return err
+	}
+	bundle = append(bundle, '\n')
+	if name == "-" {
+		_, err = stdout.Write(bundle)
+		return err
+	}
+	for _, input := range inputs {
+		if sameFile(name, input) {
+			return fmt.Errorf("the bundle would replace %s; give --export-bundle another name", input)
+		}
+	}
+	if err := os.WriteFile(name, bundle, 0o666); err != nil {
+		return fmt.Errorf("cannot write %s: %w", name, cause(err))
+	}
+	return nil
+}
+
+func sameFile(a, b string) bool {
+	first, errA := os.Stat(a)
+	second, errB := os.Stat(b)
+	return errA == nil && errB == nil && os.SameFile(first, second)
+}

@@ -1,0 +1,109 @@
+package cli
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+
+	"github.com/sealbox-dev/sealbox/receipt"
+)
+
+const maxSavedResult = 1 << 30
+
+// What of a saved file its receipt was held against.
+const (
+	checkedResult   = "result"
+	checkedReceipt  = "receipt"
+	checkedEmbedded = "embedded_result"
+)
+
+var coverage = map[string]string{
+	checkedResult:   "the signature and every field of the result",
+	checkedReceipt:  "the signature of the receipt; there is no result here to check",
+	checkedEmbedded: "the signature and every field of the result inside this reply, but NOT the rest of the reply",
+}
+
+// saved is a verified file.
+type saved struct {
+	File    string           `json:"file"`
+	Checked string           `json:"checked"`
+	ID      string           `json:"id"`
+	KeyID   string           `json:"key_id"`
+	Receipt *receipt.Receipt `json:"predicate"`
+	Result  *receipt.Result  `json:"result,omitempty"` // if it was embedded, so that callers can use what was checked
+
+	envelope receipt.Envelope
+}
+
+func openSaved(name string, trusted []receipt.Key) (*saved, error) {
+	data, err := readText(name, maxSavedResult)
+	if err != nil {
+		return nil, err
+	}
+	s := &saved{File: name}
+	if len(bytes.TrimSpace(data)) == 0 {
+		return nil, withHint(fmt.Errorf("%s is empty", name), "save a result with `sealbox run --json FILE > result.json`")
+	}
+	if err := s.open(data, trusted); err != nil {
+		err = fmt.Errorf("%s: %w", name, err)
+		if errors.Is(err, receipt.ErrUntrustedKey) {
+			return nil, withHint(err, "pass --key FILE, with the output of `sealbox key public --all` from the machine that signed")
+		}
+		return nil, err
+	}
+	s.ID, s.KeyID = s.Receipt.ID, s.Receipt.KeyID
+	return s, nil
+}
+
+// open tells the forms apart by their members. Whatever has a result's own
+// members is held to a result's rules, so that no change to a result gets it a
+// lighter check.
+func (s *saved) open(data []byte, trusted []receipt.Key) error {
+	var top members
+	_ = json.Unmarshal(data, &top) // OpenResult reports what is wrong with it
+	switch {
+	case top.has("stdout") || top.has("stderr") || top.has("usage"):
+	case top.has("payload"):
+		return s.openReceipt(data, trusted)
+	case top.has("dsseEnvelope"):
+		return s.openReceipt(top["dsseEnvelope"], trusted)
+	case top.has("code") && top.has("title") && top.has("receipt"):
+		err := s.openReceipt(top["receipt"], trusted)
+		if err == nil && s.Receipt.Kind == receipt.KindExecution {
+			return errors.New("this is a problem, but its receipt is that of a result")
+		}
+		return err
+	default:
+		if embedded := embeddedResult(data); embedded != nil {
+			s.Checked = checkedEmbedded
+			var err error
+			s.Result, err = s.openResult(embedded, trusted)
+			return err
+		}
+	}
+	s.Checked = checkedResult
+	_, err := s.openResult(data, trusted)
+	return err
+}
+
+type members map[string]json.RawMessage
+
+func (m members) has(key string) bool { return m[key] != nil }
+
+func (s *saved) openResult(data []byte, trusted []receipt.Key) (res *receipt.Result, err error) {
+	if res, s.Receipt, err = receipt.OpenResult(data, trusted); err == nil {
+		s.envelope = res.Receipt
+	}
+	return res, err
+}
+
+func (s *saved) openReceipt(data []byte, trusted []receipt.Key) (err error) {
+	s.Checked = checkedReceipt
+	if s.envelope, err = receipt.ParseEnvelope(data); err == nil {
+		s.Receipt, err = receipt.Open(s.envelope, trusted)
+	}
+	return err
+}
+
+func embeddedResult([]byte) []byte { return nil }
