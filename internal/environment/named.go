@@ -30,6 +30,10 @@ type Record struct {
 	Python string `json:"python"`
 	// Root is an unpacked image, absolute or relative to the record's folder.
 	Root string `json:"root,omitempty"`
+	// Base marks Python as that of a virtual environment which packages' own code
+	// has had a hand in. It is the trusted interpreter that this was made from.
+	// Nothing in such a folder has a say in what a guest sees of the host.
+	Base string `json:"base,omitempty"`
 	// PythonVersion is used where the files do not tell the whole version.
 	PythonVersion string    `json:"python_version,omitempty"`
 	Variables     []string  `json:"variables,omitempty"` // NAME=value
@@ -136,6 +140,9 @@ func Describe(folder string, record Record) (*Environment, error) {
 			return filepath.Clean(name)
 		}
 		return filepath.Join(folder, name)
+	}
+	if record.Root == "" && record.Base != "" {
+		return describeBuilt(absolute(record.Python), absolute(record.Base), record.PythonVersion, record.Variables)
 	}
 	if record.Root == "" {
 		return describe(newFiles(""), absolute(record.Python), record.PythonVersion, record.Variables)

@@ -72,9 +72,13 @@ func (v *inventory) addPackage(entry, metadata string) {
 		name, version, _ = strings.Cut(strings.TrimSuffix(entry, path.Ext(entry)), "-")
 	}
 	fmt.Fprintf(v.digest, "package %q %q\n", name, version)
-	// An import finds the first of two.
-	if !slices.ContainsFunc(v.packages, func(p Package) bool { return strings.EqualFold(p.Name, name) }) {
-		v.packages = append(v.packages, Package{name, version})
+	v.add(Package{name, version})
+}
+
+// add keeps the first of two packages of one name, as an import would.
+func (v *inventory) add(p Package) {
+	if !slices.ContainsFunc(v.packages, func(other Package) bool { return strings.EqualFold(p.Name, other.Name) }) {
+		v.packages = append(v.packages, p)
 	}
 }
 

@@ -1,0 +1,91 @@
+package namespaces
+
+import (
+	"context"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sealbox-dev/sealbox/internal/box"
+	"github.com/sealbox-dev/sealbox/internal/box/jail"
+	"github.com/sealbox-dev/sealbox/internal/box/rootfs"
+	"github.com/sealbox-dev/sealbox/internal/box/seccomp"
+	"github.com/sealbox-dev/sealbox/internal/cgroup"
+	"github.com/sealbox-dev/sealbox/internal/channel"
+	"github.com/sealbox-dev/sealbox/internal/environment"
+	"github.com/sealbox-dev/sealbox/internal/reexec"
+)
+
+const stageName = "sealbox-box"
+
+func init() { reexec.Register(stageName, runStage) }
+
+// Start makes a box for an environment.
+func (b *Backend) Start(ctx context.Context, env *environment.Environment) (*box.Conn, error) {
+	plan, err := rootfs.New(env, b.options.Hide)
+	if err != nil {
+		return nil, err
+	}
+	plan.AddDevices()
+	group, err := cgroup.New()
+	if err != nil {
+		return nil, err
+	}
+	started, err := jail.Start(ctx, jail.Spec{Role: stageName, Plan: plan, Group: group, Delegate: true})
+	if err != nil {
+		return nil, err
+	}
+	conn := &box.Conn{
+		Stream: started,
+		Walls: []string{
+			channel.WallUser, channel.WallPID, channel.WallMount, channel.WallIPC, channel.WallNetwork,
+			channel.WallPrivileges, channel.WallLandlock, channel.WallSeccomp,
+		},
+		Seccomp:     seccomp.Guest(seccomp.Options{}),
+		Protections: started.Protections(),
+		Explain:     started.Explain,
+	}
+	if started.SeparateUser {
+		conn.Walls, conn.GuestUID = append(conn.Walls, channel.WallUID), channel.GuestUID
+	}
+	return conn, nil
+}
+
+// Check makes a box's outer wall without a Python, and says what it is made of.
+func Check() (string, error) {
+	conn, err := new(Backend).Start(context.Background(), &environment.Environment{})
+	if err != nil {
+		return "", err
+	}
+	details := "rootless: guests have the server's uid on the host"
+	if conn.GuestUID != 0 {
+		details = "guests have an unprivileged uid of their own on the host"
+	}
+	return details, conn.Stream.Close()
+}
+
+// runStage becomes the orchestrator without an exec, which would cost a second
+// start-up. It was exec'd from the server, so it has none of the server's memory.
+func runStage() {
+	stage := jail.Enter(
+		jail.Step{Name: "mount /proc", Do: func(*jail.Stage) error { return jail.MountProc(jail.Root + "/proc") }},
+		jail.Step{Name: "leave the host's root", Do: pivot},
+	)
+	cgroup.Pass(stage.Cgroups)
+	os.Args[0] = "sealbox-orchestrator"
+	reexec.Run()
+}
+
+// pivot stacks the old root on the new one, and then takes it off.
+func pivot(*jail.Stage) error {
+	if err := os.Chdir(jail.Root); err != nil {
+		return err
+	}
+	if err := unix.PivotRoot(".", "."); err != nil {
+		return err
+	}
+	if err := unix.Unmount(".", unix.MNT_DETACH); err != nil {
+		return err
+	}
+	return os.Chdir("/")
+}
