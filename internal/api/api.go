@@ -30,6 +30,7 @@ func (r Route) String() string { return strings.TrimSpace(r.Method + " " + r.Pat
 
 // A Visit gathers what the server's log says of a request.
 type Visit struct {
+	Route   string
 	Caller  Caller
 	Problem *client.Problem // the first that it met
 	Cause   error
@@ -42,7 +43,8 @@ func WithVisit(ctx context.Context, visit *Visit) context.Context {
 	return context.WithValue(ctx, visitKey{}, visit)
 }
 
-func visitOf(ctx context.Context) *Visit {
+// VisitOf returns the description of ctx's request.
+func VisitOf(ctx context.Context) *Visit {
 	if visit, ok := ctx.Value(visitKey{}).(*Visit); ok {
 		return visit
 	}

@@ -70,7 +70,7 @@ func admit(r *http.Request, token store.Token, subject string) Caller {
 		Admin:   token.Admin,
 		State:   client.State(token.State),
 	}
-	visitOf(r.Context()).Caller = caller
+	VisitOf(r.Context()).Caller = caller
 	return caller
 }
 

@@ -13,6 +13,9 @@ import (
 	"github.com/sealbox-dev/sealbox/internal/store"
 )
 
+// CodeMethodNotAllowed is for a known path with a method that it does not take.
+const CodeMethodNotAllowed = "method_not_allowed"
+
 // Statuses returns the HTTP status of each code that a problem can have.
 func Statuses() map[string]int {
 	return map[string]int{
@@ -20,6 +23,7 @@ func Statuses() map[string]int {
 		client.CodeUnauthenticated:  http.StatusUnauthorized,
 		client.CodePolicyDenied:     http.StatusForbidden,
 		client.CodeNotFound:         http.StatusNotFound,
+		CodeMethodNotAllowed:        http.StatusMethodNotAllowed,
 		client.CodeConflict:         http.StatusConflict,
 		client.CodeTooLarge:         http.StatusRequestEntityTooLarge,
 		client.CodeBusy:             http.StatusTooManyRequests,
@@ -53,7 +57,7 @@ func ProblemOf(ctx context.Context, err error) *client.Problem {
 	default:
 		problem = Problemf(client.CodeUnavailable, "the server failed: its log has the cause")
 	}
-	if visit := visitOf(ctx); visit.Problem == nil {
+	if visit := VisitOf(ctx); visit.Problem == nil {
 		visit.Problem, visit.Cause = problem, err
 	}
 	return problem

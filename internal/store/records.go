@@ -51,13 +51,6 @@ func (s *Store) PutRecord(ctx context.Context, r Record) error {
 	return s.change(ctx, ErrConflict, upsertRecord, r.columns()...)
 }
 
-// SwapRecord replaces a record whose value is old, or returns ErrConflict.
-func (s *Store) SwapRecord(ctx context.Context, r Record, old []byte) error {
-	return s.change(ctx, ErrConflict,
-		`UPDATE records SET value = $5, expires_at = $6 WHERE `+recordKey+` AND value = $7 AND expires_at > $8`,
-		r.columns(append([]byte{}, old...), time.Now().UnixMilli())...)
-}
-
 // Record returns a record.
 func (s *Store) Record(ctx context.Context, key RecordKey) (Record, error) {
 	return first(list(ctx, s, key.scan,

@@ -1,0 +1,19 @@
+package store
+
+import (
+	"context"
+	"database/sql"
+)
+
+// MigrateFurther applies the steps of a release that is yet to come.
+func (s *Store) MigrateFurther(ctx context.Context, steps ...string) error {
+	return s.migrate(ctx, append(migrations(), steps...))
+}
+
+// Text returns what a query's one column holds, row by row.
+func (s *Store) Text(ctx context.Context, query string) ([]string, error) {
+	return list(ctx, s, func(rows *sql.Rows) (text string, err error) {
+		err = rows.Scan(&text)
+		return text, err
+	}, query)
+}

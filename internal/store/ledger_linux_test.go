@@ -1,0 +1,179 @@
+package store_test
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/sealbox-dev/sealbox/internal/store"
+	"github.com/sealbox-dev/sealbox/internal/testkit"
+)
+
+func TestSandboxesAreListedByOwner(t *testing.T) {
+	onEachStore(t, func(t *testing.T, s *store.Store) {
+		ctx := t.Context()
+		b, a, c := newSandbox(t, s, "b", alice), newSandbox(t, s, "a", alice), newSandbox(t, s, "c", bob)
+		nobodys := newSandbox(t, s, "d", store.Owner{Tenant: "acme"})
+		newSandbox(t, s, "e", store.Owner{Tenant: "other", Subject: "alice"})
+		over := newSandbox(t, s, "f", alice)
+		over.ExpiresAt, over.Spec = now, []byte("new")
+		check(t, s.UpdateSandbox(ctx, "f", 1, over.ExpiresAt, over.Spec))
+
+		wantError(t, s.CreateSandbox(ctx, a), store.ErrConflict)
+		wantEqual(t, must(s.Sandboxes(ctx, "acme", &alice.Subject, now, "", 9)), []store.Sandbox{a, b})
+		wantEqual(t, must(s.Sandboxes(ctx, "acme", new(""), now, "", 9)), []store.Sandbox{nobodys})
+		wantEqual(t, must(s.Sandboxes(ctx, "acme", nil, now, "a", 2)), []store.Sandbox{b, c})
+		wantEqual(t, must(s.CountSandboxes(ctx, "acme", now)), 4)
+		wantEqual(t, must(s.ExpiredSandboxes(ctx, now, 9)), []store.Sandbox{over})
+	})
+}
+
+func TestCommitChangesEverythingTogether(t *testing.T) {
+	onEachDatabase(t, func(t *testing.T, d database) {
+		ctx, s := t.Context(), d.open(t)
+		file := func(path, blob string) store.File {
+			return store.File{Path: path, Size: 1 << 40, SHA256: "00", Blob: blob, Executable: true, ModTime: now}
+		}
+		first := step(newSandbox(t, s, "s", alice))
+		first.Put = []store.File{file("é", "1"), file("a", "1"), file("B", "1"), file("x", "1")}
+		check(t, s.Commit(ctx, first))
+
+		second := step(must(s.Sandbox(ctx, "s")))
+		running := store.Running{Execution: second.Receipt.Execution, Sandbox: "s", Holder: "a", Owner: alice, Facts: []byte("f"), ExpiresAt: later}
+		check(t, s.PutRunning(ctx, running))
+		wantEqual(t, must(s.RunningIn(ctx, "s")), []store.Running{running})
+		second.Remove, second.Put, second.Finished = []string{"x", "é"}, []store.File{file("a", "2"), file("é", "2")}, running.Execution
+
+		broken := *second
+		broken.Answer = &store.Answer{Key: "\x00"} // its last statement fails
+		wantError(t, s.Commit(ctx, &broken), store.ErrInvalid)
+		wantEqual(t, must(s.Running(ctx, running.Execution)), running)
+		wantEqual(t, len(must(s.Files(ctx, "s"))), 4)
+
+		check(t, s.Commit(ctx, second))
+		check(t, s.Close())
+		s = d.open(t)
+		wantEqual(t, must(s.Sandbox(ctx, "s")).Progress, second.Progress)
+		wantEqual(t, must(s.Files(ctx, "s")), []store.File{file("B", "1"), file("a", "2"), file("é", "2")})
+		wantError(t, failure(s.Running(ctx, running.Execution)), store.ErrNotFound)
+
+		check(t, s.DeleteSandbox(ctx, "s", 1))
+		wantEqual(t, must(s.Files(ctx, "s")), nil)
+		wantEqual(t, must(s.Chain(ctx, "s", 0, 9)), []store.Receipt{first.Receipt, second.Receipt})
+		wantEqual(t, must(s.Chain(ctx, "s", 1, 9)), []store.Receipt{second.Receipt})
+		wantEqual(t, must(s.Receipt(ctx, first.Receipt.ID)), first.Receipt)
+		wantEqual(t, must(s.ReceiptOf(ctx, first.Receipt.Execution)), first.Receipt)
+		wantError(t, failure(s.Receipt(ctx, first.Receipt.ID[:32])), store.ErrNotFound)
+		wantError(t, s.Commit(ctx, second), store.ErrNotFound)
+	})
+}
+
+func TestOldHolderIsFencedOut(t *testing.T) {
+	onEachStore(t, func(t *testing.T, s *store.Store) {
+		ctx := t.Context()
+		old := newSandbox(t, s, "s", alice)
+		claimed := must(s.Claim(ctx, "s", old.Epoch, "b"))
+		wantEqual(t, fmt.Sprint(claimed.Holder, claimed.Epoch), "b2")
+		for _, err := range []error{
+			s.Commit(ctx, step(old)),
+			failure(s.Claim(ctx, "s", old.Epoch, "c")),
+			s.UpdateSandbox(ctx, "s", old.Epoch, now, nil),
+			s.DeleteSandbox(ctx, "s", old.Epoch),
+		} {
+			wantError(t, err, store.ErrConflict)
+		}
+		wantEqual(t, must(s.Sandbox(ctx, "s")), claimed)
+		wantEqual(t, must(s.Chain(ctx, "s", 0, 9)), nil)
+	})
+}
+
+// Writers race for one chain through two handles, among one-shots that share
+// their groups and must not share their failures.
+func TestRacingCommitsNeverForkAChain(t *testing.T) {
+	onEachDatabase(t, func(t *testing.T, d database) {
+		ctx, stores := t.Context(), []*store.Store{d.open(t), d.open(t)}
+		newSandbox(t, stores[0], "s", alice)
+		var won atomic.Int64
+		var writers sync.WaitGroup
+		for i := range 16 {
+			s := stores[i%2]
+			writers.Go(func() {
+				for range 15 {
+					switch err := s.Commit(ctx, step(must(s.Sandbox(ctx, "s")))); {
+					case err == nil:
+						won.Add(1)
+					case !errors.Is(err, store.ErrConflict):
+						t.Error(err)
+					}
+					oneShot := newReceipt("", 0)
+					if err := errors.Join(s.Commit(ctx, &store.Commit{Receipt: oneShot}), failure(s.Receipt(ctx, oneShot.ID))); err != nil {
+						t.Error(err)
+					}
+				}
+			})
+		}
+		writers.Wait()
+		chain := must(stores[0].Chain(ctx, "s", 0, 1000))
+		wantEqual(t, int64(len(chain)), won.Load())
+		for i, receipt := range chain {
+			wantEqual(t, receipt.Sequence, int64(i+1))
+		}
+	})
+}
+
+func TestRetentionSparesLiveChains(t *testing.T) {
+	onEachStore(t, func(t *testing.T, s *store.Store) {
+		ctx := t.Context()
+		chained := step(newSandbox(t, s, "s", alice))
+		check(t, s.Commit(ctx, chained))
+		for range 600 {
+			check(t, s.Commit(ctx, &store.Commit{Receipt: newReceipt("", 0)}))
+		}
+		recent := newReceipt("", 0)
+		recent.Time = later
+		check(t, s.Commit(ctx, &store.Commit{Receipt: recent}))
+
+		wantEqual(t, must(s.PruneReceipts(ctx, now.Add(time.Minute))), 600)
+		wantEqual(t, must(s.Text(ctx, `SELECT id FROM ledger ORDER BY position`)), []string{chained.Receipt.ID, recent.ID})
+		check(t, s.DeleteSandbox(ctx, "s", 1))
+		wantEqual(t, must(s.PruneReceipts(ctx, now.Add(time.Minute))), 1)
+	})
+}
+
+func TestLogIsCopiedIntoTheDatabase(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "sealbox.db")
+	receipt := newReceipt("", 0)
+	receipt.Envelope = make([]byte, 1<<20)
+	check(t, database(path).open(t).Commit(t.Context(), &store.Commit{Receipt: receipt}))
+	testkit.Eventually(t, func() error {
+		if size := must(os.Stat(path)).Size(); size < 1<<20 {
+			return fmt.Errorf("the database has only %d bytes", size)
+		}
+		return nil
+	})
+}
+
+func BenchmarkCommit(b *testing.B) {
+	for _, rows := range []int{0, 200_000} {
+		b.Run(fmt.Sprint("ledger=", rows), func(b *testing.B) {
+			ctx, path := b.Context(), filepath.Join(b.TempDir(), "sealbox.db")
+			s := database(path).open(b)
+			for range rows {
+				check(b, s.Commit(ctx, &store.Commit{Receipt: newReceipt("", 0)}))
+			}
+			sandbox, envelope := newSandbox(b, s, store.NewID(), alice), make([]byte, 1900)
+			for b.Loop() {
+				commit := step(sandbox)
+				commit.Receipt.Envelope = envelope
+				check(b, s.Commit(ctx, commit))
+				sandbox.Progress = commit.Progress
+			}
+			b.ReportMetric(float64(must(os.Stat(path+"-wal")).Size()>>20), "log-MiB")
+		})
+	}
+}
