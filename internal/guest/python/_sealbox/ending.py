@@ -1,0 +1,107 @@
+"""A script's ending: what Python does after the last line, to the script's own objects alone.
+
+Python's own finalization would take apart all that the zygote built, and so
+copy most of its pages. The zygote froze its objects, so the collector sees
+only what the script made.
+"""
+
+import _io
+import _signal
+import _thread
+import atexit
+import ctypes
+import gc
+import os
+import sys
+
+from . import errors, hooks, report, streams, values
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import NoReturn
+
+# A file is closed before the one that it writes to.
+LAYERS = (_io._TextIOBase, _io._BufferedIOBase, _io._RawIOBase)
+FLUSH_FAILED = 120
+
+
+def end(status: int, ended: bool, imports: bool) -> "NoReturn":
+    """Exit with a code, or die of a signal's negative. Without imports there is less to look for."""
+    if imports:
+        for step in (close_loop, join_threads, values.show_figures):
+            try:
+                step()
+            except BaseException as error:
+                errors.strip(error)
+                streams.complain(f"Exception ignored at exit:\n{errors.printed(error)}")
+        atexit._run_exitfuncs()
+    if not streams.flush():
+        status, ended = FLUSH_FAILED, False
+    if _thread._count() and status >= 0:
+        # Only the interpreter can stop daemon threads before their objects go.
+        if ended:
+            report.end()
+        ctypes.pythonapi.Py_Exit(status)
+
+    free_objects()
+    streams.flush()
+    if ended:
+        report.end()
+    if imports:
+        streams.flush_c(None)
+    if status < 0:
+        _signal.signal(-status, _signal.SIG_DFL)
+        os.kill(os.getpid(), -status)
+        status = 128 - status
+    if hooks.loaded_library:
+        streams.libc.exit(status)  # A C library may have exit handlers of its own.
+    os._exit(status)
+
+
+def close_loop() -> None:
+    if (awaiting := sys.modules.get("_sealbox.awaiting")) and report.is_owner():
+        awaiting.close()
+
+
+def join_threads() -> None:
+    if threading := sys.modules.get("threading"):
+        threading._shutdown()
+
+
+def free_objects() -> None:
+    for name in ("last_type", "last_value", "last_traceback", "last_exc"):
+        if name in vars(sys):
+            delattr(sys, name)
+    # As in Python, a first collection puts each object before those that it refers to.
+    gc.collect()
+    sys.modules.pop("__main__", None)
+    gc.collect()
+    if survivors := gc.get_objects():
+        finalize(survivors)
+
+
+def finalize(objects: list[object]) -> None:
+    """Run __del__ of what other modules still hold, which closes their files."""
+    kinds = {kind for kind in set(map(type, objects)) if any("__del__" in vars(base) for base in kind.__mro__)}
+    if not kinds:
+        return
+    streams_in_use = [getattr(sys, name, None) for name in ("stdout", "stderr")] + [*streams.outputs.values()]
+    waiting = [thing for thing in objects if type(thing) in kinds and not gc.is_finalized(thing)]
+    for thing in sorted(waiting, key=layer):
+        if layer(thing):
+            streams.flush()
+        elif any(thing is stream for stream in streams_in_use):
+            continue
+        try:
+            type(thing).__del__(thing)  # type: ignore[attr-defined]
+        except BaseException:
+            pass  # Python ignores it too.
+
+
+def layer(thing: object) -> int:
+    """Order other objects first, then files from the outermost in. Wrappers such as gzip's precede plain buffers."""
+    kind = type(thing)
+    for number, base in enumerate(LAYERS, 1):
+        if issubclass(kind, base):
+            return 2 * number + (kind.__module__ == "_io")
+    return 0

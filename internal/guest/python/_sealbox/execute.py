@@ -1,0 +1,78 @@
+"""Compiles code so that it keeps its last expression's value, and runs it."""
+
+import _ast
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import CodeType, FrameType
+    from typing import Any
+
+VALUE = "<value>"  # No code can name this.
+AWAIT = _ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+CO_COROUTINE = 0x80
+
+get_limit, set_limit = sys.getrecursionlimit, sys.setrecursionlimit
+depth = 0
+
+
+def new_main() -> "Any":
+    """Return a module that is what __main__ is when Python starts."""
+    main = type(sys)("__main__")
+    vars(main)["__builtins__"] = sys.modules["builtins"]
+    if sys.version_info < (3, 14):
+        vars(main)["__annotations__"] = {}
+    return main
+
+
+def build(source: bytes | str, path: str, flags: int = 0) -> "list[CodeType]":
+    """Compile source into pieces that run one after another. Most is one piece."""
+    flags |= AWAIT
+    try:
+        tree: Any = compile(source, path, "exec", flags | _ast.PyCF_ONLY_AST, True)
+        if tree.body and type(last := tree.body[-1]) is _ast.Expr:
+            place: Any = {"lineno": last.lineno, "col_offset": last.col_offset}
+            place["end_lineno"], place["end_col_offset"] = last.end_lineno, last.end_col_offset
+            tree.body[-1] = _ast.Assign([_ast.Name(VALUE, _ast.Store(), **place)], last.value, **place)
+        code: CodeType = compile(tree, path, "exec", flags, True)
+    except RecursionError:
+        # The compiler itself goes deeper than a tree of objects may.
+        return [compile(source, path, "exec", flags, True)]
+    if code.co_flags & CO_COROUTINE:
+        from . import awaiting
+
+        return awaiting.split(tree, code, flags)
+    return [code]
+
+
+def run(pieces: "list[CodeType]", namespace: "dict[str, Any]") -> object:
+    for code in pieces:
+        if code.co_flags & CO_COROUTINE:
+            from . import awaiting
+
+            awaiting.run(code, namespace)
+        else:
+            exec(code, namespace)
+    return namespace.pop(VALUE, None)
+
+
+def is_ours(frame: "FrameType") -> bool:
+    return frame.f_code.co_filename.startswith("<sealbox>")
+
+
+def give_full_depth(frames: int) -> None:
+    """Keep the frames below the code's own from counting towards its recursion limit."""
+    global depth
+    set_limit(get_limit() - depth + frames)
+    depth = frames
+    sys.getrecursionlimit, sys.setrecursionlimit = getrecursionlimit, setrecursionlimit
+
+
+def getrecursionlimit() -> int:
+    """Return the maximum depth of the Python interpreter stack."""
+    return get_limit() - depth
+
+
+def setrecursionlimit(limit: int, /) -> None:
+    """Set the maximum depth of the Python interpreter stack."""
+    set_limit(limit + depth if isinstance(limit, int) and 0 < limit < 1 << 30 else limit)

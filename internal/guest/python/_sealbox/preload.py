@@ -1,0 +1,27 @@
+"""Does once, in the zygote, what each guest would otherwise do for itself."""
+
+import builtins
+import os
+import sys
+
+from . import execute, hooks, imports, streams, values
+from .call import WORKSPACE
+
+
+def warm(names: list[str]) -> None:
+    """Prepare the interpreter for guests, and import those of the named modules that exist."""
+    # The zygote may have no threads. Each guest raises this to its share.
+    os.environ["OMP_NUM_THREADS"] = "1"
+    # A matplotlibrc in the workspace could otherwise name a module to run as the backend.
+    os.environ.setdefault("MPLBACKEND", "agg")
+    streams.prepare()
+    imports.install()
+    hooks.install()
+    builtins.display = values.display  # type: ignore[attr-defined]
+    execute.run(execute.build(b"len([1 + 1])", "<warm>"), {})
+    if names:
+        from . import libraries
+
+        libraries.preload(names)
+    hooks.loaded_library = False
+    sys.path.append(WORKSPACE)

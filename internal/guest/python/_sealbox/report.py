@@ -1,0 +1,164 @@
+"""Writes the report, whose format is in call.go."""
+
+import _signal
+import _thread
+import os
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+
+REPORT_FD = 4
+ATOMIC = 4096  # A pipe takes this much whole, or not at all.
+# Displays and the value leave room for an exception and the end in the 64 MiB that the server keeps.
+ROOM = 56 << 20
+MAX_TEXT = 16 << 20
+MAX_ERROR_TEXT = 1 << 20
+MAX_FORMATS = 32
+
+lock = _thread.RLock()
+owner = 0
+pipe = 0
+room = ROOM
+
+
+def claim() -> None:
+    """Make this process the one that reports."""
+    global owner, pipe, lock
+    owner, pipe, lock = os.getpid(), os.fstat(REPORT_FD).st_ino, _thread.RLock()
+
+
+def is_owner() -> bool:
+    return os.getpid() == owner
+
+
+def begin() -> None:
+    global room
+    room = ROOM
+
+
+def end() -> None:
+    write(b"\x1eE\0\0\0\0")
+
+
+def exit_code(code: int) -> None:
+    write(record(b"Q", [b"%d" % code]))
+
+
+def exception(name: str, message: str, traceback: str) -> None:
+    write(record(b"X", [encode(shorten(text, MAX_ERROR_TEXT)) for text in (name, message, traceback)]))
+
+
+def display(bundle: "Mapping[str, object]") -> None:
+    """Send an object's forms by MIME type: text, bytes for an image, or what JSON can hold."""
+    send_bundle(b"D", bundle)
+
+
+def value(bundle: "Mapping[str, object]") -> None:
+    send_bundle(b"V", bundle)
+
+
+def send_bundle(kind: bytes, bundle: "Mapping[str, object]") -> None:
+    global room
+    fields: list[bytes] = []
+    for mime, form in bundle.items():
+        if mime == "text/plain" and isinstance(form, str):
+            form = shorten(form, MAX_TEXT)
+        encoding, content = encode_form(mime, form)
+        if len(content) + 512 > room or len(fields) == 3 * MAX_FORMATS:
+            say_cut()
+        elif encoding:
+            room -= len(content) + len(mime) + 32
+            fields += encode(mime), encoding, content
+    if fields:
+        write(record(kind, fields))
+
+
+def encode_form(mime: str, form: object) -> tuple[bytes, bytes]:
+    """Return how a form is encoded, which is empty if it cannot be, and its bytes."""
+    if isinstance(form, str):
+        return b"t", encode(form)
+    if isinstance(form, bytes | bytearray | memoryview):
+        if mime.startswith("text/") or mime.endswith(("xml", "json", "javascript")):
+            return b"t", bytes(form)
+        import binascii
+
+        return b"t", binascii.b2a_base64(form, newline=False)
+    import json
+
+    try:
+        text = json.dumps(form, default=plain)
+        # JSON has no NaN.
+        if "NaN" in text or "Infinity" in text:
+            text = json.dumps(json.loads(text, parse_constant=lambda _: None))
+    except (TypeError, ValueError, RecursionError):
+        say_cut()
+        return b"", b""
+    return b"j", text.encode()
+
+
+def plain(thing: object) -> object:
+    for method in ("tolist", "isoformat"):
+        if hasattr(thing, method):
+            return getattr(thing, method)()
+    return list(thing) if isinstance(thing, set | frozenset) else str(thing)
+
+
+def shorten(text: str, most: int) -> str:
+    if len(text) <= most:
+        return text
+    say_cut()
+    return f"{text[: most // 2]}\n[{len(text) - most} characters left out]\n{text[-most // 2 :]}"
+
+
+def say_cut() -> None:
+    global room
+    if room > 0:
+        room -= 6
+        write(b"\x1eC\0\0\0\0")
+
+
+def encode(text: str) -> bytes:
+    return text.encode("utf-8", "backslashreplace")
+
+
+def record(kind: bytes, fields: list[bytes]) -> bytes:
+    parts = [b"\x1e", kind, b""]
+    for field in fields:
+        parts += len(field).to_bytes(4, "little"), field
+    parts[2] = (sum(map(len, parts)) - 2).to_bytes(4, "little")
+    return b"".join(parts)
+
+
+def write(data: bytes) -> None:
+    try:
+        # The code may have closed the pipe, and opened a file of its own in its place.
+        if os.getpid() != owner or os.fstat(REPORT_FD).st_ino != pipe:
+            return
+        with lock:
+            if len(data) <= ATOMIC:
+                os.write(REPORT_FD, data)
+            else:
+                write_whole(data)
+    except OSError:
+        pass
+
+
+def write_whole(data: bytes) -> None:
+    """Put an interrupt off until the record is out, as half of one would hide all that follow."""
+    interrupts: list[int] = []
+    handler = _signal.getsignal(_signal.SIGINT)
+    try:
+        if callable(handler):
+            _signal.signal(_signal.SIGINT, lambda number, _: interrupts.append(number))
+    except ValueError:  # Only the main thread is interrupted.
+        handler = None
+    try:
+        left = memoryview(data)
+        while left:
+            left = left[os.write(REPORT_FD, left) :]
+    finally:
+        if callable(handler):
+            _signal.signal(_signal.SIGINT, handler)
+            if interrupts:
+                _signal.raise_signal(_signal.SIGINT)

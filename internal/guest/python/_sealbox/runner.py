@@ -1,0 +1,31 @@
+"""Where a confined guest begins: it waits for a call, and runs it.
+
+Every page of memory that a forked guest touches must be copied. So the modules
+on the usual path import little, and the rarer ones load when they are needed.
+"""
+
+import _signal
+import os
+
+from . import call, report, script
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import NoReturn
+
+
+def serve() -> "NoReturn":
+    report.claim()
+    # A cell can be cancelled while it is still being read.
+    _signal.pthread_sigmask(_signal.SIG_BLOCK, (_signal.SIGINT,))
+    first = call.read()
+    os.chdir(call.WORKSPACE)
+    call.share_cpus(first.cpus)
+    if first.cell:
+        from . import cell
+
+        cell.serve(first)
+    _signal.signal(_signal.SIGINT, _signal.default_int_handler)
+    _signal.pthread_sigmask(_signal.SIG_UNBLOCK, (_signal.SIGINT,))
+    os.close(call.CALL_FD)
+    script.run(first)
