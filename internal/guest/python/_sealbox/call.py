@@ -5,6 +5,8 @@ import os
 import sys
 import time
 
+from . import linux
+
 CALL_FD = 3
 WORKSPACE = "/workspace"
 HOME = "/home/sandbox"
@@ -48,7 +50,7 @@ def read(lengths: bytes = b"") -> Call:
     left = total - 4 - size
     if not left:
         return Call(header, None)
-    fd = os.memfd_create("stdin")
+    fd = memory_file(b"stdin")
     while left:
         left -= os.write(fd, take(min(left, CHUNK)))
     os.lseek(fd, 0, os.SEEK_SET)
@@ -65,6 +67,11 @@ def take(size: int) -> bytes:
         parts.append(part)
         size -= len(part)
     return b"".join(parts)
+
+
+def memory_file(name: bytes) -> int:
+    """Portable builds of Python, such as conda's, lack os.memfd_create."""
+    return linux.check(linux.libc.memfd_create(name, 0), "making a file in memory")
 
 
 def make_stdin(fd: int) -> None:

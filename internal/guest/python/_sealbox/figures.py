@@ -92,7 +92,9 @@ def adapt_fonts(fonts: "Any") -> None:
     find = fonts.FontManager._find_fonts_by_props
 
     @functools.wraps(find)
-    def find_with_fallbacks(manager: object, prop: object, fontext: str = "ttf", *more: object, **named: object) -> "Any":
+    def find_with_fallbacks(
+        manager: object, prop: object, fontext: str = "ttf", *more: object, **named: object
+    ) -> "Any":
         found = find(manager, prop, fontext, *more, **named)
         return [*found, *(path for path in paths if path not in found and fontext == "ttf")]
 

@@ -79,8 +79,10 @@ def expand(command: str, scope: dict[str, Any]) -> str:
             return match[0][0] if len(match[0]) == 2 else match[0]
         try:
             # The shell has its own meaning for {a,b}.
-            return match[0] if isinstance(ast.parse(expression, mode="eval").body, ast.Tuple | ast.Constant) else str(
-                eval(expression, scope)
+            return (
+                match[0]
+                if isinstance(ast.parse(expression, mode="eval").body, ast.Tuple | ast.Constant)
+                else str(eval(expression, scope))
             )
         except Exception:
             return match[0]

@@ -6,6 +6,7 @@ import os
 import sys
 
 from . import report
+from .call import memory_file
 from .cell import MARKER, MARKER_FD
 
 TAKING_OVER = 2
@@ -53,7 +54,7 @@ def fork_orphan() -> int:
     """Fork twice, so that the copy is init's child and the code never waits for it. Return as fork does."""
     global life_fd
     if life_fd < 0:
-        life_fd = fcntl.fcntl(fd := os.memfd_create("standby"), fcntl.F_DUPFD, FIRST_FREE_FD)
+        life_fd = fcntl.fcntl(fd := memory_file(b"standby"), fcntl.F_DUPFD, FIRST_FREE_FD)
         os.close(fd)
     fcntl.lockf(life_fd, fcntl.LOCK_EX)
     os.pwrite(life_fd, bytes(4), 0)
