@@ -84,6 +84,7 @@ func address(path string, options Options) string {
 			fmt.Sprintf("busy_timeout(%d)", busyTimeout.Milliseconds()),
 			"synchronous(" + synchronous + ")",
 			"wal_autocheckpoint(0)", // see Tidy
+			"journal_size_limit(67108864)",
 			"temp_store(MEMORY)",
 		},
 	}
