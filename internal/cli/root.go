@@ -14,6 +14,7 @@ func commands() []*cobra.Command {
 	return []*cobra.Command{
 		verifyCommand(),
 		keyCommand(),
+		policyCommand(),
 		versionCommand(),
 	}
 }
