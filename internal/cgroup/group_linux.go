@@ -31,7 +31,7 @@ const maxProcesses = 1 << 22 // the most that pids.max takes
 var ErrInUse = errors.New("more memory is in use than the new limit")
 
 // Group is a cgroup, in every hierarchy that matters. It is safe for concurrent
-// use, and keeps at most four descriptors of its own.
+// use, and keeps a descriptor for each counter that has been read.
 type Group struct {
 	base map[string]int // a folder for each hierarchy; not the group's to close
 	name string         // relative to base
@@ -162,6 +162,16 @@ func (g *Group) OOMKills() (uint64, error) {
 // ForksRefused counts the processes and threads that g's limit has refused.
 func (g *Group) ForksRefused() (uint64, error) {
 	return g.count(pids, "pids.events", "max ")
+}
+
+// Used returns the memory that g uses now, with its share of the page cache.
+func (g *Group) Used() (int64, error) {
+	file := "memory.usage_in_bytes"
+	if g.Unified() {
+		file = "memory.current"
+	}
+	n, err := g.count(memory, file, "")
+	return int64(n), err
 }
 
 // Peak returns the most memory that g has ever used, or 0 before Linux 5.19 on v2.

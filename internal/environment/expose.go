@@ -66,13 +66,19 @@ func (in *installation) prefixParts(prefix string) []string {
 		return in.libraries()
 	}
 	in.watch(prefix)
-	entries := in.list(prefix)
-	if !slices.ContainsFunc(entries, func(entry fs.DirEntry) bool { return !belongsInPrefix(entry.Name()) }) {
+	conda := in.isFolder(prefix + "/conda-meta")
+	foreign := func(entry fs.DirEntry) bool {
+		if conda { // whose packages add folders of any name
+			return slices.Contains([]string{".condarc", "condarc", "condarc.d", "envs", "pkgs", ".git", ".env"}, entry.Name())
+		}
+		return !belongsInPrefix(entry.Name())
+	}
+	if !slices.ContainsFunc(in.list(prefix), foreign) {
 		return []string{prefix}
 	}
 	// A project's folder that is its own venv, say, or conda's base with its tokens.
 	parts := []string{"bin", "lib", "lib64", "pyvenv.cfg"}
-	if in.isFolder(prefix + "/conda-meta") {
+	if conda {
 		parts = append(parts, "etc", "fonts", "include", "libexec", "share", "ssl")
 	}
 	for i, part := range parts {
@@ -83,14 +89,10 @@ func (in *installation) prefixParts(prefix string) []string {
 
 // belongsInPrefix reports whether installers make an entry of this name.
 func belongsInPrefix(name string) bool {
-	switch name {
-	case "bin", "sbin", "lib", "lib64", "libexec", "include", "share", "etc", "man", "doc", "docs", "info",
-		"pyvenv.cfg", ".gitignore", ".lock", "CACHEDIR.TAG", "BUILD", "LICENSE", "LICENSE.txt",
-		"conda-meta", "compiler_compat", "ssl", "fonts", "var", "mkspecs", "plugins", "qml", "translations",
-		"phrasebooks", "resources", ".messages.txt":
-		return true
-	}
-	return strings.HasSuffix(name, "-linux-gnu")
+	return slices.Contains([]string{
+		"bin", "lib", "lib64", "libexec", "include", "share", "etc", "man",
+		"pyvenv.cfg", ".gitignore", ".lock", "CACHEDIR.TAG", "BUILD",
+	}, name)
 }
 
 // isShared reports whether a folder is sure to hold more than a Python: the

@@ -29,6 +29,7 @@ type order struct {
 	Trees      map[int]int       // descriptors, by index in Plan.Mounts
 	Cgroups    map[string]string // folders, by hierarchy
 	Namespaces map[string]string // the server's, which the stage must not share
+	Hold       bool              // wait for a byte on stdin, which comes once the stage is in its cgroup
 	Note       []byte
 }
 

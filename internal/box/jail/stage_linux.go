@@ -39,6 +39,7 @@ func Enter(more ...Step) *Stage {
 		{"probe its user", (*Stage).probeUser},
 		{"take its name", func(*Stage) error { return unix.Sethostname([]byte(rootfs.Hostname)) }},
 		{"open its cgroup", (*Stage).openCgroups},
+		{"wait to be moved to its cgroup", (*Stage).hold},
 		{"build its root", (*Stage).buildRoot},
 	}
 	for _, step := range append(steps, more...) {
@@ -110,6 +111,14 @@ func (s *Stage) openCgroups() (err error) {
 		}
 	}
 	return nil
+}
+
+func (s *Stage) hold() error {
+	if !s.order.Hold {
+		return nil
+	}
+	_, err := os.Stdin.Read(make([]byte, 1))
+	return err
 }
 
 func (s *Stage) buildRoot() error {

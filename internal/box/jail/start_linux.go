@@ -54,7 +54,9 @@ func Start(ctx context.Context, spec Spec) (*Jail, error) {
 	if err == nil {
 		defer status.Close()
 		if j.group != nil && !spec.Delegate {
-			err = j.group.Add(j.cmd.Process.Pid)
+			if err = j.group.Add(j.cmd.Process.Pid); err == nil {
+				_, _ = j.stdin.Write([]byte{0}) // a stage that has failed says why below
+			}
 		}
 	}
 	if err == nil {
@@ -105,7 +107,7 @@ func (j *Jail) launch(spec Spec, box ids) (status *os.File, err error) {
 	}
 	box.apply(cmd.SysProcAttr)
 
-	o := &order{Plan: spec.Plan, Trees: map[int]int{}, Note: spec.Note}
+	o := &order{Plan: spec.Plan, Trees: map[int]int{}, Note: spec.Note, Hold: spec.Group != nil && !spec.Delegate}
 	if o.Namespaces, err = ownNamespaces(); err != nil {
 		return status, fmt.Errorf("boxes need /proc, and a Linux with all kinds of namespace: %w", err)
 	}

@@ -161,3 +161,20 @@ func (p *Plan) AddDevices() {
 		Link{"/dev/stderr", "/proc/self/fd/2"},
 	)
 }
+
+// MoveBelow puts all that is planned into a folder, for a backend that needs
+// files of its own beside the root.
+func (p *Plan) MoveBelow(folder string) {
+	for i := range p.Folders {
+		p.Folders[i] = folder + p.Folders[i]
+	}
+	for i := range p.Files {
+		p.Files[i].Path = folder + p.Files[i].Path
+	}
+	for i := range p.Links {
+		p.Links[i].Path = folder + p.Links[i].Path
+	}
+	for i := range p.Mounts {
+		p.Mounts[i].Path = folder + p.Mounts[i].Path
+	}
+}

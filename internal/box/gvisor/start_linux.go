@@ -1,0 +1,136 @@
+package gvisor
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sealbox-dev/sealbox/internal/box"
+	"github.com/sealbox-dev/sealbox/internal/box/jail"
+	"github.com/sealbox-dev/sealbox/internal/box/rootfs"
+	"github.com/sealbox-dev/sealbox/internal/box/seccomp"
+	"github.com/sealbox-dev/sealbox/internal/cgroup"
+	"github.com/sealbox-dev/sealbox/internal/channel"
+	"github.com/sealbox-dev/sealbox/internal/environment"
+)
+
+// Start makes a box for an environment.
+func (b *Backend) Start(ctx context.Context, env *environment.Environment) (*box.Conn, error) {
+	spec, err := b.spec(env)
+	if err != nil {
+		return nil, err
+	}
+	if spec.Group, err = cgroup.New(); err != nil {
+		return nil, err
+	}
+	started, err := jail.Start(ctx, spec)
+	if err != nil {
+		return nil, err
+	}
+	if err := awaitKernel(ctx, started); err != nil {
+		return nil, err
+	}
+	conn := &box.Conn{
+		Stream: started,
+		Walls: []string{
+			channel.WallUID, channel.WallPID, channel.WallIPC, channel.WallNetwork, channel.WallPrivileges, channel.WallSeccomp,
+		},
+		GuestUID:    channel.GuestUID,
+		Seccomp:     seccomp.Guest(seccomp.Options{}),
+		Protections: append(started.Protections(), ProtectionKernel),
+		Explain:     started.Explain,
+	}
+	if spec.Group != nil {
+		bounds := &bounds{ReadWriteCloser: started, group: spec.Group}
+		conn.Stream, conn.Limit, conn.OutOfMemory = bounds, bounds.limit, bounds.outOfMemory
+		conn.Protections = append(conn.Protections, ProtectionCgroup)
+	}
+	return conn, nil
+}
+
+func (b *Backend) spec(env *environment.Environment) (jail.Spec, error) {
+	plan, err := rootfs.New(env, b.options.Hide)
+	if err != nil {
+		return jail.Spec{}, err
+	}
+	plan.Folders = append(plan.Folders, "/sys", binaryDir)
+	order := launch{Args: append([]string{path.Join(jail.Root, runscDir, path.Base(b.runsc))}, b.flags()...)}
+	order.Args = append(order.Args, "run", "--bundle="+jail.Root, "box")
+	if binary := ownBinary(); binary != "" {
+		plan.Mounts = append(plan.Mounts, rootfs.Mount{Path: path.Join(binaryDir, entryName), Source: binary, File: true, Environment: true})
+	} else {
+		order.CopyBinary = true
+	}
+	plan.MoveBelow(boxRoot)
+
+	var files unix.Rlimit
+	if err := unix.Getrlimit(unix.RLIMIT_NOFILE, &files); err != nil {
+		return jail.Spec{}, err
+	}
+	config, err := bundleConfig(min(files.Max, 1<<20))
+	if err != nil {
+		return jail.Spec{}, err
+	}
+	plan.Files = append(plan.Files, rootfs.File{Path: "/config.json", Size: len(config), Content: config})
+	plan.Folders = append(plan.Folders, strings.TrimPrefix(stateDir, jail.Root))
+	// Its whole folder, as newer releases keep helpers beside it.
+	plan.Mounts = append(plan.Mounts, rootfs.Mount{Path: runscDir, Source: path.Dir(b.runsc), Environment: true})
+	note, err := json.Marshal(order)
+	return jail.Spec{Role: stageName, Plan: plan, Note: note}, err
+}
+
+// ownBinary returns a path of this program that every user may run, if there is
+// one. There is none once an upgrade has replaced the file.
+func ownBinary() string {
+	name, _ := os.Executable()
+	named, err := os.Stat(name)
+	running, runningErr := os.Stat("/proc/self/exe")
+	if err != nil || runningErr != nil || !os.SameFile(named, running) || named.Mode().Perm()&0o005 != 0o005 {
+		return ""
+	}
+	return name
+}
+
+// awaitKernel returns once the box's first process has found itself on gVisor.
+// It closes a jail where that does not happen.
+func awaitKernel(ctx context.Context, started *jail.Jail) error {
+	stop := context.AfterFunc(ctx, func() { _ = started.Close() })
+	said := make([]byte, len(greeting))
+	_, err := io.ReadFull(started, said)
+	if !stop() {
+		return errors.Join(ctx.Err(), started.Close())
+	}
+	if err != nil || string(said) != greeting {
+		err := started.Explain(errors.New("gVisor did not start"))
+		return errors.Join(err, started.Close())
+	}
+	return nil
+}
+
+// Check starts gVisor without a Python, and says which release it is.
+func Check() (string, error) {
+	b, err := New(jail.Options{})
+	if err != nil {
+		return "", err
+	}
+	conn, err := b.Start(context.Background(), &environment.Environment{})
+	if err != nil {
+		return "", err
+	}
+	return fmt.Sprintf("%s, on the %s platform", b.release(), b.platform()), conn.Stream.Close()
+}
+
+// release returns a line such as "runsc version 20240729".
+func (b *Backend) release() string {
+	text, _ := exec.Command(b.runsc, "--version").Output()
+	line, _, _ := strings.Cut(string(text), "\n")
+	return line
+}
