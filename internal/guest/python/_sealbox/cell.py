@@ -44,6 +44,7 @@ class Session:
 
 
 session: Session
+spared_sessions: set[int] = set()  # Of processes that belong to no cell, and so outlive an interrupt.
 
 
 def serve(call: Call) -> "NoReturn":
@@ -106,7 +107,7 @@ def attend(call: Call) -> None:
     if not report.is_owner():
         leave_fork(error)
     stopped = isinstance(error, KeyboardInterrupt)
-    if stopped:
+    if stopped and call.code:
         stop_processes()
     # There is no time to draw after an interrupt.
     late = interruptibly(values.show_figures, not stopped) if session.imports else None
@@ -245,10 +246,14 @@ def stop_processes() -> None:
     """Kill what the interrupted cell started. A shell's background jobs ignore the interrupt itself."""
     standby = sys.modules.get("_sealbox.standby")
     seen = {*map(int, session.processes), 1, os.getpid(), os.getppid(), standby.pid if standby else 1}
-    while started := set(map(int, list_processes())) - seen:
+    killed = True
+    while killed and (started := set(map(int, list_processes())) - seen):
         seen |= started
+        killed = False
         for pid in started:
             try:
-                os.kill(pid, _signal.SIGKILL)
+                if os.getsid(pid) not in spared_sessions:
+                    killed = True
+                    os.kill(pid, _signal.SIGKILL)
             except OSError:
                 pass
