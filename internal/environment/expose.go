@@ -5,7 +5,6 @@ import (
 	"os"
 	"path"
 	"slices"
-	"strings"
 )
 
 // exposed returns the least that a guest must see to run this Python with the
