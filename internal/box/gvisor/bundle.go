@@ -36,10 +36,6 @@ func bundleConfig(openFiles uint64) ([]byte, error) {
 			"capabilities": object{"bounding": capabilities, "effective": capabilities, "permitted": capabilities},
 			"rlimits":      []object{{"type": "RLIMIT_NOFILE", "soft": 1024, "hard": openFiles}},
 		},
-		"mounts": []object{
-			{"destination": "/proc", "type": "proc", "source": "proc"},
-			// Without this runsc would put a tmpfs there that every guest shares.
-			{"destination": "/tmp", "type": "tmpfs", "source": "tmpfs", "options": []string{"mode=755"}},
-		},
+		"mounts": []object{{"destination": "/proc", "type": "proc", "source": "proc"}},
 	})
 }

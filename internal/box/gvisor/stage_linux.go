@@ -85,6 +85,11 @@ func runEntry() {
 	if n, err := unix.Klogctl(unix.SYSLOG_ACTION_READ_ALL, log); err != nil || !bytes.Contains(log[:n], []byte("gVisor")) {
 		fail(errors.New("the kernel that runsc started is not gVisor"))
 	}
+	for _, device := range []string{"/dev/fuse", "/dev/net"} { // which no guest needs
+		if err := os.RemoveAll(device); err != nil {
+			fail(err)
+		}
+	}
 	if _, err := os.Stdout.WriteString(greeting); err != nil {
 		fail(err)
 	}

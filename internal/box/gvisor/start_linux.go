@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path"
+	"runtime"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -61,6 +62,12 @@ func (b *Backend) spec(env *environment.Environment) (jail.Spec, error) {
 	if err != nil {
 		return jail.Spec{}, err
 	}
+	if err := checkReadable(plan); err != nil {
+		return jail.Spec{}, err
+	}
+	if runtime.GOARCH == "amd64" && b.offered["directfs"] == "" { // a flag that is newer than the fix
+		mendStatx(plan)
+	}
 	plan.Folders = append(plan.Folders, "/sys", binaryDir)
 	order := launch{Args: append([]string{path.Join(jail.Root, runscDir, path.Base(b.runsc))}, b.flags()...)}
 	order.Args = append(order.Args, "run", "--bundle="+jail.Root, "box")
@@ -79,12 +86,23 @@ func (b *Backend) spec(env *environment.Environment) (jail.Spec, error) {
 	if err != nil {
 		return jail.Spec{}, err
 	}
-	plan.Files = append(plan.Files, rootfs.File{Path: "/config.json", Size: len(config), Content: config})
+	plan.AddFile("/config.json", config)
 	plan.Folders = append(plan.Folders, strings.TrimPrefix(stateDir, jail.Root))
 	// Its whole folder, as newer releases keep helpers beside it.
 	plan.Mounts = append(plan.Mounts, rootfs.Mount{Path: runscDir, Source: path.Dir(b.runsc), Environment: true})
 	note, err := json.Marshal(order)
 	return jail.Spec{Role: stageName, Plan: plan, Note: note}, err
+}
+
+// checkReadable refuses an environment that only the server's user may read. To
+// gVisor that user is root, and only a real root can change a mount's owners.
+func checkReadable(plan *rootfs.Plan) error {
+	for _, mount := range plan.Mounts {
+		if info, err := os.Stat(mount.Source); err == nil && os.Geteuid() != 0 && info.Mode().Perm()&0o004 == 0 {
+			return fmt.Errorf("a guest on gVisor may not read %s: run chmod -R o+rX on it", mount.Source)
+		}
+	}
+	return nil
 }
 
 // ownBinary returns a path of this program that every user may run, if there is

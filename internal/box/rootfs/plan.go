@@ -145,6 +145,11 @@ func (p *Plan) hide(folder string) {
 	}
 }
 
+// AddFile plans a file that all may read.
+func (p *Plan) AddFile(name string, content []byte) {
+	p.Files = append(p.Files, File{name, len(content), content})
+}
+
 // AddDevices gives the root a /dev. Each sandbox mounts its own /dev/pts.
 func (p *Plan) AddDevices() {
 	for _, name := range []string{"/dev/null", "/dev/zero", "/dev/full", "/dev/urandom", "/dev/tty"} {

@@ -43,7 +43,7 @@ func (p *Plan) addSettings(root string) {
 		"resolv.conf":   "# A sandbox has no network.\n",
 		"nsswitch.conf": "passwd: files\ngroup: files\nhosts: files\nservices: files\nprotocols: files\n",
 	} {
-		p.Files = append(p.Files, File{"/etc/" + name, len(text), []byte(text)})
+		p.AddFile("/etc/"+name, []byte(text))
 	}
 	p.Links = append(p.Links, Link{"/etc/mtab", "/proc/self/mounts"})
 
@@ -95,7 +95,7 @@ func (c *copier) copy(name, source string) {
 		}
 	case info.Mode().IsRegular() && info.Size() <= maxSettingSize && c.bytes < maxSettingsSum:
 		if content, err := os.ReadFile(source); err == nil {
-			c.Files = append(c.Files, File{name, len(content), content})
+			c.AddFile(name, content)
 			c.bytes += len(content)
 		}
 	}
