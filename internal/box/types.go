@@ -11,7 +11,7 @@ import (
 
 // The errors of a box and its sandboxes wrap one of these.
 var (
-	ErrViolation = errors.New("channel violation")       // a bad frame; the box is destroyed
+	ErrViolation = channel.ErrViolation                  // a bad frame; the box is destroyed
 	ErrDead      = errors.New("the box has ended")       // for any other reason
 	ErrFailed    = errors.New("the box could not do it") // the box lives; close the sandbox
 	ErrNoSpace   = errors.New("the workspace is full")

@@ -37,6 +37,13 @@ class Walls:
         self.namespaces = (
             self.mount * linux.CLONE_NEWNS | self.ipc * linux.CLONE_NEWIPC | self.network * linux.CLONE_NEWNET
         )
+        # The backend's links to an environment that lies below a scratch folder.
+        self.links = [
+            (os.readlink(entry), entry.path)
+            for folder, _ in (SCRATCH if self.mount else ())
+            for entry in os.scandir(folder)
+            if entry.is_symlink()
+        ]
         self.program = ctypes.create_string_buffer(seccomp)
         self.seccomp = b""
         if "seccomp" in names:
@@ -47,6 +54,10 @@ def confine_init(walls: Walls) -> None:
     """What holds for every guest of this init, and that no guest can change."""
     os.setsid()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    # Descriptors in flight on sockets are counted by uid against the sender's limit,
+    # so a guest with the orchestrator's limit could stop it from passing any.
+    most = min(resource.getrlimit(resource.RLIMIT_NOFILE)[1] // 2, 1 << 16)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(1024, most), most))
     if not walls.pid:
         check(linux.prctl(linux.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0), "becoming a subreaper")
     if walls.mount:
@@ -99,7 +110,7 @@ def confine_guest(walls: Walls, workspace_fd: int, processes: int, scratch_bytes
         moved = linux.syscall(linux.SYS_MOVE_MOUNT, workspace_fd, b"", linux.AT_FDCWD, WORKSPACE, flags)
         check(moved, "mounting the workspace")
         os.close(workspace_fd)
-        mount_scratch(scratch_bytes)
+        mount_scratch(walls, scratch_bytes)
     if walls.network:
         raise_loopback()
     if walls.uid and not walls.user:
@@ -116,10 +127,12 @@ def confine_guest(walls: Walls, workspace_fd: int, processes: int, scratch_bytes
     check(linux.prctl(linux.PR_SET_DUMPABLE, 1, 0, 0, 0), "giving the guest its /proc entries")
 
 
-def mount_scratch(size: int) -> None:
+def mount_scratch(walls: Walls, size: int) -> None:
     for folder, mode in SCRATCH:
         options = b"mode=%s,size=%d,nr_inodes=200000" % (mode, size)
         check(linux.mount(b"tmpfs", folder, b"tmpfs", linux.MS_NOSUID | linux.MS_NODEV, options), "mounting scratch")
+    for target, link in walls.links:
+        os.symlink(target, link)
 
 
 def raise_loopback() -> None:

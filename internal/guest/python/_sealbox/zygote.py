@@ -4,7 +4,7 @@ It is trusted and single-threaded, and is never given a guest's code or data.
 Its one peer is the orchestrator, on descriptor 3:
 
     in   the settings, once                 out  "R" when it is warm
-    in   "F" and a socket for a new init    out  init's pid
+    in   "F" and a socket for a new init    out  init's pid, or minus errno
 """
 
 import _signal
@@ -28,7 +28,9 @@ def main() -> None:
     warm(modules.decode().split(), walls)
 
     # With no handler, nothing in a sandbox can signal its PID 1.
-    _signal.signal(_signal.SIGINT, _signal.SIG_DFL)
+    for number in _signal.valid_signals():
+        if callable(_signal.getsignal(number)):
+            _signal.signal(number, _signal.SIG_DFL)
     _signal.signal(_signal.SIGCHLD, _signal.SIG_IGN)
     own_pids = os.open("/proc/self/ns/pid", os.O_RDONLY) if walls.pid else -1
     sys.stdout.flush()
@@ -39,7 +41,10 @@ def main() -> None:
     while fds := init.receive(control)[1]:
         if walls.pid:
             linux.check(linux.unshare(linux.CLONE_NEWPID), "making a PID namespace")
-        pid = os.fork()
+        try:
+            pid = os.fork()
+        except OSError as error:
+            pid = -(error.errno or 1)
         if pid == 0:
             control.detach()
             init.main(fds[0], walls)
@@ -55,7 +60,7 @@ def warm(modules: list[str], walls: Walls) -> None:
     _signal.signal(_signal.SIGCHLD, _signal.SIG_DFL)
     borrowed = walls.mount and bool(modules)
     if borrowed:
-        mount_scratch(1 << 30)
+        mount_scratch(walls, 1 << 30)
     preload.warm(modules)
     if borrowed:
         for folder, _ in SCRATCH:

@@ -1,0 +1,256 @@
+package orchestrator
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sealbox-dev/sealbox/internal/cgroup"
+	"github.com/sealbox-dev/sealbox/internal/channel"
+)
+
+const (
+	// How long a cell has to answer an interrupt, and a standby to take over.
+	interruptGrace = time.Second
+	takeoverGrace  = 2 * time.Second
+
+	// The kinds of record on the marker pipe.
+	markerCellEnded = 1
+	markerTookOver  = 2
+)
+
+// phase is how far a call has got. A script goes straight from running to over.
+type phase int
+
+const (
+	running     phase = iota
+	interrupted       // the interpreter was sent SIGINT
+	killed            // it was sent SIGKILL
+	awaiting          // it is dead, and its standby may take over
+	over
+)
+
+// call follows one execution from outside, to its end.
+type call struct {
+	request *request
+	sandbox *sandbox
+	guest   *guest
+	limits  *channel.Limits
+
+	unsent  []byte
+	polling bool // for room in the call pipe
+
+	phase    phase
+	deadline time.Time // of this phase
+	started  time.Time
+	cpuStart time.Duration
+	ending   *ending
+	standby  uint32 // a standby that spoke before init did
+	ended    *channel.Ended
+}
+
+func (c *call) run() (*channel.Ended, error) {
+	p := c.guest.init
+	c.ended = &channel.Ended{Totals: make([]uint64, len(c.guest.streams))}
+	c.started, c.cpuStart = time.Now(), p.cpu()
+	c.deadline = c.started.Add(time.Duration(c.limits.TimeoutNs))
+	if c.request.ctx.Err() != nil && c.sandbox.cells() {
+		c.ended.Stop = channel.Stop_STOP_CANCEL
+		return c.ended, nil
+	}
+	switch err := p.limit(c.limits); {
+	case errors.Is(err, cgroup.ErrInUse):
+		c.ended.Stop = channel.Stop_STOP_MEMORY
+		c.killAll()
+	case err != nil:
+		return nil, fmt.Errorf("setting the call's limits: %w", err)
+	case c.request.ctx.Err() != nil && !c.sandbox.cells():
+		c.stop(channel.Stop_STOP_CANCEL)
+	default:
+		c.guest.calls++
+		c.feed()
+	}
+	for pause := time.Duration(0); c.phase != over; {
+		// A call is looked at often while it is young, for the sake of its stream.
+		pause = min(2*pause+5*time.Millisecond, p.watchEvery())
+		p.poller.until(time.Now().Add(min(pause, time.Until(c.deadline))))
+		c.follow()
+		if c.phase != over {
+			c.check()
+			c.request.flush()
+		}
+	}
+	c.finish()
+	return c.ended, nil
+}
+
+// follow handles what the sandbox's descriptors say, until the poller's deadline.
+func (c *call) follow() {
+	g := c.guest
+	for c.phase != over {
+		events := g.init.poller.wait()
+		if len(events) == 0 {
+			return
+		}
+		for _, event := range events {
+			switch fd := int(event.Fd); {
+			case c.phase == over:
+			case fd == g.init.control:
+				c.hearInit()
+			case fd == g.marker:
+				c.hearMarkers()
+			case fd == g.call:
+				c.feed()
+			default:
+				c.read(fd)
+			}
+		}
+	}
+}
+
+func (c *call) hearInit() {
+	message, err := c.guest.init.next()
+	if message == nil && err == nil {
+		return
+	}
+	var ended *ending
+	if err == nil {
+		ended, err = parseEnding(message)
+	}
+	if err != nil || c.ending != nil {
+		c.killAll()
+		return
+	}
+	c.ending = ended
+	c.stopFeeding()
+	switch {
+	case !c.sandbox.cells() && ended.alone && c.sandbox.box.hasPID:
+		c.phase = over
+	case c.sandbox.cells() && c.sandbox.spec.Rollback && !ended.alone:
+		c.phase, c.deadline = awaiting, time.Now().Add(takeoverGrace)
+		if c.standby != 0 {
+			c.adopt()
+		}
+	default:
+		c.killAll()
+	}
+}
+
+// hearMarkers reads the marker pipe. A guest that writes there can end its own
+// cell early or lose its own variables, and nothing else.
+func (c *call) hearMarkers() {
+	var buf [512]byte
+	n, _ := unix.Read(c.guest.marker, buf[:])
+	for record := buf[:max(n, 0)]; len(record) >= 8 && c.phase != over; record = record[8:] {
+		kind, number := binary.LittleEndian.Uint32(record), binary.LittleEndian.Uint32(record[4:])
+		switch {
+		case kind == markerCellEnded && number == c.guest.calls && c.phase <= interrupted && len(c.unsent) == 0:
+			c.phase = over
+		case kind == markerTookOver:
+			if c.standby = number; c.phase == awaiting {
+				c.adopt()
+			}
+		}
+	}
+}
+
+// adopt makes the standby the interpreter, with none of the lost call left for it to read.
+func (c *call) adopt() {
+	fd, err := unix.Open(fmt.Sprint("/proc/self/fd/", c.guest.call), unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+	if err != nil {
+		c.killAll()
+		return
+	}
+	_, _ = unix.Read(fd, make([]byte, pipeMost))
+	closeAll(fd)
+	c.guest.init.tell(adoptStandby, c.standby)
+	c.ended.RolledBack, c.phase = true, over
+}
+
+// check applies the limits that no descriptor announces.
+func (c *call) check() {
+	late := !time.Now().Before(c.deadline)
+	used := c.guest.init.sample(c.limits.MemoryBytes)
+	c.ended.PeakMemoryBytes = max(c.ended.PeakMemoryBytes, used.memory)
+	c.ended.CpuNs = max(c.ended.CpuNs, uint64(max(used.cpu-c.cpuStart, 0)))
+	switch {
+	case c.phase <= interrupted && used.memory > c.limits.MemoryBytes:
+		c.stop(channel.Stop_STOP_MEMORY)
+	case c.phase == running && c.request.ctx.Err() != nil:
+		c.stop(channel.Stop_STOP_CANCEL)
+	case c.phase == running && late:
+		c.stop(channel.Stop_STOP_TIMEOUT)
+	case c.phase == running && c.ended.CpuNs > c.limits.CpuNs:
+		c.stop(channel.Stop_STOP_CPU)
+	case c.phase == interrupted && late:
+		c.killInterpreter()
+	case late:
+		c.killAll()
+	}
+}
+
+// stop ends a script. A cell is interrupted first, to keep its variables.
+func (c *call) stop(why channel.Stop) {
+	if c.ended.Stop == channel.Stop_STOP_NONE {
+		c.ended.Stop = why
+	}
+	switch {
+	case !c.sandbox.cells():
+		c.killAll()
+	case why == channel.Stop_STOP_MEMORY:
+		c.killInterpreter()
+	default:
+		c.guest.init.tell(interruptCells, 0)
+		c.phase, c.deadline = interrupted, time.Now().Add(interruptGrace)
+	}
+}
+
+func (c *call) killInterpreter() {
+	if !c.sandbox.spec.Rollback {
+		c.killAll()
+		return
+	}
+	c.guest.init.tell(killCells, 0)
+	c.phase, c.deadline = killed, time.Now().Add(takeoverGrace)
+}
+
+func (c *call) killAll() {
+	c.stopFeeding()
+	c.guest.init.kill()
+	c.phase = over
+}
+
+// finish records how the call ended.
+func (c *call) finish() {
+	p, ended, cells := c.guest.init, c.ended, c.sandbox.cells()
+	ended.WallNs = uint64(time.Since(c.started))
+	c.drain()
+	if cells || p.group != nil {
+		ended.CpuNs = max(ended.CpuNs, uint64(max(p.cpu()-c.cpuStart, 0)))
+	}
+	switch {
+	case c.ending != nil && c.ending.status.Exited():
+		ended.ExitCode = new(int32(c.ending.status.ExitStatus()))
+	case c.ending != nil:
+		ended.Signal = int32(c.ending.status.Signal())
+	case p.dead:
+		ended.Signal = int32(unix.SIGKILL)
+	}
+	if c.ending != nil && !cells {
+		ended.PeakMemoryBytes = max(ended.PeakMemoryBytes, c.ending.peak)
+		if p.group == nil {
+			ended.CpuNs = max(ended.CpuNs, uint64(c.ending.cpu))
+		}
+	} else {
+		ended.PeakMemoryBytes = max(ended.PeakMemoryBytes, p.peak())
+	}
+	ended.StateLost = cells && p.dead
+	outOfMemory, refusedForks := p.limitsHit()
+	ended.ProcessesHit = refusedForks
+	if outOfMemory && ended.Stop == channel.Stop_STOP_NONE && (ended.Signal != 0 || ended.GetExitCode() != 0) {
+		ended.Stop = channel.Stop_STOP_MEMORY
+	}
+}

@@ -1,0 +1,9 @@
+// Package orchestrator is PID 1 of a box. It holds the channel, starts the
+// zygotes, and watches guests from outside. It runs no guest code, and passes
+// calls and reports through without reading them.
+//
+// Beyond this module it imports only the standard library, x/sys and protobuf.
+package orchestrator
+
+// Name is the os.Args[0] under which the binary is the orchestrator.
+const Name = "sealbox-orchestrator"

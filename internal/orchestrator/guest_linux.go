@@ -1,0 +1,183 @@
+package orchestrator
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sealbox-dev/sealbox/internal/channel"
+)
+
+// guest is a confined Python, with the orchestrator's ends of its pipes.
+type guest struct {
+	init     *initProcess
+	greeting string // what it sent once confined, before it had any code
+
+	streams [3]int // by channel.Stream
+	call    int
+	marker  int // in a memory sandbox
+	calls   uint32
+
+	workspace *workspace // a one-shot's, until its sandbox takes it
+}
+
+// spawning describes a guest to fork.
+type spawning struct {
+	cells     bool
+	probe     bool
+	limits    *channel.Limits
+	workspace *workspace // a kept one, or nil
+}
+
+// spawn has an idle init fork a guest. If that is nil or will not, a new init does.
+func (z *zygote) spawn(idle *initProcess, want spawning) (*guest, error) {
+	if idle != nil {
+		if g, err := idle.spawn(want); err == nil {
+			return g, nil
+		}
+	}
+	fresh, err := z.newInit()
+	if err != nil {
+		return nil, err
+	}
+	return fresh.spawn(want)
+}
+
+// spawn forks a guest, and waits until it is confined. If that fails, init is ended.
+func (p *initProcess) spawn(want spawning) (*guest, error) {
+	g := &guest{init: p}
+	err := g.fork(want)
+	if err == nil {
+		err = g.awaitGreeting()
+	}
+	if err != nil {
+		g.discard()
+		return nil, err
+	}
+	return g, nil
+}
+
+func (g *guest) fork(want spawning) error {
+	b := g.init.zygote.box
+	var theirs []int
+	defer func() { closeAll(theirs...) }()
+	// In the order that init.py expects.
+	for _, ours := range []*int{&g.streams[0], &g.streams[1], &g.call, &g.streams[2]} {
+		fd, err := g.pipe(ours)
+		if err != nil {
+			return err
+		}
+		theirs = append(theirs, fd)
+	}
+	if b.hasUID {
+		// So that the guest can open /dev/stdout and /dev/stderr.
+		_, _ = unix.Fchown(theirs[0], b.guestUID, b.guestUID), unix.Fchown(theirs[1], b.guestUID, b.guestUID)
+	}
+	if b.hasMount {
+		mount, err := g.workspaceMount(want)
+		if err != nil {
+			return err
+		}
+		theirs = append(theirs, mount)
+	}
+	kind := byte(forkScript)
+	if want.cells {
+		fd, err := g.pipe(&g.marker)
+		if err != nil {
+			return err
+		}
+		kind, theirs = forkCells, append(theirs, fd)
+		g.init.processes = want.limits.Processes
+	}
+	processes := want.limits.Processes
+	if g.init.group != nil {
+		processes = 0
+		// A call's own limits come with the call. These only have to let a guest start.
+		if err := g.init.limit(b.setup.Limits); err != nil {
+			return err
+		}
+	}
+	if err := g.init.command(kind, want.probe, processes, want.limits.WorkspaceBytes, theirs...); err != nil {
+		// Init may have left the reason before it ended.
+		if _, why := g.init.next(); why != nil {
+			return why
+		}
+		return fmt.Errorf("asking init for a guest: %w", err)
+	}
+	return nil
+}
+
+// pipe makes a pipe, keeps one end in ours, and returns the guest's.
+func (g *guest) pipe(ours *int) (theirs int, err error) {
+	var ends [2]int
+	if err := unix.Pipe2(ends[:], unix.O_CLOEXEC); err != nil {
+		return 0, err
+	}
+	*ours, theirs = ends[0], ends[1]
+	if ours == &g.call {
+		*ours, theirs = theirs, *ours
+	} else {
+		err = g.init.poller.add(*ours, unix.EPOLLIN)
+	}
+	if _, set := unix.FcntlInt(uintptr(*ours), unix.F_SETFL, unix.O_NONBLOCK); err != nil || set != nil {
+		closeAll(theirs)
+		return 0, errors.Join(err, set)
+	}
+	return theirs, nil
+}
+
+// workspaceMount returns a detached mount for the guest to attach.
+func (g *guest) workspaceMount(want spawning) (int, error) {
+	if want.workspace != nil {
+		return unix.OpenTree(want.workspace.dir, "", unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_EMPTY_PATH)
+	}
+	var err error
+	if g.workspace, err = newWorkspace(g.init.zygote.box.guestUID, want.limits.WorkspaceBytes); err != nil {
+		return 0, err
+	}
+	return unix.FcntlInt(uintptr(g.workspace.dir), unix.F_DUPFD_CLOEXEC, 0)
+}
+
+func (g *guest) awaitGreeting() error {
+	g.init.poller.until(time.Now().Add(time.Minute))
+	for len(g.init.poller.wait()) > 0 {
+		message, err := g.init.next()
+		switch {
+		case err != nil:
+			return err
+		case len(message) > 0 && message[0] == 'R':
+			g.greeting = string(message[1:])
+			return nil
+		case len(message) > 0:
+			return errors.New("a guest died as it was being confined")
+		}
+		// Nothing but a failure writes to its pipes this early.
+		said := make([]byte, 500)
+		if n, _ := unix.Read(g.streams[channel.Stream_STREAM_STDERR], said); n > 0 {
+			return fmt.Errorf("a guest failed as it was being confined: %q", said[:n])
+		}
+	}
+	return errors.New("a guest took too long to be confined")
+}
+
+// disturbed reports whether a guest that should be waiting has ended.
+func (g *guest) disturbed() bool {
+	message, err := g.init.next()
+	return message != nil || err != nil
+}
+
+// closePipes leaves init as it was before this guest.
+func (g *guest) closePipes() {
+	closeAll(g.streams[0], g.streams[1], g.streams[2], g.call, g.marker)
+}
+
+// discard ends the guest and its init.
+func (g *guest) discard() {
+	g.init.end()
+	g.closePipes()
+	if g.workspace != nil {
+		g.workspace.close()
+	}
+}

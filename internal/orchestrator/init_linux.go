@@ -1,0 +1,193 @@
+package orchestrator
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sealbox-dev/sealbox/internal/cgroup"
+)
+
+// The commands of init.py.
+const (
+	forkScript     = 'S'
+	forkCells      = 'C'
+	interruptCells = 'I'
+	killCells      = 'K'
+	adoptStandby   = 'A'
+	limitProcesses = 'L'
+)
+
+// initProcess is a sandbox's init, with its cgroup.
+type initProcess struct {
+	zygote  *zygote
+	process *os.Process
+	control int
+	poller  *poller
+	group   *cgroup.Group // nil if the box has none
+	dead    bool
+
+	processes uint32 // the interpreter's resource limit, where there is no cgroup
+
+	// The cgroup's counters when they were last read.
+	oomKills, forksRefused uint64
+}
+
+func (z *zygote) newInit() (*initProcess, error) {
+	ours, theirs, err := socketPair()
+	if err != nil {
+		return nil, err
+	}
+	pid, err := z.fork(theirs)
+	closeAll(theirs)
+	if err != nil {
+		closeAll(ours)
+		return nil, err
+	}
+	p := &initProcess{zygote: z, control: ours}
+	p.process, _ = os.FindProcess(pid) // it cannot fail on Linux
+	if err := p.attach(z.box); err != nil {
+		p.end()
+		return nil, err
+	}
+	return p, nil
+}
+
+// attach gives a new init its poller and its cgroup.
+func (p *initProcess) attach(b *box) (err error) {
+	if p.poller, err = newPoller(); err != nil {
+		return err
+	}
+	if err := p.poller.add(p.control, unix.EPOLLIN); err != nil || b.group == nil {
+		return err
+	}
+	if p.group, err = b.group.Child(b.newName()); err != nil {
+		return err
+	}
+	return p.group.Add(p.process.Pid)
+}
+
+func (p *initProcess) command(kind byte, probe bool, number uint32, size uint64, fds ...int) error {
+	record := [16]byte{kind}
+	if probe {
+		record[1] = 1
+	}
+	binary.LittleEndian.PutUint32(record[4:], number)
+	binary.LittleEndian.PutUint64(record[8:], size)
+	var rights []byte
+	if len(fds) > 0 {
+		rights = unix.UnixRights(fds...)
+	}
+	return unix.Sendmsg(p.control, record[:], rights, nil, unix.MSG_NOSIGNAL|unix.MSG_DONTWAIT)
+}
+
+// tell sends a command about the interpreter. If init has died, the caller will hear of it.
+func (p *initProcess) tell(kind byte, number uint32) {
+	_ = p.command(kind, false, number, 0)
+}
+
+// next returns init's next message, or nil if there is none yet.
+func (p *initProcess) next() ([]byte, error) {
+	buf := make([]byte, 512)
+	n, _, err := unix.Recvfrom(p.control, buf, unix.MSG_DONTWAIT)
+	if errors.Is(err, unix.ECONNRESET) {
+		// It ended with a command unread. What it said first is still there.
+		n, _, err = unix.Recvfrom(p.control, buf, unix.MSG_DONTWAIT)
+	}
+	switch {
+	case errors.Is(err, unix.EAGAIN):
+		return nil, nil
+	case err != nil || n == 0:
+		return nil, errors.New("the sandbox's init has ended")
+	case buf[0] == 'X':
+		return nil, fmt.Errorf("confining a guest: %s", buf[1:n])
+	}
+	return buf[:n], nil
+}
+
+// ending is init's report of a guest that has ended.
+type ending struct {
+	alone  bool
+	status unix.WaitStatus
+	cpu    time.Duration
+	peak   uint64
+}
+
+func parseEnding(message []byte) (*ending, error) {
+	var record struct {
+		Kind, Alone, _, _ uint8
+		Status            uint32
+		User, System      unix.Timeval
+		PeakKiB           uint64
+	}
+	if _, err := binary.Decode(message, binary.NativeEndian, &record); err != nil || record.Kind != 'E' {
+		return nil, errors.New("the sandbox's init sent a bad message")
+	}
+	return &ending{
+		alone:  record.Alone == 1,
+		status: unix.WaitStatus(record.Status),
+		cpu:    time.Duration(record.User.Nano() + record.System.Nano()),
+		peak:   record.PeakKiB << 10,
+	}, nil
+}
+
+// kill returns once init and every process of its sandbox are dead.
+func (p *initProcess) kill() {
+	if p.dead {
+		return
+	}
+	p.dead = true
+	b := p.zygote.box
+	deadline := time.Now().Add(time.Minute)
+	for pause := 100 * time.Microsecond; ; pause = min(2*pause, 10*time.Millisecond) {
+		// The PID 1 of a namespace is gone only after all the others.
+		gone := p.process.Kill() != nil
+		if gone && (b.hasPID || !b.hasUID || killByUID(b.guestUID) == 0) {
+			return
+		}
+		if time.Now().After(deadline) {
+			die(errors.New("a sandbox's processes would not end"))
+		}
+		time.Sleep(pause)
+	}
+}
+
+// killByUID signals all of a uid's processes at one stroke, which no fork can
+// outrun, and returns how many are not gone yet.
+func killByUID(uid int) int {
+	// This thread alone takes the uid, and only as its effective one, so guests
+	// still cannot signal it.
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	setThreadEUID(uid)
+	_ = unix.Kill(-1, unix.SIGKILL)
+	setThreadEUID(0)
+	return len(processesOf("/proc", uid))
+}
+
+func setThreadEUID(uid int) {
+	const unchanged = ^uintptr(0)
+	_, _, errno := unix.RawSyscall(unix.SYS_SETRESUID, unchanged, uintptr(uid), unchanged)
+	// A change of uid resets dumpability to the host's setting.
+	if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0); err != nil || errno != 0 {
+		die(fmt.Errorf("changing uid to end a guest's processes: %w", errno))
+	}
+}
+
+// end kills the sandbox and frees all that init had.
+func (p *initProcess) end() {
+	p.kill()
+	_ = p.process.Release()
+	closeAll(p.control)
+	if p.poller != nil {
+		p.poller.close()
+	}
+	if p.group != nil {
+		_ = p.group.Remove() // or else with the box's
+	}
+}

@@ -1,0 +1,68 @@
+package orchestrator
+
+import (
+	"bytes"
+	"errors"
+	"slices"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sealbox-dev/sealbox/internal/channel"
+)
+
+const (
+	bufferSize = 64 << 10
+	// pipeMost is the most that an unprivileged guest can make a pipe hold.
+	pipeMost = 1 << 20
+)
+
+var buffers = sync.Pool{New: func() any { return new([bufferSize]byte) }}
+
+// feed writes as much of the call as the pipe takes.
+func (c *call) feed() {
+	n, err := unix.Write(c.guest.call, c.unsent)
+	c.unsent = c.unsent[max(n, 0):]
+	if len(c.unsent) == 0 || err != nil && !errors.Is(err, unix.EAGAIN) {
+		c.stopFeeding()
+	} else if !c.polling {
+		c.polling = c.guest.init.poller.add(c.guest.call, unix.EPOLLOUT) == nil
+	}
+}
+
+func (c *call) stopFeeding() {
+	if c.polling {
+		c.guest.init.poller.remove(c.guest.call)
+	}
+	c.unsent, c.polling = nil, false
+}
+
+// read passes on what one stream holds, within its limit, and returns how much that was.
+func (c *call) read(fd int) int {
+	buf := buffers.Get().(*[bufferSize]byte)
+	defer buffers.Put(buf)
+	n, _ := unix.Read(fd, buf[:])
+	if n <= 0 {
+		return 0
+	}
+	stream, limit := channel.Stream(slices.Index(c.guest.streams[:], fd)), c.limits.OutputBytes
+	if stream == channel.Stream_STREAM_REPORT {
+		limit = channel.MaxReport
+	}
+	if total := c.ended.Totals[stream]; total < limit {
+		output := &channel.Output{Stream: stream, Data: bytes.Clone(buf[:min(uint64(n), limit-total)])}
+		c.request.queue(&channel.SandboxOut{Body: &channel.SandboxOut_Output{Output: output}}, len(output.Data))
+	}
+	c.ended.Totals[stream] += uint64(n)
+	return n
+}
+
+// drain reads what the streams held as the call ended, and little more: a
+// process in the background may never stop writing.
+func (c *call) drain() {
+	for _, fd := range c.guest.streams {
+		for drained, n := 0, 1; n > 0 && drained < pipeMost; drained += n {
+			n = c.read(fd)
+		}
+	}
+}

@@ -1,0 +1,204 @@
+package orchestrator
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/sealbox-dev/sealbox/internal/channel"
+)
+
+// idleWatch is how often the watchdog looks at an interpreter between calls.
+const idleWatch = 500 * time.Millisecond
+
+// sandbox is a workspace and the guests that work in it, one at a time.
+type sandbox struct {
+	box  *box
+	spec *channel.Open
+
+	mu        sync.Mutex
+	err       error // why it cannot be used
+	workspace *workspace
+	guest     *guest       // a one-shot's, or the interpreter of a memory sandbox
+	init      *initProcess // idle, from the last script
+	watchdog  *time.Timer
+	spent     bool // a one-shot that has had its call
+}
+
+func (s *sandbox) oneShot() bool   { return s.spec.State == channel.State_STATE_NONE }
+func (s *sandbox) cells() bool     { return s.spec.State == channel.State_STATE_MEMORY }
+func (s *sandbox) zygote() *zygote { return s.box.zygote(s.spec.Preloaded) }
+
+// serve does one request. The work sends the answer unless it fails.
+func (s *sandbox) serve(r *request, work func(*sandbox, *request) error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.err == nil && s.workspace == nil {
+		s.err = s.open()
+	}
+	err := s.err
+	if err == nil {
+		err = work(s, r)
+	}
+	r.cancel() // lets go of the reader, if it still has chunks for this request
+	if err != nil {
+		r.fail(err)
+	}
+	if s.spent {
+		s.tearDown()
+	}
+}
+
+func (s *sandbox) open() (err error) {
+	if s.spec.Limits == nil {
+		return errors.New("the sandbox was given no limits")
+	}
+	size := s.spec.Limits.WorkspaceBytes
+	switch {
+	case !s.box.hasMount:
+		s.workspace, err = s.box.shared.claim(size)
+	case !s.oneShot():
+		s.workspace, err = s.box.newKeptWorkspace(size)
+	default:
+		if s.guest, err = s.zygote().oneShot(s.spec.Limits); err == nil {
+			s.workspace, s.guest.workspace = s.guest.workspace, nil
+		}
+	}
+	return err
+}
+
+func (s *sandbox) put(r *request, put *channel.Put) error {
+	if err := s.workspace.put(r, put); err != nil {
+		return err
+	}
+	r.done()
+	return nil
+}
+
+func (s *sandbox) remove(r *request, remove *channel.Remove) error {
+	if err := s.workspace.remove(string(remove.Path)); err != nil {
+		return err
+	}
+	r.done()
+	return nil
+}
+
+func (s *sandbox) exec(r *request, exec *channel.Exec) error {
+	s.spent = s.oneShot()
+	if exec.Limits == nil || exec.Size > channel.MaxCall || exec.Size < uint64(len(exec.Call)) {
+		return errors.New("the call has no limits or a bad size")
+	}
+	payload := bytes.NewBuffer(binary.LittleEndian.AppendUint64(make([]byte, 0, 8+exec.Size), exec.Size))
+	payload.Write(exec.Call)
+	if err := r.receive(payload, exec.Size-uint64(len(exec.Call))); err != nil && r.ctx.Err() == nil {
+		return err
+	}
+	if err := s.readyGuest(exec); err != nil {
+		return err
+	}
+	c := &call{request: r, sandbox: s, guest: s.guest, limits: exec.Limits, unsent: payload.Bytes()}
+	ended, err := c.run()
+	if err != nil {
+		s.dropGuest()
+		return err
+	}
+	s.workspace.sendChanges(r, ended, s.spec.Limits.WorkspaceBytes)
+	r.send(&channel.SandboxOut{Body: &channel.SandboxOut_Ended{Ended: ended}})
+
+	// The caller has its answer, so the rest costs it nothing.
+	switch {
+	case s.guest.init.dead:
+		s.dropGuest()
+	case !s.cells():
+		s.guest.closePipes()
+		s.init, s.guest = s.guest.init, nil
+	case s.box.group == nil && s.watchdog == nil:
+		s.watchdog = time.AfterFunc(idleWatch, s.watchIdle)
+	}
+	return nil
+}
+
+// readyGuest leaves a guest in s.guest that is waiting for the call.
+func (s *sandbox) readyGuest(exec *channel.Exec) (err error) {
+	if s.cells() && s.guest != nil && s.guest.disturbed() {
+		s.dropGuest()
+	}
+	if s.cells() && s.guest == nil && exec.KeepState {
+		return errStateLost
+	}
+	s.workspace.resize(exec.Limits.WorkspaceBytes)
+	if s.guest == nil || s.oneShot() {
+		s.workspace.settle()
+	}
+	if s.guest != nil {
+		return nil
+	}
+	if s.box.shared != nil {
+		if err := s.box.shared.renewScratch(exec.Limits.WorkspaceBytes); err != nil {
+			return fmt.Errorf("renewing scratch space: %w", err)
+		}
+	}
+	z := s.zygote()
+	switch {
+	case s.cells():
+		s.guest, err = z.spawn(z.takeIdle(), spawning{cells: true, limits: s.spec.Limits, workspace: s.workspace})
+	case s.oneShot():
+		s.guest, err = z.oneShot(exec.Limits)
+	default:
+		s.guest, err = z.spawn(s.init, spawning{limits: exec.Limits, workspace: s.workspace})
+		s.init = nil
+	}
+	return err
+}
+
+// watchIdle stands in for a memory cgroup while no call is watching.
+func (s *sandbox) watchIdle() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if limit := s.spec.Limits.MemoryBytes; s.guest != nil && s.guest.init.sample(limit).memory > limit {
+		s.dropGuest()
+	}
+	if s.guest == nil {
+		s.watchdog = nil
+		return
+	}
+	s.watchdog.Reset(idleWatch)
+}
+
+func (s *sandbox) dropGuest() {
+	if s.guest != nil {
+		s.guest.discard()
+		s.guest = nil
+	}
+}
+
+func (s *sandbox) close() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.tearDown()
+}
+
+var errClosed = errors.New("the sandbox is closed")
+
+func (s *sandbox) tearDown() {
+	s.err = errClosed
+	s.dropGuest()
+	if s.workspace != nil {
+		s.workspace.close()
+		s.workspace = nil
+	}
+	switch {
+	case s.init == nil:
+	case s.oneShot():
+		s.init.zygote.keepIdle(s.init)
+	default:
+		s.init.end()
+	}
+	s.init = nil
+	if s.oneShot() {
+		s.zygote().refill()
+	}
+}

@@ -1,0 +1,121 @@
+package orchestrator
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sealbox-dev/sealbox/internal/cgroup"
+	"github.com/sealbox-dev/sealbox/internal/channel"
+)
+
+// box is what all of an orchestrator's sandboxes share.
+type box struct {
+	setup    *channel.Setup
+	guestUID int
+	hasUID   bool
+	hasPID   bool
+	hasMount bool
+	group    *cgroup.Group // nil if the box has none
+
+	bare      *zygote
+	preloaded atomic.Pointer[zygote] // nil until it is warm
+
+	shared   *sharedPlaces // nil where each guest has a mount namespace
+	keepDir  func() error  // readies channel.KeepDir, once
+	lastName atomic.Uint64
+}
+
+// setUp starts the zygotes, and has a first guest probe the walls.
+func setUp(setup *channel.Setup) (*box, *channel.Ready, error) {
+	if setup.Limits == nil {
+		return nil, nil, errors.New("the box was given no limits")
+	}
+	b := &box{
+		setup:    setup,
+		guestUID: int(setup.GuestUid),
+		hasUID:   slices.Contains(setup.Walls, channel.WallUID),
+		hasPID:   slices.Contains(setup.Walls, channel.WallPID),
+		hasMount: slices.Contains(setup.Walls, channel.WallMount),
+		group:    cgroup.Inherited(),
+	}
+	b.keepDir = sync.OnceValue(func() error {
+		return unix.Mount("tmpfs", channel.KeepDir, "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, "mode=700")
+	})
+	if !b.hasMount {
+		b.shared = newSharedPlaces(b.guestUID)
+		if err := b.shared.renewScratch(setup.Limits.WorkspaceBytes); err != nil {
+			return nil, nil, err
+		}
+	}
+	ready := new(channel.Ready)
+	var err error
+	if ready.Bytecode, err = b.startZygotes(); err != nil {
+		return nil, nil, err
+	}
+	if ready.Walls, err = b.probe(); err != nil {
+		return nil, nil, err
+	}
+	return b, ready, nil
+}
+
+// startZygotes returns the guest package's bytecode, if it had to be compiled.
+func (b *box) startZygotes() (bytecode []byte, err error) {
+	if b.bare, err = startZygote(b, nil); err != nil {
+		return nil, err
+	}
+	// Both start now, as each copies the mounts, which will come to hold workspaces.
+	var preloading *zygote
+	if len(b.setup.Preload) > 0 {
+		if preloading, err = startZygote(b, b.setup.Preload); err != nil {
+			return nil, err
+		}
+	}
+	if bytecode, err = b.bare.await(); err != nil || preloading == nil {
+		return bytecode, err
+	}
+	adopt := func() {
+		// If its libraries will not load, the bare zygote gives the same results.
+		if _, err := preloading.await(); err == nil {
+			preloading.refill()
+			b.preloaded.Store(preloading)
+		}
+	}
+	if b.hasMount {
+		go adopt()
+	} else {
+		// It shares its folders with guests, so none may run while it loads.
+		adopt()
+	}
+	return bytecode, nil
+}
+
+func (b *box) probe() ([]string, error) {
+	g, err := b.bare.spawn(nil, spawning{probe: true, limits: b.setup.Limits})
+	if err != nil {
+		return nil, err
+	}
+	walls := strings.Fields(g.greeting)
+	b.bare.offer(g)
+	if b.group != nil {
+		return append(walls, channel.LimitMemoryCgroup, channel.LimitProcessesCgroup), nil
+	}
+	return append(walls, channel.LimitMemoryWatchdog, channel.LimitProcessesRlimit), nil
+}
+
+func (b *box) zygote(preloaded bool) *zygote {
+	if z := b.preloaded.Load(); preloaded && z != nil {
+		return z
+	}
+	return b.bare
+}
+
+// newName returns a name that nothing else in this box has had.
+func (b *box) newName() string {
+	return fmt.Sprint("s", b.lastName.Add(1))
+}
