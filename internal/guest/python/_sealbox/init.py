@@ -56,6 +56,8 @@ def main(fd: int, walls: Walls) -> "NoReturn":
         os.closerange(1, CONTROL_FD)
         os.closerange(CONTROL_FD + 1, 1024)
         _signal.signal(_signal.SIGCHLD, _signal.SIG_DFL)
+        # By its first command init is in its cgroup. Under another uid it could not be moved.
+        control.recv(1, _socket.MSG_PEEK)
         confine_init(walls)
         is_guest = serve(control, walls)
     except BaseException as error:
