@@ -1,0 +1,190 @@
+package mcp
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"path"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/sealbox-dev/sealbox/client"
+	"github.com/sealbox-dev/sealbox/internal/channel"
+	"github.com/sealbox-dev/sealbox/receipt"
+)
+
+// inSandbox runs a file tool in the sandbox that it names, or else in the session's.
+func (t *tools) inSandbox(ctx context.Context, id string, tool func(id string) (*sdk.CallToolResult, error)) (*sdk.CallToolResult, any, error) {
+	if t.session == nil && id == "" {
+		return nil, nil, errors.New("sandbox_id is required: create_sandbox makes one")
+	}
+	if !t.session.owns(id) {
+		reply, err := tool(id)
+		return reply, nil, err
+	}
+	var reply *sdk.CallToolResult
+	notes, err := t.session.use(ctx, func(id string) (err error) {
+		reply, err = tool(id)
+		return err
+	})
+	if err == nil && len(notes) > 0 {
+		reply.Content = append(reply.Content, &sdk.TextContent{Text: "[sealbox]\n" + strings.Join(notes, "\n")})
+	}
+	return reply, nil, err
+}
+
+// relative lets a model name a file as its code saw it.
+func relative(name string) string {
+	return path.Clean(strings.TrimPrefix(name, channel.WorkspaceDir+"/"))
+}
+
+type listFilesInput struct {
+	SandboxID string `json:"sandbox_id,omitempty"`
+	Prefix    string `json:"prefix,omitempty" jsonschema:"List only the paths that start with this, such as out/."`
+}
+
+func (t *tools) listFiles(ctx context.Context, in listFilesInput) (*sdk.CallToolResult, any, error) {
+	return t.inSandbox(ctx, in.SandboxID, func(id string) (*sdk.CallToolResult, error) {
+		var lines []string
+		for file, err := range t.service.Files(ctx, id) {
+			if err != nil {
+				return nil, err
+			}
+			if strings.HasPrefix(file.Path, in.Prefix) {
+				lines = append(lines, fmt.Sprintf("%s (%d bytes)", file.Path, file.Size))
+			}
+		}
+		text := strings.Join(firstOf(lines, textBudget), "\n")
+		if left := len(lines) - len(firstOf(lines, textBudget)); left > 0 {
+			text += fmt.Sprintf("\n[sealbox] %d more files are not listed: pass a prefix.", left)
+		}
+		return textResult(cmp.Or(text, "There are no files.")), nil
+	})
+}
+
+type readFileInput struct {
+	SandboxID string `json:"sandbox_id,omitempty"`
+	Path      string `json:"path" jsonschema:"Relative to the working directory."`
+	Offset    int64  `json:"offset,omitempty" jsonschema:"The byte to start at, as the previous page gave it."`
+}
+
+func (t *tools) readFile(ctx context.Context, in readFileInput) (*sdk.CallToolResult, any, error) {
+	if in.Offset < 0 {
+		return nil, nil, errors.New("offset cannot be negative")
+	}
+	return t.inSandbox(ctx, in.SandboxID, func(id string) (*sdk.CallToolResult, error) {
+		file, err := t.service.GetFile(ctx, id, relative(in.Path))
+		if err != nil {
+			return nil, err
+		}
+		defer file.Close()
+		if size, err := io.CopyN(io.Discard, file, in.Offset); errors.Is(err, io.EOF) {
+			return nil, fmt.Errorf("offset %d is past the end of the file, which has %d bytes", in.Offset, size)
+		} else if err != nil {
+			return nil, err
+		}
+		data, err := io.ReadAll(io.LimitReader(file, maxImageBytes+1))
+		if err != nil {
+			return nil, err
+		}
+		return page(in, data)
+	})
+}
+
+// page shows the start of data, which was read at in.Offset.
+func page(in readFileInput, data []byte) (*sdk.CallToolResult, error) {
+	if mimeType := imageType(data); mimeType != "" && in.Offset == 0 {
+		if len(data) > maxImageBytes {
+			return nil, fmt.Errorf("the image is larger than %d MiB: scale it down with execute_code", maxImageBytes>>20)
+		}
+		reply := textResult(fmt.Sprintf("%s is an image of %d bytes.", in.Path, len(data)))
+		reply.Content = append(reply.Content, &sdk.ImageContent{Data: data, MIMEType: mimeType})
+		return reply, nil
+	}
+	end := min(len(data), textBudget)
+	for end < len(data) && end > textBudget-utf8.UTFMax && !utf8.RuneStart(data[end]) {
+		end--
+	}
+	if bytes.IndexByte(data[:end], 0) >= 0 {
+		return nil, fmt.Errorf("%s is neither UTF-8 text nor an image: inspect it with execute_code", in.Path)
+	}
+	text := strings.TrimPrefix(receipt.Text(data[:end]), "\ufeff")
+	if end < len(data) {
+		text += fmt.Sprintf("\n[sealbox] The file goes on: call again with offset=%d.", in.Offset+int64(end))
+	}
+	return textResult(cmp.Or(text, "[sealbox] There is nothing to read.")), nil
+}
+
+// imageType returns the type of an image that models can look at, or "".
+func imageType(data []byte) string {
+	mimeType := http.DetectContentType(data)
+	if slices.Contains([]string{"image/png", "image/jpeg", "image/gif", "image/webp"}, mimeType) {
+		return mimeType
+	}
+	return ""
+}
+
+type writeFileInput struct {
+	SandboxID     string  `json:"sandbox_id,omitempty"`
+	Path          string  `json:"path" jsonschema:"Relative to the working directory."`
+	Content       *string `json:"content,omitempty" jsonschema:"The file's text."`
+	ContentBase64 *string `json:"content_base64,omitempty" jsonschema:"Its bytes, in place of content."`
+}
+
+func (in writeFileInput) bytes() ([]byte, error) {
+	switch {
+	case (in.Content == nil) == (in.ContentBase64 == nil):
+		return nil, errors.New("give either content or content_base64")
+	case in.Content != nil:
+		return []byte(*in.Content), nil
+	}
+	data, err := base64.StdEncoding.DecodeString(*in.ContentBase64)
+	if err != nil {
+		return nil, fmt.Errorf("content_base64: %w", err)
+	}
+	return data, nil
+}
+
+func (t *tools) writeFile(ctx context.Context, in writeFileInput) (*sdk.CallToolResult, any, error) {
+	data, err := in.bytes()
+	if err != nil {
+		return nil, nil, err
+	}
+	shared := t.session.owns(in.SandboxID)
+	return t.inSandbox(ctx, in.SandboxID, func(id string) (*sdk.CallToolResult, error) {
+		info, err := t.service.PutFile(ctx, id, relative(in.Path), bytes.NewReader(data))
+		if err != nil {
+			return nil, err
+		}
+		if shared {
+			t.session.save(ctx, id, []client.OutputFile{{Path: info.Path, Size: info.Size, SHA256: info.SHA256, Content: data}})
+		}
+		return textResult(fmt.Sprintf("Wrote %d bytes to %s.", info.Size, info.Path)), nil
+	})
+}
+
+type deleteFileInput struct {
+	SandboxID string `json:"sandbox_id,omitempty"`
+	Path      string `json:"path" jsonschema:"Relative to the working directory."`
+}
+
+func (t *tools) deleteFile(ctx context.Context, in deleteFileInput) (*sdk.CallToolResult, any, error) {
+	text := "Deleted " + in.Path + " from the sandbox."
+	if t.options.Workspace != "" && t.session.owns(in.SandboxID) {
+		text += " Nothing is ever deleted from the user's folder."
+	}
+	return t.inSandbox(ctx, in.SandboxID, func(id string) (*sdk.CallToolResult, error) {
+		if err := t.service.DeleteFile(ctx, id, relative(in.Path)); err != nil {
+			return nil, err
+		}
+		return textResult(text), nil
+	})
+}

@@ -1,0 +1,126 @@
+// Package mcp offers sandboxes to a model, as tools of the Model Context
+// Protocol: over HTTP as a door of the service, and on stdio as `sealbox mcp`.
+package mcp
+
+import (
+	"context"
+	"errors"
+	"io"
+	"iter"
+	"time"
+
+	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/sealbox-dev/sealbox/client"
+)
+
+// The keys of a tool result's _meta.
+const (
+	MetaReceipt = "dev.sealbox/receipt" // the envelope
+	MetaResult  = "dev.sealbox/result"  // the native result, unless it is large
+)
+
+// Service is where the tools' work is done, for one owner: an engine in this
+// process, or a server elsewhere. Its errors are fit to show to a model.
+type Service interface {
+	// Run runs a request in a sandbox, or in a one-shot if that is empty.
+	Run(ctx context.Context, sandbox string, req client.Request) (*client.Result, error)
+	Environments(ctx context.Context) ([]client.Environment, error)
+
+	// CreateSandbox makes a sandbox whose calls may ask for the longest timeout.
+	CreateSandbox(ctx context.Context, req client.SandboxRequest) (*client.Sandbox, error)
+	SetTTL(ctx context.Context, id string, ttl time.Duration) (*client.Sandbox, error)
+	DeleteSandbox(ctx context.Context, id string) error
+	Sandboxes(ctx context.Context) iter.Seq2[client.Sandbox, error]
+
+	Files(ctx context.Context, sandbox string) iter.Seq2[client.FileInfo, error]
+	PutFile(ctx context.Context, sandbox, name string, content io.Reader) (*client.FileInfo, error)
+	GetFile(ctx context.Context, sandbox, name string) (io.ReadCloser, error)
+	DeleteFile(ctx context.Context, sandbox, name string) error
+}
+
+// Options set up the tools.
+type Options struct {
+	Version     string // of sealbox
+	Environment string // empty for the default
+	Workspace   string // on stdio, a folder to share with the code
+}
+
+// tools are one client's tools.
+type tools struct {
+	service Service
+	options Options
+	session *session // nil over HTTP
+	// scope returns the context that a tool works in.
+	scope func(context.Context) context.Context
+}
+
+// Serve speaks MCP on a pair of streams until the client leaves or ctx ends.
+func Serve(ctx context.Context, service Service, options Options, in io.ReadCloser, out io.WriteCloser) error {
+	session, err := openSession(service, options)
+	if err != nil {
+		return err
+	}
+	defer session.close()
+
+	t := &tools{service: service, options: options, session: session}
+	t.scope = func(call context.Context) context.Context {
+		scoped, cancel := context.WithCancel(ctx)
+		context.AfterFunc(call, cancel)
+		return scoped
+	}
+	// A wrong address or token is for the user to see now, not the model later.
+	if _, err := t.environment(ctx); err != nil {
+		return err
+	}
+	err = t.server(nil).Run(ctx, &sdk.IOTransport{Reader: in, Writer: out})
+	if ctx.Err() != nil || errors.Is(err, io.EOF) {
+		return nil
+	}
+	return err
+}
+
+func (t *tools) server(schemas *sdk.SchemaCache) *sdk.Server {
+	server := sdk.NewServer(&sdk.Implementation{Name: "sealbox", Version: t.options.Version}, &sdk.ServerOptions{
+		Capabilities: &sdk.ServerCapabilities{Tools: &sdk.ToolCapabilities{}},
+		SchemaCache:  schemas,
+	})
+	add(t, server, executeTool, "", changes, t.execute)
+	add(t, server, "create_sandbox", createText, adds, t.createSandbox)
+	add(t, server, "list_sandboxes", listSandboxesText, reads, t.listSandboxes)
+	add(t, server, "delete_sandbox", deleteSandboxText, changes, t.deleteSandbox)
+	add(t, server, "list_files", listFilesText+t.whichSandbox(), reads, t.listFiles)
+	add(t, server, "read_file", readFileText+t.whichSandbox(), reads, t.readFile)
+	add(t, server, "write_file", writeFileText+t.whichSandbox(), changes, t.writeFile)
+	add(t, server, "delete_file", deleteFileText+t.whichSandbox(), changes, t.deleteFile)
+	server.AddReceivingMiddleware(t.describing)
+	return server
+}
+
+// effect is what a tool does to sandboxes and files.
+type effect int
+
+const (
+	reads effect = iota
+	adds
+	changes
+)
+
+func add[In, Out any](t *tools, server *sdk.Server, name, description string, does effect,
+	handle func(context.Context, In) (*sdk.CallToolResult, Out, error),
+) {
+	hints := &sdk.ToolAnnotations{ReadOnlyHint: does == reads, DestructiveHint: new(does == changes), OpenWorldHint: new(false)}
+	sdk.AddTool(server, &sdk.Tool{Name: name, Description: description, Annotations: hints},
+		func(ctx context.Context, _ *sdk.CallToolRequest, in In) (*sdk.CallToolResult, Out, error) {
+			return handle(t.scope(ctx), in)
+		})
+}
+
+func textResult(text string) *sdk.CallToolResult {
+	return &sdk.CallToolResult{Content: []sdk.Content{&sdk.TextContent{Text: text}}}
+}
+
+func hasCode(err error, code string) bool {
+	problem, ok := errors.AsType[*client.Problem](err)
+	return ok && problem.Code == code
+}

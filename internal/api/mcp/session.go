@@ -1,0 +1,259 @@
+package mcp
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/sealbox-dev/sealbox/client"
+)
+
+// maxFreshBytes bounds the shared files that ride in a one-shot's request.
+const maxFreshBytes = 32 << 20
+
+// session is the memory sandbox of a client on stdio, and the folder that it
+// shares. The sandbox is made on first use, and again if it has ended.
+type session struct {
+	service     Service
+	environment string
+	folder      *folder // nil if none is shared
+	id          atomic.Pointer[string]
+
+	turn        chan struct{} // held to use what follows
+	stopRenewal func()
+	sent        map[string]version // the folder's files, as the sandbox was last given them
+	notes       []string           // for the model, with the reply at hand
+}
+
+func openSession(service Service, options Options) (*session, error) {
+	s := &session{service: service, environment: options.Environment, turn: make(chan struct{}, 1), stopRenewal: func() {}}
+	if options.Workspace == "" {
+		return s, nil
+	}
+	var err error
+	s.folder, err = openFolder(options.Workspace)
+	return s, err
+}
+
+func (s *session) close() {
+	s.turn <- struct{}{}
+	s.stopRenewal()
+	if id := s.id.Load(); id != nil {
+		ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
+		defer cancel()
+		_ = s.service.DeleteSandbox(ctx, *id) // or else it expires
+	}
+	if s.folder != nil {
+		s.folder.root.Close()
+	}
+}
+
+// owns says whether a tool's sandbox_id means the session's sandbox.
+func (s *session) owns(id string) bool {
+	if s == nil {
+		return false
+	}
+	own := s.id.Load()
+	return id == "" || own != nil && *own == id
+}
+
+func (s *session) notef(format string, args ...any) {
+	const most = 20
+	if len(s.notes) < most {
+		s.notes = append(s.notes, fmt.Sprintf(format, args...))
+	} else if len(s.notes) == most {
+		s.notes = append(s.notes, "More notes like these are left out.")
+	}
+}
+
+// exclusively runs work in the session's turn. If it fails, its notes wait for the next reply.
+func (s *session) exclusively(ctx context.Context, work func() error) (notes []string, err error) {
+	select {
+	case s.turn <- struct{}{}:
+		defer func() { <-s.turn }()
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	if err := work(); err != nil {
+		return nil, err
+	}
+	notes, s.notes = s.notes, nil
+	return notes, nil
+}
+
+// use runs work on the sandbox, brought up to date with the folder.
+func (s *session) use(ctx context.Context, work func(id string) error) (notes []string, err error) {
+	attempt := func() error {
+		id, err := s.sandbox(ctx)
+		if err == nil {
+			err = s.send(ctx, id)
+		}
+		if err == nil {
+			err = work(id)
+		}
+		return err
+	}
+	return s.exclusively(ctx, func() error {
+		err := attempt()
+		if id := s.id.Load(); id != nil && hasCode(err, client.CodeNotFound) && s.hasEnded(ctx, *id) {
+			s.id.Store(nil)
+			s.notef("The sandbox had ended. This is a new one, without the earlier variables.")
+			return attempt()
+		}
+		return err
+	})
+}
+
+func (s *session) hasEnded(ctx context.Context, id string) bool {
+	for _, err := range s.service.Files(ctx, id) {
+		return hasCode(err, client.CodeNotFound)
+	}
+	return false
+}
+
+func (s *session) sandbox(ctx context.Context) (string, error) {
+	if id := s.id.Load(); id != nil {
+		return *id, nil
+	}
+	made, err := s.service.CreateSandbox(ctx, client.SandboxRequest{State: client.StateMemory, Environment: s.environment})
+	if err != nil {
+		return "", err
+	}
+	s.id.Store(&made.ID)
+	s.sent = map[string]version{}
+	s.stopRenewal()
+	renewing, stop := context.WithCancel(context.Background())
+	s.stopRenewal = stop
+	go s.renew(renewing, made.ID, max(made.ExpiresAt.Sub(made.CreatedAt).Truncate(time.Second), time.Second))
+	return made.ID, nil
+}
+
+// renew keeps the sandbox alive for as long as this process is.
+func (s *session) renew(ctx context.Context, id string, life time.Duration) {
+	ticker := time.NewTicker(life / 4)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ticker.C:
+			_, _ = s.service.SetTTL(ctx, id, life) // the next tick tries again
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+func (s *session) run(ctx context.Context, req client.Request) (call outcome, err error) {
+	call.notes, err = s.use(ctx, func(id string) (err error) {
+		call.sandbox = id
+		if call.result, err = s.service.Run(ctx, id, req); err == nil {
+			s.save(context.WithoutCancel(ctx), id, call.result.Files)
+		}
+		return err
+	})
+	return call, err
+}
+
+// runFresh runs a one-shot, with the folder's files as its input.
+func (s *session) runFresh(ctx context.Context, req client.Request) (call outcome, err error) {
+	req.Environment = s.environment
+	if s.folder == nil {
+		call.result, err = s.service.Run(ctx, "", req)
+		return call, err
+	}
+	req.InlineFiles = new(true)
+	call.notes, err = s.exclusively(ctx, func() (err error) {
+		found, room := s.folder.scan(s.notef), int64(maxFreshBytes)
+		for _, name := range slices.Sorted(maps.Keys(found)) {
+			if found[name].size > room {
+				s.notef("%s was not copied in: a fresh call takes %d MiB of the folder.", name, maxFreshBytes>>20)
+				continue
+			}
+			content, err := s.folder.root.ReadFile(name)
+			if err != nil {
+				s.notef("%s was not copied in: %v.", name, err)
+				continue
+			}
+			room -= int64(len(content))
+			req.Files = append(req.Files, client.InputFile{Path: name, ContentBase64: content})
+		}
+		if call.result, err = s.service.Run(ctx, "", req); err == nil {
+			s.saveOver(ctx, "", call.result.Files, found)
+		}
+		return err
+	})
+	return call, err
+}
+
+// send gives the sandbox what has changed in the folder.
+func (s *session) send(ctx context.Context, id string) error {
+	if s.folder == nil {
+		return nil
+	}
+	found := s.folder.scan(s.notef)
+	for name := range s.sent {
+		if _, there := found[name]; there || s.folder.isFile(name) {
+			continue
+		}
+		if err := s.service.DeleteFile(ctx, id, name); err != nil && !hasCode(err, client.CodeNotFound) {
+			return err
+		}
+		delete(s.sent, name)
+	}
+	for _, name := range slices.Sorted(maps.Keys(found)) {
+		if sent, ok := s.sent[name]; ok && sent == found[name] {
+			continue
+		}
+		file, err := s.folder.root.Open(name)
+		if err == nil {
+			_, err = s.service.PutFile(ctx, id, name, file)
+			file.Close()
+			if err != nil && !isAboutTheFile(err) {
+				return err
+			}
+		}
+		if err != nil {
+			s.notef("%s was not copied in: %v.", name, err)
+		}
+		s.sent[name] = found[name]
+	}
+	return nil
+}
+
+// isAboutTheFile tells a refusal of one upload from a failure that the next would meet too.
+func isAboutTheFile(err error) bool {
+	codes := []string{client.CodeInvalidRequest, client.CodeTooLarge, client.CodePolicyDenied, client.CodeConflict}
+	return slices.ContainsFunc(codes, func(code string) bool { return hasCode(err, code) })
+}
+
+// save writes the sandbox's new files to the folder.
+func (s *session) save(ctx context.Context, id string, files []client.OutputFile) {
+	if s.folder != nil {
+		s.saveOver(ctx, id, files, s.sent)
+	}
+}
+
+// saveOver replaces only the versions that the code was given, and records the new ones there.
+func (s *session) saveOver(ctx context.Context, id string, files []client.OutputFile, given map[string]version) {
+	for _, file := range files {
+		saved, err := s.folder.save(file, given[file.Path], func() (io.ReadCloser, error) {
+			switch {
+			case !file.Omitted:
+				return io.NopCloser(bytes.NewReader(file.Content)), nil
+			case id == "":
+				return nil, errors.New("it is too large to come back from a fresh call")
+			}
+			return s.service.GetFile(ctx, id, file.Path)
+		})
+		if err == nil {
+			given[file.Path] = saved
+		} else if !errors.Is(err, errCache) {
+			s.notef("%s was not saved to the user's folder: %v.", file.Path, err)
+		}
+	}
+}

@@ -1,0 +1,70 @@
+package api
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/sealbox-dev/sealbox/client"
+)
+
+// Notes says in words what other protocols have no field for: that a call was
+// stopped, lost its variables, or had its output cut.
+func Notes(res *client.Result) []string {
+	var notes []string
+	if stop := Stop(res); stop != "" {
+		notes = append(notes, stop)
+	} else if res.LimitHit != "" && res.LimitHit != "output_bytes" {
+		notes = append(notes, "The code reached the sandbox's limit of "+res.LimitHit+".")
+	}
+	if res.RolledBack {
+		notes = append(notes, "Variables are as they were before this call.")
+	}
+	if res.StateLost {
+		notes = append(notes, "The interpreter was restarted: variables and imports from earlier calls are gone. Files are kept.")
+	}
+	for _, field := range slices.Sorted(maps.Keys(res.Truncated)) {
+		if cut := res.Truncated[field]; field == "stdout" || field == "stderr" {
+			notes = append(notes, fmt.Sprintf("Only the first %d of %d bytes of %s were kept.", cut.Kept, cut.Total, field))
+		} else {
+			notes = append(notes, "Some "+field+" were past the limits, and were left out.")
+		}
+	}
+	return notes
+}
+
+// Stop says why a call was ended from outside, or is empty if it was not.
+func Stop(res *client.Result) string {
+	switch res.Status {
+	case client.StatusTimeout:
+		if res.LimitHit == "cpu_seconds" {
+			return "Timeout: the code was stopped at its limit of processor time."
+		}
+		return fmt.Sprintf("Timeout: the code was stopped after %.1f seconds.", res.Usage.WallMS/1000)
+	case client.StatusOutOfMemory:
+		return "Out of memory: the code was killed at the sandbox's limit."
+	case client.StatusKilled:
+		return fmt.Sprintf("The code was killed by signal %d.", res.Signal)
+	case client.StatusCancelled:
+		return "The call was cancelled."
+	}
+	return ""
+}
+
+// ExitCode returns a result's ending as a shell would report it. It is 0 only
+// if the code reached its end, or left with 0.
+func ExitCode(res *client.Result) int {
+	switch {
+	case res.Status == client.StatusTimeout:
+		return 124
+	case res.Status == client.StatusOutOfMemory, res.Status == client.StatusCancelled:
+		return 128 + 9
+	case res.Status == client.StatusKilled:
+		return 128 + res.Signal
+	case res.ExitCode != nil && *res.ExitCode != 0:
+		return *res.ExitCode
+	case res.Status == client.StatusError:
+		return 1
+	}
+	return 0
+}
