@@ -1,0 +1,164 @@
+package workspace
+
+import (
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"hash"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"runtime"
+	"sync"
+	"sync/atomic"
+)
+
+// Blobs is a folder of one sandbox's file contents, made on first use.
+//
+// A blob is written once, under a name that is never used again, and belongs
+// to one manifest entry. So a blob that a commit has freed can be deleted at
+// any later time, even by a replica that has since lost the sandbox.
+type Blobs string
+
+// Create begins a blob. Empty content needs none, and gets none.
+func (b Blobs) Create() *Writer { return &Writer{blobs: b, hash: sha256.New()} }
+
+// A Writer makes a blob, which outlives a crash only after Sync.
+type Writer struct {
+	blobs Blobs
+	file  *os.File
+	hash  hash.Hash
+	name  string
+	size  int64
+}
+
+func (w *Writer) Write(p []byte) (int, error) {
+	if len(p) == 0 {
+		return 0, nil
+	}
+	if w.name == "" {
+		if err := w.create(); err != nil {
+			return 0, err
+		}
+	}
+	n, err := w.file.Write(p)
+	w.hash.Write(p[:n])
+	w.size += int64(n)
+	return n, err
+}
+
+func (w *Writer) create() error {
+	const flags = os.O_WRONLY | os.O_CREATE | os.O_EXCL
+	name := rand.Text()
+	file, err := os.OpenFile(w.blobs.path(name), flags, 0o600)
+	if errors.Is(err, fs.ErrNotExist) {
+		if err = w.blobs.makeFolder(); err == nil {
+			file, err = os.OpenFile(w.blobs.path(name), flags, 0o600)
+		}
+	}
+	if err == nil {
+		w.file, w.name = file, name
+	}
+	return err
+}
+
+// Close ends the blob. It may be called again.
+func (w *Writer) Close() error {
+	if w.file == nil {
+		return nil
+	}
+	file := w.file
+	w.file = nil
+	return file.Close()
+}
+
+// Entry describes what has been written, as the file at a path.
+func (w *Writer) Entry(path string) Entry {
+	return Entry{Path: path, Size: w.size, SHA256: hex.EncodeToString(w.hash.Sum(nil)), Blob: w.name}
+}
+
+// Discard deletes what has been written.
+func (w *Writer) Discard() {
+	_ = w.Close()
+	w.blobs.Remove(w.name)
+}
+
+func (b Blobs) path(name string) string { return filepath.Join(string(b), name) }
+
+func (b Blobs) makeFolder() error {
+	if err := os.MkdirAll(string(b), 0o700); err != nil {
+		return err
+	}
+	return syncFolder(filepath.Dir(string(b)))
+}
+
+// Open reads a blob. It stays readable if it is removed meanwhile.
+func (b Blobs) Open(name string) (*os.File, error) {
+	if name == "" {
+		return os.Open(os.DevNull)
+	}
+	return os.Open(b.path(name))
+}
+
+// Sync makes blobs durable. Several at once share the journal's commits.
+func (b Blobs) Sync(names ...string) error {
+	if len(names) == 0 {
+		return nil
+	}
+	var (
+		next    atomic.Int64
+		workers sync.WaitGroup
+		errs    = make([]error, min(len(names), 16))
+	)
+	for w := range errs {
+		workers.Go(func() {
+			for i := next.Add(1); i <= int64(len(names)) && errs[w] == nil; i = next.Add(1) {
+				errs[w] = syncPath(b.path(names[i-1]), os.O_WRONLY)
+			}
+		})
+	}
+	folder := syncFolder(string(b))
+	workers.Wait()
+	return errors.Join(append(errs, folder)...)
+}
+
+func syncFolder(path string) error {
+	if runtime.GOOS == "windows" {
+		return nil
+	}
+	return syncPath(path, os.O_RDONLY)
+}
+
+func syncPath(path string, flag int) error {
+	file, err := os.OpenFile(path, flag, 0)
+	if err != nil {
+		return err
+	}
+	return errors.Join(file.Sync(), file.Close())
+}
+
+// Remove deletes blobs. One that resists is garbage for a later collection.
+func (b Blobs) Remove(names ...string) {
+	for _, name := range names {
+		if name != "" {
+			_ = os.Remove(b.path(name))
+		}
+	}
+}
+
+// Names lists the blobs on disk, finished or not.
+func (b Blobs) Names() ([]string, error) {
+	folder, err := os.Open(string(b))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	names, err := folder.Readdirnames(0)
+	return names, errors.Join(err, folder.Close())
+}
+
+// Destroy deletes every blob, and the folder.
+func (b Blobs) Destroy() error { return os.RemoveAll(string(b)) }
