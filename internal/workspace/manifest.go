@@ -1,12 +1,12 @@
 package workspace
 
 import (
-	"crypto/sha256"
-	"encoding/hex"
 	"iter"
 	"maps"
 	"slices"
 	"time"
+
+	"github.com/sealbox-dev/sealbox/receipt"
 )
 
 // Entry is a file or a folder.
@@ -28,27 +28,19 @@ func Footprint(size int64) int64 {
 	return (size + pageSize - 1) / pageSize * pageSize
 }
 
-// A Manifest lists a workspace. Every entry's parent is a folder in it. The
-// zero value is empty. It is not safe for concurrent use, even by readers.
+// A Manifest lists a workspace. Every entry's parent is a folder in it. It is
+// not safe for concurrent use, even by readers.
 type Manifest struct {
-	// Entries are spread over buckets so that a change hashes one of them again.
-	buckets   [256]*bucket
+	entries   map[string]Entry
 	children  map[string]map[string]struct{}
-	count     int
 	footprint int64
-
-	digest string   // empty when out of date
-	sorted []string // nil when out of date
-}
-
-type bucket struct {
-	entries map[string]Entry
-	sum     []byte // nil when out of date
+	digest    receipt.Workspace
+	sorted    []string // nil when out of date
 }
 
 // Load makes a manifest of the entries that another one held.
 func Load(entries []Entry) *Manifest {
-	m := new(Manifest)
+	m := &Manifest{entries: map[string]Entry{}, children: map[string]map[string]struct{}{}}
 	for _, entry := range entries {
 		m.set(entry)
 	}
@@ -56,18 +48,14 @@ func Load(entries []Entry) *Manifest {
 }
 
 // Len counts files and folders.
-func (m *Manifest) Len() int { return m.count }
+func (m *Manifest) Len() int { return len(m.entries) }
 
 // Footprint is the room that all the files take in a box.
 func (m *Manifest) Footprint() int64 { return m.footprint }
 
 // Get returns the entry at a clean path.
 func (m *Manifest) Get(path string) (Entry, bool) {
-	b := m.buckets[bucketOf(path)]
-	if b == nil {
-		return Entry{}, false
-	}
-	entry, ok := b.entries[path]
+	entry, ok := m.entries[path]
 	return entry, ok
 }
 
@@ -75,11 +63,7 @@ func (m *Manifest) Get(path string) (Entry, bool) {
 // depth whose paths sort after the given one.
 func (m *Manifest) List(folder, after string) iter.Seq[Entry] {
 	if m.sorted == nil {
-		m.sorted = make([]string, 0, m.count)
-		for _, paths := range m.children {
-			m.sorted = slices.AppendSeq(m.sorted, maps.Keys(paths))
-		}
-		slices.Sort(m.sorted)
+		m.sorted = slices.Sorted(maps.Keys(m.entries))
 	}
 	if folder != "" {
 		after = max(after, folder+"/")
@@ -90,71 +74,30 @@ func (m *Manifest) List(folder, after string) iter.Seq[Entry] {
 	}
 	return func(yield func(Entry) bool) {
 		for _, path := range m.sorted[start:] {
-			if !Below(path, folder) {
-				return
-			}
-			if entry, _ := m.Get(path); !yield(entry) {
+			if !Below(path, folder) || !yield(m.entries[path]) {
 				return
 			}
 		}
 	}
 }
 
-// Digest identifies the names, kinds and contents in the workspace.
-// docs/sandboxes.md specifies it.
-func (m *Manifest) Digest() string {
-	if m.digest == "" {
-		h := sha256.New()
-		for _, b := range &m.buckets {
-			if b != nil {
-				h.Write(b.digest())
-			}
-		}
-		m.digest = hex.EncodeToString(h.Sum(nil))
-	}
-	return m.digest
-}
-
-func (b *bucket) digest() []byte {
-	if b.sum != nil {
-		return b.sum
-	}
-	var records []byte
-	for _, path := range slices.Sorted(maps.Keys(b.entries)) {
-		entry := b.entries[path]
-		kind := byte('f')
-		if entry.Folder {
-			kind = 'd'
-		} else if entry.Executable {
-			kind = 'x'
-		}
-		records = append(append(append(append(records, kind), entry.SHA256...), path...), 0)
-	}
-	sum := sha256.Sum256(records)
-	b.sum = sum[:]
-	return b.sum
-}
-
-func bucketOf(path string) byte { return sha256.Sum256([]byte(path))[0] }
+// Digest identifies the names, kinds and contents in the workspace. It costs
+// nothing if nothing has changed.
+func (m *Manifest) Digest() string { return m.digest.Digest() }
 
 func (m *Manifest) set(entry Entry) {
-	i := bucketOf(entry.Path)
-	if m.buckets[i] == nil {
-		m.buckets[i] = &bucket{entries: map[string]Entry{}}
-	}
-	b := m.buckets[i]
-	old, existed := b.entries[entry.Path]
-	b.entries[entry.Path] = entry
-	b.sum, m.digest = nil, ""
+	old, existed := m.entries[entry.Path]
+	m.entries[entry.Path] = entry
 	m.footprint += Footprint(entry.Size) - Footprint(old.Size)
+	if entry.Folder {
+		m.digest.PutFolder(entry.Path)
+	} else {
+		m.digest.PutFile(entry.Path, entry.SHA256, entry.Executable)
+	}
 	if existed {
 		return
 	}
-	m.count++
 	m.sorted = nil
-	if m.children == nil {
-		m.children = map[string]map[string]struct{}{}
-	}
 	parent := Parent(entry.Path)
 	if m.children[parent] == nil {
 		m.children[parent] = map[string]struct{}{}
@@ -163,18 +106,14 @@ func (m *Manifest) set(entry Entry) {
 }
 
 func (m *Manifest) unset(path string) {
-	old, existed := m.Get(path)
+	old, existed := m.entries[path]
 	if !existed {
 		return
 	}
-	i := bucketOf(path)
-	b := m.buckets[i]
-	if delete(b.entries, path); len(b.entries) == 0 {
-		m.buckets[i] = nil
-	}
-	b.sum, m.digest, m.sorted = nil, "", nil
-	m.count--
+	delete(m.entries, path)
+	m.digest.Remove(path)
 	m.footprint -= Footprint(old.Size)
+	m.sorted = nil
 	parent := Parent(path)
 	if delete(m.children[parent], path); len(m.children[parent]) == 0 {
 		delete(m.children, parent)
@@ -190,8 +129,7 @@ func (m *Manifest) Tree(path string) []Entry {
 	tree := []Entry{root}
 	for i := 0; i < len(tree); i++ {
 		for child := range m.children[tree[i].Path] {
-			entry, _ := m.Get(child)
-			tree = append(tree, entry)
+			tree = append(tree, m.entries[child])
 		}
 	}
 	return tree

@@ -1,0 +1,116 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/sealbox-dev/sealbox/client"
+	"github.com/sealbox-dev/sealbox/internal/environment"
+)
+
+// DefaultEnvironment names the environment of a request that names none.
+const DefaultEnvironment = "default"
+
+const recheckEnvironment = time.Second
+
+// A catalog remembers environments for a moment, to spare each call a look at the disk.
+type catalog struct {
+	config *Config
+
+	mu    sync.Mutex
+	known map[string]sighting
+}
+
+type sighting struct {
+	env *environment.Environment
+	at  time.Time
+}
+
+func newCatalog(config *Config) *catalog {
+	return &catalog{config: config, known: map[string]sighting{DefaultEnvironment: {config.Environment, time.Now()}}}
+}
+
+func (c *catalog) lookup(ctx context.Context, name string) (*environment.Environment, error) {
+	if name == c.config.Environment.Name {
+		name = DefaultEnvironment
+	}
+	c.mu.Lock()
+	last, seen := c.known[name]
+	current := seen && (c.config.Environments == nil || time.Since(last.at) < recheckEnvironment)
+	if seen && !current {
+		c.known[name] = sighting{last.env, time.Now()} // others go on with it meanwhile
+	}
+	c.mu.Unlock()
+	if current {
+		return last.env, nil
+	}
+
+	env, err := c.find(ctx, name)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	switch {
+	case err == nil:
+		c.known[name] = sighting{env, time.Now()}
+		return env, nil
+	case name == DefaultEnvironment:
+		return last.env, nil // its boxes will say so if it is really gone
+	case errors.Is(err, fs.ErrNotExist):
+		delete(c.known, name)
+		missing := invalid("there is no environment named %.64q", name)
+		missing.Cause = ErrNoEnvironment
+		return nil, missing
+	}
+	return nil, unavailable(err, "the environment could not be read")
+}
+
+func (c *catalog) find(ctx context.Context, name string) (*environment.Environment, error) {
+	if c.config.Environments == nil {
+		return nil, fs.ErrNotExist
+	}
+	if name == DefaultEnvironment && c.config.Environment.Name != "" {
+		name = c.config.Environment.Name
+	}
+	return c.config.Environments.Lookup(ctx, name)
+}
+
+// Environment describes one environment. An empty name is the default's.
+func (e *Engine) Environment(ctx context.Context, name string) (client.Environment, error) {
+	if name == "" {
+		name = DefaultEnvironment
+	}
+	env, err := e.catalog.lookup(ctx, name)
+	if err != nil {
+		return client.Environment{}, err
+	}
+	packages := make([]client.Package, len(env.Packages))
+	for i, p := range env.Packages {
+		packages[i] = client.Package(p)
+	}
+	return client.Environment{Name: name, Python: env.Version, Digest: env.Digest, Packages: packages}, nil
+}
+
+// Environments describes those that calls can name, the default first.
+func (e *Engine) Environments(ctx context.Context) ([]client.Environment, error) {
+	names := []string{DefaultEnvironment}
+	if e.config.Environments != nil {
+		others, err := e.config.Environments.Names(ctx)
+		if err != nil {
+			return nil, unavailable(err, "the environments could not be listed")
+		}
+		names = append(names, slices.DeleteFunc(others, func(name string) bool { return name == DefaultEnvironment })...)
+	}
+	var all []client.Environment
+	for _, name := range names {
+		env, err := e.Environment(ctx, name)
+		if err != nil {
+			e.config.Log.WarnContext(ctx, "an environment cannot be used", "name", name, "error", err)
+			continue
+		}
+		all = append(all, env)
+	}
+	return all, nil
+}

@@ -1,0 +1,393 @@
+package engine
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"net/http"
+	"runtime"
+	"sync"
+	"time"
+
+	"github.com/sealbox-dev/sealbox/client"
+	"github.com/sealbox-dev/sealbox/internal/box"
+	"github.com/sealbox-dev/sealbox/internal/environment"
+	"github.com/sealbox-dev/sealbox/internal/guest"
+	"github.com/sealbox-dev/sealbox/internal/store"
+	"github.com/sealbox-dev/sealbox/internal/workspace"
+	"github.com/sealbox-dev/sealbox/receipt"
+)
+
+// Execute runs a call. Whatever the guest does, it returns a result whose
+// receipt is in the ledger; an error is sealbox's own failure or refusal.
+// Ending ctx cancels the call, which has a result too if it had started.
+func (e *Engine) Execute(ctx context.Context, call Call) (*client.Result, error) {
+	if call.Events != nil {
+		return e.streamed(ctx, &call)
+	}
+	return e.dispatch(ctx, &call, nil)
+}
+
+func (e *Engine) dispatch(ctx context.Context, call *Call, events *feed) (*client.Result, error) {
+	if err := checkOwner(call.Owner); err != nil {
+		return nil, err
+	}
+	if call.IdempotencyKey != "" {
+		return e.once(ctx, call, events)
+	}
+	return e.execute(ctx, call, events, nil)
+}
+
+// An execution is a call under way.
+type execution struct {
+	engine  *Engine
+	call    *Call
+	id      string
+	feed    *feed
+	answer  *store.Answer // to store with the result
+	cancel  context.CancelCauseFunc
+	sandbox *sandbox // nil in a one-shot
+
+	delivery
+	asked receipt.Requested
+	sink  sink
+	seen  Observation
+
+	stored     []workspace.Entry // the inputs, as blobs
+	handedOver bool              // a commit has been tried, and has seen to the new blobs
+
+	started bool // guarded by the sandbox's mu
+
+	marking sync.Mutex
+	marked  bool // the store may have a note that it is running
+	over    bool
+}
+
+func (e *Engine) execute(ctx context.Context, call *Call, events *feed, answer *store.Answer) (*client.Result, error) {
+	x := &execution{engine: e, call: call, id: store.NewID(), feed: events, answer: answer}
+	x.seen.Arrived = time.Now()
+	result, err := x.run(ctx)
+	x.observe(ctx, result, err)
+	return result, explained(err)
+}
+
+func (x *execution) run(ctx context.Context) (*client.Result, error) {
+	e, call := x.engine, x.call
+	var turn turn
+	if call.Sandbox != "" {
+		s, err := e.open(ctx, call.Owner, call.Sandbox)
+		if err != nil {
+			return nil, err
+		}
+		defer e.done(s)
+		x.sandbox, turn = s, s.turn
+	}
+	if err := x.prepare(ctx); err != nil {
+		return nil, err
+	}
+	ctx, x.cancel = context.WithCancelCause(ctx)
+	defer x.cancel(nil)
+	if err := e.register(x); err != nil {
+		return nil, err
+	}
+	defer e.unregister(x)
+	if e.config.Policy != nil {
+		if err := e.judge(ctx, x.sandbox, x.id, &x.asked, x.forPolicy()); err != nil {
+			return nil, err
+		}
+	}
+	if s := x.sandbox; s != nil {
+		if err := s.join(x); err != nil {
+			return nil, err
+		}
+		defer s.part(x)
+	}
+
+	held, err := e.gate.enter(ctx, call.Owner.Tenant, turn, call.Wait)
+	if err != nil {
+		return nil, err
+	}
+	defer turn.release()
+	defer e.gate.leave(held)
+	x.seen.Admitted = time.Now()
+	if x.sandbox != nil {
+		return x.runKept(ctx)
+	}
+	return x.runOneShot(ctx)
+}
+
+// prepare checks the call, and works out all that its receipt says was requested.
+func (x *execution) prepare(ctx context.Context) (err error) {
+	config, r := &x.engine.config, &x.call.Request
+	x.asked = receipt.Requested{
+		Tenant: x.call.Owner.Tenant, Subject: x.call.Owner.Subject, Nonce: r.Nonce,
+		State: client.StateNone, Environment: cmp.Or(r.Environment, DefaultEnvironment),
+	}
+	var fixed settings
+	if s := x.sandbox; s != nil {
+		fixed = s.settings
+		x.asked.Sandbox, x.asked.State, x.asked.Environment = s.id, fixed.State, fixed.Environment
+	}
+	switch {
+	case x.sandbox == nil && r.IfGeneration != nil:
+		return invalid("if_generation needs a sandbox: a one-shot has no generation")
+	case x.sandbox != nil && r.Environment != "" && r.Environment != fixed.Environment:
+		return invalid("the sandbox's environment is %q, and a call cannot change it", fixed.Environment)
+	case x.call.Verb != "" && fixed.State != client.StateMemory:
+		return invalid("this needs a memory sandbox")
+	}
+	if x.asked.Limits, err = config.callLimits(r.Limits, fixed.Limits, x.call.Longest); err != nil {
+		return err
+	}
+	if x.delivery, err = config.Bounds.unpack(x.call); err != nil {
+		return err
+	}
+	x.guest.Cell, x.guest.Rollback = fixed.State == client.StateMemory, fixed.Rollback
+	x.guest.CPUs = min(runtime.GOMAXPROCS(0), maxThreads)
+	x.describe(&x.asked)
+	if x.sandbox != nil {
+		return nil
+	}
+	empty := workspace.Load(nil)
+	x.asked.Workspace = empty.Digest()
+	if err := fitInputs(empty, x.inputs, x.asked.Limits.WorkspaceMiB); err != nil {
+		return err
+	}
+	_, err = x.engine.catalog.lookup(ctx, x.asked.Environment)
+	return err
+}
+
+// maxThreads bounds the thread pools of numeric libraries, which would
+// otherwise take a large machine's count of processors out of a call's limits.
+const maxThreads = 4
+
+func (e *Engine) register(x *execution) error {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.draining {
+		return ErrDraining
+	}
+	e.calls[x.id] = x
+	e.active.Add(1)
+	return nil
+}
+
+func (e *Engine) unregister(x *execution) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	delete(e.calls, x.id)
+	e.active.Done()
+}
+
+// A seat is a sandbox's place in a box.
+type seat struct {
+	host    *pooled
+	sandbox *box.Sandbox
+}
+
+func (e *Engine) takeSeat(ctx context.Context, owner Owner, env *environment.Environment, spec box.Spec) (*seat, error) {
+	host, err := e.pool.acquire(ctx, owner, env)
+	if err != nil {
+		return nil, err
+	}
+	return &seat{host, host.box.Open(spec)}, nil
+}
+
+// leaveSeat closes a sandbox. A box that has failed at something is replaced.
+func (e *Engine) leaveSeat(s *seat, cause error) {
+	s.sandbox.Close()
+	e.pool.release(s.host, errors.Is(cause, box.ErrFailed))
+}
+
+func (x *execution) runOneShot(ctx context.Context) (*client.Result, error) {
+	e := x.engine
+	env, err := e.catalog.lookup(ctx, x.asked.Environment)
+	if err != nil {
+		return nil, err
+	}
+	spec := box.Spec{State: box.OneShot, Limits: boxLimits(x.asked.Limits), Preloaded: x.guest.WantsPreload(e.config.Preload)}
+	seat, err := e.takeSeat(ctx, x.call.Owner, env, spec)
+	if err != nil {
+		return nil, err
+	}
+	n := x.newEntry(seat)
+	n.Observed.Fresh = true
+	if err = x.putInputs(ctx, seat); err == nil && x.feed != nil && e.config.Route != nil {
+		err = x.mark(ctx) // so that a cancel can find this replica
+	}
+	if err != nil {
+		e.leaveSeat(seat, err)
+		return nil, err
+	}
+	x.start()
+	outcome, err := x.exec(ctx, seat, false)
+	e.leaveSeat(seat, err)
+	if err = cmp.Or(err, x.fault(ctx, &outcome)); err != nil {
+		failure := x.failure(n, err)
+		if e.record(ctx, failure) != nil {
+			return nil, err
+		}
+		return nil, withReceipt(explain(err), failure)
+	}
+	result := x.conclude(n, outcome, x.outputsOfOneShot(), 0, false)
+	if err := e.record(ctx, n); err != nil {
+		return nil, err
+	}
+	result.Receipt = n.envelope
+	return result, nil
+}
+
+func (x *execution) outputsOfOneShot() (files []*change) {
+	if len(x.sink.changes) == 0 {
+		return nil
+	}
+	given := make(map[string]string, len(x.inputs))
+	for _, in := range x.inputs {
+		given[in.Path] = in.SHA256
+	}
+	for _, c := range x.sink.changes {
+		if !c.Folder && (c.SHA256 != given[c.Path] || c.Executable) {
+			files = append(files, c)
+		}
+	}
+	return files
+}
+
+func (x *execution) newEntry(seat *seat) *entry {
+	n := newEntry(receipt.KindExecution, x.asked)
+	n.Execution = x.id
+	n.Observed.Backend, n.Observed.Protections = x.engine.config.Backend.Name(), seat.host.box.Protections()
+	n.Observed.Environment = seat.host.env.Digest
+	return n
+}
+
+func (x *execution) putInputs(ctx context.Context, seat *seat) error {
+	for _, in := range x.inputs {
+		if err := seat.sandbox.Put(ctx, box.Entry{Path: in.Path, Size: in.Size}, bytes.NewReader(in.content)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// start is the point after which a call has an entry in the ledger, whatever happens.
+func (x *execution) start() {
+	limits := x.asked.Limits
+	x.sink = sink{
+		feed: x.feed, outputLimit: limits.OutputBytes, save: x.call.SaveFile,
+		room: limits.WorkspaceMiB * mib, inlineRoom: x.engine.config.Bounds.InlineBytes,
+	}
+	if inline := x.call.Request.InlineFiles; inline != nil && !*inline {
+		x.sink.inlineRoom = -1
+	}
+	if x.sandbox != nil {
+		x.sink.blobs = x.sandbox.blobs
+	}
+	if x.feed != nil {
+		x.sink.report.OnDisplay = func(bundle guest.Bundle) { x.feed.display(bundle) }
+	}
+	x.seen.Started = time.Now()
+	x.feed.started(x.id)
+}
+
+func (x *execution) exec(ctx context.Context, seat *seat, keepState bool) (box.Outcome, error) {
+	defer func() { x.seen.Ended = time.Now() }()
+	return seat.sandbox.Exec(ctx, box.Call{Payload: x.guest.Encode(), Limits: boxLimits(x.asked.Limits), KeepState: keepState}, &x.sink)
+}
+
+// fault returns what of the server's own doing denies a finished call its result.
+func (x *execution) fault(ctx context.Context, outcome *box.Outcome) error {
+	if outcome.Stop == box.StopCancel && errors.Is(context.Cause(ctx), ErrDraining) {
+		return ErrDraining
+	}
+	return x.sink.err
+}
+
+// conclude makes the result, and makes n its receipt.
+func (x *execution) conclude(n *entry, outcome box.Outcome, files []*change, generation int64, lost bool) *client.Result {
+	result, completed := x.sink.result(x.id, outcome, files)
+	result.Generation, result.StateLost = generation, lost
+	n.Reported.Completed = completed
+	n.Record(result)
+	n.commit.Finished = x.unmark()
+	if x.answer != nil {
+		n.signed = func(n *entry) (err error) {
+			result.Receipt = n.envelope
+			n.commit.Answer, err = x.engine.keepAnswer(*x.answer, result)
+			return err
+		}
+	}
+	return result
+}
+
+// failure is the entry for a call that started as n and has no result.
+func (x *execution) failure(n *entry, cause error) *entry {
+	failure := newEntry(receipt.KindFailure, n.Requested)
+	failure.Execution = x.id
+	seen := &failure.Observed
+	seen.Backend, seen.Protections, seen.Environment = n.Observed.Backend, n.Observed.Protections, n.Observed.Environment
+	seen.Started, seen.Reason = n.Observed.Started, explain(cause).Problem.Code
+	failure.commit.Finished = x.unmark()
+	return failure
+}
+
+// inFlight is what the store's note of a running call holds.
+type inFlight struct {
+	Requested receipt.Requested `json:"requested"`
+	Started   time.Time         `json:"started_at"`
+}
+
+// mark notes in the store that the call is running, unless it is over.
+func (x *execution) mark(ctx context.Context) error {
+	x.marking.Lock()
+	defer x.marking.Unlock()
+	if x.over || x.engine.config.Store == nil {
+		return nil
+	}
+	config := &x.engine.config
+	running := store.Running{
+		Execution: x.id, Sandbox: x.asked.Sandbox, Holder: config.Replica, Owner: x.call.Owner,
+		ExpiresAt: time.Now().Add(seconds(x.asked.Limits.TimeoutSeconds) + time.Hour),
+	}
+	if x.sandbox != nil {
+		running.ExpiresAt = running.ExpiresAt.Add(config.Bounds.MaxTTL)
+	}
+	var err error
+	if running.Facts, err = json.Marshal(inFlight{x.asked, x.seen.Admitted}); err != nil {
+		return err
+	}
+	x.marked = true
+	return config.Store.PutRunning(context.WithoutCancel(ctx), running)
+}
+
+// unmark returns the id of the note to delete, if there is one.
+func (x *execution) unmark() string {
+	x.marking.Lock()
+	defer x.marking.Unlock()
+	if x.over = true; x.marked {
+		return x.id
+	}
+	return ""
+}
+
+func (x *execution) observe(ctx context.Context, result *client.Result, err error) {
+	e, seen := x.engine, &x.seen
+	if err == nil {
+		seen.Status, seen.Usage = result.Status, result.Usage
+		e.health.passed()
+	} else {
+		failure := explain(err)
+		seen.Code = failure.Problem.Code
+		if failure.Problem.Status >= http.StatusInternalServerError && !seen.Admitted.IsZero() && !errors.Is(err, context.Canceled) {
+			e.health.doubt()
+			e.config.Log.ErrorContext(ctx, "a call failed", "execution", x.id, "tenant", x.call.Owner.Tenant, "error", failure)
+		}
+	}
+	if e.config.Observe != nil {
+		seen.Execution, seen.Sandbox, seen.Owner = x.id, x.asked.Sandbox, x.call.Owner
+		seen.State, seen.Language, seen.Answered = x.asked.State, x.asked.Language, time.Now()
+		e.config.Observe(ctx, *seen)
+	}
+}

@@ -1,0 +1,111 @@
+package engine
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/sealbox-dev/sealbox/client"
+	"github.com/sealbox-dev/sealbox/internal/box"
+	"github.com/sealbox-dev/sealbox/internal/guest"
+)
+
+const sigint = 2
+
+// status says how a call ended. What was observed overrides what was reported.
+func status(seen *box.Outcome, said *guest.Report) client.Status {
+	switch seen.Stop {
+	case box.StopTimeout, box.StopCPU:
+		return client.StatusTimeout
+	case box.StopMemory:
+		return client.StatusOutOfMemory
+	case box.StopCancel:
+		return client.StatusCancelled
+	case box.NotStopped:
+	}
+	failed := seen.ExitCode != nil && *seen.ExitCode != 0
+	switch {
+	case seen.Signal == sigint && said.Exception != nil && said.Exception.Name == "KeyboardInterrupt":
+		return client.StatusError // Python ends so after that one exception
+	case seen.Signal != 0:
+		return client.StatusKilled
+	case said.Exception != nil:
+		return client.StatusError
+	case said.Ended && said.Exit == nil && !failed && !seen.StateLost && !seen.RolledBack:
+		return client.StatusOK
+	}
+	return client.StatusExited
+}
+
+// limitHit names the limit that ended a call, or else one that it ran into.
+func limitHit(seen *box.Outcome, outputCut bool) string {
+	switch {
+	case seen.Stop == box.StopTimeout:
+		return "timeout_seconds"
+	case seen.Stop == box.StopCPU:
+		return "cpu_seconds"
+	case seen.Stop == box.StopMemory:
+		return "memory_mib"
+	case seen.ProcessesHit:
+		return "processes"
+	case seen.WorkspaceHit || seen.FilesCut:
+		return "workspace_mib"
+	case outputCut:
+		return "output_bytes"
+	}
+	return ""
+}
+
+// result puts together all of a result but its generation and its envelope.
+// The files are those of the sink's changes that really are changes.
+func (s *sink) result(id string, seen box.Outcome, files []*change) (result *client.Result, completed bool) {
+	said := s.report.Report()
+	result = &client.Result{
+		ID: id, Status: status(&seen, &said), ExitCode: seen.ExitCode, Signal: seen.Signal,
+		Value: said.Value, RolledBack: seen.RolledBack,
+		Usage: client.Usage{WallMS: milliseconds(seen.Wall), CPUMS: milliseconds(seen.CPU), PeakMemoryBytes: seen.PeakMemoryBytes},
+	}
+	if result.Status == client.StatusExited {
+		result.ExitCode = cmp.Or(seen.ExitCode, said.Exit)
+	}
+	// The KeyboardInterrupt with which a cell was stopped shows where it was.
+	if said.Exception != nil && (result.Status == client.StatusError || seen.Stop != box.NotStopped) {
+		result.Error = (*client.Exception)(said.Exception)
+	}
+	for _, bundle := range said.Displays {
+		result.Displays = append(result.Displays, bundle)
+	}
+	result.SetOutput(s.output[0], s.output[1])
+
+	result.Files = make([]client.OutputFile, 0, len(files))
+	for _, c := range files {
+		result.Files = append(result.Files, client.OutputFile{
+			Path: c.Path, Size: c.Size, SHA256: c.SHA256, Content: c.content, Omitted: c.content == nil,
+		})
+	}
+	slices.SortFunc(result.Files, func(a, b client.OutputFile) int { return strings.Compare(a.Path, b.Path) })
+
+	truncate := func(field string, kept, total int64) {
+		if total > kept {
+			if result.Truncated == nil {
+				result.Truncated = map[string]client.Truncation{}
+			}
+			result.Truncated[field] = client.Truncation{Kept: kept, Total: total}
+		}
+	}
+	truncate("stdout", int64(len(s.output[0])), seen.StdoutTotal)
+	truncate("stderr", int64(len(s.output[1])), seen.StderrTotal)
+	seen.FilesCut = seen.FilesCut || s.cut > 0
+	result.LimitHit = limitHit(&seen, result.Truncated != nil)
+	// How many more there were is not known, so these totals are lower bounds.
+	if kept := int64(len(result.Files)); seen.FilesCut {
+		truncate("files", kept, kept+max(s.cut, 1))
+	}
+	if kept := int64(len(result.Displays)); said.Cut {
+		truncate("displays", kept, kept+1)
+	}
+	return result, said.Ended
+}
+
+func milliseconds(d time.Duration) float64 { return float64(d.Microseconds()) / 1000 }
