@@ -39,10 +39,13 @@ type Call struct {
 	Yield bool
 
 	// Verb and VerbArgs are those of guest.Call, for doors. They need a memory
-	// sandbox, and the receipt's digest of arguments covers them.
+	// sandbox, and the receipt covers them.
 	Verb     string
 	VerbArgs []string
 
+	// Detach signs each output file as omitted, and leaves its content in
+	// Detached, for a door that delivers files outside the result's JSON.
+	Detach bool
 	// SaveFile, in a one-shot, is given each output file whatever its size. It
 	// runs on the box's reader, so it must not wait for a client.
 	SaveFile func(path string, executable bool) (io.WriteCloser, error)
@@ -183,8 +186,7 @@ func (d *delivery) describe(asked *receipt.Requested) {
 	asked.Variables = receipt.VariablesDigest(g.Variables)
 	asked.Arguments = receipt.ArgumentsDigest(g.Name, g.Argv)
 	if g.Verb != "" {
-		// No filename has a NUL, so a verb cannot pass for a plain call.
-		asked.Arguments = receipt.ArgumentsDigest("\x00"+g.Verb, append([]string{asked.Arguments}, g.Args...))
+		asked.Verb, asked.VerbArguments = g.Verb, receipt.ArgumentsDigest(g.Verb, g.Args)
 	}
 	for _, in := range d.inputs {
 		asked.Files = append(asked.Files, in.File)

@@ -3,7 +3,6 @@ package engine
 import (
 	"context"
 	"errors"
-	"io/fs"
 	"slices"
 	"sync"
 	"time"
@@ -40,7 +39,7 @@ func (c *catalog) lookup(ctx context.Context, name string) (*environment.Environ
 	}
 	c.mu.Lock()
 	last, seen := c.known[name]
-	current := seen && (c.config.Environments == nil || time.Since(last.at) < recheckEnvironment)
+	current := seen && time.Since(last.at) < recheckEnvironment
 	if seen && !current {
 		c.known[name] = sighting{last.env, time.Now()} // others go on with it meanwhile
 	}
@@ -49,7 +48,7 @@ func (c *catalog) lookup(ctx context.Context, name string) (*environment.Environ
 		return last.env, nil
 	}
 
-	env, err := c.find(ctx, name)
+	env, err := c.find(ctx, name, last.env)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	switch {
@@ -58,7 +57,7 @@ func (c *catalog) lookup(ctx context.Context, name string) (*environment.Environ
 		return env, nil
 	case name == DefaultEnvironment:
 		return last.env, nil // its boxes will say so if it is really gone
-	case errors.Is(err, fs.ErrNotExist):
+	case errors.Is(err, environment.ErrNotFound):
 		delete(c.known, name)
 		missing := invalid("there is no environment named %.64q", name)
 		missing.Cause = ErrNoEnvironment
@@ -67,14 +66,17 @@ func (c *catalog) lookup(ctx context.Context, name string) (*environment.Environ
 	return nil, unavailable(err, "the environment could not be read")
 }
 
-func (c *catalog) find(ctx context.Context, name string) (*environment.Environment, error) {
-	if c.config.Environments == nil {
-		return nil, fs.ErrNotExist
+// find returns an environment as it is now, given what it last was, if anything.
+func (c *catalog) find(ctx context.Context, name string, last *environment.Environment) (*environment.Environment, error) {
+	switch {
+	case last != nil && !last.Stale():
+		return last, nil
+	case name == DefaultEnvironment:
+		return last.Reload(context.WithoutCancel(ctx))
+	case c.config.EnvironmentDir == "" || environment.CheckName(name) != nil:
+		return nil, environment.ErrNotFound
 	}
-	if name == DefaultEnvironment && c.config.Environment.Name != "" {
-		name = c.config.Environment.Name
-	}
-	return c.config.Environments.Lookup(ctx, name)
+	return environment.Load(c.config.EnvironmentDir, name)
 }
 
 // Environment describes one environment. An empty name is the default's.
@@ -96,8 +98,8 @@ func (e *Engine) Environment(ctx context.Context, name string) (client.Environme
 // Environments describes those that calls can name, the default first.
 func (e *Engine) Environments(ctx context.Context) ([]client.Environment, error) {
 	names := []string{DefaultEnvironment}
-	if e.config.Environments != nil {
-		others, err := e.config.Environments.Names(ctx)
+	if e.config.EnvironmentDir != "" {
+		others, err := environment.Names(e.config.EnvironmentDir)
 		if err != nil {
 			return nil, unavailable(err, "the environments could not be listed")
 		}

@@ -26,8 +26,8 @@ type Config struct {
 
 	// Environment is the one that a request gets if it names none, or "default".
 	Environment *environment.Environment
-	// Environments finds the others, and newer versions of the default.
-	Environments Environments
+	// EnvironmentDir holds the named environments. It may be empty.
+	EnvironmentDir string
 	// Preload lists modules for a second zygote in each box to import.
 	Preload []string
 	// CacheDir keeps what makes a box start faster.
@@ -67,14 +67,6 @@ type Signer interface {
 // A Policy judges what callers send.
 type Policy interface {
 	Judge(context.Context, policy.Input) policy.Decision
-}
-
-// Environments finds environments by name.
-type Environments interface {
-	// Lookup returns an environment as it is now, or an error that wraps
-	// fs.ErrNotExist. It is asked about once a second for each name in use.
-	Lookup(ctx context.Context, name string) (*environment.Environment, error)
-	Names(ctx context.Context) ([]string, error)
 }
 
 // Bounds are the limits on requests that no request can change.

@@ -6,6 +6,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"io"
 	"net/http"
 	"runtime"
 	"sync"
@@ -195,6 +196,14 @@ func (e *Engine) takeSeat(ctx context.Context, owner Owner, env *environment.Env
 	return &seat{host, host.box.Open(spec)}, nil
 }
 
+// put is never abandoned half-way, which would pass for a failure of the box.
+func (s *seat) put(ctx context.Context, entry box.Entry, content io.Reader) error {
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	return s.sandbox.Put(context.WithoutCancel(ctx), entry, content)
+}
+
 // leaveSeat closes a sandbox. A box that has failed at something is replaced.
 func (e *Engine) leaveSeat(s *seat, cause error) {
 	s.sandbox.Close()
@@ -265,7 +274,7 @@ func (x *execution) newEntry(seat *seat) *entry {
 
 func (x *execution) putInputs(ctx context.Context, seat *seat) error {
 	for _, in := range x.inputs {
-		if err := seat.sandbox.Put(ctx, box.Entry{Path: in.Path, Size: in.Size}, bytes.NewReader(in.content)); err != nil {
+		if err := seat.put(ctx, box.Entry{Path: in.Path, Size: in.Size}, bytes.NewReader(in.content)); err != nil {
 			return err
 		}
 	}
@@ -293,8 +302,13 @@ func (x *execution) start() {
 }
 
 func (x *execution) exec(ctx context.Context, seat *seat, keepState bool) (box.Outcome, error) {
-	defer func() { x.seen.Ended = time.Now() }()
-	return seat.sandbox.Exec(ctx, box.Call{Payload: x.guest.Encode(), Limits: boxLimits(x.asked.Limits), KeepState: keepState}, &x.sink)
+	call := box.Call{Payload: x.guest.Encode(), Limits: boxLimits(x.asked.Limits), KeepState: keepState}
+	outcome, err := seat.sandbox.Exec(ctx, call, &x.sink)
+	x.seen.Ended = time.Now()
+	if ctx.Err() != nil && errors.Is(err, box.ErrFailed) && errors.Is(err, context.Cause(ctx)) {
+		return box.Outcome{Stop: box.StopCancel}, nil // before the whole call had reached the box
+	}
+	return outcome, err
 }
 
 // fault returns what of the server's own doing denies a finished call its result.
@@ -309,6 +323,9 @@ func (x *execution) fault(ctx context.Context, outcome *box.Outcome) error {
 func (x *execution) conclude(n *entry, outcome box.Outcome, files []*change, generation int64, lost bool) *client.Result {
 	result, completed := x.sink.result(x.id, outcome, files)
 	result.Generation, result.StateLost = generation, lost
+	for i := range result.Files {
+		result.Files[i].Omitted = result.Files[i].Omitted || x.call.Detach
+	}
 	n.Reported.Completed = completed
 	n.Record(result)
 	n.commit.Finished = x.unmark()

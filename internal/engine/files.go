@@ -172,6 +172,7 @@ func (s *sandbox) receive(ctx context.Context, n *entry, blob *workspace.Writer,
 		return File{}, workspaceFull(s.settings.Limits.WorkspaceMiB)
 	}
 	file := blob.Entry(path)
+	n.Requested.Changes = []receipt.Change{{Op: "put", Path: path, Size: file.Size, SHA256: file.SHA256}}
 	if err := s.judgeFiles(ctx, n, []File{file}); err != nil || file.Blob == "" {
 		return file, err
 	}
@@ -196,7 +197,6 @@ func (s *sandbox) judgeFiles(ctx context.Context, n *entry, files []File) error 
 	in := policy.Input{Kind: policy.KindUpload}
 	for _, file := range files {
 		if file.Folder {
-			n.Requested.Files = append(n.Requested.Files, receipt.File{Path: file.Path + "/"})
 			continue
 		}
 		n.Requested.Files = append(n.Requested.Files, receipt.File{Path: file.Path, Size: file.Size, SHA256: file.SHA256})
@@ -257,7 +257,7 @@ func (e *Engine) changeAt(ctx context.Context, owner Owner, id, path string, app
 func (e *Engine) RemoveFile(ctx context.Context, owner Owner, id, path string) error {
 	return e.changeAt(ctx, owner, id, path, func(s *sandbox, n *entry, edit *workspace.Edit, path string) error {
 		_, err := s.find(path)
-		n.Requested.Removed = []string{path}
+		n.Requested.Changes = []receipt.Change{{Op: "remove", Path: path}}
 		edit.Remove(path)
 		return err
 	})
@@ -273,7 +273,7 @@ func (e *Engine) MakeFolder(ctx context.Context, owner Owner, id, path string) (
 			return err
 		}
 		folder = File{Path: path, Folder: true, ModTime: storedNow()}
-		n.Requested.Files = []receipt.File{{Path: path + "/"}}
+		n.Requested.Changes = []receipt.Change{{Op: "mkdir", Path: path}}
 		edit.Put(folder)
 		return checkEntries(s.files)
 	})
@@ -301,7 +301,7 @@ func (e *Engine) MoveFile(ctx context.Context, owner Owner, id, from, to string)
 		return moved[0], nil
 	}
 	n := newEntry(receipt.KindFileChange, s.requested())
-	n.Requested.Removed = []string{from}
+	n.Requested.Changes = []receipt.Change{{Op: "move", Path: from, To: to}}
 	if err := s.judgeFiles(ctx, n, moved); err != nil {
 		return File{}, err
 	}

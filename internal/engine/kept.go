@@ -66,7 +66,7 @@ func (x *execution) stage(ctx context.Context) (*entry, error) {
 	if err := x.checkGeneration(); err != nil {
 		return nil, err
 	}
-	if err := s.takeSeat(ctx, x); err != nil {
+	if err := s.takeSeat(ctx); err != nil {
 		return nil, err
 	}
 
@@ -157,6 +157,7 @@ func (x *execution) commit(ctx context.Context, n *entry, outcome box.Outcome) (
 	}
 	edit := s.files.Edit()
 	files := x.apply(edit)
+	n.Observed.Removed = x.sink.removed
 
 	next := s.record.Progress
 	lost := next.Lost

@@ -65,7 +65,7 @@ func newPool(ctx context.Context, config *Config) *pool {
 
 // dead reports whether the box failed to start or has ended.
 func (b *pooled) dead() bool {
-	return isClosed(b.ready) && (b.err != nil || isClosed(b.box.Done()))
+	return isClosed(b.ready) && (b.err != nil || b.box.Err() != nil)
 }
 
 func isClosed(c <-chan struct{}) bool {

@@ -30,7 +30,7 @@ func (s *sandbox) checkSeat(ctx context.Context) error {
 
 // takeSeat finds the sandbox a place in a box. One with variables keeps its
 // place, and so its version of the environment, for as long as they last.
-func (s *sandbox) takeSeat(ctx context.Context, x *execution) error {
+func (s *sandbox) takeSeat(ctx context.Context) error {
 	if s.seat != nil && s.live() {
 		return nil
 	}
@@ -122,12 +122,12 @@ func (s *sandbox) sync(ctx context.Context, steps []syncStep) error {
 		var err error
 		switch step := steps[0]; {
 		case step.Folder:
-			err = s.seat.sandbox.Put(ctx, box.Entry{Path: step.Path, Folder: true}, nil)
+			err = s.seat.put(ctx, box.Entry{Path: step.Path, Folder: true}, nil)
 		case !step.remove:
 			err = s.send(ctx, step.Entry)
 		default:
 			if removed[step.Path] = true; !removed[workspace.Parent(step.Path)] {
-				err = s.seat.sandbox.Remove(ctx, step.Path)
+				err = s.seat.sandbox.Remove(context.WithoutCancel(ctx), step.Path)
 			}
 			if errors.Is(err, box.ErrBadPath) { // no folder leads to it, so it is not there
 				err = nil
@@ -152,7 +152,7 @@ func (s *sandbox) send(ctx context.Context, file workspace.Entry) error {
 	if info, err := blob.Stat(); err != nil || info.Size() != file.Size {
 		return damaged(file.Path, cmp.Or(err, errors.New("its blob has another size")))
 	}
-	err = s.seat.sandbox.Put(ctx, box.Entry{Path: file.Path, Size: file.Size, Executable: file.Executable}, io.TeeReader(blob, sum))
+	err = s.seat.put(ctx, box.Entry{Path: file.Path, Size: file.Size, Executable: file.Executable}, io.TeeReader(blob, sum))
 	if err == nil && hex.EncodeToString(sum.Sum(nil)) != file.SHA256 {
 		return damaged(file.Path, errors.New("its blob has another digest"))
 	}

@@ -5,8 +5,6 @@ import (
 	"maps"
 	"slices"
 	"time"
-
-	"github.com/sealbox-dev/sealbox/receipt"
 )
 
 // Entry is a file or a folder.
@@ -34,7 +32,7 @@ type Manifest struct {
 	entries   map[string]Entry
 	children  map[string]map[string]struct{}
 	footprint int64
-	digest    receipt.Workspace
+	digest    digest
 	sorted    []string // nil when out of date
 }
 
@@ -83,17 +81,13 @@ func (m *Manifest) List(folder, after string) iter.Seq[Entry] {
 
 // Digest identifies the names, kinds and contents in the workspace. It costs
 // nothing if nothing has changed.
-func (m *Manifest) Digest() string { return m.digest.Digest() }
+func (m *Manifest) Digest() string { return m.digest.of(m.entries) }
 
 func (m *Manifest) set(entry Entry) {
 	old, existed := m.entries[entry.Path]
 	m.entries[entry.Path] = entry
 	m.footprint += Footprint(entry.Size) - Footprint(old.Size)
-	if entry.Folder {
-		m.digest.PutFolder(entry.Path)
-	} else {
-		m.digest.PutFile(entry.Path, entry.SHA256, entry.Executable)
-	}
+	m.digest.touch(entry.Path)[entry.Path] = struct{}{}
 	if existed {
 		return
 	}
@@ -111,7 +105,7 @@ func (m *Manifest) unset(path string) {
 		return
 	}
 	delete(m.entries, path)
-	m.digest.Remove(path)
+	delete(m.digest.touch(path), path)
 	m.footprint -= Footprint(old.Size)
 	m.sorted = nil
 	parent := Parent(path)
