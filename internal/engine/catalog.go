@@ -99,7 +99,7 @@ func (e *Engine) Environment(ctx context.Context, name string) (client.Environme
 func (e *Engine) Environments(ctx context.Context) ([]client.Environment, error) {
 	names := []string{DefaultEnvironment}
 	if e.config.EnvironmentDir != "" {
-		others, err := environment.Names(e.config.EnvironmentDir)
+		others, err := environment.List(e.config.EnvironmentDir)
 		if err != nil {
 			return nil, unavailable(err, "the environments could not be listed")
 		}
