@@ -1,0 +1,71 @@
+package guest
+
+import (
+	"bytes"
+	"os/exec"
+	"strings"
+	"testing"
+
+	"github.com/sealbox-dev/sealbox/internal/testkit"
+)
+
+func TestPythonReadsACall(t *testing.T) {
+	call := Call{
+		Code: []byte("\xff\x00"), Name: "é.py", Language: Bash, Rollback: true, Stdin: []byte("in"),
+		Variables: map[string]string{"B": "x=y", "A": ""}, Argv: []string{"", "-v"}, Verb: "m.f", Args: []string{"\x00"},
+	}
+	python := exec.CommandContext(t.Context(), testkit.Python(t), "-c", `import marshal, sys
+read = sys.stdin.buffer.read
+print(marshal.loads(read(int.from_bytes(read(4), "little"))), read())`)
+	python.Stdin = bytes.NewReader(call.Encode())
+	got, err := python.CombinedOutput()
+	want := `(b'\xff\x00', b'\xc3\xa9.py', True, False, True, 1, (b'A=', b'B=x=y'), (b'', b'-v'), b'm.f', (b'\x00',)) b'in'` + "\n"
+	if err != nil || string(got) != want {
+		t.Errorf("got %s, %v", got, err)
+	}
+}
+
+func TestCheckVariables(t *testing.T) {
+	for _, pair := range []string{
+		"API_KEY=x", "TZ=Asia/Tokyo", "PATH=/bin", "ENV=production", "PYTHON=3", "PYTHON_VERSION=3.12", "LDAP_URL=x",
+		"PYTHONUNBUFFERED=1", "PYTHONIOENCODING=UTF-8", "LANG=de_DE.utf8@euro", "LC_ALL=C", "MPLBACKEND=svg", "OMP_NUM_THREADS=2",
+	} {
+		name, value, _ := strings.Cut(pair, "=")
+		if err := CheckVariables(map[string]string{name: value}); err != nil {
+			t.Errorf("%s: %v", pair, err)
+		}
+	}
+	for pair, reason := range map[string]string{
+		"PYTHONPATH=.": loadsCode, "LD_PRELOAD=a.so": loadsCode, "BASH_ENV=a": loadsCode, "BASH_FUNC_ls%%=() { :; }": loadsCode,
+		"MPLBACKEND=Module://a": loadsCode, "PYTHONHASHSEED=0": tooLate, "PYTHONOPTIMIZE=1": tooLate, "PYTHON_GIL=0": tooLate,
+		"PYTHONIOENCODING=latin-1": tooLate, "PYTHONUTF8=0": tooLate, "NPY_PROMOTION_STATE=weak": tooLate,
+		"LANG=ja_JP.eucJP": "UTF-8", "=x": "empty", "A=\x00": "NUL", "A=" + strings.Repeat("x", maxVariable): "128 KiB",
+	} {
+		name, value, _ := strings.Cut(pair, "=")
+		err := CheckVariables(map[string]string{"FINE": "1", name: value})
+		if err == nil || !strings.Contains(err.Error(), `"`+name+`"`) || !strings.Contains(err.Error(), reason) {
+			t.Errorf("%.40s: %v", pair, err)
+		}
+	}
+}
+
+func TestWantsPreload(t *testing.T) {
+	for code, want := range map[string]bool{
+		"import pandas as pd":                        true,
+		"from matplotlib.pyplot import plot":         true,
+		"import os,numpy":                            true,
+		"import seaborn":                             true,
+		"print(1+1)":                                 false,
+		"print('pandas eat bamboo')":                 false,
+		"import numpy_financial, red_pandas":         false,
+		"import sys, numpy; print(len(sys.modules))": false,
+	} {
+		if got := (Call{Code: []byte(code)}).WantsPreload(DefaultPreload()); got != want {
+			t.Errorf("%s: %v", code, got)
+		}
+	}
+	call := Call{Code: []byte("import seaborn, numpy")}
+	if call.WantsPreload(nil) || call.WantsPreload([]string{"sympy", ""}) {
+		t.Error("wants a zygote that has nothing for it")
+	}
+}
