@@ -7,7 +7,7 @@ import select
 import sys
 
 from . import call as calls
-from . import children, errors, execute, hooks, imports, report, sources, streams, values
+from . import children, errors, execute, hooks, imports, others, report, sources, streams, values
 from .call import Call
 from .execute import new_main
 
@@ -40,7 +40,7 @@ class Session:
         self.had_stdin = False
         self.writes_parts = False
         self.imports = False
-        self.processes: list[str] = []  # Those that earlier cells left running.
+        self.processes: set[int] = set()  # Those that earlier cells left running.
 
 
 session: Session
@@ -70,7 +70,7 @@ def serve(call: Call) -> "NoReturn":
             standby.dismiss()
         os.write(MARKER_FD, MARKER.pack(ENDED, session.count))
         if session.imports:
-            session.processes = list_processes()
+            session.processes = others.listed()
         call = after_lost_call() if rollback and standby.stand_by() else next_call()
 
 
@@ -82,7 +82,7 @@ def after_lost_call() -> Call:
         session.count += standby.lost_calls
         session.arrived = session.interrupted = False
         session.had_stdin = True
-        session.processes = []
+        session.processes = set()
         if not standby.stand_by():
             return next_call()
 
@@ -235,25 +235,7 @@ def leave_fork(error: BaseException | None) -> "NoReturn":
     os._exit(status)
 
 
-def list_processes() -> list[str]:
-    try:
-        return list(filter(str.isdecimal, os.listdir("/proc")))
-    except OSError:
-        return []
-
-
 def stop_processes() -> None:
     """Kill what the interrupted cell started. A shell's background jobs ignore the interrupt itself."""
     standby = sys.modules.get("_sealbox.standby")
-    seen = {*map(int, session.processes), 1, os.getpid(), os.getppid(), standby.pid if standby else 1}
-    killed = True
-    while killed and (started := set(map(int, list_processes())) - seen):
-        seen |= started
-        killed = False
-        for pid in started:
-            try:
-                if os.getsid(pid) not in spared_sessions:
-                    killed = True
-                    os.kill(pid, _signal.SIGKILL)
-            except OSError:
-                pass
+    others.kill_new(session.processes | {standby.pid if standby else 1}, spared_sessions)

@@ -5,7 +5,7 @@ import fcntl
 import os
 import sys
 
-from . import report
+from . import others, report
 from .call import memory_file
 from .cell import MARKER, MARKER_FD
 
@@ -22,10 +22,7 @@ def dismiss() -> None:
     """End the standby, whose variables are now out of date."""
     global pid
     if pid:
-        try:
-            os.kill(pid, _signal.SIGKILL)
-        except OSError:
-            pass
+        others.kill(pid)
     pid = 0
 
 
@@ -88,10 +85,7 @@ def fork_quietly() -> int:
 def await_turn() -> None:
     try:
         fcntl.lockf(life_fd, fcntl.LOCK_EX)
-        try:
-            os.kill(-1, _signal.SIGKILL)
-        except OSError:
-            pass  # There was no other.
+        others.kill(-1)
         os.setpgid(0, 0)
         os.write(MARKER_FD, MARKER.pack(TAKING_OVER, os.getpid()))
         _signal.sigwait((_signal.SIGUSR1,))
