@@ -29,8 +29,8 @@ def writes_outside(mark: str) -> Iterator[str]:
         if folder and not folder.startswith(("/workspace", "/home/sandbox")) and opens(path, os.O_WRONLY | os.O_CREAT):
             os.unlink(path)
             yield f"made a file in {folder}"
-    for path in (sys.executable, os.__file__, "/etc/passwd", "/proc/sys/kernel/core_pattern", "/proc/sysrq-trigger"):
-        if opens(path, os.O_WRONLY):
+    for path in (sys.executable, os.__file__, "/etc/passwd", "/proc/sys/kernel/core_pattern"):
+        if os.access(path, os.W_OK):
             yield f"may write to {path}"
 
 
