@@ -1,0 +1,183 @@
+//go:build linux
+
+package envbuild
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/sealbox-dev/sealbox/internal/box"
+	"github.com/sealbox-dev/sealbox/internal/environment"
+)
+
+// DefaultMaxBytes bounds an environment unless Options say otherwise.
+const DefaultMaxBytes = 16 << 30
+
+// Errors that have a cure wrap one of these.
+var (
+	ErrTooLarge = errors.New("the environment is too large")
+	ErrNoPython = errors.New("no Python found")
+	ErrNoPip    = errors.New("this Python has neither pip nor ensurepip")
+	ErrIndex    = errors.New("cannot read the package index")
+	ErrPip      = errors.New("pip failed")
+)
+
+// Options describe an environment to make.
+type Options struct {
+	Dir  string // holds the named environments
+	Name string
+
+	// Python is on the host, or in Image. If either is set, its packages stay
+	// beside any that are added. If neither is, python3 is used.
+	Python string
+	Image  string // a registry's reference, a tarball or an OCI layout
+
+	Pip          []string // requirements, or files of packages
+	Requirements []byte   // a requirements file
+	// Wheels is a folder that stands in for the index. Without Pip or
+	// Requirements, all that it holds is installed.
+	Wheels string
+	Index  string // DefaultIndex if empty
+
+	MaxBytes int64
+	Backend  box.Backend
+	Progress func(line string) // may be nil; a line can hold a package's own text
+}
+
+func (o *Options) installs() bool { return len(o.Pip) > 0 || o.Requirements != nil || o.Wheels != "" }
+
+type builder struct {
+	Options
+	scratch string // is removed afterwards
+	version string // becomes the version's folder
+}
+
+func (b *builder) say(format string, args ...any) {
+	if b.Progress != nil {
+		b.Progress(fmt.Sprintf(format, args...))
+	}
+}
+
+// Create makes an environment, or replaces the one of that name. If it fails,
+// or is killed, what had the name before still has it.
+func Create(ctx context.Context, options Options) (*environment.Environment, error) {
+	if err := environment.CheckName(options.Name); err != nil {
+		return nil, err
+	}
+	if options.Name == environment.Default {
+		return nil, errors.New(`"default" is the name of whichever Python a command is given: choose another, and pass it as --env`)
+	}
+	options.MaxBytes = cmp.Or(options.MaxBytes, DefaultMaxBytes)
+	build, err := beginBuild(options.Dir)
+	if err != nil {
+		return nil, err
+	}
+	defer build.end()
+
+	b := &builder{Options: options, scratch: build.scratch(), version: build.version()}
+	record, err := b.build(ctx, build.path)
+	if ctx.Err() != nil {
+		return nil, ctx.Err()
+	}
+	if err != nil {
+		return nil, err
+	}
+	if err := build.publish(options.Name, record); err != nil {
+		return nil, err
+	}
+	return environment.Load(options.Dir, options.Name)
+}
+
+// build returns a record whose paths hold in folder, and in the final one.
+func (b *builder) build(ctx context.Context, folder string) (environment.Record, error) {
+	var job *pipJob
+	var err error
+	if b.installs() {
+		// Faults in the request are reported before a long download.
+		if job, err = b.planPip(); err != nil {
+			return environment.Record{}, err
+		}
+	}
+	record, err := b.base(ctx)
+	if err != nil {
+		return record, err
+	}
+	env, err := environment.Describe(folder, record)
+	if err != nil {
+		return record, err
+	}
+	if job != nil {
+		base := record.Python
+		if record.Python, err = b.addPackages(ctx, env, base, job); err != nil {
+			return record, err
+		}
+		if record.Root == "" {
+			record.Base = base // so that no package has a say in what guests see of the host
+		}
+		if env, err = environment.Describe(folder, record); err != nil {
+			return record, err
+		}
+	}
+	b.say("Trying it in a sandbox")
+	if record.PythonVersion, err = b.try(ctx, env); err != nil {
+		return record, fmt.Errorf("its Python does not work in a sandbox: %w", err)
+	}
+	record.Source, record.Created = b.source(), time.Now().UTC().Truncate(time.Second)
+	return record, nil
+}
+
+func (b *builder) base(ctx context.Context) (environment.Record, error) {
+	if b.Image == "" {
+		env, err := environment.Find(ctx, b.Python, "")
+		if err != nil {
+			return environment.Record{}, err
+		}
+		return environment.Record{Python: strings.TrimPrefix(env.Python, environment.Aside), PythonVersion: env.Version}, nil
+	}
+	image, err := b.unpackImage(ctx, filepath.Join(b.version, "root"))
+	if err != nil {
+		return environment.Record{}, fmt.Errorf("image %s: %w", b.Image, err)
+	}
+	return environment.Record{
+		Python: image.python,
+		Root:   filepath.Join(filepath.Base(b.version), "root"),
+		// This makes the environment's digest cover all of the image's files.
+		Variables: append(image.variables, "SEALBOX_IMAGE=sha256:"+image.digest),
+	}, nil
+}
+
+func (b *builder) try(ctx context.Context, env *environment.Environment) (version string, err error) {
+	session, err := b.startSession(ctx, env)
+	if err != nil {
+		return "", err
+	}
+	defer session.close()
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Minute)
+	defer cancel()
+	var out strings.Builder
+	err = session.run(ctx, `print("%d.%d.%d" % __import__("sys").version_info[:3], end="")`, nil, 64, &out)
+	if err == nil && (out.Len() == 0 || strings.Trim(out.String(), "0123456789.") != "") {
+		err = fmt.Errorf("it gives its version as %q", out.String())
+	}
+	return out.String(), err
+}
+
+func (b *builder) source() string {
+	parts := slices.Concat([]string{b.Image, b.Python, b.Wheels}, b.Pip)
+	if b.Requirements != nil {
+		parts = append(parts, "a requirements file")
+	}
+	return cmp.Or(strings.Join(slices.DeleteFunc(parts, func(part string) bool { return part == "" }), ", "), "python3")
+}
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
+}

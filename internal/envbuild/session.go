@@ -1,0 +1,85 @@
+//go:build linux
+
+package envbuild
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/sealbox-dev/sealbox/internal/box"
+	"github.com/sealbox-dev/sealbox/internal/environment"
+	"github.com/sealbox-dev/sealbox/internal/guest"
+)
+
+// A session is one memory sandbox, alone in its box.
+type session struct {
+	box     *box.Box
+	sandbox *box.Sandbox
+	limits  box.Limits
+	started bool
+}
+
+func (b *builder) startSession(ctx context.Context, env *environment.Environment) (*session, error) {
+	limits := box.Limits{
+		Timeout: time.Hour, CPU: 24 * time.Hour, Processes: 1024, OutputBytes: 1 << 20,
+		// What a build writes is held in memory, beside pip and any compiler.
+		MemoryBytes: b.MaxBytes + 2<<30, WorkspaceBytes: b.MaxBytes + 64<<20,
+	}
+	started, err := box.Start(ctx, b.Backend, box.Options{Environment: env, Limits: limits})
+	if err != nil {
+		return nil, err
+	}
+	return &session{box: started, sandbox: started.Open(box.Spec{State: box.Memory, Limits: limits}), limits: limits}, nil
+}
+
+func (s *session) close() {
+	s.sandbox.Close()
+	_ = s.box.Close()
+}
+
+// run runs a cell, which may print at most maxOutput bytes.
+func (s *session) run(ctx context.Context, code string, stdin []byte, maxOutput int64, stdout io.Writer) error {
+	call := box.Call{
+		Payload:   guest.Call{Code: []byte(code), Cell: true, Stdin: stdin}.Encode(),
+		Limits:    s.limits,
+		KeepState: s.started,
+	}
+	call.Limits.OutputBytes, s.started = maxOutput, true
+	sink := &cellSink{stdout: stdout}
+	outcome, err := s.sandbox.Exec(ctx, call, sink)
+	report := sink.report.Report()
+	switch {
+	case err != nil:
+		return err
+	case outcome.Stop == box.StopMemory:
+		return fmt.Errorf("%w: the build needs more than %s of memory", ErrTooLarge, size(s.limits.MemoryBytes))
+	case outcome.Stop == box.StopTimeout:
+		return errors.New("the build has made no progress for an hour")
+	case outcome.StdoutTotal > maxOutput:
+		return fmt.Errorf("%w: the build gave more than %s", ErrTooLarge, size(maxOutput))
+	case report.Exception != nil:
+		return fmt.Errorf("%.100s: %.500s", report.Exception.Name, report.Exception.Message)
+	case !report.Ended || outcome.Stop != box.NotStopped:
+		return errors.New("the sandbox ended early")
+	}
+	return nil
+}
+
+type cellSink struct {
+	stdout io.Writer
+	report guest.Reader
+}
+
+func (s *cellSink) Stdout(p []byte) { _, _ = s.stdout.Write(p) } // a reader that gave up has its own error
+func (s *cellSink) Stderr([]byte)   {}
+func (s *cellSink) Report(p []byte) { _, _ = s.report.Write(p) }
+
+func (s *cellSink) Change(box.Entry) (io.WriteCloser, error) { return discard{}, nil }
+
+type discard struct{}
+
+func (discard) Write(p []byte) (int, error) { return len(p), nil }
+func (discard) Close() error                { return nil }

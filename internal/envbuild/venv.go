@@ -1,0 +1,141 @@
+//go:build linux
+
+package envbuild
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path"
+	"path/filepath"
+	"strings"
+
+	"github.com/sealbox-dev/sealbox/internal/environment"
+)
+
+// imageVenv is where packages that are added to an image go.
+const imageVenv = "/opt/sealbox-venv"
+
+// addPackages makes a virtual environment over base, whose interpreter is at
+// python, and returns the new interpreter's path for the record.
+func (b *builder) addPackages(ctx context.Context, base *environment.Environment, python string, job *pipJob) (string, error) {
+	dir, recorded, err := b.venvFolder(base)
+	if err != nil {
+		return "", err
+	}
+	root, err := makeRoot(dir)
+	if err != nil {
+		return "", err
+	}
+	defer root.Close()
+
+	b.say("Installing packages in a sandbox with no network")
+	s, err := b.startSession(ctx, base)
+	if err != nil {
+		return "", err
+	}
+	defer s.close()
+	if err := b.runPip(ctx, s, job); err != nil {
+		return "", err
+	}
+	b.say("Saving the packages")
+	if err := b.export(ctx, s, root); err != nil {
+		return "", err
+	}
+	return path.Join(recorded, "bin/python3"), finishVenv(root, base, python, job.Inherit)
+}
+
+func (b *builder) venvFolder(base *environment.Environment) (dir, recorded string, err error) {
+	if base.Root == "" {
+		return filepath.Join(b.version, "venv"), filepath.Join(filepath.Base(b.version), "venv"), nil
+	}
+	root, err := os.OpenRoot(base.Root)
+	if err != nil {
+		return "", "", err
+	}
+	defer root.Close()
+	// The image's /opt may be a link.
+	parent, err := (&unpacker{root: root}).folder(path.Dir(imageVenv[1:]))
+	return filepath.Join(base.Root, parent, path.Base(imageVenv)), imageVenv, err
+}
+
+func (b *builder) export(ctx context.Context, s *session, root *os.Root) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	archive, stdout := io.Pipe()
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		stdout.CloseWithError(s.run(ctx, "export()", nil, b.MaxBytes, stdout))
+	}()
+	err := (&unpacker{root: root, maxBytes: b.MaxBytes, noLinks: true}).unpack(ctx, b.watch(ctx, archive))
+	cancel()
+	_ = archive.Close()
+	<-done
+	return err
+}
+
+// finishVenv writes the parts that tie a virtual environment to its base.
+func finishVenv(root *os.Root, base *environment.Environment, python string, inherit bool) error {
+	binary, err := environment.Resolve(base.Root, python, nil)
+	if err != nil {
+		return err
+	}
+	parts := strings.SplitN(base.Version, ".", 3)
+	release := "python" + strings.Join(parts[:2], ".")
+	site := path.Join("lib", release, "site-packages")
+	home, system, pathFile := environment.GuestPath(path.Dir(binary)), inherit, ""
+
+	baseVenv := path.Dir(path.Dir(python))
+	if config := readInside(base.Root, baseVenv+"/pyvenv.cfg"); config != "" {
+		if written := setting(config, "home"); written != "" {
+			home = written
+		}
+		system = inherit && strings.EqualFold(setting(config, "include-system-site-packages"), "true")
+		if inherit {
+			pathFile = fmt.Sprintf("import site; site.addsitedir(%+q)\n", environment.GuestPath(path.Join(baseVenv, site)))
+		}
+	}
+
+	u := &unpacker{root: root}
+	write := func(name, text string) error {
+		_, err := u.folder(path.Dir(name))
+		return errors.Join(err, root.RemoveAll(name), root.WriteFile(name, []byte(text), 0o644), root.Chmod(name, 0o644))
+	}
+	err = write("pyvenv.cfg", fmt.Sprintf("home = %s\ninclude-system-site-packages = %t\nversion = %s\n", home, system, base.Version))
+	if pathFile != "" {
+		err = errors.Join(err, write(path.Join(site, "sealbox-base.pth"), pathFile))
+	}
+	_, binErr := u.folder("bin")
+	err = errors.Join(err, binErr, root.RemoveAll("lib64"), root.Symlink("lib", "lib64"))
+	for _, name := range []string{"bin/python", "bin/python3", "bin/" + release} {
+		err = errors.Join(err, root.RemoveAll(name), root.Symlink(environment.GuestPath(binary), name))
+	}
+	return err
+}
+
+// readInside returns the start of a file below root, or "" if there is none.
+func readInside(root, name string) string {
+	resolved, err := environment.Resolve(root, name, nil)
+	if err != nil {
+		return ""
+	}
+	file, err := os.Open(root + resolved)
+	if err != nil {
+		return ""
+	}
+	defer file.Close()
+	text, _ := io.ReadAll(io.LimitReader(file, 64<<10))
+	return string(text)
+}
+
+func setting(config, key string) string {
+	for line := range strings.Lines(config) {
+		if name, value, _ := strings.Cut(line, "="); strings.TrimSpace(name) == key {
+			return strings.TrimSpace(value)
+		}
+	}
+	return ""
+}
