@@ -12,6 +12,7 @@ import (
 // commands are those of every system. linuxCommands has the rest.
 func commands() []*cobra.Command {
 	return []*cobra.Command{
+		runCommand(),
 		verifyCommand(),
 		keyCommand(),
 		policyCommand(),

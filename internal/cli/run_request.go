@@ -1,0 +1,154 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sealbox-dev/sealbox/client"
+)
+
+const (
+	mib          = 1 << 20
+	maxRunCode   = 4 * mib
+	maxRunInputs = 1024 * mib // stdin and files together, which are held in memory
+)
+
+// requestFlags are the flags of run that make up its request.
+type requestFlags struct {
+	code, stdin, nonce, language string
+	files, variables             []string
+	timeout, cpu                 seconds
+	memory, disk, output         size
+	processes                    int
+}
+
+func (f *requestFlags) add(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	flags.StringVarP(&f.code, "code", "c", "", "run this `CODE` instead of a file")
+	flags.StringArrayVar(&f.files, "file", nil, "copy the file or folder at `PATH` into the workspace; repeatable")
+	flags.StringVar(&f.stdin, "stdin", "", "give the code this `FILE` as stdin, or yours with -")
+	flags.StringArrayVar(&f.variables, "var", nil, "set an environment variable, as `NAME=VALUE`; repeatable")
+	flags.StringVar(&f.language, "language", "", "`python` or bash (default: bash for FILE.sh, else python)")
+	flags.StringVar(&f.nonce, "nonce", "", "put this `NONCE` in the receipt")
+	flags.Var(&f.timeout, "timeout", "stop the code after this `DURATION` (default 30s)")
+	flags.Var(&f.cpu, "cpu", "stop the code after this `DURATION` of CPU time")
+	flags.Var(&f.memory, "memory", "limit memory to this `SIZE` (default 1GiB)")
+	flags.Var(&f.disk, "disk", "limit the workspace to this `SIZE` (default 1GiB)")
+	flags.Var(&f.output, "max-output", "keep this `SIZE` of stdout, and of stderr (default 8MiB)")
+	flags.IntVar(&f.processes, "processes", 0, "allow `N` processes and threads (default 256)")
+}
+
+func (f *requestFlags) build(cmd *cobra.Command, args []string) (req client.Request, err error) {
+	req = client.Request{Nonce: f.nonce, Language: f.language, Args: args, Limits: client.Limits{
+		TimeoutSeconds: float64(f.timeout), CPUSeconds: float64(f.cpu), Processes: f.processes,
+		MemoryMiB: f.memory.mebibytes(), WorkspaceMiB: f.disk.mebibytes(), OutputBytes: int64(f.output),
+	}}
+	code := []byte(f.code)
+	if !cmd.Flags().Changed("code") {
+		if len(args) == 0 {
+			return req, usageError(cmd, errors.New("there is nothing to run: name a FILE, or use -c CODE, or - for stdin"))
+		}
+		if args[0] == "-" && f.stdin == "-" {
+			return req, errors.New("stdin cannot hold both the code and its input; put one of them in a file")
+		}
+		if code, err = readInput(args[0], maxRunCode); err != nil {
+			return req, err
+		}
+		if req.Args = args[1:]; args[0] != "-" {
+			req.Filename = strings.ToValidUTF8(filepath.Base(args[0]), "_")
+		}
+		if f.language == "" && filepath.Ext(args[0]) == ".sh" {
+			req.Language = client.Bash
+		}
+	}
+	if req.Code = string(code); !utf8.Valid(code) {
+		req.Code, req.CodeBase64 = "", code
+	}
+	for _, text := range slices.Concat(req.Args, f.variables, f.files, []string{f.nonce}) {
+		if !utf8.ValidString(text) {
+			return req, fmt.Errorf("%q is not UTF-8", text)
+		}
+	}
+	req.Env = map[string]string{}
+	for _, pair := range f.variables {
+		name, value, ok := strings.Cut(pair, "=")
+		if !ok {
+			return req, usageError(cmd, fmt.Errorf("--var takes NAME=VALUE, not %q", pair))
+		}
+		req.Env[name] = value
+	}
+	return req, f.readInputs(cmd, &req)
+}
+
+func (f *requestFlags) readInputs(cmd *cobra.Command, req *client.Request) (err error) {
+	if cmd.Flags().Changed("stdin") {
+		if req.StdinBase64, err = readInput(f.stdin, maxRunInputs); err != nil {
+			return err
+		}
+	}
+	inputs, err := listInputs(f.files)
+	if err != nil {
+		return err
+	}
+	total := len(req.StdinBase64)
+	for _, input := range inputs {
+		content, err := readInput(input.local, maxRunInputs)
+		if err != nil {
+			return err
+		}
+		if total += len(content); total > maxRunInputs {
+			return fmt.Errorf("the inputs are larger than the limit of %s in all", formatSize(maxRunInputs))
+		}
+		req.Files = append(req.Files, client.InputFile{Path: input.path, ContentBase64: content})
+	}
+	return nil
+}
+
+// seconds is a flag's duration. A bare number counts seconds.
+type seconds float64
+
+func (s *seconds) Type() string   { return "duration" }
+func (s *seconds) String() string { return strconv.FormatFloat(float64(*s), 'g', -1, 64) }
+
+func (s *seconds) Set(text string) error {
+	d, err := time.ParseDuration(text)
+	if err != nil {
+		d, err = time.ParseDuration(text + "s")
+	}
+	if err != nil || d <= 0 {
+		return errors.New("want a positive duration, such as 30s or 5m")
+	}
+	*s = seconds(d.Seconds())
+	return nil
+}
+
+// size is a flag's count of bytes. K, M and G are powers of 1024 however they
+// are spelt, as in docker run.
+type size int64
+
+func (s *size) Type() string     { return "size" }
+func (s *size) String() string   { return strconv.FormatInt(int64(*s), 10) }
+func (s *size) mebibytes() int64 { return (int64(*s) + mib - 1) / mib }
+
+func (s *size) Set(text string) error {
+	number := strings.TrimRight(strings.ToLower(text), "kmgtib ")
+	unit := strings.TrimSpace(strings.ToLower(text)[len(number):])
+	n, err := strconv.ParseFloat(number, 64)
+	for power, prefix := range []string{"b", "k", "m", "g", "t"} {
+		bytes := math.Ldexp(n, 10*power)
+		if err == nil && bytes >= 1 && bytes < 1<<50 && slices.Contains([]string{prefix, prefix + "b", prefix + "i", prefix + "ib"}, unit) {
+			*s = size(bytes)
+			return nil
+		}
+	}
+	return errors.New("want a positive size with its unit, such as 512MiB or 2GiB")
+}

@@ -1,0 +1,142 @@
+from __future__ import annotations
+
+from collections.abc import AsyncIterable, AsyncIterator
+from contextlib import aclosing
+from typing import TYPE_CHECKING, Any, cast
+
+import httpx
+
+from . import _protocol as protocol
+from ._receipt import KeySource, Receipt, check_chain
+from ._result import Result
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+class AsyncClient:
+    """Client for asyncio, with the same methods. Cancelling a task cancels its call on the server."""
+
+    def __init__(
+        self,
+        url: str | None = None,
+        *,
+        token: str | None = None,
+        key: KeySource | None = None,
+        subject: str | None = None,
+        http: httpx.AsyncClient | None = None,
+    ) -> None:
+        self._connection = protocol.Connection(url, token, key, subject)
+        self._http = http or httpx.AsyncClient(limits=protocol.POOL)
+
+    async def __aenter__(self) -> AsyncClient:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        await self._http.aclose()
+
+    async def run(self, code: str | bytes, **options: Unpack[protocol.Options]) -> Result:
+        return await self._execute(protocol.Execution(self._connection, None, code, options))
+
+    async def create_sandbox(self, **options: Unpack[protocol.SandboxOptions]) -> AsyncSandbox:
+        return AsyncSandbox(self, (await self._call("POST", "/sandboxes", json=options)).json()["id"])
+
+    def sandbox(self, id: str) -> AsyncSandbox:
+        return AsyncSandbox(self, id)
+
+    def sandboxes(self) -> AsyncIterator[protocol.SandboxInfo]:
+        return self._pages("/sandboxes", "sandboxes")
+
+    async def environments(self) -> list[protocol.Environment]:
+        return list((await self._call("GET", "/environments")).json()["environments"])
+
+    async def cancel(self, execution: str) -> None:
+        await self._call("POST", protocol.route("executions", execution, "cancel"))
+
+    async def receipt(self, id: str) -> Receipt:
+        return self._connection.receipt((await self._call("GET", protocol.route("receipts", id))).content, id=id)
+
+    async def execution_receipt(self, execution: str) -> Receipt:
+        response = await self._call("GET", protocol.route("executions", execution, "receipt"))
+        return self._connection.receipt(response.content, execution=execution)
+
+    async def history(self, last: Receipt) -> list[Receipt]:
+        chain = [last]
+        while previous := chain[-1].previous:
+            chain.append(await self.receipt(previous))
+        chain.reverse()
+        check_chain(chain)
+        return chain
+
+    async def _call(self, method: str, route: str, **arguments: Any) -> httpx.Response:
+        with protocol.transport_errors():
+            return protocol.checked(await self._http.send(self._connection.request(method, route, **arguments)))
+
+    async def _pages(self, route: str, name: str) -> AsyncIterator[Any]:
+        query: dict[str, str] | None = {}
+        while query is not None:
+            page = (await self._call("GET", route, params=query)).json()
+            for item in page[name]:
+                yield item
+            query = protocol.next_page(page)
+
+    async def _execute(self, execution: protocol.Execution) -> Result:
+        with protocol.transport_errors():
+            async with aclosing(await self._http.send(execution.request, stream=True)) as response:
+                if execution.streams(response):
+                    async for chunk in response.aiter_bytes():
+                        execution.feed(chunk)
+                else:
+                    await response.aread()
+        return execution.finish(response)
+
+
+class AsyncSandbox(protocol.Handle):
+    """Sandbox for asyncio, with the same methods. An `async with` block deletes it at its end."""
+
+    def __init__(self, client: AsyncClient, id: str) -> None:
+        super().__init__(id)
+        self._client = client
+
+    async def __aenter__(self) -> AsyncSandbox:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        with protocol.already_gone():
+            await self.delete()
+
+    async def run(self, code: str | bytes, **options: Unpack[protocol.Options]) -> Result:
+        return await self._client._execute(protocol.Execution(self._client._connection, self.id, code, options))
+
+    async def info(self) -> protocol.SandboxInfo:
+        return cast(protocol.SandboxInfo, (await self._client._call("GET", self._route)).json())
+
+    async def set_ttl(self, seconds: int) -> None:
+        await self._client._call("PATCH", self._route, json={"ttl_seconds": seconds})
+
+    async def delete(self) -> None:
+        await self._client._call("DELETE", self._route)
+
+    def files(self) -> AsyncIterator[protocol.FileInfo]:
+        return self._client._pages(self._route + "/files", "files")
+
+    async def write(self, path: str, content: str | bytes | AsyncIterable[bytes]) -> protocol.FileInfo:
+        return cast(protocol.FileInfo, (await self._client._call("PUT", self._file(path), content=content)).json())
+
+    async def read(self, path: str) -> bytes:
+        return (await self._client._call("GET", self._file(path))).content
+
+    async def stream(self, path: str) -> AsyncIterator[bytes]:
+        request = self._client._connection.request("GET", self._file(path))
+        with protocol.transport_errors():
+            async with aclosing(await self._client._http.send(request, stream=True)) as response:
+                if not response.is_success:
+                    await response.aread()
+                async for chunk in protocol.checked(response).aiter_bytes():
+                    yield chunk
+
+    async def remove(self, path: str) -> None:
+        await self._client._call("DELETE", self._file(path))

@@ -1,0 +1,281 @@
+"""The HTTP API without any input or output, which the two clients share."""
+
+import base64
+import codecs
+import json
+import os
+import posixpath
+import secrets
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, Literal, TypedDict
+from urllib.parse import quote
+
+import httpx
+
+from ._errors import Problem, TransportError, VerificationError
+from ._json import sha256
+from ._receipt import Keys, KeySource, Receipt, open_receipt
+from ._result import Bundle, Result
+from ._verify import verify
+
+DEFAULT_URL = "http://127.0.0.1:8080"
+# The server queues calls. A cap here would keep a cancel waiting behind the calls that it is to end.
+POOL = httpx.Limits(max_connections=None, max_keepalive_connections=64)
+
+
+class Limits(TypedDict, total=False):
+    timeout_seconds: float
+    cpu_seconds: float
+    memory_mib: int
+    processes: int
+    workspace_mib: int
+    output_bytes: int
+
+
+class Options(TypedDict, total=False):
+    """The keyword arguments of `run`. What the on_ functions are given is not yet verified."""
+
+    language: Literal["python", "bash"]
+    environment: str
+    stdin: str | bytes
+    files: Mapping[str, str | bytes]
+    env: Mapping[str, str]
+    filename: str
+    args: Sequence[str]
+    timeout: float
+    limits: Limits
+    nonce: str
+    inline_files: bool
+    if_generation: int
+    idempotency_key: str
+    on_started: Callable[[str], object]
+    on_stdout: Callable[[str], object]
+    on_stderr: Callable[[str], object]
+    on_display: Callable[[Bundle], object]
+
+
+class SandboxOptions(TypedDict, total=False):
+    state: Literal["files", "memory"]
+    environment: str
+    ttl_seconds: int
+    limits: Limits
+    rollback: bool
+
+
+class SandboxInfo(TypedDict):
+    id: str
+    state: str
+    environment: str
+    generation: int
+    limits: Limits
+    rollback: bool
+    created_at: str
+    expires_at: str
+
+
+class FileInfo(TypedDict):
+    path: str
+    size: int
+    sha256: str
+
+
+class Environment(TypedDict):
+    name: str
+    python: str
+    digest: str
+    packages: list[dict[str, str]]
+
+
+class Connection:
+    """Where the server is, who calls it, and which keys are trusted."""
+
+    def __init__(self, url: str | None, token: str | None, key: KeySource | None, subject: str | None) -> None:
+        token = token or os.environ.get("SEALBOX_TOKEN")
+        key = key or os.environ.get("SEALBOX_PUBLIC_KEY")
+        if not token:
+            raise ValueError("pass token= or set SEALBOX_TOKEN, from `sealbox token create --tenant NAME`")
+        if not key:
+            raise ValueError("pass key= or set SEALBOX_PUBLIC_KEY, from `sealbox key public --all`")
+        self.keys = Keys(key)
+        self.subject = subject
+        self._token = token.strip()
+        self._base = (url or os.environ.get("SEALBOX_URL") or DEFAULT_URL).rstrip("/") + "/api/v1"
+
+    def request(self, method: str, route: str, **arguments: Any) -> httpx.Request:
+        headers = {"Authorization": f"Bearer {self._token}".encode(), **arguments.pop("headers", {})}
+        if self.subject is not None:
+            headers["Sealbox-Subject"] = self.subject.encode()
+        # The server bounds a call, which may wait its turn and then run for an hour.
+        timeout = httpx.Timeout(None, connect=30).as_dict()
+        return httpx.Request(method, self._base + route, headers=headers, extensions={"timeout": timeout}, **arguments)
+
+    def receipt(self, document: bytes, *, id: str | None = None, execution: str | None = None) -> Receipt:
+        receipt = open_receipt(document, self.keys)
+        if id not in (None, receipt.id) or execution not in (None, receipt.execution):
+            raise VerificationError("receipt", "is not the one asked for")
+        return receipt
+
+
+class Handle:
+    """What a sandbox is to both clients: an id, and the routes below it."""
+
+    def __init__(self, id: str) -> None:
+        self.id = id
+        self._route = route("sandboxes", id)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.id}>"
+
+    def _file(self, path: str) -> str:
+        return self._route + route("files", *posixpath.normpath(path).split("/"))
+
+
+def route(*segments: str) -> str:
+    if any(segment in ("", ".", "..") for segment in segments):
+        raise ValueError(f"{'/'.join(segments[1:])!r} is not an id, or a path inside the workspace")
+    return "".join("/" + quote(segment, safe="") for segment in segments)
+
+
+@contextmanager
+def transport_errors() -> Iterator[None]:
+    try:
+        yield
+    except httpx.RequestError as error:
+        raise TransportError(f"cannot talk to the server: {str(error) or type(error).__name__}") from error
+
+
+@contextmanager
+def already_gone() -> Iterator[None]:
+    try:
+        yield
+    except Problem as problem:
+        if problem.code != "not_found":
+            raise
+
+
+def next_page(page: dict[str, Any]) -> dict[str, str] | None:
+    return {"cursor": page["next_cursor"]} if page.get("next_cursor") else None
+
+
+def checked(response: httpx.Response) -> httpx.Response:
+    """Raises the problem in a response that has been read, if it holds one."""
+    if not response.is_success:
+        raise _problem(response.content, response.status_code, response.headers.get("Retry-After", ""))
+    return response
+
+
+def _problem(document: bytes, status: int = 0, retry_after: str = "") -> Problem:
+    try:
+        p = json.loads(document)
+        wait = float(retry_after) if retry_after.isdecimal() else None
+        return Problem(p["code"], p["status"], p.get("detail") or p["title"], p.get("rule"), wait)
+    except (ValueError, KeyError, TypeError):
+        return Problem("unavailable", status, f"the answer, HTTP {status}, is not from a sealbox server")
+
+
+def _twin(name: str, data: str | bytes) -> dict[str, str]:
+    return {name: data} if isinstance(data, str) else {f"{name}_base64": base64.b64encode(data).decode()}
+
+
+def _body(code: str | bytes, options: dict[str, Any]) -> dict[str, Any]:
+    if unknown := options.keys() - Options.__annotations__.keys():
+        raise TypeError(f"run() got an unexpected keyword argument {min(unknown)!r}")
+    plain = ("language", "environment", "filename", "inline_files", "if_generation")
+    body: dict[str, Any] = {name: value for name, value in options.items() if name in plain}
+    body |= {"code": ""} | _twin("code", code) | _twin("stdin", options.get("stdin", ""))
+    body["files"] = [{"path": path} | _twin("content", data) for path, data in options.get("files", {}).items()]
+    body["env"] = dict(options.get("env", {}))
+    body["args"] = list(options.get("args", []))
+    body["limits"] = dict(options.get("limits", {}))
+    if "timeout" in options:
+        body["limits"]["timeout_seconds"] = options["timeout"]
+    key = options.get("idempotency_key")  # its repeat must be the same request
+    body["nonce"] = options.get("nonce") or (sha256(key) if key else secrets.token_hex(16))
+    return body
+
+
+class Execution:
+    """One call: its request, and a reader of the answer, streamed or not."""
+
+    def __init__(self, connection: Connection, sandbox: str | None, code: str | bytes, options: Options) -> None:
+        self._connection = connection
+        self._sandbox = sandbox
+        self._body = _body(code, {name: value for name, value in options.items() if value is not None})
+        self._options = options
+        self._relays = {"stdout": _Relay(options.get("on_stdout")), "stderr": _Relay(options.get("on_stderr"))}
+        self._pending = bytearray()
+        self._event = ""
+        self._data: list[bytes] = []
+        self._result: bytes | None = None
+
+        headers = {}
+        if key := options.get("idempotency_key"):
+            headers["Idempotency-Key"] = key
+        if any(name.startswith("on_") and value for name, value in options.items()):
+            headers["Accept"] = "text/event-stream"
+        prefix = "" if sandbox is None else route("sandboxes", sandbox)
+        self.request = connection.request("POST", prefix + "/executions", headers=headers, json=self._body)
+
+    @staticmethod
+    def streams(response: httpx.Response) -> bool:
+        return response.is_success and response.headers.get("Content-Type", "").startswith("text/event-stream")
+
+    def feed(self, chunk: bytes) -> None:
+        """Takes the next bytes of an event stream."""
+        *ends, rest = chunk.split(b"\n")
+        for end in ends:
+            line, self._pending = bytes(self._pending + end).rstrip(b"\r"), bytearray()
+            name, _, value = line.partition(b":")
+            if name == b"event":
+                self._event = value.strip().decode()
+            elif name == b"data":
+                self._data.append(value.removeprefix(b" "))
+            elif not line and self._data:
+                self._handle(self._event, b"\n".join(self._data))
+                self._data = []
+        self._pending += rest
+
+    def _handle(self, event: str, data: bytes) -> None:
+        if event == "result":
+            self._result = data
+        elif event == "problem":
+            raise _problem(data)
+        elif event in self._relays:
+            chunk = json.loads(data)
+            self._relays[event].add(base64.b64decode(chunk.get("base64", "")) or chunk["text"].encode())
+        elif event == "started" and (on_started := self._options.get("on_started")):
+            on_started(json.loads(data)["id"])
+        elif event == "display" and (on_display := self._options.get("on_display")):
+            on_display(json.loads(data))
+
+    def finish(self, response: httpx.Response) -> Result:
+        """Verifies the answer, once the response has been fed or read."""
+        document = self._result if self.streams(response) else checked(response).content
+        if document is None:
+            raise TransportError("the stream ended without a result")
+        keys, subject = self._connection.keys, self._connection.subject
+        result = verify(document, keys, request=self._body, sandbox=self._sandbox, subject=subject)
+        self._relays["stdout"].finish("stdout", result.stdout_bytes)
+        self._relays["stderr"].finish("stderr", result.stderr_bytes)
+        return result
+
+
+class _Relay:
+    """Passes output on as text, and remembers it, to hold it against the signed result."""
+
+    def __init__(self, callback: Callable[[str], object] | None) -> None:
+        self._callback = callback
+        self._passed = bytearray()
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+
+    def add(self, raw: bytes, final: bool = False) -> None:
+        if self._callback:
+            self._passed += raw
+            if text := self._decoder.decode(raw, final):
+                self._callback(text)
+
+    def finish(self, name: str, signed: bytes) -> None:
+        if not signed.startswith(self._passed):
+            raise VerificationError(name, "was streamed with other content than was signed")
+        self.add(signed[len(self._passed) :], final=True)

@@ -1,0 +1,149 @@
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from typing import IO, TYPE_CHECKING, Any, cast
+
+import httpx
+
+from . import _protocol as protocol
+from ._receipt import KeySource, Receipt, check_chain
+from ._result import Result
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+class Client:
+    """A sealbox server. The arguments default to SEALBOX_URL, SEALBOX_TOKEN and SEALBOX_PUBLIC_KEY.
+
+    `key` is the server's public key, as PEM or the path of a file; `subject` is the end user for whom you act.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        *,
+        token: str | None = None,
+        key: KeySource | None = None,
+        subject: str | None = None,
+        http: httpx.Client | None = None,
+    ) -> None:
+        self._connection = protocol.Connection(url, token, key, subject)
+        self._http = http or httpx.Client(limits=protocol.POOL)
+
+    def __enter__(self) -> Client:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._http.close()
+
+    def run(self, code: str | bytes, **options: Unpack[protocol.Options]) -> Result:
+        """Runs code in a fresh one-shot sandbox."""
+        return self._execute(protocol.Execution(self._connection, None, code, options))
+
+    def create_sandbox(self, **options: Unpack[protocol.SandboxOptions]) -> Sandbox:
+        """Makes a sandbox that keeps its files, or with state="memory" its variables too."""
+        return Sandbox(self, self._call("POST", "/sandboxes", json=options).json()["id"])
+
+    def sandbox(self, id: str) -> Sandbox:
+        """Returns a handle on a sandbox that exists."""
+        return Sandbox(self, id)
+
+    def sandboxes(self) -> Iterator[protocol.SandboxInfo]:
+        return self._pages("/sandboxes", "sandboxes")
+
+    def environments(self) -> list[protocol.Environment]:
+        return list(self._call("GET", "/environments").json()["environments"])
+
+    def cancel(self, execution: str) -> None:
+        """Ends a running call, given the id that on_started got."""
+        self._call("POST", protocol.route("executions", execution, "cancel"))
+
+    def receipt(self, id: str) -> Receipt:
+        return self._connection.receipt(self._call("GET", protocol.route("receipts", id)).content, id=id)
+
+    def execution_receipt(self, execution: str) -> Receipt:
+        response = self._call("GET", protocol.route("executions", execution, "receipt"))
+        return self._connection.receipt(response.content, execution=execution)
+
+    def history(self, last: Receipt) -> list[Receipt]:
+        """Returns the verified chain that ends in `last`, oldest first: all that could have shaped a result."""
+        chain = [last]
+        while previous := chain[-1].previous:
+            chain.append(self.receipt(previous))
+        chain.reverse()
+        check_chain(chain)
+        return chain
+
+    def _call(self, method: str, route: str, **arguments: Any) -> httpx.Response:
+        with protocol.transport_errors():
+            return protocol.checked(self._http.send(self._connection.request(method, route, **arguments)))
+
+    def _pages(self, route: str, name: str) -> Iterator[Any]:
+        query: dict[str, str] | None = {}
+        while query is not None:
+            page = self._call("GET", route, params=query).json()
+            yield from page[name]
+            query = protocol.next_page(page)
+
+    def _execute(self, execution: protocol.Execution) -> Result:
+        with protocol.transport_errors(), closing(self._http.send(execution.request, stream=True)) as response:
+            if execution.streams(response):
+                for chunk in response.iter_bytes():
+                    execution.feed(chunk)
+            else:
+                response.read()
+        return execution.finish(response)
+
+
+class Sandbox(protocol.Handle):
+    """A sandbox that is kept between calls. A `with` block deletes it at its end."""
+
+    def __init__(self, client: Client, id: str) -> None:
+        super().__init__(id)
+        self._client = client
+
+    def __enter__(self) -> Sandbox:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with protocol.already_gone():
+            self.delete()
+
+    def run(self, code: str | bytes, **options: Unpack[protocol.Options]) -> Result:
+        return self._client._execute(protocol.Execution(self._client._connection, self.id, code, options))
+
+    def info(self) -> protocol.SandboxInfo:
+        return cast(protocol.SandboxInfo, self._client._call("GET", self._route).json())
+
+    def set_ttl(self, seconds: int) -> None:
+        """Makes the sandbox end that long from now."""
+        self._client._call("PATCH", self._route, json={"ttl_seconds": seconds})
+
+    def delete(self) -> None:
+        self._client._call("DELETE", self._route)
+
+    def files(self) -> Iterator[protocol.FileInfo]:
+        return self._client._pages(self._route + "/files", "files")
+
+    def write(self, path: str, content: str | bytes | IO[bytes] | Iterable[bytes]) -> protocol.FileInfo:
+        """Writes a file. An open file or an iterable is streamed."""
+        return cast(protocol.FileInfo, self._client._call("PUT", self._file(path), content=content).json())
+
+    def read(self, path: str) -> bytes:
+        return b"".join(self.stream(path))
+
+    def stream(self, path: str) -> Iterator[bytes]:
+        """Reads a file in pieces. They are not signed: a result has the digests of the files that it made."""
+        request = self._client._connection.request("GET", self._file(path))
+        with protocol.transport_errors(), closing(self._client._http.send(request, stream=True)) as response:
+            if not response.is_success:
+                response.read()
+            yield from protocol.checked(response).iter_bytes()
+
+    def remove(self, path: str) -> None:
+        self._client._call("DELETE", self._file(path))

@@ -1,0 +1,171 @@
+// What the server sends keeps the names that it has in the HTTP API.
+
+export type Status = "ok" | "error" | "exited" | "timeout" | "out_of_memory" | "killed" | "cancelled";
+
+/** One value in several forms, by MIME type. Images are base64. */
+export type Bundle = Record<string, unknown>;
+
+export interface Limits {
+  timeout_seconds?: number;
+  cpu_seconds?: number;
+  memory_mib?: number;
+  processes?: number;
+  workspace_mib?: number;
+  output_bytes?: number;
+}
+
+/** What the `on` functions are given is not yet verified. */
+export interface RunOptions {
+  language?: "python" | "bash";
+  environment?: string;
+  stdin?: string | Uint8Array;
+  files?: Record<string, string | Uint8Array>;
+  env?: Record<string, string>;
+  filename?: string;
+  args?: string[];
+  limits?: Limits;
+  nonce?: string;
+  inlineFiles?: boolean;
+  ifGeneration?: number;
+  idempotencyKey?: string;
+  /** Aborting cancels the call on the server. */
+  signal?: AbortSignal;
+  onStarted?: (execution: string) => void;
+  onStdout?: (text: string) => void;
+  onStderr?: (text: string) => void;
+  onDisplay?: (display: Bundle) => void;
+}
+
+/** The body of an execution's request. */
+export interface RequestBody {
+  code?: string;
+  code_base64?: string;
+  language?: string;
+  environment?: string;
+  stdin?: string;
+  stdin_base64?: string;
+  files?: { path: string; content?: string; content_base64?: string }[];
+  env?: Record<string, string>;
+  filename?: string;
+  args?: string[];
+  limits?: Limits;
+  nonce?: string;
+  inline_files?: boolean;
+  if_generation?: number;
+}
+
+export interface FileInfo {
+  path: string;
+  size: number;
+  sha256: string;
+}
+
+export interface OutputFile extends FileInfo {
+  /** Absent if the server left it out. */
+  content?: Uint8Array;
+}
+
+export interface Outcome {
+  status: Status;
+  exit_code?: number;
+  signal?: number;
+  truncated?: Record<string, { kept: number; total: number }>;
+  limit_hit?: string;
+  generation?: number;
+  state_lost?: boolean;
+  rolled_back?: boolean;
+  usage: { wall_ms: number; cpu_ms: number; peak_memory_bytes: number };
+}
+
+/** A verified result. */
+export interface Result extends Outcome {
+  id: string;
+  stdout: string;
+  stderr: string;
+  /** The raw bytes, if they are not UTF-8. */
+  stdout_base64?: string;
+  stderr_base64?: string;
+  value?: Bundle;
+  displays: Bundle[];
+  error?: { name: string; message: string; traceback: string };
+  files: OutputFile[];
+  receipt: Receipt;
+  /** The document as it came, to save for `sealbox verify`. It has every digit of an integer past 2^53. */
+  json: string;
+}
+
+/** What a trusted key signed, as the specification has it. */
+export interface Receipt {
+  id: string;
+  keyId: string;
+  kind: "execution" | "file_change" | "failure" | "refusal" | "state_lost";
+  execution?: string;
+  requested: {
+    tenant: string;
+    subject?: string;
+    sandbox?: string;
+    state?: string;
+    language?: string;
+    environment?: string;
+    nonce?: string;
+    code_sha256?: string;
+    stdin_sha256?: string;
+    variables_sha256?: string;
+    arguments_sha256?: string;
+    workspace_sha256?: string;
+    verb?: string;
+    files?: FileInfo[];
+    changes?: { op: string; path: string; to?: string; size?: number; sha256?: string }[];
+    limits?: Limits;
+    policy?: { sha256: string; decision: string; rule?: string };
+  };
+  observed: Partial<Outcome> & {
+    fresh: boolean;
+    backend?: string;
+    protections?: string[];
+    environment_sha256?: string;
+    sequence?: number;
+    previous?: string;
+    started_at: string;
+    finished_at: string;
+    workspace_sha256?: string;
+    removed?: string[];
+    reason?: string;
+    stdout_sha256?: string;
+    stderr_sha256?: string;
+    files?: (FileInfo & { omitted?: boolean })[];
+    others?: Record<string, string>;
+  };
+  reported?: {
+    completed: boolean;
+    error?: { name: string; message_sha256: string; traceback_sha256: string };
+    value_sha256?: string;
+    displays_sha256?: string[];
+  };
+}
+
+export interface SandboxOptions {
+  state?: "files" | "memory";
+  environment?: string;
+  ttlSeconds?: number;
+  limits?: Limits;
+  rollback?: boolean;
+}
+
+export interface SandboxInfo {
+  id: string;
+  state: "files" | "memory";
+  environment: string;
+  generation: number;
+  limits: Limits;
+  rollback: boolean;
+  created_at: string;
+  expires_at: string;
+}
+
+export interface Environment {
+  name: string;
+  python: string;
+  digest: string;
+  packages: { name: string; version: string }[];
+}

@@ -1,0 +1,130 @@
+// Holding a result against its receipt, and the receipt against the request.
+
+import { either, newDecoder, sha256 } from "./bytes.js";
+import { VerificationError } from "./errors.js";
+import { digest, Members, parse } from "./json.js";
+import { Keys, open } from "./receipt.js";
+import type { Limits, OutputFile, Receipt, RequestBody, Result } from "./types.js";
+
+export interface Demands {
+  /** The body that was sent, which the receipt must answer exactly, in `sandbox` or else as a one-shot. */
+  request?: RequestBody;
+  sandbox?: string;
+  subject?: string;
+  fresh?: boolean;
+}
+
+const signedIfPresent = ["exit_code", "signal", "truncated", "limit_hit", "generation", "rolled_back"] as const;
+
+/**
+ * Returns the result in a JSON document, if a trusted key signed every field of it.
+ * Without `demands.request`, it may be the answer to anyone's request.
+ */
+export async function verify(json: string, key: Keys | string, demands: Demands = {}): Promise<Result> {
+  const { plain, exact } = parse(json);
+  const result = new Members("", exact);
+  const receipt = await open(result.nested("receipt"), await Keys.from(key));
+  result.require(receipt.kind === "execution", "receipt", `records a ${receipt.kind}, which has no result`);
+  await checkObserved(result, receipt);
+  await checkReported(result, receipt);
+  const files = await checkFiles(result, receipt);
+  result.end();
+  await checkDemands(demands, receipt);
+  return { ...(plain as Result), files, receipt, json };
+}
+
+async function checkObserved(result: Members, { execution, observed }: Receipt): Promise<void> {
+  result.equal("id", execution);
+  result.equal("status", observed.status);
+  result.equal("usage", observed.usage);
+  result.equal("state_lost", observed.state_lost ?? false);
+  for (const name of signedIfPresent) {
+    if (name in observed) result.equal(name, observed[name]);
+  }
+  for (const name of ["stdout", "stderr"] as const) {
+    const [text, twin, signed] = [result.text(name), `${name}_base64`, observed[`${name}_sha256`]];
+    if ((await sha256(text)) === signed) continue;
+    result.require(result.left.has(twin), name);
+    const raw = result.binary(twin);
+    result.require((await sha256(raw)) === signed, twin);
+    result.require(newDecoder().decode(raw) === text, name);
+  }
+  for (const [name, signed] of Object.entries(observed.others ?? {})) {
+    result.require((await digest(result.take(name))) === signed, name);
+  }
+}
+
+async function checkReported(result: Members, { reported }: Receipt): Promise<void> {
+  if (reported?.value_sha256) {
+    result.require((await digest(result.take("value"))) === reported.value_sha256, "value");
+  }
+  const [displays, signed] = [result.items("displays"), reported?.displays_sha256 ?? []];
+  result.require(displays.length === signed.length, "displays");
+  for (const [i, display] of displays.entries()) {
+    if ((await digest(display)) !== signed[i]) throw new VerificationError(`displays[${i}]`);
+  }
+  if (reported?.error) {
+    const error = result.nested("error");
+    error.equal("name", reported.error.name);
+    for (const name of ["message", "traceback"] as const) {
+      error.require((await sha256(error.text(name))) === reported.error[`${name}_sha256`], name);
+    }
+    error.end();
+  }
+}
+
+async function checkFiles(result: Members, { observed }: Receipt): Promise<OutputFile[]> {
+  const [listed, signed] = [result.items("files"), observed.files ?? []];
+  result.require(listed.length === signed.length, "files");
+  const files: OutputFile[] = [];
+  for (const [i, { omitted, ...info }] of signed.entries()) {
+    const file = new Members(`files[${i}]`, listed[i]);
+    for (const name of ["path", "size", "sha256"] as const) file.equal(name, info[name]);
+    if (omitted) {
+      file.equal("omitted", true);
+      files.push(info);
+    } else {
+      const content = file.binary("content_base64");
+      file.require((await sha256(content)) === info.sha256, "content_base64");
+      files.push({ ...info, content });
+    }
+    file.end();
+  }
+  return files;
+}
+
+function demand(name: string, met: boolean): void {
+  if (!met) throw new VerificationError(name, "in the receipt is not what was sent");
+}
+
+async function checkDemands({ request, sandbox = "", subject, fresh }: Demands, { requested, observed }: Receipt): Promise<void> {
+  if (request) await checkRequest(request, requested);
+  demand("subject", subject === undefined || (requested.subject ?? "") === subject);
+  if (request || sandbox) demand("sandbox", (requested.sandbox ?? "") === sandbox);
+  if ((fresh || (request && !sandbox)) && !observed.fresh) {
+    throw new VerificationError("fresh", "was demanded, but earlier code may have shaped the call");
+  }
+}
+
+async function checkRequest(sent: RequestBody, asked: Receipt["requested"]): Promise<void> {
+  const { filename = "", args = [], files = [] } = sent;
+  demand("nonce", (asked.nonce ?? "") === (sent.nonce ?? ""));
+  demand("code", asked.code_sha256 === (await sha256(either(sent.code, sent.code_base64))));
+  demand("stdin", asked.stdin_sha256 === (await sha256(either(sent.stdin, sent.stdin_base64))));
+  demand("env", asked.variables_sha256 === (await digest(sent.env ?? {})));
+  demand("args", asked.arguments_sha256 === (filename || args.length ? await digest([filename, ...args]) : undefined));
+  demand("verb", asked.verb === undefined);
+  demand("language", asked.language === (sent.language || "python"));
+  demand("environment", !sent.environment || asked.environment === sent.environment);
+  const inputs = new Map(asked.files?.map((file) => [file.path, file.sha256]));
+  demand("files", inputs.size === files.length);
+  for (const file of files) {
+    const path = segments(file.path).join("/");
+    demand("files", inputs.get(path) === (await sha256(either(file.content, file.content_base64))) && inputs.delete(path));
+  }
+  for (const [name, limit] of Object.entries(sent.limits ?? {})) {
+    demand("limits", !limit || (asked.limits?.[name as keyof Limits] ?? 0) <= limit);
+  }
+}
+
+export const segments = (path: string): string[] => path.split("/").filter((part) => part !== "" && part !== ".");
