@@ -5,6 +5,7 @@ import "github.com/spf13/cobra"
 // linuxCommands are those that need boxes.
 func linuxCommands() []*cobra.Command {
 	return []*cobra.Command{
+		boxPodCommand(),
 		// one a line
 	}
 }
