@@ -9,7 +9,8 @@ from . import linux
 from .confine import CAPABILITY_HEADER, Walls
 
 IPC_KEY, IPC_CREAT = 0x5EA1B0C5, 0o1000
-SOCKET_NAME = b"\0sealbox-probe"
+# A port, as some gVisor releases have one list of abstract Unix names for all namespaces.
+PORT = ("", 47123)
 PTRACE_CONT = 7
 
 
@@ -23,8 +24,8 @@ class Probe:
         if walls.ipc:
             linux.check(linux.libc.semget(IPC_KEY, 1, IPC_CREAT | 0o666), "marking the IPC namespace")
         if walls.network:
-            self.mark = _socket.socket(_socket.AF_UNIX)
-            self.mark.bind(SOCKET_NAME)
+            self.mark = _socket.socket(_socket.AF_INET, _socket.SOCK_DGRAM)
+            self.mark.bind(PORT)
 
     def standing(self) -> list[str]:
         return [name for name in self.walls.names if getattr(self, name)()]
@@ -46,13 +47,13 @@ class Probe:
         return bool(linux.libc.semget(IPC_KEY, 1, 0) < 0)
 
     def network_namespace(self) -> bool:
-        same_name = _socket.socket(_socket.AF_UNIX)
+        same_port = _socket.socket(_socket.AF_INET, _socket.SOCK_DGRAM)
         try:
-            same_name.bind(SOCKET_NAME)
+            same_port.bind(PORT)
         except OSError:
             return False
         finally:
-            same_name.close()
+            same_port.close()
             self.mark.close()
         return True
 
