@@ -102,7 +102,7 @@ func (w *workspace) sendChanges(r *request, ended *channel.Ended, limit uint64) 
 
 // walk lists a folder, given its parent's descriptor.
 func (l *listing) walk(parent int, folder string, known map[string]*stamp) {
-	dir, err := unix.Openat(parent, path.Base(folder), openFolder, 0)
+	dir, err := openFolder(parent, path.Base(folder))
 	if err != nil {
 		return
 	}

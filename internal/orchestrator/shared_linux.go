@@ -41,7 +41,7 @@ func (s *sharedPlaces) claim(size uint64) (*workspace, error) {
 	err := s.renew(channel.WorkspaceDir, 0o755, size)
 	dir := -1
 	if err == nil {
-		dir, err = unix.Open(channel.WorkspaceDir, openFolder, 0)
+		dir, err = openFolder(unix.AT_FDCWD, channel.WorkspaceDir)
 	}
 	if err != nil {
 		s.claimed.Unlock()

@@ -18,7 +18,15 @@ import (
 // mostInodes keeps the kernel's memory for a workspace, and the time to free it, bounded.
 const mostInodes = 10 * channel.MaxEntries
 
-const openFolder = unix.O_RDONLY | unix.O_DIRECTORY | unix.O_NOFOLLOW | unix.O_CLOEXEC
+// openFolder never follows a link. With O_DIRECTORY, gVisor would, despite O_NOFOLLOW.
+func openFolder(parent int, name string) (int, error) {
+	fd, err := unix.Openat(parent, name, unix.O_PATH|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return -1, err
+	}
+	defer closeAll(fd)
+	return unix.Openat(fd, ".", unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+}
 
 // workspace is a sandbox's files. It is reached only through a descriptor taken
 // before any guest code ran, a name at a time, and never through a link.
@@ -145,7 +153,7 @@ func (w *workspace) putFile(r *request, name string, put *channel.Put) error {
 
 // descend opens a folder. With create, it makes what is missing and replaces what is in the way.
 func (w *workspace) descend(folder string, create bool) (int, error) {
-	dir, err := unix.Openat(w.dir, ".", openFolder, 0)
+	dir, err := openFolder(w.dir, ".")
 	if folder == "." {
 		return dir, err
 	}
@@ -156,7 +164,7 @@ func (w *workspace) descend(folder string, create bool) (int, error) {
 		}
 		at = path.Join(at, name)
 		parent := dir
-		dir, err = unix.Openat(parent, name, openFolder, 0)
+		dir, err = openFolder(parent, name)
 		if err != nil && create {
 			dir, err = w.makeFolder(parent, at)
 		}
@@ -179,7 +187,7 @@ func (w *workspace) makeFolder(parent int, name string) (int, error) {
 	if err := unix.Fchownat(parent, base, w.uid, w.uid, unix.AT_SYMLINK_NOFOLLOW); err != nil {
 		return -1, err
 	}
-	return unix.Openat(parent, base, openFolder, 0)
+	return openFolder(parent, base)
 }
 
 func (w *workspace) remove(name string) error {
