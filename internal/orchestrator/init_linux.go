@@ -161,18 +161,19 @@ func (p *initProcess) kill() {
 // outrun, and returns how many are not gone yet.
 func killByUID(uid int) int {
 	// This thread alone takes the uid, and only as its effective one, so guests
-	// still cannot signal it.
+	// still cannot signal it. With root as its real one it would kill the zygote too.
+	const nobody = 65534
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-	setThreadEUID(uid)
+	setThreadUIDs(nobody, uid)
 	_ = unix.Kill(-1, unix.SIGKILL)
-	setThreadEUID(0)
+	setThreadUIDs(0, 0)
 	return len(processesOf("/proc", uid))
 }
 
-func setThreadEUID(uid int) {
+func setThreadUIDs(actual, effective int) {
 	const unchanged = ^uintptr(0)
-	_, _, errno := unix.RawSyscall(unix.SYS_SETRESUID, unchanged, uintptr(uid), unchanged)
+	_, _, errno := unix.RawSyscall(unix.SYS_SETRESUID, uintptr(actual), uintptr(effective), unchanged)
 	// A change of uid resets dumpability to the host's setting.
 	if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0); err != nil || errno != 0 {
 		die(fmt.Errorf("changing uid to end a guest's processes: %w", errno))

@@ -18,6 +18,8 @@ type sharedPlaces struct {
 	uid     int
 	claimed sync.Mutex
 	mounted map[string]bool
+	unsized bool              // the box may not mount, so the folders keep the backend's sizes
+	size    uint64            // the workspace's limit
 	links   map[string]string // the backend's, to an environment that lies below such a folder
 }
 
@@ -38,6 +40,7 @@ func newSharedPlaces(uid int) *sharedPlaces {
 // claim waits until the last sandbox is gone, and returns an empty workspace.
 func (s *sharedPlaces) claim(size uint64) (*workspace, error) {
 	s.claimed.Lock()
+	s.size = size
 	err := s.renew(channel.WorkspaceDir, 0o755, size)
 	dir := -1
 	if err == nil {
@@ -77,12 +80,31 @@ func (s *sharedPlaces) renew(dir string, mode uint32, size uint64) error {
 		s.mounted[dir] = true
 		return nil
 	}
+	s.unsized = true
 	entries, err := os.ReadDir(dir)
 	for _, entry := range entries {
 		err = errors.Join(err, os.RemoveAll(path.Join(dir, entry.Name())))
 	}
 	// Sticky and root's, the folder lets a guest leave nothing in its attributes.
 	return errors.Join(err, unix.Chmod(dir, 0o1777), unix.UtimesNano(dir, nil))
+}
+
+// unbounded returns the bytes in folders that no mount holds to a call's limits:
+// scratch space, and the workspace beyond its size. They count as memory.
+func (s *sharedPlaces) unbounded() uint64 {
+	if s == nil || !s.unsized {
+		return 0
+	}
+	excess := max(bytesIn(channel.WorkspaceDir), s.size) - s.size
+	return excess + bytesIn(channel.TempDir) + bytesIn(channel.SharedDir) + bytesIn(channel.HomeDir)
+}
+
+func bytesIn(mount string) uint64 {
+	var fs unix.Statfs_t
+	if unix.Statfs(mount, &fs) != nil {
+		return 0
+	}
+	return (fs.Blocks - fs.Bfree) * uint64(fs.Bsize)
 }
 
 func (s *sharedPlaces) unmount(dir string) {

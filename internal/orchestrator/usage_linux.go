@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"os"
+	"runtime"
 	"strconv"
 	"time"
 
@@ -82,18 +83,37 @@ func (p *initProcess) sample(memoryLimit uint64) (used usage) {
 		// Init's own times include those of all that it has reaped.
 		folders = append(processesOf("/proc", b.guestUID), fmt.Sprint("/proc/", p.process.Pid))
 	}
+	files := b.shared.unbounded()
+	used.memory = files
 	for _, folder := range folders {
 		cpu, resident := readStat(folder)
 		used.cpu, used.memory = used.cpu+cpu, used.memory+resident
 	}
 	// Forks share most of their pages, and counting each once is slow.
 	if used.memory > memoryLimit {
-		used.memory = 0
+		used.memory = files
+		if !b.hasPID && b.hasUID {
+			defer readAs(b.guestUID)()
+		}
 		for _, folder := range folders {
 			used.memory += proportionalSize(folder)
 		}
 	}
 	return used
+}
+
+// readAs lets this goroutine read a uid's memory maps without CAP_SYS_PTRACE, which a Pod lacks.
+func readAs(uid int) (undo func()) {
+	become := func(id int) {
+		_, _ = unix.Setfsgid(id), unix.Setfsuid(id)
+		_ = unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0) // the change resets it to the host's setting
+	}
+	runtime.LockOSThread()
+	become(uid)
+	return func() {
+		become(0)
+		runtime.UnlockOSThread()
+	}
 }
 
 // processesOf returns the folders in a /proc of a uid's processes, or of all if uid is -1.

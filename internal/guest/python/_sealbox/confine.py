@@ -117,6 +117,9 @@ def confine_guest(walls: Walls, workspace_fd: int, processes: int, scratch_bytes
         take_uid(walls.guest_uid)
     if processes:
         resource.setrlimit(resource.RLIMIT_NPROC, (processes, processes))
+    if not walls.pid:
+        # In a plain Pod no mount has the call's size. The watchdog adds the files up.
+        resource.setrlimit(resource.RLIMIT_FSIZE, (scratch_bytes, scratch_bytes))
     if walls.privileges:
         check(linux.capset(CAPABILITY_HEADER, NO_CAPABILITIES), "dropping capabilities")
     if walls.landlock:
