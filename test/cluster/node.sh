@@ -2,7 +2,7 @@
 # node.sh COMMAND... is PID 1 of the cluster's namespaces. It brings up the node
 # and runs the command; the cluster ends when that does.
 set -euo pipefail
-if [ $$ != 1 ]; then
+if [ $$ != 1 ] || [ -z "${SEALBOX_TEST_CLUSTER:-}" ]; then
 	echo "node.sh rearranges mounts and the network: start it through test/cluster/run" >&2
 	exit 1
 fi
@@ -11,8 +11,8 @@ node_ip=10.88.0.1 pods=10.88.0.0/24 services=10.96.0.0/24
 
 private_mounts() {
 	local folder controllers
+	mount -n --make-rprivate /
 	mount -n -t tmpfs tmpfs /run
-	mount --make-rprivate /
 	mkdir -p "$work"/{lib,log,opt}
 	mount --bind "$work/lib" /var/lib
 	mount --bind "$work/log" /var/log
@@ -21,6 +21,7 @@ private_mounts() {
 	# Mounted afresh, each hierarchy has the cluster's own cgroup as its top.
 	umount -R /sys/fs/cgroup
 	mount -t sysfs sysfs /sys
+	mount -o remount,bind,ro /sys
 	mount -t tmpfs -o mode=755 tmpfs /sys/fs/cgroup
 	while IFS=: read -r _ controllers _; do
 		[ -n "$controllers" ] || continue
@@ -34,7 +35,9 @@ private_mounts() {
 # The kubelet wants these machine-wide values. It is shown them, and can set none.
 shield_sysctls() {
 	local folder setting
-	for folder in vm kernel fs; do mount --bind -o ro "/proc/sys/$folder" "/proc/sys/$folder"; done
+	for folder in /proc/sys/*; do
+		[ "$folder" = /proc/sys/net ] || mount --bind -o ro "$folder" "$folder" # net is this namespace's own
+	done
 	for setting in vm/overcommit_memory=1 vm/panic_on_oom=0 kernel/panic=10 kernel/panic_on_oops=1 \
 		kernel/keys/root_maxkeys=1000000 kernel/keys/root_maxbytes=25000000; do
 		echo "${setting#*=}" >"/run/${setting//\//.}"
