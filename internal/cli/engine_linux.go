@@ -28,13 +28,16 @@ func (f *engineFlags) config(ctx context.Context, h home.Home) (config engine.Co
 			return config, nil, err
 		}
 	}
-	if config.Environment, err = f.environment(ctx, h); err != nil {
-		return config, nil, err
-	}
 	if ring, err = keys.Open(h.Keys()); err != nil {
 		return config, nil, err
 	}
 	config.Signer = ring
+	if f.backend == "kubernetes" {
+		return config, ring, f.usePods(ctx, &config)
+	}
+	if config.Environment, err = f.environment(ctx, h); err != nil {
+		return config, nil, err
+	}
 	config.Backend, err = openBackend(f.backend, h)
 	return config, ring, err
 }

@@ -22,7 +22,6 @@ const maxSandboxes = 256
 type Config struct {
 	Namespace string `json:"namespace"` // by default the server's own
 	Image     string `json:"image"`     // has a Python, and this release of sealbox in /usr/local/bin
-	Python    string `json:"python"`    // by default the python3 on the image's PATH
 
 	// SandboxesPerPod above 1 lets a Pod make namespaces, which Pod Security's
 	// baseline does not allow.

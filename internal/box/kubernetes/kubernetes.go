@@ -34,6 +34,7 @@ const (
 type Backend struct {
 	config  *Config
 	version string
+	python  string
 	pods    *kube.Pods
 
 	stopSweeping func()
@@ -51,8 +52,8 @@ type image struct {
 }
 
 // New returns the backend that ConfigVariable describes. The box image must
-// have the given version of sealbox.
-func New(version string) (*Backend, error) {
+// have the given version of sealbox. Its Python is by default the python3 on its PATH.
+func New(version, python string) (*Backend, error) {
 	config, err := configFromEnvironment()
 	if err != nil {
 		return nil, err
@@ -62,7 +63,7 @@ func New(version string) (*Backend, error) {
 		return nil, err
 	}
 	ctx, cancel := context.WithCancel(context.Background())
-	b := &Backend{config: config, version: version, pods: pods, stopSweeping: cancel}
+	b := &Backend{config: config, version: version, python: python, pods: pods, stopSweeping: cancel}
 	b.sweeping.Go(func() { sweepUntil(ctx, pods) })
 	return b, nil
 }

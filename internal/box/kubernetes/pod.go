@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -33,7 +34,9 @@ type pod struct {
 	pods   *kube.Pods
 	spec   *corev1.Pod
 	answer answer
-	ending func() *corev1.Pod // its state once it has ended; nil if it was deleted
+
+	broken atomic.Bool   // the connection has failed
+	ending func() ending // asks Kubernetes why, once
 
 	closing  sync.Once
 	closeErr error
@@ -46,7 +49,7 @@ func (b *Backend) launch(ctx context.Context, image string, task task) (*pod, er
 	if err != nil {
 		return nil, err
 	}
-	order := order{Version: b.version, Task: task, Python: b.config.Python, GuestUID: b.config.chooseGuestUID()}
+	order := order{Version: b.version, Task: task, Python: b.python, GuestUID: b.config.chooseGuestUID()}
 	asked := b.config.pod(image, hex.EncodeToString(public), order.GuestUID)
 	if self, ok := kube.Self(); ok && self.Namespace == b.pods.Namespace {
 		ownedBy(asked, self)
@@ -89,7 +92,7 @@ func (p *pod) connect(ctx context.Context, key ed25519.PrivateKey, order order) 
 		return err
 	}
 	if err := receive(conn, &p.answer); err != nil {
-		return p.explain(err)
+		return fmt.Errorf("%w: %s", err, p.ending().words)
 	}
 	if p.answer.Error != "" {
 		return errors.New(p.answer.Error)
@@ -144,34 +147,45 @@ func (p *pod) Close() error {
 	return p.closeErr
 }
 
-// awaitEnding waits for the kubelet's account, which comes after the connection's end.
-func (p *pod) awaitEnding() *corev1.Pod {
+func (p *pod) Read(data []byte) (int, error) {
+	n, err := p.Conn.Read(data)
+	if err != nil && !errors.Is(err, net.ErrClosed) {
+		p.broken.Store(true)
+	}
+	return n, err
+}
+
+// An ending is Kubernetes's account of a Pod whose connection broke.
+type ending struct {
+	outOfMemory bool
+	words       string
+}
+
+// awaitEnding waits for the kubelet, which notices after the connection does.
+func (p *pod) awaitEnding() ending {
 	ctx, cancel := context.WithTimeout(context.Background(), apiTimeout)
 	defer cancel()
-	ended := func(pod *corev1.Pod) bool { return !running(pod) || pod.DeletionTimestamp != nil }
 	pod, err := p.pods.Get(ctx, p.spec.Name)
 	if err == nil {
-		pod, err = p.pods.Await(ctx, pod, ended)
+		pod, err = p.pods.Await(ctx, pod, func(pod *corev1.Pod) bool { return !running(pod) || pod.DeletionTimestamp != nil })
 	}
-	if errors.Is(err, kube.ErrNotFound) || pod != nil && pod.DeletionTimestamp != nil {
-		return nil
+	switch {
+	case errors.Is(err, kube.ErrNotFound), err == nil && pod.DeletionTimestamp != nil:
+		return ending{words: "its Pod was deleted"}
+	case err != nil:
+		return ending{words: fmt.Sprintf("Kubernetes did not say why (%v)", err)}
 	}
-	return cmp.Or(pod, p.spec)
+	ended := container(pod).State.Terminated
+	return ending{ended != nil && ended.Reason == "OOMKilled", describe(pod) + p.lastWords(ctx)}
 }
 
-func (p *pod) outOfMemory() bool {
-	pod := p.ending()
-	return pod != nil && container(pod).State.Terminated != nil && container(pod).State.Terminated.Reason == "OOMKilled"
-}
+func (p *pod) outOfMemory() bool { return p.broken.Load() && p.ending().outOfMemory }
 
 func (p *pod) explain(err error) error {
-	pod := p.ending()
-	if pod == nil {
-		return fmt.Errorf("%w: its Pod was deleted", err)
+	if !p.broken.Load() {
+		return err
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), apiTimeout)
-	defer cancel()
-	return fmt.Errorf("%w: %s%s", err, describe(pod), p.lastWords(ctx))
+	return fmt.Errorf("%w: %s", err, p.ending().words)
 }
 
 // lastWords is what PID 1 logged besides its key. No guest can write there.
