@@ -67,7 +67,7 @@ func (s *Sandbox) Exec(ctx context.Context, call Call, sink Sink) (Outcome, erro
 	}
 	head := min(len(call.Payload), channel.MaxChunk)
 	exec := &channel.Exec{
-		Sandbox: s.id, Limits: call.Limits.message(), KeepState: call.KeepState,
+		Sandbox: s.id, Limits: call.Limits.message(), KeepState: call.KeepState, Gentle: call.Gentle,
 		Size: uint64(len(call.Payload)), Call: call.Payload[:head],
 	}
 	x := &exchange{sink: sink, outputLimit: call.Limits.OutputBytes, room: s.spec.Limits.WorkspaceBytes}

@@ -73,6 +73,9 @@ type Call struct {
 	// KeepState makes Exec fail with ErrStateLost, having run nothing, if a
 	// memory sandbox has no interpreter alive. Without it one is started.
 	KeepState bool
+	// Gentle makes a cancel only send a memory sandbox's interpreter SIGURG,
+	// again and again. The call's limits stop it as they do any other.
+	Gentle bool
 }
 
 // A Sink takes what a call produces. Its methods run on the box's one reader,

@@ -1107,7 +1107,9 @@ type Exec struct {
 	Size    uint64                 `protobuf:"varint,3,opt,name=size,proto3" json:"size,omitempty"`
 	Call    []byte                 `protobuf:"bytes,4,opt,name=call,proto3" json:"call,omitempty"`
 	// Refuse with REASON_STATE_LOST if the interpreter has died since the last call.
-	KeepState     bool `protobuf:"varint,5,opt,name=keep_state,json=keepState,proto3" json:"keep_state,omitempty"`
+	KeepState bool `protobuf:"varint,5,opt,name=keep_state,json=keepState,proto3" json:"keep_state,omitempty"`
+	// A Cancel only asks the cell to end, by a signal that other code ignores.
+	Gentle        bool `protobuf:"varint,6,opt,name=gentle,proto3" json:"gentle,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1173,6 +1175,13 @@ func (x *Exec) GetCall() []byte {
 func (x *Exec) GetKeepState() bool {
 	if x != nil {
 		return x.KeepState
+	}
+	return false
+}
+
+func (x *Exec) GetGentle() bool {
+	if x != nil {
+		return x.Gentle
 	}
 	return false
 }
@@ -1680,14 +1689,15 @@ const file_channel_proto_rawDesc = "" +
 	"\x04data\x18\x01 \x01(\fR\x04data\"6\n" +
 	"\x06Remove\x12\x18\n" +
 	"\asandbox\x18\x01 \x01(\x04R\asandbox\x12\x12\n" +
-	"\x04path\x18\x02 \x01(\fR\x04path\"\x98\x01\n" +
+	"\x04path\x18\x02 \x01(\fR\x04path\"\xb0\x01\n" +
 	"\x04Exec\x12\x18\n" +
 	"\asandbox\x18\x01 \x01(\x04R\asandbox\x12/\n" +
 	"\x06limits\x18\x02 \x01(\v2\x17.sealbox.channel.LimitsR\x06limits\x12\x12\n" +
 	"\x04size\x18\x03 \x01(\x04R\x04size\x12\x12\n" +
 	"\x04call\x18\x04 \x01(\fR\x04call\x12\x1d\n" +
 	"\n" +
-	"keep_state\x18\x05 \x01(\bR\tkeepState\"\b\n" +
+	"keep_state\x18\x05 \x01(\bR\tkeepState\x12\x16\n" +
+	"\x06gentle\x18\x06 \x01(\bR\x06gentle\"\b\n" +
 	"\x06Cancel\"!\n" +
 	"\x05Close\x12\x18\n" +
 	"\asandbox\x18\x01 \x01(\x04R\asandbox\"M\n" +

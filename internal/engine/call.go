@@ -37,6 +37,11 @@ type Call struct {
 	// Yield has the call cancelled as soon as its sandbox has a call without
 	// Yield, or a change of files, to take.
 	Yield bool
+	// Gentle marks a door's own errand in a memory sandbox. A cancel asks it to
+	// end, and interrupts nothing. It leaves state_lost for the next call to say too.
+	Gentle bool
+	// IfIdle refuses the call as busy if it would wait for one that is not Gentle.
+	IfIdle bool
 
 	// Verb and VerbArgs are those of guest.Call, for doors. They need a memory
 	// sandbox, and the receipt covers them.

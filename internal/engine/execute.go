@@ -302,7 +302,7 @@ func (x *execution) start() {
 }
 
 func (x *execution) exec(ctx context.Context, seat *seat, keepState bool) (box.Outcome, error) {
-	call := box.Call{Payload: x.guest.Encode(), Limits: boxLimits(x.asked.Limits), KeepState: keepState}
+	call := box.Call{Payload: x.guest.Encode(), Limits: boxLimits(x.asked.Limits), KeepState: keepState, Gentle: x.call.Gentle}
 	outcome, err := seat.sandbox.Exec(ctx, call, &x.sink)
 	x.seen.Ended = time.Now()
 	if ctx.Err() != nil && errors.Is(err, box.ErrFailed) && errors.Is(err, context.Cause(ctx)) {

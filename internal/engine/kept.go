@@ -166,7 +166,7 @@ func (x *execution) commit(ctx context.Context, n *entry, outcome box.Outcome) (
 		if died {
 			next.Generation++
 		}
-		lost, next.Live, next.Lost = lost || died, !died, false
+		lost, next.Live, next.Lost = lost || died, !died, x.call.Gentle && (lost || died)
 	}
 	result := x.conclude(n, outcome, files, next.Generation, lost)
 	if err := s.appendEdit(ctx, n, next, edit, x.newBlobs()); err != nil {

@@ -374,6 +374,11 @@ func (s *sandbox) join(x *execution) error {
 	if s.ending {
 		return ErrNoSandbox
 	}
+	for other := range s.calls {
+		if x.call.IfIdle && !other.call.Gentle {
+			return busy("the sandbox is running a call")
+		}
+	}
 	if !x.call.Yield {
 		s.interrupt()
 	}

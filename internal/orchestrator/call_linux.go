@@ -39,6 +39,7 @@ type call struct {
 	sandbox *sandbox
 	guest   *guest
 	limits  *channel.Limits
+	gentle  bool
 
 	unsent  []byte
 	polling bool // for room in the call pipe
@@ -179,7 +180,7 @@ func (c *call) check() {
 	switch {
 	case c.phase <= interrupted && used.memory > c.limits.MemoryBytes:
 		c.stop(channel.Stop_STOP_MEMORY)
-	case c.phase == running && c.request.ctx.Err() != nil:
+	case c.phase == running && c.request.ctx.Err() != nil && !c.gentle:
 		c.stop(channel.Stop_STOP_CANCEL)
 	case c.phase == running && late:
 		c.stop(channel.Stop_STOP_TIMEOUT)
@@ -189,6 +190,8 @@ func (c *call) check() {
 		c.killInterpreter()
 	case late:
 		c.killAll()
+	case c.phase == running && c.request.ctx.Err() != nil:
+		c.guest.init.tell(nudgeCells, 0)
 	}
 }
 

@@ -18,6 +18,7 @@ const (
 	forkScript     = 'S'
 	forkCells      = 'C'
 	interruptCells = 'I'
+	nudgeCells     = 'N'
 	killCells      = 'K'
 	adoptStandby   = 'A'
 	limitProcesses = 'L'

@@ -99,7 +99,7 @@ func (s *sandbox) exec(r *request, exec *channel.Exec) error {
 	if err := s.readyGuest(exec); err != nil {
 		return err
 	}
-	c := &call{request: r, sandbox: s, guest: s.guest, limits: exec.Limits, unsent: payload.Bytes()}
+	c := &call{request: r, sandbox: s, guest: s.guest, limits: exec.Limits, gentle: exec.Gentle && s.cells(), unsent: payload.Bytes()}
 	ended, err := c.run()
 	if err != nil {
 		s.dropGuest()

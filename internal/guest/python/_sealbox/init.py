@@ -6,6 +6,7 @@ is the orchestrator, which sends it COMMAND records:
 
     "S" "C"  fork a guest for a script or for cells, with these descriptors
     "I" "K"  interrupt or kill the interpreter that runs cells
+    "N"      nudge it, with a signal that is ignored unless it is waited for
     "A"      adopt this child, a standby, as that interpreter
     "L"      set that interpreter's limit on processes
 
@@ -154,6 +155,8 @@ def attend_cells(control: _socket.socket, interpreter: int) -> None:
                 os.kill(interpreter, _signal.SIGUSR1)
             elif interpreter and kind == b"I":
                 os.killpg(interpreter, _signal.SIGINT)
+            elif interpreter and kind == b"N":
+                os.kill(interpreter, _signal.SIGURG)
             elif interpreter and kind == b"K":
                 os.kill(interpreter, _signal.SIGKILL)
             elif interpreter and kind == b"L":
