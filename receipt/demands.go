@@ -75,7 +75,8 @@ func exceeds(got, want Limits) bool {
 		over(got.WorkspaceMiB, want.WorkspaceMiB) || over(got.OutputBytes, want.OutputBytes)
 }
 
-func over[N int | int64 | float64](got, want N) bool { return want > 0 && got > want }
+// over takes a limit of zero for none.
+func over[N int | int64 | float64](got, want N) bool { return want > 0 && (got == 0 || got > want) }
 
 func (r *Receipt) whyNotFresh() string {
 	switch {

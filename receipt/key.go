@@ -38,7 +38,8 @@ func (k Key) PEM() string {
 }
 
 // ParseKeys reads one or more PEM public keys. Text around them is ignored,
-// and so are the indentation and line endings that copying gives them.
+// and so are the indentation and line endings, escaped ones too, that copying
+// gives them.
 func ParseKeys(text []byte) ([]Key, error) {
 	if strings.Contains(string(text), "PRIVATE KEY-----") {
 		return nil, errors.New("this is a private key, and verifying takes the public one")
@@ -52,7 +53,8 @@ func ParseKeys(text []byte) ([]Key, error) {
 	}
 	keys := make([]Key, len(blocks))
 	for i, block := range blocks {
-		spki, ok := decodeBase64(strings.Join(strings.Fields(string(block[1])), ""))
+		lines := strings.NewReplacer(`\n`, " ", `\r`, " ").Replace(string(block[1]))
+		spki, ok := decodeBase64(strings.Join(strings.Fields(lines), ""))
 		if !ok {
 			return nil, errors.New("the public key is damaged: bad base64")
 		}

@@ -73,6 +73,8 @@ func (s *saved) describe() []string {
 		}
 	}
 	ran := r.Kind == receipt.KindExecution
+	add(s.Stdout != "", "stdout", "%s is the signed stdout", s.Stdout)
+	add(s.foreign, "caution", "the rest of the reply is NOT checked; --json prints what is")
 	add(true, "receipt", "%s", r.ID)
 	add(true, "key", "%s", r.KeyID)
 	add(true, "records", "%s at %s", strings.TrimSpace(string(r.Kind)+" "+r.Execution), seen.Finished.Format(time.RFC3339))

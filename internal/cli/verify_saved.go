@@ -20,20 +20,22 @@ const (
 
 var coverage = map[string]string{
 	checkedResult:   "the signature and every field of the result",
-	checkedReceipt:  "the signature of the receipt; there is no result here to check",
-	checkedEmbedded: "the signature and every field of the result inside this reply, but NOT the rest of the reply",
+	checkedReceipt:  "the signature of the receipt, and no result",
+	checkedEmbedded: "the signature and every field of the result inside this reply",
 }
 
 // saved is a verified file.
 type saved struct {
 	File    string           `json:"file"`
 	Checked string           `json:"checked"`
+	Stdout  string           `json:"checked_stdout,omitempty"` // where another protocol's reply has it
 	ID      string           `json:"id"`
 	KeyID   string           `json:"key_id"`
 	Receipt *receipt.Receipt `json:"predicate"`
 	Result  *receipt.Result  `json:"result,omitempty"` // if it was embedded, so that callers can use what was checked
 
 	envelope receipt.Envelope
+	foreign  bool // the file is another protocol's reply
 }
 
 func openSaved(name string, trusted []receipt.Key) (*saved, error) {
@@ -60,8 +62,7 @@ func openSaved(name string, trusted []receipt.Key) (*saved, error) {
 // members is held to a result's rules, so that no change to a result gets it a
 // lighter check.
 func (s *saved) open(data []byte, trusted []receipt.Key) error {
-	var top members
-	_ = json.Unmarshal(data, &top) // OpenResult reports what is wrong with it
+	top := as[members](data) // OpenResult reports what is wrong with it
 	switch {
 	case top.has("stdout") || top.has("stderr") || top.has("usage"):
 	case top.has("payload"):
@@ -75,11 +76,8 @@ func (s *saved) open(data []byte, trusted []receipt.Key) error {
 		}
 		return err
 	default:
-		if embedded := embeddedResult(data); embedded != nil {
-			s.Checked = checkedEmbedded
-			var err error
-			s.Result, err = s.openResult(embedded, trusted)
-			return err
+		if reply := doorReplyOf(top, data); reply != nil {
+			return s.openDoorReply(reply, trusted)
 		}
 	}
 	s.Checked = checkedResult
@@ -105,5 +103,3 @@ func (s *saved) openReceipt(data []byte, trusted []receipt.Key) (err error) {
 	}
 	return err
 }
-
-func embeddedResult([]byte) []byte { return nil }

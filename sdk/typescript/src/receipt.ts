@@ -22,7 +22,7 @@ export class Keys {
     }
     const byId = new Map<string, CryptoKey>();
     for (const [, body = ""] of blocks) {
-      const spki = fromBase64(body.replace(/\s/g, "")) ?? new Uint8Array();
+      const spki = fromBase64(body.replace(/\s|\\[nr]/g, "")) ?? new Uint8Array();
       const key = await crypto.subtle.importKey("spki", spki, algorithm, false, ["verify"]).catch((cause: unknown) => {
         throw new TypeError("the key is damaged, or is not an ECDSA P-256 key", { cause });
       });

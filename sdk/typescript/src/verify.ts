@@ -123,7 +123,7 @@ async function checkRequest(sent: RequestBody, asked: Receipt["requested"]): Pro
     demand("files", inputs.get(path) === (await sha256(either(file.content, file.content_base64))) && inputs.delete(path));
   }
   for (const [name, limit] of Object.entries(sent.limits ?? {})) {
-    demand("limits", !limit || (asked.limits?.[name as keyof Limits] ?? 0) <= limit);
+    demand("limits", !limit || (asked.limits?.[name as keyof Limits] ?? Infinity) <= limit);
   }
 }
 

@@ -36,7 +36,7 @@ class Keys:
         if not blocks or len(blocks) != text.count("-----BEGIN"):
             raise ValueError("the key must be PEM public keys alone, as `sealbox key public` prints them")
         for block in blocks:
-            spki = base64.b64decode(block)
+            spki = base64.b64decode(re.sub(r"\\[nr]", "", block))
             key = serialization.load_der_public_key(spki)
             if not isinstance(key, ec.EllipticCurvePublicKey) or not isinstance(key.curve, ec.SECP256R1):
                 raise ValueError("the key is not an ECDSA P-256 key")

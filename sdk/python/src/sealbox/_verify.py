@@ -124,4 +124,4 @@ def _check_request(request: Mapping[str, Any], asked: dict[str, Any]) -> None:
     sent = {posixpath.normpath(f["path"]): _twin_digest(f, "content") for f in request.get("files", [])}
     _demand("files", sent == {f["path"]: f["sha256"] for f in asked.get("files", [])})
     for name, limit in request.get("limits", {}).items():
-        _demand("limits", not limit or asked.get("limits", {}).get(name, 0) <= limit)
+        _demand("limits", not limit or 0 < asked.get("limits", {}).get(name, 0) <= limit)
