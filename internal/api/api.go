@@ -8,8 +8,10 @@ import (
 	"context"
 	"net/http"
 	"strings"
+	"sync/atomic"
 
 	"github.com/sealbox-dev/sealbox/client"
+	"github.com/sealbox-dev/sealbox/internal/engine"
 	"github.com/sealbox-dev/sealbox/internal/store"
 )
 
@@ -34,6 +36,8 @@ type Visit struct {
 	Caller  Caller
 	Problem *client.Problem // the first that it met
 	Cause   error
+	// Execution is its last call, which may end on another goroutine, and after the request.
+	Execution atomic.Pointer[engine.Observation]
 }
 
 type visitKey struct{}

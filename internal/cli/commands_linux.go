@@ -7,5 +7,7 @@ func linuxCommands() []*cobra.Command {
 	return []*cobra.Command{
 		boxPodCommand(),
 		// one a line
+		serveCommand(),
+		tokenCommand(),
 	}
 }

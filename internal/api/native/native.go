@@ -1,0 +1,216 @@
+// Package native is sealbox's own HTTP API, which docs/api.md describes.
+package native
+
+import (
+	"encoding/json"
+	"net/http"
+	"reflect"
+	"strconv"
+	"sync"
+
+	"github.com/sealbox-dev/sealbox/client"
+	"github.com/sealbox-dev/sealbox/internal/api"
+	"github.com/sealbox-dev/sealbox/internal/engine"
+	"github.com/sealbox-dev/sealbox/receipt"
+)
+
+const (
+	prefix       = "/api/v1"
+	maxSmallBody = 64 << 10 // of a request that carries no call
+	usualPage    = 100
+	largestPage  = 1000
+)
+
+// operations is the whole API. The routes and the OpenAPI document both come from it.
+func operations() []operation {
+	const get, post, put, patch, remove = http.MethodGet, http.MethodPost, http.MethodPut, http.MethodPatch, http.MethodDelete
+	return []operation{
+		define(post, "/executions", "execute", "Run code in a fresh sandbox", execute, executes, idempotent),
+		define(post, "/executions/{id}/cancel", "cancelExecution", "End an execution; its result says so", cancel),
+		define(get, "/executions/{id}/receipt", "getExecutionReceipt", "Get a past execution's receipt", executionReceipt),
+		define(get, "/receipts/{id}", "getReceipt", "Get a receipt by its id", receiptByID),
+
+		define(post, "/sandboxes", "createSandbox", "Make a sandbox that is kept between calls", createSandbox, creates, idempotent),
+		define(get, "/sandboxes", "listSandboxes", "List sandboxes, oldest first", listSandboxes, paged),
+		define(get, "/sandboxes/{id}", "getSandbox", "Describe a sandbox", getSandbox),
+		define(patch, "/sandboxes/{id}", "updateSandbox", "Set a sandbox's life, counted from now", updateSandbox),
+		define(remove, "/sandboxes/{id}", "deleteSandbox", "End a sandbox; its receipts are kept", deleteSandbox),
+		define(post, "/sandboxes/{id}/executions", "executeInSandbox", "Run code in a sandbox; simultaneous calls queue", execute, executes, idempotent),
+		define(get, "/sandboxes/{id}/receipts", "listReceipts", "List a sandbox's chain of receipts, oldest first", listReceipts, paged),
+
+		define(get, "/sandboxes/{id}/files", "listFiles", "List a workspace's files", listFiles, paged),
+		define(put, "/sandboxes/{id}/files/{path...}", "putFile", "Write a file, and make its folders", putFile),
+		define(get, "/sandboxes/{id}/files/{path...}", "getFile", "Read a file", getFile),
+		define(remove, "/sandboxes/{id}/files/{path...}", "deleteFile", "Delete a file, or a folder with all in it", deleteFile),
+
+		define(get, "/environments", "listEnvironments", "List the environments, with their packages and digests", listEnvironments),
+		define(get, "/keys", "listKeys", "List the public keys, the active one first", listKeys, public),
+		define(get, "/openapi.json", "getOpenAPI", "Get this document", getDocument, public),
+	}
+}
+
+// An operation is a route with its description.
+type operation struct {
+	method, path, id, summary string
+
+	request, reply reflect.Type // nil if there is no body
+	status         int
+	handle         func(*exchange) error
+
+	public, paged, idempotent, executes bool
+}
+
+func public(op *operation)     { op.public = true }
+func paged(op *operation)      { op.paged = true }
+func idempotent(op *operation) { op.idempotent = true }
+func executes(op *operation)   { op.executes = true }
+func creates(op *operation)    { op.status = http.StatusCreated }
+
+type (
+	nothing  struct{} // stands for no body
+	rawBytes struct{} // stands for a body that the handler streams itself
+)
+
+// An exchange is a request that has been let in, and the way to answer it.
+type exchange struct {
+	*api.Service
+	api.Caller
+	w http.ResponseWriter
+	r *http.Request
+
+	given    map[string]bool // the body's fields that have a value
+	page     engine.Page
+	key      string // for idempotency
+	answered bool   // by the handler itself
+}
+
+// define takes an operation's types from its handler, so the two cannot differ.
+func define[In, Out any](method, path, id, summary string, handler func(*exchange, *In) (Out, error), traits ...func(*operation)) operation {
+	op := operation{method: method, path: path, id: id, summary: summary, request: bodyType[In](), reply: bodyType[Out](), status: http.StatusOK}
+	if op.reply == nil {
+		op.status = http.StatusNoContent
+	}
+	for _, trait := range traits {
+		trait(&op)
+	}
+	op.handle = func(x *exchange) error {
+		var in In
+		if err := op.read(x, &in); err != nil {
+			return err
+		}
+		out, err := handler(x, &in)
+		switch {
+		case err != nil || x.answered:
+		case op.reply == nil:
+			x.w.WriteHeader(op.status)
+		default:
+			api.WriteJSON(x.w, op.status, out)
+		}
+		return err
+	}
+	return op
+}
+
+func bodyType[T any]() reflect.Type {
+	switch t := reflect.TypeFor[T](); {
+	case t == reflect.TypeFor[nothing]():
+		return nil
+	case t.Kind() == reflect.Pointer:
+		return t.Elem()
+	default:
+		return t
+	}
+}
+
+// read takes from a request what the operation is described to take.
+func (op *operation) read(x *exchange, body any) (err error) {
+	if !op.public {
+		if x.Caller, err = x.Auth.Bearer(x.r); err != nil {
+			return err
+		}
+	}
+	if op.paged {
+		if x.page, err = readPage(x.r); err != nil {
+			return err
+		}
+	}
+	if keys := x.r.Header[client.HeaderIdempotencyKey]; op.idempotent && len(keys) > 0 {
+		if x.key = keys[0]; x.key == "" || len(keys) > 1 {
+			return invalid("give one %s header, and not an empty one", client.HeaderIdempotencyKey)
+		}
+	}
+	switch {
+	case op.executes:
+		x.given, err = readJSON(x.r, x.MaxBody(), body)
+	case op.request != nil && op.request != reflect.TypeFor[rawBytes]():
+		x.given, err = readJSON(x.r, maxSmallBody, body)
+	}
+	return err
+}
+
+func readPage(r *http.Request) (page engine.Page, err error) {
+	query := r.URL.Query()
+	page = engine.Page{Cursor: query.Get("cursor"), Limit: usualPage}
+	if query.Has("limit") {
+		if page.Limit, err = strconv.Atoi(query.Get("limit")); err != nil || page.Limit < 1 {
+			return page, invalid("limit must be a whole number above zero")
+		}
+	}
+	page.Limit = min(page.Limit, largestPage)
+	return page, nil
+}
+
+func invalid(format string, args ...any) error {
+	return api.Problemf(client.CodeInvalidRequest, format, args...)
+}
+
+// Routes returns the API's routes.
+func Routes(service *api.Service) []api.Route {
+	var routes []api.Route
+	for _, op := range operations() {
+		routes = append(routes, api.Route{Method: op.method, Pattern: prefix + op.path, Handler: func(w http.ResponseWriter, r *http.Request) {
+			if err := op.handle(&exchange{Service: service, w: w, r: r}); err != nil {
+				api.WriteProblem(w, r, err)
+			}
+		}})
+	}
+	return routes
+}
+
+func (x *exchange) id() string { return x.r.PathValue("id") }
+
+func executionReceipt(x *exchange, _ *nothing) (*receipt.Envelope, error) {
+	return envelope(x.Engine.ExecutionReceipt(x.r.Context(), x.Owner, x.id()))
+}
+
+func receiptByID(x *exchange, _ *nothing) (*receipt.Envelope, error) {
+	return envelope(x.Engine.Receipt(x.r.Context(), x.Owner, x.id()))
+}
+
+func envelope(stored json.RawMessage, err error) (*receipt.Envelope, error) {
+	if err != nil {
+		return nil, err
+	}
+	var e receipt.Envelope
+	return &e, json.Unmarshal(stored, &e)
+}
+
+func listEnvironments(x *exchange, _ *nothing) (client.EnvironmentList, error) {
+	environments, err := x.Engine.Environments(x.r.Context())
+	return client.EnvironmentList{Environments: environments}, err
+}
+
+func listKeys(x *exchange, _ *nothing) (client.KeyList, error) {
+	keys, err := x.Keys.List()
+	return client.KeyList{Keys: keys}, err
+}
+
+var document struct {
+	once sync.Once
+	text []byte
+}
+
+func getDocument(*exchange, *nothing) (json.RawMessage, error) {
+	document.once.Do(func() { document.text = Document() })
+	return document.text, nil
+}

@@ -1,0 +1,64 @@
+package native
+
+import (
+	"encoding/json"
+
+	"github.com/sealbox-dev/sealbox/client"
+	"github.com/sealbox-dev/sealbox/internal/engine"
+	"github.com/sealbox-dev/sealbox/receipt"
+)
+
+func createSandbox(x *exchange, request *client.SandboxRequest) (client.Sandbox, error) {
+	if x.given["ttl_seconds"] && request.TTLSeconds == 0 {
+		return client.Sandbox{}, invalid("ttl_seconds must be above zero")
+	}
+	made, err := x.Engine.CreateSandbox(x.r.Context(), x.Owner, engine.NewSandbox{Request: *request, IdempotencyKey: x.key})
+	if err == nil {
+		x.w.Header().Set("Location", prefix+"/sandboxes/"+made.ID)
+	}
+	return made.Sandbox, err
+}
+
+func listSandboxes(x *exchange, _ *nothing) (client.SandboxPage, error) {
+	found, next, err := x.Engine.Sandboxes(x.r.Context(), x.Owner, engine.SandboxQuery{AllSubjects: x.Admin, Page: x.page})
+	page := client.SandboxPage{Sandboxes: make([]client.Sandbox, len(found)), NextCursor: next}
+	for i, sandbox := range found {
+		page.Sandboxes[i] = sandbox.Sandbox
+	}
+	return page, err
+}
+
+func getSandbox(x *exchange, _ *nothing) (client.Sandbox, error) {
+	found, err := x.Engine.Sandbox(x.r.Context(), x.Owner, x.id())
+	return found.Sandbox, err
+}
+
+func updateSandbox(x *exchange, update *client.SandboxUpdate) (client.Sandbox, error) {
+	if !x.given["ttl_seconds"] {
+		return client.Sandbox{}, invalid(`the field "ttl_seconds" is required`)
+	}
+	updated, err := x.Engine.UpdateSandbox(x.r.Context(), x.Owner, x.id(), engine.SandboxUpdate{TTLSeconds: &update.TTLSeconds})
+	return updated.Sandbox, err
+}
+
+func deleteSandbox(x *exchange, _ *nothing) (nothing, error) {
+	if x.Admin {
+		return nothing{}, x.Engine.DeleteTenantSandbox(x.r.Context(), x.Owner.Tenant, x.id())
+	}
+	return nothing{}, x.Engine.DeleteSandbox(x.r.Context(), x.Owner, x.id())
+}
+
+// ReceiptPage is a page of a sandbox's chain.
+type ReceiptPage struct {
+	Receipts   []receipt.Envelope `json:"receipts"`
+	NextCursor string             `json:"next_cursor,omitempty"`
+}
+
+func listReceipts(x *exchange, _ *nothing) (ReceiptPage, error) {
+	stored, next, err := x.Engine.Chain(x.r.Context(), x.Owner, x.id(), x.page)
+	page := ReceiptPage{Receipts: make([]receipt.Envelope, len(stored)), NextCursor: next}
+	for i := 0; err == nil && i < len(stored); i++ {
+		err = json.Unmarshal(stored[i], &page.Receipts[i])
+	}
+	return page, err
+}

@@ -1,0 +1,149 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/sealbox-dev/sealbox/client"
+	"github.com/sealbox-dev/sealbox/internal/engine"
+	"github.com/sealbox-dev/sealbox/internal/guest"
+	"github.com/sealbox-dev/sealbox/internal/server"
+)
+
+// serveFlags are the service's settings. The engine has the defaults of its
+// own, so those stay zero here and are named in the help.
+type serveFlags struct {
+	engine    engineFlags
+	server    server.Config
+	logLevel  slog.Level
+	logFormat string
+
+	preload      []string
+	usual, most  limitFlags
+	code, inline size
+	bounds       engine.Bounds
+	quotas       engine.Quotas
+	pool         engine.PoolConfig
+}
+
+type limitFlags struct {
+	timeout, cpu              time.Duration
+	memory, workspace, output size
+	processes                 int
+}
+
+func (l *limitFlags) add(flags *pflag.FlagSet, prefix, which string, defaults client.Limits) {
+	usage := func(what string, value any) string { return fmt.Sprintf("the %s %s (default %v)", which, what, value) }
+	flags.DurationVar(&l.timeout, prefix+"timeout", 0, usage("time of a call", time.Duration(defaults.TimeoutSeconds)*time.Second))
+	flags.DurationVar(&l.cpu, prefix+"cpu", 0, usage("processor time of a call", "unbounded"))
+	flags.Var(&l.memory, prefix+"memory", usage("memory of a sandbox", formatSize(defaults.MemoryMiB*mib)))
+	flags.IntVar(&l.processes, prefix+"processes", 0, usage("count of a sandbox's processes and threads", defaults.Processes))
+	flags.Var(&l.workspace, prefix+"workspace", usage("size of a workspace", formatSize(defaults.WorkspaceMiB*mib)))
+	flags.Var(&l.output, prefix+"output", usage("size of stdout, and of stderr", formatSize(defaults.OutputBytes)))
+}
+
+func (l *limitFlags) limits() client.Limits {
+	return client.Limits{
+		TimeoutSeconds: l.timeout.Seconds(), CPUSeconds: l.cpu.Seconds(), Processes: l.processes,
+		MemoryMiB: l.memory.mebibytes(), WorkspaceMiB: l.workspace.mebibytes(), OutputBytes: int64(l.output),
+	}
+}
+
+func (f *serveFlags) add(cmd *cobra.Command) {
+	flags, s := cmd.Flags(), &f.server
+	flags.SortFlags = false
+	flags.StringVar(&s.Listen, "listen", "127.0.0.1:8080", "the `ADDR` to listen on")
+	f.engine.add(cmd)
+	flags.StringSliceVar(&f.preload, "preload", nil, "`MODULES` to import ahead of need, or none (default: those of "+strings.Join(guest.DefaultPreload(), ",")+" that are installed)")
+	s.Database.AddFlags(flags)
+	flags.BoolVar(&s.Database.Sync, "sync", false, "make each SQLite commit wait for the disk, so that a power cut loses nothing")
+	flags.DurationVar(&s.Retention, "retention", 0, "how long receipts are kept, such as 720h (default: for ever)")
+	flags.StringVar(&s.TLSCert, "tls-cert", "", "a PEM `FILE` with the certificate chain")
+	flags.StringVar(&s.TLSKey, "tls-key", "", "a PEM `FILE` with its private key")
+
+	f.usual.add(flags, "", "usual", engine.DefaultLimits())
+	f.most.add(flags, "max-", "greatest", engine.DefaultMax())
+	flags.Var(&f.code, "max-code", "the greatest size of a call's code (default 4 MiB)")
+	flags.Var(&f.inline, "max-inline", "the greatest size of the files in a request, of its stdin, and of the files in a result (default 100 MiB)")
+	flags.DurationVar(&f.bounds.TTL, "ttl", 0, "the usual life of a sandbox (default 1h)")
+	flags.DurationVar(&f.bounds.MaxTTL, "max-ttl", 0, "the greatest life of a sandbox, from now (default 336h)")
+	flags.DurationVar(&f.bounds.AnswerTTL, "idempotency-ttl", 0, "how long the answer to an Idempotency-Key is kept (default 24h)")
+
+	q, p := &f.quotas, &f.pool
+	flags.IntVar(&q.Slots, "slots", 0, "calls that run at once while the processors are busy (default: 4 for each)")
+	flags.IntVar(&q.Running, "max-running", 0, "calls that run at once while they are not (default 128, or 32 if each needs a box)")
+	flags.IntVar(&q.Queue, "max-queue", 0, "calls that may wait; more get 429 (default 1024)")
+	flags.IntVar(&q.TenantRunning, "tenant-running", 0, "one tenant's running calls (default: 3/4 of max-running)")
+	flags.IntVar(&q.TenantQueue, "tenant-queue", 0, "one tenant's waiting calls (default 512)")
+	flags.IntVar(&q.TenantSandboxes, "tenant-sandboxes", 0, "one tenant's kept sandboxes (default 4096)")
+	flags.IntVar(&p.Warm, "warm-boxes", 0, "unused boxes kept ready (default 1, or 2 if each sandbox needs one)")
+	flags.IntVar(&p.MaxBoxes, "max-boxes", 0, "boxes in all (default 256)")
+	flags.IntVar(&p.MaxIdle, "max-idle-boxes", 0, "used boxes kept with nothing in them (default 16)")
+	flags.DurationVar(&p.Idle, "idle", 0, "after which an idle box is reclaimed (default 5m)")
+
+	flags.DurationVar(&s.ClientTimeout, "client-timeout", 10*time.Second, "how long a client may stall while sending; six times that while reading")
+	flags.DurationVar(&s.DrainDelay, "drain-delay", 0, "how long after SIGTERM calls are still taken, while /readyz fails")
+	flags.DurationVar(&s.DrainTimeout, "drain-timeout", 45*time.Second, "how long running calls then get to finish")
+	flags.TextVar(&f.logLevel, "log-level", slog.LevelInfo, "`debug` (a line for each request), info, warn or error")
+	flags.StringVar(&f.logFormat, "log-format", "text", "`text` or json")
+	flags.StringVar(&s.MetricsListen, "metrics-listen", "", "move /metrics to this `ADDR`, and serve /debug/pprof/ there")
+	flags.StringVar(&s.OTLPEndpoint, "otlp-endpoint", "", "send traces to the OTLP/HTTP collector at this `URL`")
+	flags.StringVar(&s.ReplicaListen, "replica-listen", "", "the `ADDR` at which other replicas reach this one")
+	flags.StringVar(&s.ReplicaKey, "replica-key", "", "a `FILE` with the secret that the replicas share")
+}
+
+// resolve completes the flags from variables and the config file, and checks them.
+func (f *serveFlags) resolve(cmd *cobra.Command) (err error) {
+	flags := cmd.Flags()
+	pythonGiven, envGiven := flags.Changed("python"), flags.Changed("env")
+	if err := server.Resolve(flags, flags); err != nil {
+		return err
+	}
+	switch {
+	case pythonGiven:
+		f.engine.env = ""
+	case !envGiven && f.engine.python != "" && f.engine.env != "":
+		return errors.New("the settings name both python and env: keep one")
+	}
+	mayBeZero := []string{"retention", "drain-delay", "drain-timeout", "max-queue", "tenant-queue", "warm-boxes"}
+	flags.VisitAll(func(flag *pflag.Flag) {
+		value := flag.Value.String()
+		switch {
+		case !flag.Changed || !slices.Contains([]string{"int", "duration"}, flag.Value.Type()):
+		case strings.HasPrefix(value, "-"):
+			err = fmt.Errorf("%s cannot be negative", flag.Name)
+		case (value == "0" || value == "0s") && !slices.Contains(mayBeZero, flag.Name):
+			err = fmt.Errorf("%s must be above zero", flag.Name)
+		}
+	})
+	return usageError(cmd, err)
+}
+
+// apply puts the settings into an engine's configuration.
+func (f *serveFlags) apply(cmd *cobra.Command, config *engine.Config) {
+	config.Defaults, config.Max = f.usual.limits(), f.most.limits()
+	config.Bounds, config.Quotas, config.Pool = f.bounds, f.quotas, f.pool
+	config.Bounds.CodeBytes, config.Bounds.InlineBytes = int64(f.code), int64(f.inline)
+	for name, count := range map[string]*int{"max-queue": &config.Quotas.Queue, "tenant-queue": &config.Quotas.TenantQueue, "warm-boxes": &config.Pool.Warm} {
+		if cmd.Flags().Changed(name) && *count == 0 {
+			*count = -1 // the engine's way to say none
+		}
+	}
+
+	if cmd.Flags().Changed("preload") {
+		for _, module := range f.preload {
+			if module = strings.TrimSpace(module); module != "" && module != "none" {
+				config.Preload = append(config.Preload, module)
+			}
+		}
+		return
+	}
+	config.Preload = guest.DefaultPreload()
+}

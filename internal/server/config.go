@@ -1,0 +1,32 @@
+package server
+
+import (
+	"log/slog"
+	"time"
+
+	"github.com/sealbox-dev/sealbox/internal/engine"
+	"github.com/sealbox-dev/sealbox/internal/keys"
+)
+
+// Config sets a server up. docs/operations.md describes the settings.
+type Config struct {
+	// Engine lacks only what the server adds: the store, the replicas and metrics.
+	Engine  engine.Config
+	Keys    *keys.Ring
+	Version string
+	Log     *slog.Logger
+
+	Database  Database
+	Retention time.Duration // of receipts; 0 for ever
+
+	Listen          string
+	TLSCert, TLSKey string
+	ClientTimeout   time.Duration
+
+	ReplicaListen, ReplicaKey string
+
+	MetricsListen string // empty to serve /metrics with the API
+	OTLPEndpoint  string
+
+	DrainDelay, DrainTimeout time.Duration
+}

@@ -1,0 +1,46 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"strings"
+
+	"github.com/spf13/pflag"
+
+	"github.com/sealbox-dev/sealbox/internal/home"
+	"github.com/sealbox-dev/sealbox/internal/store"
+	"github.com/sealbox-dev/sealbox/internal/store/postgres"
+	"github.com/sealbox-dev/sealbox/internal/store/sqlite"
+)
+
+// Database holds the settings that find the store, which the token commands
+// share with the server.
+type Database struct {
+	Address string
+	Sync    bool
+}
+
+// AddFlags defines the settings, and the one that names the config file.
+func (d *Database) AddFlags(flags *pflag.FlagSet) {
+	flags.String("config", "", "a TOML `FILE` of settings, named as the flags of serve are")
+	flags.StringVar(&d.Address, "database", "", "a postgres:// `URL` or a SQLite file (default: sealbox.db in the home)")
+}
+
+// Open opens the store.
+func (d *Database) Open(ctx context.Context) (*store.Store, error) {
+	path := d.Address
+	switch {
+	case postgres.IsURL(path):
+		return postgres.Open(ctx, path)
+	case strings.Contains(path, "://"), strings.Contains(path, "host="):
+		// Taken for a file's name, it would quietly start an empty database.
+		return nil, errors.New("the database must be a postgres:// URL or the path of a SQLite file")
+	case path == "":
+		h, err := home.Open()
+		if err != nil {
+			return nil, err
+		}
+		path = h.Path("sealbox.db")
+	}
+	return sqlite.Open(ctx, path, sqlite.Options{Sync: d.Sync})
+}

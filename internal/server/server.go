@@ -1,0 +1,290 @@
+// Package server is the service's process: it puts the doors in front of an
+// engine and a store, and looks after them from start to drain.
+package server
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"slices"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/sealbox-dev/sealbox/internal/api"
+	"github.com/sealbox-dev/sealbox/internal/engine"
+	"github.com/sealbox-dev/sealbox/internal/replica"
+	"github.com/sealbox-dev/sealbox/internal/store"
+)
+
+const (
+	maxHeaders  = 64 << 10
+	idleTimeout = 5 * time.Minute // longer than clients and proxies keep a connection, so that they close it
+	readyWithin = 10 * time.Second
+	// lastReplies is how long finished calls get to deliver their results once the drain's time is up.
+	lastReplies = 3 * time.Second
+)
+
+// A Server is a running service.
+type Server struct {
+	// URL reaches the server from its own machine.
+	URL   string
+	Store *store.Store
+
+	config  Config
+	engine  *engine.Engine
+	node    *replica.Node // nil if there are no other replicas
+	metrics *metrics
+	tracing *tracing // nil when off
+	servers []*http.Server
+
+	leaving atomic.Bool
+	failed  chan error
+	closers []func() error
+}
+
+// Start returns a server that is listening, and has run an execution of its
+// own. Whatever happens, the configuration's backend is now the server's to close.
+func Start(ctx context.Context, config Config) (*Server, error) {
+	s := &Server{config: config, metrics: newMetrics(), failed: make(chan error, 3)}
+	for _, step := range []func(context.Context) error{s.openStore, s.joinReplicas, s.startTracing, s.startEngine, s.listen, s.tryOut} {
+		if err := step(ctx); err != nil {
+			_ = s.Close() // the first error is the cause
+			return nil, err
+		}
+	}
+	s.keepLedgerShort()
+	return s, nil
+}
+
+func (s *Server) atClose(f func() error) { s.closers = append(s.closers, f) }
+
+// Close stops at once whatever Drain has not.
+func (s *Server) Close() (err error) {
+	if s.engine == nil {
+		err = s.config.Engine.Backend.Close()
+	}
+	for _, f := range slices.Backward(s.closers) {
+		err = errors.Join(err, f())
+	}
+	return err
+}
+
+func (s *Server) openStore(ctx context.Context) (err error) {
+	if s.Store, err = s.config.Database.Open(ctx); err == nil {
+		s.atClose(s.Store.Close)
+	}
+	return err
+}
+
+func (s *Server) joinReplicas(context.Context) (err error) {
+	c := &s.config
+	if (c.ReplicaListen == "") != (c.ReplicaKey == "") {
+		return errors.New("replicas need both replica-listen and replica-key")
+	}
+	if c.ReplicaListen == "" {
+		return nil
+	}
+	if s.node, err = replica.Listen(c.ReplicaListen, c.ReplicaKey, c.Log); err != nil {
+		return err
+	}
+	c.Engine.Replica, c.Engine.Route = s.node.Name(), s.node.Route
+	s.atClose(func() error {
+		ctx, cancel := context.WithTimeout(context.Background(), lastReplies)
+		defer cancel()
+		s.node.Shutdown(ctx)
+		return nil
+	})
+	return nil
+}
+
+func (s *Server) startTracing(ctx context.Context) (err error) {
+	if s.tracing, err = newTracing(ctx, s.config.OTLPEndpoint, s.config.Log); s.tracing != nil {
+		s.atClose(s.tracing.close)
+	}
+	return err
+}
+
+func (s *Server) startEngine(context.Context) (err error) {
+	config := s.config.Engine
+	config.Store, config.Observe = s.Store, s.observeCall
+	if s.engine, err = engine.New(config); err == nil {
+		s.atClose(s.engine.Close)
+		s.metrics.watch(s.engine)
+	}
+	return err
+}
+
+func (s *Server) observeCall(ctx context.Context, seen engine.Observation) {
+	if replica.Forwarded(ctx) {
+		return
+	}
+	s.metrics.execution(&seen)
+	visit := api.VisitOf(ctx)
+	visit.Execution.Store(&seen)
+	if s.tracing != nil {
+		s.tracing.call(ctx, &seen)
+	}
+}
+
+func (s *Server) listen(context.Context) error {
+	c := &s.config
+	secure, err := newTLS(c, c.Log)
+	if err != nil {
+		return err
+	}
+	routes := append(Doors(&api.Service{
+		Engine: s.engine, Store: s.Store, Auth: &api.Auth{Store: s.Store}, Keys: c.Keys, Version: c.Version, Log: c.Log,
+	}), s.probes()...)
+	if c.MetricsListen == "" {
+		routes = append(routes, s.metrics.route())
+	} else {
+		at, err := s.serve(c.MetricsListen, &http.Server{Handler: newRouter(append(profiles(), s.metrics.route()))})
+		if err != nil {
+			return err
+		}
+		c.Log.Info("serving metrics", "url", "http://"+at.String()+"/metrics")
+	}
+
+	var handler http.Handler = &observer{newRouter(routes), c.ClientTimeout, c.Log, s.metrics, s.tracing}
+	if s.node != nil {
+		go func(local http.Handler) { s.fail(s.node.Serve(local)) }(handler)
+		handler = s.node.Wrap(handler)
+	}
+	at, err := s.serve(c.Listen, &http.Server{Handler: handler, TLSConfig: secure})
+	if err != nil {
+		return err
+	}
+	scheme, host := "https", at.IP.String()
+	if secure == nil {
+		scheme = "http"
+		if !at.IP.IsLoopback() {
+			c.Log.Warn("listening beyond loopback without TLS, so tokens and code travel in the clear", "address", at.String())
+		}
+	}
+	if at.IP.IsUnspecified() {
+		host = "127.0.0.1"
+	}
+	s.URL = scheme + "://" + net.JoinHostPort(host, strconv.Itoa(at.Port))
+	return nil
+}
+
+func (s *Server) serve(address string, server *http.Server) (*net.TCPAddr, error) {
+	if address == "" {
+		return nil, errors.New("the address to listen on is empty: give one such as 127.0.0.1:8080")
+	}
+	listener, err := net.Listen("tcp", address)
+	if err != nil {
+		return nil, fmt.Errorf("cannot listen on %q: %w", address, err)
+	}
+	server.ReadHeaderTimeout, server.IdleTimeout, server.MaxHeaderBytes = s.config.ClientTimeout, idleTimeout, maxHeaders
+	server.ErrorLog = slog.NewLogLogger(s.config.Log.Handler(), slog.LevelDebug) // such as strangers' failed handshakes
+	s.servers = append(s.servers, server)
+	s.atClose(server.Close)
+	go func() {
+		if server.TLSConfig != nil {
+			s.fail(server.ServeTLS(listener, "", ""))
+		} else {
+			s.fail(server.Serve(listener))
+		}
+	}()
+	return listener.Addr().(*net.TCPAddr), nil
+}
+
+func (s *Server) fail(err error) {
+	if err != nil && !errors.Is(err, http.ErrServerClosed) {
+		s.failed <- err
+	}
+}
+
+// Failed yields the error of a port that can no longer be served.
+func (s *Server) Failed() <-chan error { return s.failed }
+
+func (s *Server) probes() []api.Route {
+	passed := func(w http.ResponseWriter, _ *http.Request) {
+		api.WriteJSON(w, http.StatusOK, map[string]string{"status": "ok"})
+	}
+	return []api.Route{
+		{Method: http.MethodGet, Pattern: "/healthz", Handler: passed},
+		{Method: http.MethodGet, Pattern: "/readyz", Handler: func(w http.ResponseWriter, r *http.Request) {
+			if err := s.ready(r.Context()); err != nil {
+				api.WriteProblem(w, r, err)
+				return
+			}
+			passed(w, r)
+		}},
+	}
+}
+
+func (s *Server) ready(ctx context.Context) error {
+	if s.leaving.Load() {
+		return engine.ProblemOf(engine.ErrDraining)
+	}
+	ctx, cancel := context.WithTimeout(ctx, readyWithin)
+	defer cancel()
+	return s.engine.Ready(ctx)
+}
+
+// tryOut stops a server whose boxes cannot work, with the cause. A full disk
+// does not: callers can still read their files, and delete them.
+func (s *Server) tryOut(ctx context.Context) error {
+	err := s.engine.Ready(ctx)
+	if errors.Is(err, engine.ErrDiskFull) {
+		s.config.Log.Error("the disk is full: calls fail until there is room", "error", err)
+		return nil
+	}
+	if failure, ok := errors.AsType[*engine.Error](err); ok {
+		return fmt.Errorf("a test execution failed: %w", cmp.Or[error](failure.Cause, failure))
+	}
+	return err
+}
+
+// keepLedgerShort deletes receipts as they pass the retention.
+func (s *Server) keepLedgerShort() {
+	retention, log := s.config.Retention, s.config.Log
+	if retention == 0 {
+		return
+	}
+	ctx, stop := context.WithCancel(context.Background())
+	var pruning sync.WaitGroup
+	pruning.Go(func() {
+		for ctx.Err() == nil {
+			if _, err := s.Store.PruneReceipts(ctx, time.Now().Add(-retention)); err != nil && ctx.Err() == nil {
+				log.Warn("old receipts could not be deleted", "error", err)
+			}
+			select {
+			case <-time.After(min(max(retention/10, time.Second), time.Hour)):
+			case <-ctx.Done():
+			}
+		}
+	})
+	s.atClose(func() error { stop(); pruning.Wait(); return nil })
+}
+
+// Drain lets the calls and transfers under way finish, for as long as the
+// settings and ctx allow. Until the calls have, the port stays open, so that
+// they can be cancelled and new ones get a clear refusal.
+func (s *Server) Drain(ctx context.Context) {
+	c := &s.config
+	s.leaving.Store(true)
+	c.Log.Info("draining", "running", s.engine.Stats().Running, "timeout", c.DrainTimeout)
+	select {
+	case <-time.After(c.DrainDelay):
+	case <-ctx.Done():
+	}
+	ctx, cancel := context.WithTimeout(ctx, c.DrainTimeout)
+	defer cancel()
+	if s.engine.Drain(ctx) != nil {
+		c.Log.Warn("the drain was cut short, and the calls still running were stopped")
+		ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), lastReplies)
+		defer cancel()
+	}
+	for _, server := range s.servers {
+		_ = server.Shutdown(ctx) // Close cuts what is left
+	}
+}
