@@ -1,0 +1,105 @@
+package service
+
+import (
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/sealbox-dev/sealbox/client"
+)
+
+func nativeOwnerCases() map[string]ownerCase {
+	cases := map[string]ownerCase{}
+	// add makes a sandbox with a variable, a file and a receipt, and fills a route in with them.
+	add := func(route, body string, kind probeKind, secret string, headers ...string) {
+		cases[route] = func(t *testing.T, owner caller) probe {
+			sandbox := owner.sandbox(t, memory)
+			run := owner.run(t, sandbox, "x = 'hidden' * 2\nn = open('notes.txt', 'w').write(x)", "")
+			fill := strings.NewReplacer(
+				"sandboxes/{id}", "sandboxes/"+sandbox, "executions/{id}", "executions/"+run.ID, "receipts/{id}", "receipts/"+run.Verified.ID,
+				"{path...}", "notes.txt", "{sandbox}", sandbox,
+			).Replace
+			return probe{kind: kind, secret: fill(secret), send: func(c caller) reply { return c.send(t, fill(route), body, headers...) }}
+		}
+	}
+	add("GET /api/v1/executions/{id}/receipt", "", named, "payload")
+	add("GET /api/v1/receipts/{id}", "", named, "payload")
+	add("POST /api/v1/sandboxes", "", unnamed, "")
+	add("GET /api/v1/sandboxes", "", unnamed, "{sandbox}")
+	add("GET /api/v1/sandboxes/{id}", "", named, "{sandbox}")
+	add("PATCH /api/v1/sandboxes/{id}", `{"ttl_seconds": 900}`, named, "{sandbox}")
+	add("DELETE /api/v1/sandboxes/{id}", "", named, "")
+	add("POST /api/v1/sandboxes/{id}/executions", codeBody("print(x)"), named, "hiddenhidden", "Accept", "text/event-stream")
+	add("GET /api/v1/sandboxes/{id}/receipts", "", named, "payload")
+	add("GET /api/v1/sandboxes/{id}/files", "", named, "notes.txt")
+	add("PUT /api/v1/sandboxes/{id}/files/{path...}", "new", named, "")
+	add("GET /api/v1/sandboxes/{id}/files/{path...}", "", named, "hiddenhidden")
+	add("DELETE /api/v1/sandboxes/{id}/files/{path...}", "", named, "")
+	add("GET /api/v1/environments", "", unnamed, "")
+	add("GET /api/v1/keys", "", tokenless, "")
+	add("GET /api/v1/openapi.json", "", tokenless, "")
+
+	// An idempotency key names an answer, and is its owner's too.
+	cases["POST /api/v1/executions"] = func(t *testing.T, owner caller) probe {
+		send := func(c caller) reply {
+			return c.send(t, "POST /api/v1/executions", codeBody("1"), "Idempotency-Key", "same")
+		}
+		return probe{kind: unnamed, send: send, secret: decode[client.Result](t, send(owner), 200).ID}
+	}
+	cases["POST /api/v1/executions/{id}/cancel"] = func(t *testing.T, owner caller) probe {
+		call := owner.begin(t, "", sleeper)
+		return probe{send: func(c caller) reply {
+			if c == owner && c.send(t, "GET /api/v1/executions/"+call.id+"/receipt", "").status != 404 {
+				t.Error("a stranger ended the call")
+			}
+			return c.send(t, "POST /api/v1/executions/"+call.id+"/cancel", "")
+		}}
+	}
+	return cases
+}
+
+func TestAdminListsAndEndsButDoesNotRead(t *testing.T) {
+	s := shared(t)
+	alice, admin := tenant(t, s).as("alice"), tenant(t, s, "--admin")
+	sandbox := alice.sandbox(t, files)
+	alice.put(t, sandbox, "a", "private")
+
+	page := decode[client.SandboxPage](t, admin.send(t, "GET /api/v1/sandboxes", ""), 200)
+	if !slices.ContainsFunc(page.Sandboxes, func(s client.Sandbox) bool { return s.ID == sandbox && s.Subject == "alice" }) {
+		t.Errorf("the admin's list is %+v", page)
+	}
+	admin.send(t, "GET /api/v1/sandboxes/"+sandbox+"/files/a", "").problem(t, 404, "not_found", "")
+	admin.send(t, "POST /api/v1/sandboxes/"+sandbox+"/executions", codeBody("1")).problem(t, 404, "not_found", "")
+	if got := admin.send(t, "DELETE /api/v1/sandboxes/"+sandbox, ""); got.status != 204 {
+		t.Errorf("got %v", got)
+	}
+	alice.send(t, "GET /api/v1/sandboxes/"+sandbox, "").problem(t, 404, "not_found", "")
+}
+
+func TestTokensAndSubjects(t *testing.T) {
+	s := shared(t)
+	const list = "GET /api/v1/sandboxes"
+	free, pinned, demanding := tenant(t, s), tenant(t, s, "--subject", "bob"), tenant(t, s, "--require-subject")
+
+	free.send(t, list, "", "Sealbox-Subject", "").problem(t, 400, "invalid_request", "is empty")
+	free.as("a").send(t, list, "", "Sealbox-Subject", "b").problem(t, 400, "invalid_request", "more than one")
+	free.as(strings.Repeat("x", 257)).send(t, list, "").problem(t, 400, "invalid_request", "longer")
+	demanding.send(t, list, "").problem(t, 400, "invalid_request", "needs a subject")
+	pinned.as("alice").send(t, list, "").problem(t, 401, "unauthenticated", "pinned")
+	if got := pinned.run(t, "", "", "").Verified.Requested; got.Subject != "bob" || got.Tenant != t.Name() {
+		t.Errorf("the receipt's owner is %q, %q", got.Tenant, got.Subject)
+	}
+	demanding.as("Zoë 李").run(t, "", "", "")
+
+	listed := s.Run(t, "token", "list", "--tenant", t.Name())
+	if strings.Count(listed, "active") != 3 || strings.Contains(listed, free.token) {
+		t.Errorf("the list is:\n%s", listed)
+	}
+	s.Run(t, "token", "revoke", free.token)
+	refused := free.send(t, list, "")
+	refused.problem(t, 401, "unauthenticated", "revoked")
+	if !strings.HasPrefix(refused.header.Get("WWW-Authenticate"), "Bearer") {
+		t.Errorf("the headers are %v", refused.header)
+	}
+	pinned.run(t, "", "", "")
+}
