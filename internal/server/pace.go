@@ -116,3 +116,21 @@ func (w *reply) arm() {
 
 // disarm is for HTTP/2, where a deadline that passes ends even an idle stream.
 func (w *reply) disarm() { _ = w.control.SetWriteDeadline(time.Time{}) }
+
+// linger reads on, for a while, after a request was answered before its end.
+// Many clients look at no answer until they have sent all, and would see only a
+// broken connection. net/http does this itself for a short body.
+func linger(next http.Handler, patience time.Duration) http.Handler {
+	const short = 256 << 10
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		next.ServeHTTP(w, r)
+		if r.ProtoMajor != 1 || r.ContentLength >= 0 && r.ContentLength < short {
+			return
+		}
+		control := http.NewResponseController(w)
+		for end, err := time.Now().Add(patience), control.Flush(); err == nil && time.Now().Before(end); {
+			_ = control.SetReadDeadline(time.Now().Add(time.Second))
+			_, err = io.CopyN(io.Discard, r.Body, 64<<10)
+		}
+	})
+}

@@ -156,7 +156,7 @@ func (s *Server) listen(context.Context) error {
 		go func(local http.Handler) { s.fail(s.node.Serve(local)) }(handler)
 		handler = s.node.Wrap(handler)
 	}
-	at, err := s.serve(c.Listen, &http.Server{Handler: handler, TLSConfig: secure})
+	at, err := s.serve(c.Listen, &http.Server{Handler: linger(handler, c.ClientTimeout), TLSConfig: secure})
 	if err != nil {
 		return err
 	}

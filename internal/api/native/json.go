@@ -21,7 +21,7 @@ import (
 // readJSON reads a body of at most limit bytes into a struct, and returns the
 // names of the fields that it gave a value. An empty body is an empty object.
 func readJSON(r *http.Request, limit int64, into any) (given map[string]bool, err error) {
-	body, err := api.ReadBody(r, limit)
+	body, err := api.ReadJSON(r, limit)
 	if err != nil {
 		return nil, err
 	}
