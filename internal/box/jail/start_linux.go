@@ -159,19 +159,33 @@ func (j *Jail) run(cmd *exec.Cmd) error {
 	started := make(chan error)
 	go func() {
 		// The kernel sends Pdeathsig when the thread that forked ends.
+		// This one ends with the jail, and its keyring with it.
 		runtime.LockOSThread()
-		defer runtime.UnlockOSThread()
-		err := cmd.Start()
+		err := leaveKeyring()
+		if err == nil {
+			err = explainRefusal(cmd.Start())
+		}
 		if started <- err; err == nil {
 			_ = cmd.Wait()
 			close(j.ended)
 		}
 	}()
 	if err := <-started; err != nil {
-		return explainRefusal(err)
+		return err
 	}
 	j.cmd = cmd
 	return nil
+}
+
+// leaveKeyring gives this thread, and so its children, an empty session keyring.
+// No namespace parts a process from the one that it inherits.
+func leaveKeyring() error {
+	_, err := unix.KeyctlInt(unix.KEYCTL_JOIN_SESSION_KEYRING, 0, 0, 0, 0)
+	// Where keyrings are absent or a filter refuses them, the same holds in the box.
+	if err == nil || errors.Is(err, unix.ENOSYS) || errors.Is(err, unix.EPERM) {
+		return nil
+	}
+	return fmt.Errorf("a box needs a keyring of its own (%w): raise kernel.keys.maxkeys with sysctl", err)
 }
 
 func (j *Jail) awaitReady(ctx context.Context, status *os.File) error {
