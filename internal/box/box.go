@@ -24,6 +24,7 @@ type Box struct {
 	shape       Shape
 	protections []string
 	lastID      atomic.Uint64
+	claimed     atomic.Bool
 
 	mu        sync.Mutex
 	exchanges map[uint64]*exchange

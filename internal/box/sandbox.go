@@ -33,6 +33,16 @@ func (b *Box) Open(spec Spec) *Sandbox {
 	return &Sandbox{box: b, id: b.lastID.Add(1), spec: spec}
 }
 
+// Claim waits until a box that takes one sandbox at a time has cleared the last
+// away. If the box ended instead, for what that one left behind, Claim fails and
+// nothing has run.
+func (s *Sandbox) Claim(ctx context.Context) error {
+	if s.box.shape.Capacity > 1 || !s.box.claimed.Swap(true) {
+		return nil
+	}
+	return s.Remove(ctx, "nothing")
+}
+
 // Put writes a file from body, or makes a folder. It makes the folders above,
 // and replaces whatever is in the way. If it fails, the path holds nothing.
 func (s *Sandbox) Put(ctx context.Context, entry Entry, body io.Reader) error {

@@ -174,6 +174,11 @@ func (g *Group) Used() (int64, error) {
 	return int64(n), err
 }
 
+// Shared returns how much of that is tmpfs files and shared memory.
+func (g *Group) Shared() (uint64, error) {
+	return g.count(memory, "memory.stat", "shmem ")
+}
+
 // Peak returns the most memory that g has ever used, or 0 before Linux 5.19 on v2.
 func (g *Group) Peak() (int64, error) {
 	file := "memory.max_usage_in_bytes"
@@ -264,7 +269,7 @@ func (g *Group) count(hierarchy, file, key string) (uint64, error) {
 		}
 		g.counters[file] = fd
 	}
-	var buffer [512]byte
+	var buffer [1024]byte
 	n, err := unix.Pread(fd, buffer[:], 0)
 	if err != nil {
 		return 0, &fs.PathError{Op: "read cgroup file", Path: g.name + "/" + file, Err: err}

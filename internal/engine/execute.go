@@ -189,11 +189,18 @@ type seat struct {
 }
 
 func (e *Engine) takeSeat(ctx context.Context, owner Owner, env *environment.Environment, spec box.Spec) (*seat, error) {
-	host, err := e.pool.acquire(ctx, owner, env)
-	if err != nil {
-		return nil, err
+	for {
+		host, err := e.pool.acquire(ctx, owner, env)
+		if err != nil {
+			return nil, err
+		}
+		s := &seat{host, host.box.Open(spec)}
+		if s.sandbox.Claim(context.WithoutCancel(ctx)) == nil {
+			return s, nil
+		}
+		// Only a used box can fail a claim, so this ends at the first unused one.
+		e.leaveSeat(s, box.ErrFailed)
 	}
-	return &seat{host, host.box.Open(spec)}, nil
 }
 
 // put is never abandoned half-way, which would pass for a failure of the box.

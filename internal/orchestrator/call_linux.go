@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"runtime"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -76,7 +77,7 @@ func (c *call) run() (*channel.Ended, error) {
 	}
 	for pause := time.Duration(0); c.phase != over; {
 		// A call is looked at often while it is young, for the sake of its stream.
-		pause = min(2*pause+5*time.Millisecond, p.watchEvery())
+		pause = min(2*pause+5*time.Millisecond, watchEvery)
 		p.poller.until(time.Now().Add(min(pause, time.Until(c.deadline))))
 		c.follow()
 		if c.phase != over {
@@ -160,7 +161,7 @@ func (c *call) hearMarkers() {
 
 // adopt makes the standby the interpreter, with none of the lost call left for it to read.
 func (c *call) adopt() {
-	fd, err := unix.Open(fmt.Sprint("/proc/self/fd/", c.guest.call), unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+	fd, err := unix.Open(fmt.Sprint(ownProc, "/self/fd/", c.guest.call), unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
 	if err != nil {
 		c.killAll()
 		return
@@ -176,9 +177,11 @@ func (c *call) check() {
 	late := !time.Now().Before(c.deadline)
 	used := c.guest.init.sample(c.limits.MemoryBytes)
 	c.ended.PeakMemoryBytes = max(c.ended.PeakMemoryBytes, used.memory)
-	c.ended.CpuNs = max(c.ended.CpuNs, uint64(max(used.cpu-c.cpuStart, 0)))
+	c.ended.ProcessesHit = c.ended.ProcessesHit || used.tasks > c.limits.Processes
+	c.noteCPU(used.cpu - c.cpuStart)
+	fits := c.guest.init.spareFiles(c.sandbox.workspace, c.limits) && used.memory <= c.limits.MemoryBytes
 	switch {
-	case c.phase <= interrupted && used.memory > c.limits.MemoryBytes:
+	case c.phase <= interrupted && !fits:
 		c.stop(channel.Stop_STOP_MEMORY)
 	case c.phase == running && c.request.ctx.Err() != nil && !c.gentle:
 		c.stop(channel.Stop_STOP_CANCEL)
@@ -193,6 +196,12 @@ func (c *call) check() {
 	case c.phase == running && c.request.ctx.Err() != nil:
 		c.guest.init.tell(nudgeCells, 0)
 	}
+}
+
+// noteCPU believes no more than the processors could give: gVisor counts time spent waiting for one.
+func (c *call) noteCPU(used time.Duration) {
+	most := time.Since(c.started) * time.Duration(runtime.NumCPU())
+	c.ended.CpuNs = max(c.ended.CpuNs, uint64(max(min(used, most), 0)))
 }
 
 // stop ends a script. A cell is interrupted first, to keep its variables.
@@ -232,7 +241,7 @@ func (c *call) finish() {
 	ended.WallNs = uint64(time.Since(c.started))
 	c.drain()
 	if cells || p.group != nil {
-		ended.CpuNs = max(ended.CpuNs, uint64(max(p.cpu()-c.cpuStart, 0)))
+		c.noteCPU(p.cpu() - c.cpuStart)
 	}
 	switch {
 	case c.ending != nil && c.ending.status.Exited():
@@ -245,14 +254,14 @@ func (c *call) finish() {
 	if c.ending != nil && !cells {
 		ended.PeakMemoryBytes = max(ended.PeakMemoryBytes, c.ending.peak)
 		if p.group == nil {
-			ended.CpuNs = max(ended.CpuNs, uint64(c.ending.cpu))
+			c.noteCPU(c.ending.cpu)
 		}
 	} else {
 		ended.PeakMemoryBytes = max(ended.PeakMemoryBytes, p.peak())
 	}
 	ended.StateLost = cells && p.dead
 	outOfMemory, refusedForks := p.limitsHit()
-	ended.ProcessesHit = refusedForks
+	ended.ProcessesHit = ended.ProcessesHit || refusedForks
 	if outOfMemory && ended.Stop == channel.Stop_STOP_NONE && (ended.Signal != 0 || ended.GetExitCode() != 0) {
 		ended.Stop = channel.Stop_STOP_MEMORY
 	}

@@ -34,6 +34,7 @@ type initProcess struct {
 	dead    bool
 
 	processes uint32 // the interpreter's resource limit, where there is no cgroup
+	files     uint64 // what the cgroup is charged for the workspace, which is not the guest's memory
 
 	// The cgroup's counters when they were last read.
 	oomKills, forksRefused uint64
@@ -186,6 +187,9 @@ func (p *initProcess) end() {
 	p.kill()
 	_ = p.process.Release()
 	closeAll(p.control)
+	if v := p.zygote.box.gVisor; v != nil {
+		v.uncoverProc()
+	}
 	if p.poller != nil {
 		p.poller.close()
 	}

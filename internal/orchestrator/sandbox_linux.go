@@ -141,6 +141,11 @@ func (s *sandbox) readyGuest(exec *channel.Exec) (err error) {
 			return fmt.Errorf("renewing scratch space: %w", err)
 		}
 	}
+	if v := s.box.gVisor; v != nil {
+		if s.guest = v.take(s, exec.Limits); s.guest != nil {
+			return nil
+		}
+	}
 	z := s.zygote()
 	switch {
 	case s.cells():
@@ -186,18 +191,25 @@ var errClosed = errors.New("the sandbox is closed")
 func (s *sandbox) tearDown() {
 	s.err = errClosed
 	s.dropGuest()
-	if s.workspace != nil {
-		s.workspace.close()
-		s.workspace = nil
+	if s.workspace == nil {
+		return
+	}
+	s.workspace.close()
+	if s.box.shared != nil {
+		defer s.box.shared.claimed.Unlock()
+	}
+	if s.init != nil && !s.oneShot() {
+		s.init.end()
+		s.init = nil
 	}
 	switch {
-	case s.init == nil:
-	case s.oneShot():
+	case s.box.gVisor != nil:
+		s.box.gVisor.recycle(s.zygote(), s.init)
+	case s.init != nil:
+		s.init.files = 0
 		s.init.zygote.keepIdle(s.init)
-	default:
-		s.init.end()
 	}
-	s.init = nil
+	s.workspace, s.init = nil, nil
 	if s.oneShot() {
 		s.zygote().refill()
 	}

@@ -27,6 +27,7 @@ type box struct {
 	preloaded atomic.Pointer[zygote] // nil until it is warm
 
 	shared   *sharedPlaces // nil where each guest has a mount namespace
+	gVisor   *gVisor       // nil on any other kernel
 	keepDir  func() error  // readies channel.KeepDir, once
 	lastName atomic.Uint64
 }
@@ -57,6 +58,11 @@ func setUp(setup *channel.Setup) (*box, *channel.Ready, error) {
 	var err error
 	if ready.Bytecode, err = b.startZygotes(); err != nil {
 		return nil, nil, err
+	}
+	if b.hasPID && !b.hasMount {
+		if b.gVisor, err = newGVisor(); err != nil {
+			return nil, nil, err
+		}
 	}
 	if ready.Walls, err = b.probe(); err != nil {
 		return nil, nil, err

@@ -38,6 +38,7 @@ func newSharedPlaces(uid int) *sharedPlaces {
 }
 
 // claim waits until the last sandbox is gone, and returns an empty workspace.
+// Its sandbox unlocks claimed once it has closed that.
 func (s *sharedPlaces) claim(size uint64) (*workspace, error) {
 	s.claimed.Lock()
 	s.size = size
@@ -55,7 +56,6 @@ func (s *sharedPlaces) claim(size uint64) (*workspace, error) {
 		for dir := range s.mounted {
 			s.unmount(dir)
 		}
-		s.claimed.Unlock()
 	}
 	return &workspace{dir: dir, uid: s.uid, size: size, release: release, known: map[string]*stamp{}}, nil
 }

@@ -2,6 +2,7 @@ package orchestrator
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"math"
 	"os"
@@ -11,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/sealbox-dev/sealbox/internal/cgroup"
 	"github.com/sealbox-dev/sealbox/internal/channel"
 )
 
@@ -19,13 +21,31 @@ import (
 func (p *initProcess) limit(limits *channel.Limits) error {
 	if p.group != nil {
 		const init = 1
-		return p.group.SetLimits(int64(limits.MemoryBytes), int(limits.Processes)+init)
+		return p.group.SetLimits(int64(limits.MemoryBytes+p.files), int(limits.Processes)+init)
 	}
 	if p.processes != 0 && p.processes != limits.Processes {
 		p.tell(limitProcesses, limits.Processes)
 		p.processes = limits.Processes
 	}
 	return nil
+}
+
+// spareFiles keeps the workspace, which has a limit of its own, from using up
+// the cgroup's memory. It reports whether the rest is within the limit.
+func (p *initProcess) spareFiles(w *workspace, limits *channel.Limits) bool {
+	var fs unix.Statfs_t
+	if p.group == nil || unix.Fstatfs(w.dir, &fs) != nil {
+		return true
+	}
+	const step = 1 << 20
+	files := (fs.Blocks - fs.Bfree) * uint64(fs.Bsize)
+	if files >= step {
+		// Uploads, and what an earlier init's guests wrote, are charged elsewhere.
+		shared, _ := p.group.Shared()
+		files = min(files, shared)
+	}
+	p.files = files / step * step
+	return !errors.Is(p.limit(limits), cgroup.ErrInUse)
 }
 
 // limitsHit reports what the cgroup has enforced since it was last asked.
@@ -41,17 +61,13 @@ func (p *initProcess) limitsHit() (memory, processes bool) {
 }
 
 // watchEvery is the longest that a running call goes without being looked at.
-func (p *initProcess) watchEvery() time.Duration {
-	if p.group != nil {
-		return 50 * time.Millisecond
-	}
-	return 20 * time.Millisecond
-}
+const watchEvery = 20 * time.Millisecond
 
 // usage is what a sandbox has used. With a cgroup, memory is left to the kernel.
 type usage struct {
 	cpu    time.Duration
 	memory uint64
+	tasks  uint32 // processes and threads, with init
 }
 
 func (p *initProcess) cpu() time.Duration {
@@ -76,8 +92,11 @@ func (p *initProcess) sample(memoryLimit uint64) (used usage) {
 		return used
 	}
 	b := p.zygote.box
+	if b.gVisor != nil {
+		return b.gVisor.sample()
+	}
 	var folders []string
-	if b.hasMount && b.hasPID {
+	if b.hasPID {
 		folders = processesOf(fmt.Sprintf("/proc/%d/root/proc", p.process.Pid), -1)
 	} else {
 		// Init's own times include those of all that it has reaped.
@@ -86,8 +105,8 @@ func (p *initProcess) sample(memoryLimit uint64) (used usage) {
 	files := b.shared.unbounded()
 	used.memory = files
 	for _, folder := range folders {
-		cpu, resident := readStat(folder)
-		used.cpu, used.memory = used.cpu+cpu, used.memory+resident
+		one := readStat(folder)
+		used = usage{used.cpu + one.cpu, used.memory + one.memory, used.tasks + one.tasks}
 	}
 	// Forks share most of their pages, and counting each once is slow.
 	if used.memory > memoryLimit {
@@ -136,34 +155,45 @@ func processesOf(proc string, uid int) (folders []string) {
 	return folders
 }
 
-func readStat(folder string) (cpu time.Duration, resident uint64) {
-	stat, _ := os.ReadFile(folder + "/stat")
+func readStat(folder string) (used usage) {
+	stat := readSmall(folder + "/stat")
 	// The process's name comes first, and may hold any byte.
 	fields := bytes.Fields(stat[bytes.LastIndexByte(stat, ')')+1:])
-	const firstTime, residentPages, tick = 11, 21, 10 * time.Millisecond
+	const firstTime, threads, residentPages, tick = 11, 17, 21, 10 * time.Millisecond
 	if len(fields) <= residentPages {
-		return 0, 0
+		return used
 	}
 	for _, text := range fields[firstTime : firstTime+4] {
 		ticks, _ := strconv.ParseInt(string(text), 10, 64)
-		cpu += time.Duration(ticks) * tick
+		used.cpu += time.Duration(ticks) * tick
 	}
 	pages, _ := strconv.ParseUint(string(fields[residentPages]), 10, 64)
-	return cpu, pages * uint64(unix.Getpagesize())
+	tasks, _ := strconv.ParseUint(string(fields[threads]), 10, 32)
+	return usage{used.cpu, pages * uint64(unix.Getpagesize()), uint32(tasks)}
+}
+
+// readSmall reads the start of a file of /proc in few system calls, which are dear on gVisor.
+func readSmall(path string) []byte {
+	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil
+	}
+	defer closeAll(fd)
+	buf := make([]byte, 2048)
+	n, _ := unix.Read(fd, buf)
+	return buf[:max(n, 0)]
 }
 
 func proportionalSize(folder string) uint64 {
 	if kib := field(folder+"/smaps_rollup", "\nPss:"); kib >= 0 {
 		return uint64(kib) << 10
 	}
-	_, resident := readStat(folder)
-	return resident
+	return readStat(folder).memory
 }
 
 // field returns the number after a label in a file of /proc, or -1.
 func field(path, label string) int64 {
-	text, _ := os.ReadFile(path)
-	_, rest, _ := bytes.Cut(text, []byte(label))
+	_, rest, _ := bytes.Cut(readSmall(path), []byte(label))
 	var number int64
 	if _, err := fmt.Fscan(bytes.NewReader(rest), &number); err != nil {
 		return -1

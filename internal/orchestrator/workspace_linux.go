@@ -211,7 +211,7 @@ func (w *workspace) unlink(dir int, name string) error {
 	if err == nil || errors.Is(err, unix.ENOENT) {
 		return nil
 	}
-	root, err := os.OpenRoot(fmt.Sprint("/proc/self/fd/", dir))
+	root, err := os.OpenRoot(fmt.Sprint(ownProc, "/self/fd/", dir))
 	if err != nil {
 		return err
 	}

@@ -2,9 +2,7 @@ package gvisor
 
 import (
 	"errors"
-	"io"
 	"sync"
-	"sync/atomic"
 
 	"github.com/sealbox-dev/sealbox/internal/box"
 	"github.com/sealbox-dev/sealbox/internal/cgroup"
@@ -18,20 +16,13 @@ const (
 	threadsPerGuest = 4 // on the host, for each process or thread inside
 )
 
-// bounds keeps a box's host cgroup in step with its calls. It is the box's
-// stream too, to learn how much the server has put in.
+// bounds keeps a box's host cgroup in step with its calls.
 type bounds struct {
-	io.ReadWriteCloser
 	group *cgroup.Group
-	sent  atomic.Int64
 
-	mu   sync.Mutex
-	idle int64 // the memory that the box needed before any guest ran
-}
-
-func (b *bounds) Write(p []byte) (int, error) {
-	b.sent.Add(int64(len(p)))
-	return b.ReadWriteCloser.Write(p)
+	mu    sync.Mutex
+	idle  int64 // the memory that the box needed before any guest ran
+	files int64
 }
 
 func (b *bounds) limit(limits box.Limits) (err error) {
@@ -42,10 +33,9 @@ func (b *bounds) limit(limits box.Limits) (err error) {
 			return err
 		}
 	}
-	// Uploads are not the guest's memory. Rounding spares most calls a write.
-	const step = 16 << 20
-	uploads := min(b.sent.Load()/step*step, limits.WorkspaceBytes)
-	err = b.group.SetLimits(b.idle+uploads+limits.MemoryBytes+spareMemory, spareThreads+threadsPerGuest*limits.Processes)
+	// A call with a small workspace limit may find the files of one with a larger.
+	b.files = max(b.files, limits.WorkspaceBytes)
+	err = b.group.SetLimits(b.idle+b.files+limits.MemoryBytes+spareMemory, spareThreads+threadsPerGuest*limits.Processes)
 	if errors.Is(err, cgroup.ErrInUse) {
 		return nil // the earlier limit stands, and the watchdog has the new one
 	}

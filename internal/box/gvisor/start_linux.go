@@ -50,8 +50,8 @@ func (b *Backend) Start(ctx context.Context, env *environment.Environment) (*box
 		Explain:     started.Explain,
 	}
 	if spec.Group != nil {
-		bounds := &bounds{ReadWriteCloser: started, group: spec.Group}
-		conn.Stream, conn.Limit, conn.OutOfMemory = bounds, bounds.limit, bounds.outOfMemory
+		bounds := &bounds{group: spec.Group}
+		conn.Limit, conn.OutOfMemory = bounds.limit, bounds.outOfMemory
 		conn.Protections = append(conn.Protections, ProtectionCgroup)
 	}
 	return conn, nil

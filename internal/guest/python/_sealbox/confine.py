@@ -66,6 +66,12 @@ def confine_init(walls: Walls) -> None:
         check(linux.mount(b"proc", b"/proc", b"proc", inert | linux.MS_NODEV, b"hidepid=2"), "mounting /proc")
         options = b"newinstance,ptmxmode=666,mode=600,max=64"
         check(linux.mount(b"devpts", b"/dev/pts", b"devpts", inert | linux.MS_RDONLY, options), "mounting /dev/pts")
+        if not walls.uid and os.path.exists("/proc/keys"):
+            # It would list the keys of the server's user, whose uid the guest has on the host.
+            check(linux.mount(b"/dev/null", b"/proc/keys", None, linux.MS_BIND, None), "hiding /proc/keys")
+    elif walls.pid:
+        # On gVisor this covers the box's, until the orchestrator takes it off.
+        check(linux.mount(b"proc", b"/proc", b"proc", 0, None), "mounting /proc")
     if walls.user:
         enter_user_namespace(walls)
     if walls.privileges:

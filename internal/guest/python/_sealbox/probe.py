@@ -9,7 +9,7 @@ from . import linux
 from .confine import CAPABILITY_HEADER, Walls
 
 IPC_KEY, IPC_CREAT = 0x5EA1B0C5, 0o1000
-# A port, as some gVisor releases have one list of abstract Unix names for all namespaces.
+# A port, as some gVisor releases have no abstract Unix names in a new namespace.
 PORT = ("", 47123)
 PTRACE_CONT = 7
 

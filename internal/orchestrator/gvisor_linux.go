@@ -1,0 +1,130 @@
+package orchestrator
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"os"
+	"path"
+	"runtime/metrics"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sealbox-dev/sealbox/internal/channel"
+)
+
+// strayMemory is how far a box's idle memory may drift before a guest is blamed.
+const strayMemory = 32 << 20
+
+// ownProc is a /proc in which the orchestrator finds itself.
+var ownProc = "/proc"
+
+// gVisor is what a box needs that has PID namespaces but one mount table, and a
+// kernel to itself. It holds one init at a time, whose /proc covers the box's.
+// Only the sandbox that has claimed the shared places may use it.
+type gVisor struct {
+	ahead *guest // the next one-shot's
+
+	boxProc     os.FileInfo
+	sockets     int    // the zygotes'
+	firstMemory uint64 // before any guest
+	idleMemory  uint64 // before this sandbox
+}
+
+// newGVisor is called when the zygotes are warm and have forked nothing.
+func newGVisor() (v *gVisor, err error) {
+	ownProc = path.Join(channel.KeepDir, "proc")
+	err = errors.Join(
+		unix.Mount("tmpfs", channel.KeepDir, "tmpfs", 0, "mode=700"),
+		unix.Mkdir(ownProc, 0o700),
+		unix.Mount("proc", ownProc, "proc", 0, ""),
+	)
+	if err != nil {
+		return nil, fmt.Errorf("mounting the orchestrator's /proc: %w", err)
+	}
+	v = &gVisor{sockets: unixSockets(), firstMemory: memoryOfOthers()}
+	if v.sockets <= 0 || v.firstMemory == 0 {
+		return nil, errors.New("this kernel does not tell what a guest leaves behind")
+	}
+	v.idleMemory = v.firstMemory
+	v.boxProc, err = os.Stat("/proc")
+	return v, err
+}
+
+// uncoverProc takes a dead init's /proc away.
+func (v *gVisor) uncoverProc() {
+	if top, err := os.Stat("/proc"); err != nil || !os.SameFile(top, v.boxProc) {
+		if err := unix.Unmount("/proc", unix.MNT_DETACH); err != nil {
+			die(fmt.Errorf("unmounting a sandbox's /proc: %w", err))
+		}
+	}
+}
+
+// take returns the guest that was forked ahead if it suits a call, and otherwise ends it.
+func (v *gVisor) take(s *sandbox, limits *channel.Limits) *guest {
+	g := v.ahead
+	v.ahead = nil
+	if g != nil && (!s.oneShot() || g.init.zygote != s.zygote() || limits.Processes != s.box.setup.Limits.Processes || g.disturbed()) {
+		g.discard()
+		return nil
+	}
+	return g
+}
+
+// recycle readies the box for another sandbox. idle is an init to keep, or nil.
+// It ends the box if something has outlived the last one: gVisor never frees
+// sockets that were sent over themselves, nor shared memory that no one removed.
+func (v *gVisor) recycle(z *zygote, idle *initProcess) {
+	expected := v.sockets
+	if idle != nil || v.ahead != nil {
+		expected += 2 // the ends of init's control socket
+	}
+	v.idleMemory = memoryOfOthers()
+	if unixSockets() > expected || v.idleMemory > v.firstMemory+strayMemory {
+		die(errors.New("a guest left sockets or shared memory behind"))
+	}
+	switch {
+	case v.ahead == nil && z.box.setup.Warm > 0:
+		// After a failure a call spawns for itself, and reports the error.
+		v.ahead, _ = z.spawn(idle, spawning{limits: z.box.setup.Limits})
+	case idle != nil:
+		idle.end()
+	}
+}
+
+// sample counts memory for the whole kernel, since gVisor would count a page
+// once for each fork that shares it.
+func (v *gVisor) sample() (used usage) {
+	files := bytesIn(channel.WorkspaceDir)
+	used.memory = max(memoryOfOthers(), v.idleMemory+files) - v.idleMemory - files
+	// Among many busy processes each read is slow, and a deadline may be waiting.
+	enough := time.Now().Add(100 * time.Millisecond)
+	for _, folder := range processesOf("/proc", -1) {
+		one := readStat(folder)
+		used.cpu, used.tasks = used.cpu+one.cpu, used.tasks+one.tasks
+		if time.Now().After(enough) {
+			break
+		}
+	}
+	return used
+}
+
+// memoryOfOthers is all that processes and tmpfs files hold, less the orchestrator's heap.
+func memoryOfOthers() uint64 {
+	all := field(ownProc+"/meminfo", "\nAnonPages:") << 10
+	own := []metrics.Sample{
+		{Name: "/memory/classes/heap/objects:bytes"}, {Name: "/memory/classes/heap/unused:bytes"}, {Name: "/memory/classes/heap/free:bytes"},
+	}
+	metrics.Read(own)
+	for _, class := range own {
+		all -= int64(class.Value.Uint64())
+	}
+	return uint64(max(all, 0))
+}
+
+// unixSockets counts those of every network namespace, as gVisor lists them all.
+func unixSockets() int {
+	list, _ := os.ReadFile(ownProc + "/self/net/unix")
+	return bytes.Count(list, []byte("\n")) - 1
+}
