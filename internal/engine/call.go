@@ -180,6 +180,13 @@ func (b *Bounds) unpackFiles(files []client.InputFile) ([]input, error) {
 		content := file.Bytes()
 		inputs[i] = input{receipt.File{Path: path, Size: int64(len(content)), SHA256: receipt.Digest(content)}, content}
 	}
+	for _, in := range inputs {
+		for folder := workspace.Parent(in.Path); folder != ""; folder = workspace.Parent(folder) {
+			if taken[folder] {
+				return nil, invalid("files: %.80q is a file, so %.80q cannot be inside it", folder, in.Path)
+			}
+		}
+	}
 	return inputs, nil
 }
 

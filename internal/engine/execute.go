@@ -4,9 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
-	"io"
 	"net/http"
 	"runtime"
 	"sync"
@@ -14,7 +12,6 @@ import (
 
 	"github.com/sealbox-dev/sealbox/client"
 	"github.com/sealbox-dev/sealbox/internal/box"
-	"github.com/sealbox-dev/sealbox/internal/environment"
 	"github.com/sealbox-dev/sealbox/internal/guest"
 	"github.com/sealbox-dev/sealbox/internal/store"
 	"github.com/sealbox-dev/sealbox/internal/workspace"
@@ -151,10 +148,11 @@ func (x *execution) prepare(ctx context.Context) (err error) {
 	if x.sandbox != nil {
 		return nil
 	}
-	empty := workspace.Load(nil)
-	x.asked.Workspace = empty.Digest()
-	if err := fitInputs(empty, x.inputs, x.asked.Limits.WorkspaceMiB); err != nil {
-		return err
+	x.asked.Workspace = workspace.EmptyDigest
+	if len(x.inputs) > 0 {
+		if err := fitInputs(workspace.Load(nil), x.inputs, x.asked.Limits.WorkspaceMiB); err != nil {
+			return err
+		}
 	}
 	_, err = x.engine.catalog.lookup(ctx, x.asked.Environment)
 	return err
@@ -180,95 +178,6 @@ func (e *Engine) unregister(x *execution) {
 	defer e.mu.Unlock()
 	delete(e.calls, x.id)
 	e.active.Done()
-}
-
-// A seat is a sandbox's place in a box.
-type seat struct {
-	host    *pooled
-	sandbox *box.Sandbox
-}
-
-func (e *Engine) takeSeat(ctx context.Context, owner Owner, env *environment.Environment, spec box.Spec) (*seat, error) {
-	for {
-		host, err := e.pool.acquire(ctx, owner, env)
-		if err != nil {
-			return nil, err
-		}
-		s := &seat{host, host.box.Open(spec)}
-		if s.sandbox.Claim(context.WithoutCancel(ctx)) == nil {
-			return s, nil
-		}
-		// Only a used box can fail a claim, so this ends at the first unused one.
-		e.leaveSeat(s, box.ErrFailed)
-	}
-}
-
-// put is never abandoned half-way, which would pass for a failure of the box.
-func (s *seat) put(ctx context.Context, entry box.Entry, content io.Reader) error {
-	if ctx.Err() != nil {
-		return context.Cause(ctx)
-	}
-	return s.sandbox.Put(context.WithoutCancel(ctx), entry, content)
-}
-
-// leaveSeat closes a sandbox. A box that has failed at something is replaced.
-func (e *Engine) leaveSeat(s *seat, cause error) {
-	s.sandbox.Close()
-	e.pool.release(s.host, errors.Is(cause, box.ErrFailed))
-}
-
-func (x *execution) runOneShot(ctx context.Context) (*client.Result, error) {
-	e := x.engine
-	env, err := e.catalog.lookup(ctx, x.asked.Environment)
-	if err != nil {
-		return nil, err
-	}
-	spec := box.Spec{State: box.OneShot, Limits: boxLimits(x.asked.Limits), Preloaded: x.guest.WantsPreload(e.config.Preload)}
-	seat, err := e.takeSeat(ctx, x.call.Owner, env, spec)
-	if err != nil {
-		return nil, err
-	}
-	n := x.newEntry(seat)
-	n.Observed.Fresh = true
-	if err = x.putInputs(ctx, seat); err == nil && x.feed != nil && e.config.Route != nil {
-		err = x.mark(ctx) // so that a cancel can find this replica
-	}
-	if err != nil {
-		e.leaveSeat(seat, err)
-		return nil, err
-	}
-	x.start()
-	outcome, err := x.exec(ctx, seat, false)
-	e.leaveSeat(seat, err)
-	if err = cmp.Or(err, x.fault(ctx, &outcome)); err != nil {
-		failure := x.failure(n, err)
-		if e.record(ctx, failure) != nil {
-			return nil, err
-		}
-		return nil, withReceipt(explain(err), failure)
-	}
-	result := x.conclude(n, outcome, x.outputsOfOneShot(), 0, false)
-	if err := e.record(ctx, n); err != nil {
-		return nil, err
-	}
-	result.Receipt = n.envelope
-	return result, nil
-}
-
-func (x *execution) outputsOfOneShot() (files []*change) {
-	if len(x.sink.changes) == 0 {
-		return nil
-	}
-	given := make(map[string]string, len(x.inputs))
-	for _, in := range x.inputs {
-		given[in.Path] = in.SHA256
-	}
-	for _, c := range x.sink.changes {
-		if !c.Folder && (c.SHA256 != given[c.Path] || c.Executable) {
-			files = append(files, c)
-		}
-	}
-	return files
 }
 
 func (x *execution) newEntry(seat *seat) *entry {
@@ -312,6 +221,11 @@ func (x *execution) exec(ctx context.Context, seat *seat, keepState bool) (box.O
 	call := box.Call{Payload: x.guest.Encode(), Limits: boxLimits(x.asked.Limits), KeepState: keepState, Gentle: x.call.Gentle}
 	outcome, err := seat.sandbox.Exec(ctx, call, &x.sink)
 	x.seen.Ended = time.Now()
+	if err != nil && outcome.Stop == box.StopMemory {
+		x.sink.dropChanges() // the guest took its box down while those were on their way
+		outcome.FilesCut = true
+		return outcome, nil
+	}
 	if ctx.Err() != nil && errors.Is(err, box.ErrFailed) && errors.Is(err, context.Cause(ctx)) {
 		return box.Outcome{Stop: box.StopCancel}, nil // before the whole call had reached the box
 	}
@@ -355,45 +269,6 @@ func (x *execution) failure(n *entry, cause error) *entry {
 	seen.Started, seen.Reason = n.Observed.Started, explain(cause).Problem.Code
 	failure.commit.Finished = x.unmark()
 	return failure
-}
-
-// inFlight is what the store's note of a running call holds.
-type inFlight struct {
-	Requested receipt.Requested `json:"requested"`
-	Started   time.Time         `json:"started_at"`
-}
-
-// mark notes in the store that the call is running, unless it is over.
-func (x *execution) mark(ctx context.Context) error {
-	x.marking.Lock()
-	defer x.marking.Unlock()
-	if x.over || x.engine.config.Store == nil {
-		return nil
-	}
-	config := &x.engine.config
-	running := store.Running{
-		Execution: x.id, Sandbox: x.asked.Sandbox, Holder: config.Replica, Owner: x.call.Owner,
-		ExpiresAt: time.Now().Add(seconds(x.asked.Limits.TimeoutSeconds) + time.Hour),
-	}
-	if x.sandbox != nil {
-		running.ExpiresAt = running.ExpiresAt.Add(config.Bounds.MaxTTL)
-	}
-	var err error
-	if running.Facts, err = json.Marshal(inFlight{x.asked, x.seen.Admitted}); err != nil {
-		return err
-	}
-	x.marked = true
-	return config.Store.PutRunning(context.WithoutCancel(ctx), running)
-}
-
-// unmark returns the id of the note to delete, if there is one.
-func (x *execution) unmark() string {
-	x.marking.Lock()
-	defer x.marking.Unlock()
-	if x.over = true; x.marked {
-		return x.id
-	}
-	return ""
 }
 
 func (x *execution) observe(ctx context.Context, result *client.Result, err error) {

@@ -173,22 +173,32 @@ func (e *Engine) collectAnswers(now time.Time) error {
 	return err
 }
 
-// claimSandboxKey makes a sandbox the answer to a key, or returns the one that is.
-func (e *Engine) claimSandboxKey(ctx context.Context, owner Owner, asked NewSandbox, id string) (string, error) {
+// createOnce makes a sandbox unless its key already stands for one. The key is
+// claimed last, so that it never names a sandbox that was not made.
+func (e *Engine) createOnce(ctx context.Context, owner Owner, asked NewSandbox, made spec, ttl time.Duration) (Sandbox, error) {
 	request, err := digestOf("sandbox", asked.Request, asked.Labels)
 	if err != nil {
-		return "", err
+		return Sandbox{}, err
 	}
-	found, claimed, err := e.config.Store.ClaimAnswer(ctx, store.Answer{
-		Owner: owner, Key: asked.IdempotencyKey, Request: request, Blob: id, ExpiresAt: time.Now().Add(e.config.Bounds.AnswerTTL),
-	}, time.Now())
-	switch {
-	case err != nil:
-		return "", err
-	case claimed:
-		return id, nil
-	case found.Request != request:
-		return "", keyReused()
+	// A claim that has already expired only asks whether there is another.
+	mine := store.Answer{Owner: owner, Key: asked.IdempotencyKey, Request: request, ExpiresAt: time.Now().Add(-time.Minute)}
+	found, claimed, err := e.config.Store.ClaimAnswer(ctx, mine, time.Now())
+	if err == nil && claimed {
+		var created Sandbox
+		if created, err = e.create(ctx, owner, made, ttl); err != nil {
+			return Sandbox{}, err
+		}
+		mine.Blob, mine.ExpiresAt = created.ID, time.Now().Add(e.config.Bounds.AnswerTTL)
+		if found, claimed, err = e.config.Store.ClaimAnswer(ctx, mine, time.Now()); claimed {
+			return created, nil
+		}
+		_ = e.DeleteSandbox(ctx, owner, created.ID) // if this fails, it expires
 	}
-	return found.Blob, nil
+	if err != nil {
+		return Sandbox{}, err
+	}
+	if found.Request != request {
+		return Sandbox{}, keyReused()
+	}
+	return e.Sandbox(ctx, owner, found.Blob)
 }

@@ -20,7 +20,11 @@ const markAfter = 20 * time.Millisecond
 // runKept runs a call in a sandbox whose turn it holds.
 func (x *execution) runKept(ctx context.Context) (*client.Result, error) {
 	s := x.sandbox
+	defer func() { s.spare.Store(s.seat != nil && !s.live()) }()
 	n, err := x.stage(ctx)
+	if errors.Is(err, errDiedEarly) {
+		n, err = x.stage(ctx)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -74,7 +78,7 @@ func (x *execution) stage(ctx context.Context) (*entry, error) {
 	x.asked.Workspace = s.files.Digest()
 	n := x.newEntry(s.seat)
 	n.Observed.Fresh = s.settings.State == client.StateFiles && s.record.Sequence == 0
-	err := fitInputs(s.files, x.inputs, s.settings.Limits.WorkspaceMiB)
+	err := fitInputs(s.files, x.inputs, x.asked.Limits.WorkspaceMiB)
 	var steps []syncStep
 	if err == nil {
 		steps = s.planSync()
@@ -92,7 +96,8 @@ func (x *execution) stage(ctx context.Context) (*entry, error) {
 	}
 	if err != nil {
 		x.abandon(err, nil)
-		return nil, err
+		x.stored = nil
+		return nil, diedEarly(err)
 	}
 	return n, nil
 }
@@ -269,7 +274,7 @@ func (x *execution) fail(ctx context.Context, n *entry, cause error, outcome *bo
 // fitInputs refuses files that a workspace has no place for. It changes nothing.
 func fitInputs(files *workspace.Manifest, inputs []input, limitMiB int64) error {
 	if len(inputs) == 0 {
-		return nil
+		return checkFootprint(files, limitMiB)
 	}
 	edit := files.Edit()
 	defer edit.Undo()

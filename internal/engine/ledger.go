@@ -112,6 +112,9 @@ func (e *Engine) judge(ctx context.Context, s *sandbox, execution string, asked 
 		}
 		return nil
 	}
+	if decision.Failed && ctx.Err() != nil {
+		return context.Cause(ctx) // the rule was cut short, and refused nothing
+	}
 	asked.Policy = &receipt.Policy{Digest: decision.Digest, Decision: receipt.Deny, Rule: decision.Rule}
 	refusal := problem(http.StatusForbidden, client.CodePolicyDenied, decision.Cause, "%s", decision.Reason())
 	refusal.Problem.Rule = decision.Rule

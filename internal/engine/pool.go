@@ -55,9 +55,21 @@ type pooled struct {
 	// The pool's lock guards the rest.
 	key       poolKey
 	leases    int
+	lasting   int // those of the leases that are for variables
 	idleSince time.Time
 	retired   bool // it takes no more sandboxes, and is closed after its last
 }
+
+// A lease is the room for one sandbox in a box.
+type lease struct {
+	host    *pooled
+	lasting bool // it is for variables, so it cannot be taken back
+}
+
+var (
+	errNoBoxYet = errors.New("every box is in use")
+	errNoBox    = errors.New("no box will fall free")
+)
 
 func newPool(ctx context.Context, config *Config) *pool {
 	return &pool{config: config, shape: config.Backend.Shape(), ctx: ctx, used: map[poolKey][]*pooled{}}
@@ -77,64 +89,108 @@ func isClosed(c <-chan struct{}) bool {
 	}
 }
 
-// acquire returns a box with room for one more sandbox. Release it after closing that.
-func (p *pool) acquire(ctx context.Context, owner Owner, env *environment.Environment) (*pooled, error) {
+// acquire returns room in a box that is ready. Release it after closing the sandbox.
+func (p *pool) acquire(ctx context.Context, owner Owner, env *environment.Environment, lasting bool) (lease, error) {
 	if !p.shape.OneOwner {
 		owner.Subject = ""
 	}
-	b, err := p.lease(poolKey{owner, env.Name}, env)
+	held, err := p.reserve(poolKey{owner, env.Name}, env, lasting)
 	if err != nil {
-		return nil, err
+		return lease{}, err
 	}
+	b := held.host
 	if !isClosed(b.ready) {
 		select {
 		case <-b.ready:
 		case <-ctx.Done():
-			p.release(b, false)
-			return nil, context.Cause(ctx)
+			p.release(held, false)
+			return lease{}, context.Cause(ctx)
 		}
 	}
 	if b.err != nil {
-		p.release(b, true)
+		p.release(held, true)
 		if errors.Is(b.err, box.ErrViolation) {
-			return nil, b.err
+			return lease{}, b.err
 		}
-		return nil, unavailable(b.err, "a box could not be started")
+		return lease{}, unavailable(b.err, "a box could not be started")
 	}
-	return b, nil
+	return held, nil
 }
 
-func (p *pool) lease(key poolKey, env *environment.Environment) (*pooled, error) {
+func (p *pool) reserve(key poolKey, env *environment.Environment, lasting bool) (lease, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.closed {
-		return nil, ErrDraining
+		return lease{}, ErrDraining
 	}
+	b := p.withRoom(key, env)
+	if lasting && (b == nil || b.lasting == 0) {
+		// One tenant's variables must leave boxes for the others.
+		if _, own := p.countLasting(key.owner.Tenant); own >= p.config.Pool.MaxBoxes-p.config.Pool.MaxBoxes/4 {
+			return lease{}, errNoBox
+		}
+	}
+	if b == nil {
+		var err error
+		if b, err = p.unused(env); err != nil {
+			return lease{}, err
+		}
+		b.key, p.used[key] = key, append(p.used[key], b)
+		if key.owner != prober || p.shape.SingleUse { // else it comes back
+			p.refill()
+		}
+	}
+	if b.leases++; lasting {
+		b.lasting++
+	}
+	return lease{b, lasting}, nil
+}
+
+// withRoom returns a used box that can take a sandbox, or nil.
+func (p *pool) withRoom(key poolKey, env *environment.Environment) *pooled {
 	var stale []*pooled
 	defer func() { p.retire(stale...) }()
 	for _, b := range p.used[key] {
 		if b.dead() || b.env.Digest != env.Digest {
 			stale = append(stale, b)
 		} else if !b.retired && b.leases < p.shape.Capacity {
-			b.leases++
-			return b, nil
+			return b
 		}
 	}
-	b := p.takeWarm(env)
-	if b == nil {
-		if p.count >= p.config.Pool.MaxBoxes {
-			p.retire(stale...)
-			p.retireIdle(len(p.idle()) - 1)
-		}
-		if p.count >= p.config.Pool.MaxBoxes {
-			return nil, busy("all %d boxes are in use: try again, or end some sandboxes", p.count)
-		}
-		b = p.start(env)
+	return nil
+}
+
+// unused returns a warm box or starts one, for which an idle one may have to go.
+func (p *pool) unused(env *environment.Environment) (*pooled, error) {
+	if b := p.takeWarm(env); b != nil {
+		return b, nil
 	}
-	b.key, b.leases = key, 1
-	p.used[key] = append(p.used[key], b)
-	p.refill()
-	return b, nil
+	if p.count >= p.config.Pool.MaxBoxes {
+		if spare := slices.Concat(p.warm, p.idle()); len(spare) > 0 {
+			p.retire(spare[len(spare)-1])
+		}
+	}
+	if p.count < p.config.Pool.MaxBoxes {
+		return p.start(env), nil
+	}
+	if all, _ := p.countLasting(""); all < p.count {
+		return nil, errNoBoxYet
+	}
+	return nil, errNoBox
+}
+
+// countLasting counts the boxes that variables keep: all, and a tenant's own.
+func (p *pool) countLasting(tenant string) (all, own int) {
+	for key, boxes := range p.used {
+		for _, b := range boxes {
+			if b.lasting > 0 {
+				if all++; key.owner.Tenant == tenant {
+					own++
+				}
+			}
+		}
+	}
+	return all, own
 }
 
 // takeWarm prefers a box that is ready to one that is starting.
@@ -156,10 +212,13 @@ func (p *pool) takeWarm(env *environment.Environment) *pooled {
 }
 
 // release gives a lease back. A box in doubt takes no more sandboxes.
-func (p *pool) release(b *pooled, inDoubt bool) {
+func (p *pool) release(held lease, inDoubt bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	b.leases--
+	b := held.host
+	if b.leases--; held.lasting {
+		b.lasting--
+	}
 	b.idleSince = time.Now()
 	switch {
 	case inDoubt || b.retired || p.shape.SingleUse || b.dead():

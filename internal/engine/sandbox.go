@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/sealbox-dev/sealbox/client"
@@ -52,8 +53,9 @@ type sandbox struct {
 	lastUsed time.Time
 	expires  time.Time
 
-	turn turn  // held by whoever uses the box
-	seat *seat // guarded by turn; nil while no box has a copy
+	turn  turn        // held by whoever uses the box
+	seat  *seat       // guarded by turn; nil while no box has a copy
+	spare atomic.Bool // the last call left a seat and no variables
 
 	mu     sync.Mutex // held across each commit
 	record store.Sandbox

@@ -37,19 +37,16 @@ func (e *Engine) CreateSandbox(ctx context.Context, owner Owner, asked NewSandbo
 	if err != nil {
 		return Sandbox{}, err
 	}
-	created, err := e.create(ctx, owner, made, ttl)
-	if err != nil || asked.IdempotencyKey == "" {
-		return created, explained(err)
+	if e.isDraining() {
+		return Sandbox{}, explain(ErrDraining)
 	}
-	first, err := e.claimSandboxKey(ctx, owner, asked, created.ID)
-	if first == created.ID {
-		return created, nil
+	defer e.creating.lock(owner.Tenant).Unlock()
+	if asked.IdempotencyKey != "" {
+		info, err := e.createOnce(ctx, owner, asked, made, ttl)
+		return info, explained(err)
 	}
-	_ = e.DeleteSandbox(ctx, owner, created.ID) // if this fails, it expires
-	if err != nil {
-		return Sandbox{}, explain(err)
-	}
-	return e.Sandbox(ctx, owner, first)
+	info, err := e.create(ctx, owner, made, ttl)
+	return info, explained(err)
 }
 
 func (e *Engine) checkSandbox(ctx context.Context, owner Owner, asked NewSandbox) (made spec, ttl time.Duration, err error) {
@@ -100,14 +97,10 @@ func checkLabels(labels map[string]string) error {
 func storedNow() time.Time { return time.Now().UTC().Truncate(time.Millisecond) }
 
 func (e *Engine) create(ctx context.Context, owner Owner, made spec, ttl time.Duration) (Sandbox, error) {
-	if e.isDraining() {
-		return Sandbox{}, ErrDraining
-	}
 	encoded, err := json.Marshal(made)
 	if err != nil {
 		return Sandbox{}, err
 	}
-	defer e.creating.lock(owner.Tenant).Unlock()
 	now := storedNow()
 	count, err := e.config.Store.CountSandboxes(ctx, owner.Tenant, now)
 	if err != nil {

@@ -1,164 +1,82 @@
 package engine
 
 import (
-	"cmp"
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"slices"
+	"time"
 
-	"github.com/sealbox-dev/sealbox/client"
 	"github.com/sealbox-dev/sealbox/internal/box"
-	"github.com/sealbox-dev/sealbox/internal/workspace"
+	"github.com/sealbox-dev/sealbox/internal/environment"
 )
 
-// This file keeps a box's copy of a sandbox. All of it needs the sandbox's turn.
-
-// checkSeat gives up a seat whose box has died, and brings the chain up to date.
-func (s *sandbox) checkSeat(ctx context.Context) error {
-	if s.seat != nil && s.seat.host.dead() {
-		s.unseat(nil)
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return cmp.Or(context.Cause(ctx), s.settle(ctx))
+// A seat is a sandbox's place in a box.
+type seat struct {
+	lease
+	sandbox *box.Sandbox
 }
 
-// takeSeat finds the sandbox a place in a box. One with variables keeps its
-// place, and so its version of the environment, for as long as they last.
-func (s *sandbox) takeSeat(ctx context.Context) error {
-	if s.seat != nil && s.live() {
-		return nil
-	}
-	e := s.engine
-	env, err := e.catalog.lookup(ctx, s.settings.Environment)
-	if err != nil {
-		return err
-	}
-	if s.seat != nil && s.seat.host.env.Digest == env.Digest {
-		return nil
-	}
-	s.unseat(nil)
-	spec := box.Spec{State: box.Memory, Limits: boxLimits(fill(s.settings.Limits, e.config.Defaults)), Rollback: s.settings.Rollback}
-	spec.Preloaded = len(e.config.Preload) > 0
-	if s.settings.State == client.StateFiles {
-		spec.State = box.Files
-	}
-	if s.seat, err = e.takeSeat(ctx, s.owner, env, spec); err != nil {
-		return err
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.stale = map[string]struct{}{}
-	for file := range s.files.List("", "") {
-		s.stale[file.Path] = struct{}{}
-	}
-	return nil
-}
+// fullPoolPause is how long a call that found every box in use waits to look again.
+const fullPoolPause = 20 * time.Millisecond
 
-// unseat ends the box's copy, and with it any variables.
-func (s *sandbox) unseat(cause error) {
-	if s.seat == nil {
-		return
-	}
-	s.engine.leaveSeat(s.seat, cause)
-	s.seat = nil
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.stale = nil
-	s.loseVariables(lostBox)
-}
-
-// soil notes that the box's copy may differ at a path and above it. It needs mu.
-func (s *sandbox) soil(path string) {
-	for ; s.stale != nil && path != ""; path = workspace.Parent(path) {
-		s.stale[path] = struct{}{}
-	}
-}
-
-// A syncStep puts an entry into the box, or removes what is at its path.
-type syncStep struct {
-	workspace.Entry
-	remove bool
-}
-
-// planSync lists what makes the box's copy match the manifest of this moment,
-// whose blobs then stay until sync is done. It needs mu.
-func (s *sandbox) planSync() []syncStep {
-	if len(s.stale) == 0 {
-		return nil
-	}
-	var removals, puts []syncStep
-	for _, path := range slices.Sorted(maps.Keys(s.stale)) {
-		if file, ok := s.files.Get(path); ok {
-			puts = append(puts, syncStep{Entry: file})
-		} else {
-			removals = append(removals, syncStep{workspace.Entry{Path: path}, true})
-		}
-	}
-	s.stale, s.pinned = map[string]struct{}{}, true
-	return append(removals, puts...) // so that there is room
-}
-
-func (s *sandbox) sync(ctx context.Context, steps []syncStep) error {
-	if len(steps) == 0 {
-		return nil
-	}
-	defer func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		for _, undone := range steps {
-			s.soil(undone.Path)
-		}
-		s.pinned = false
-		s.removeFreed()
-	}()
-	removed := map[string]bool{}
-	for ; len(steps) > 0; steps = steps[1:] {
-		var err error
-		switch step := steps[0]; {
-		case step.Folder:
-			err = s.seat.put(ctx, box.Entry{Path: step.Path, Folder: true}, nil)
-		case !step.remove:
-			err = s.send(ctx, step.Entry)
-		default:
-			if removed[step.Path] = true; !removed[workspace.Parent(step.Path)] {
-				err = s.seat.sandbox.Remove(context.WithoutCancel(ctx), step.Path)
+func (e *Engine) takeSeat(ctx context.Context, owner Owner, env *environment.Environment, spec box.Spec) (*seat, error) {
+	for {
+		held, err := e.pool.acquire(ctx, owner, env, spec.State == box.Memory)
+		switch {
+		case err == nil:
+			s := &seat{held, held.host.box.Open(spec)}
+			if s.sandbox.Claim(context.WithoutCancel(ctx)) == nil {
+				return s, nil
 			}
-			if errors.Is(err, box.ErrBadPath) { // no folder leads to it, so it is not there
-				err = nil
-			}
+			// Only a used box can fail a claim, so this ends at the first unused one.
+			e.leaveSeat(s, box.ErrFailed)
+			continue
+		case !errors.Is(err, errNoBox) && !errors.Is(err, errNoBoxYet):
+			return nil, err
+		case slices.ContainsFunc(e.spareSeats(), (*sandbox).vacate):
+			continue
+		case errors.Is(err, errNoBox):
+			return nil, busy("the boxes are taken by memory sandboxes: end some, or let them expire")
 		}
-		if err != nil {
-			return err
+		select {
+		case <-time.After(fullPoolPause):
+		case <-ctx.Done():
+			return nil, context.Cause(ctx)
 		}
 	}
-	return nil
 }
 
-// send puts a file into the box, and checks on the way that the disk still has
-// the bytes that were judged and signed for.
-func (s *sandbox) send(ctx context.Context, file workspace.Entry) error {
-	blob, err := s.blobs.Open(file.Blob)
-	if err != nil {
-		return damaged(file.Path, err)
+// leaveSeat closes a sandbox. A box that has failed at something is replaced.
+func (e *Engine) leaveSeat(s *seat, cause error) {
+	s.sandbox.Close()
+	e.pool.release(s.lease, errors.Is(cause, box.ErrFailed))
+}
+
+// spareSeats lists the sandboxes that have a seat and no variables, the longest idle first.
+func (e *Engine) spareSeats() []*sandbox {
+	spare := slices.DeleteFunc(e.loaded(), func(s *sandbox) bool { return !s.spare.Load() })
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	slices.SortFunc(spare, func(a, b *sandbox) int { return a.lastUsed.Compare(b.lastUsed) })
+	return spare
+}
+
+// put is never abandoned half-way, which would pass for a failure of the box.
+func (s *seat) put(ctx context.Context, entry box.Entry, content io.Reader) error {
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
 	}
-	defer blob.Close()
-	sum := sha256.New()
-	if info, err := blob.Stat(); err != nil || info.Size() != file.Size {
-		return damaged(file.Path, cmp.Or(err, errors.New("its blob has another size")))
-	}
-	err = s.seat.put(ctx, box.Entry{Path: file.Path, Size: file.Size, Executable: file.Executable}, io.TeeReader(blob, sum))
-	if err == nil && hex.EncodeToString(sum.Sum(nil)) != file.SHA256 {
-		return damaged(file.Path, errors.New("its blob has another digest"))
+	return s.sandbox.Put(context.WithoutCancel(ctx), entry, content)
+}
+
+// errDiedEarly says that a box died before it was sent a call, which can go to another.
+var errDiedEarly = errors.New("before the call")
+
+func diedEarly(err error) error {
+	if errors.Is(err, box.ErrDead) {
+		return fmt.Errorf("%w, %w", errDiedEarly, err)
 	}
 	return err
-}
-
-func damaged(path string, cause error) *Error {
-	return unavailable(cause, fmt.Sprintf("the file %.80q cannot be read from the server's disk: upload it again, or delete it", path))
 }

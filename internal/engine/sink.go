@@ -99,6 +99,13 @@ func (s *sink) begin(entry box.Entry) *change {
 	return c
 }
 
+func (s *sink) dropChanges() {
+	for _, c := range s.changes {
+		s.blobs.Remove(c.Blob)
+	}
+	s.changes, s.removed, s.err = nil, nil, nil
+}
+
 func (c *change) Write(p []byte) (int, error) {
 	if c.written += int64(len(p)); c.written > c.Size {
 		return 0, errors.New("a file is longer than the box said")

@@ -36,6 +36,12 @@ func (e *Engine) tidy(ctx context.Context) {
 	for _, s := range e.loaded() {
 		s.tidy(ctx)
 	}
+	if e.pool.shape.Capacity == 1 { // each of these keeps a whole box
+		spare := e.spareSeats()
+		for _, s := range spare[:max(len(spare)-e.config.Pool.MaxIdle, 0)] {
+			s.vacate()
+		}
+	}
 	if env, err := e.catalog.lookup(ctx, DefaultEnvironment); err == nil {
 		e.pool.tidy(env)
 	}

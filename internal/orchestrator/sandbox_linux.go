@@ -71,6 +71,7 @@ func (s *sandbox) open() (err error) {
 }
 
 func (s *sandbox) put(r *request, put *channel.Put) error {
+	s.workspace.resize(s.spec.Limits.WorkspaceBytes) // the last call may have asked for less
 	if err := s.workspace.put(r, put); err != nil {
 		return err
 	}

@@ -7,6 +7,9 @@ import (
 	"slices"
 )
 
+// EmptyDigest is that of a workspace with nothing in it: the SHA-256 of no bytes.
+const EmptyDigest = "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855"
+
 // A digest is kept up to date over 256 buckets of entries, so that a change
 // hashes only its own bucket again. docs/sandboxes.md specifies it.
 type digest struct {
