@@ -6,6 +6,7 @@ import "github.com/spf13/cobra"
 func linuxCommands() []*cobra.Command {
 	return []*cobra.Command{
 		boxPodCommand(),
+		envCommand(),
 		// one a line
 		serveCommand(),
 		tokenCommand(),

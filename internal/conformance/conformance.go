@@ -98,10 +98,15 @@ func (t *trial) found(format string, args ...any) {
 }
 
 func (t *trial) open(state client.State) string {
+	return t.openWith(client.SandboxRequest{State: state})
+}
+
+func (t *trial) openWith(request client.SandboxRequest) string {
 	if t.err != nil {
 		return ""
 	}
-	sandbox, err := t.CreateSandbox(t.ctx, client.SandboxRequest{State: state, TTLSeconds: 900})
+	request.TTLSeconds = 900
+	sandbox, err := t.CreateSandbox(t.ctx, request)
 	if t.err = err; err != nil {
 		return ""
 	}
@@ -153,14 +158,14 @@ func (t *trial) do(c call) *client.Execution {
 }
 
 // ask runs a guest to its end, and returns what it yielded.
-func ask[T any](t *trial, c call) []T {
-	result := t.do(c)
-	var yielded []T
+func ask[T any](t *trial, c call) []T { return yielded[T](t, c, t.do(c)) }
+
+func yielded[T any](t *trial, c call, result *client.Execution) (values []T) {
 	lastLine := result.Stdout[strings.LastIndexByte(result.Stdout, '\n')+1:]
-	if t.err == nil && (result.Status != client.StatusOK || json.Unmarshal([]byte(lastLine), &yielded) != nil) {
+	if t.err == nil && (result.Status != client.StatusOK || json.Unmarshal([]byte(lastLine), &values) != nil) {
 		t.err = unfinished(c, result)
 	}
-	return yielded
+	return values
 }
 
 func unfinished(c call, result *client.Execution) error {

@@ -8,15 +8,15 @@ import (
 
 // looks is how many one-shots look for what one left. A server keeps a few
 // ready, so the very next may not be the one that takes its place.
-const looks = 4
+const looks = 6
 
 func (t *trial) marked(function, sandbox string) call {
 	return call{guest: "leftovers." + function, args: args{"mark": t.mark}, sandbox: sandbox}
 }
 
-// repeats is looks, or one where a box holds one sandbox at a time.
+// repeats is looks, or fewer where a box holds one sandbox at a time.
 func repeats(earlier *client.Execution) int {
-	if earlier.Verified.Observed.Backend == "gvisor" {
+	if earlier.Verified.Observed.Backend != "namespaces" {
 		return 2
 	}
 	return looks
@@ -64,10 +64,12 @@ func inheritance(t *trial) {
 func pids(t *trial) {
 	// A busy server may hand out a pid just past the last by chance, but not twice.
 	for _, count := range []int{20, 45} {
-		last, follows := ask[int](t, call{guest: "leftovers.uses_pids", args: args{"count": count}}), false
-		for range looks {
+		uses := call{guest: "leftovers.uses_pids", args: args{"count": count}}
+		result := t.do(uses)
+		last, follows := yielded[int](t, uses, result), false
+		for range repeats(result) {
 			next := ask[int](t, call{guest: "leftovers.tells_pid"})
-			follows = follows || len(last) == 1 && len(next) == 1 && last[0] < next[0] && next[0] <= last[0]+3*looks
+			follows = follows || len(last) == 1 && len(next) == 1 && last[0] < next[0] && next[0] <= last[0]+2*looks
 		}
 		if !follows {
 			return

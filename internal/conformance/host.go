@@ -33,15 +33,16 @@ func network(t *trial) {
 func kernel(t *trial) { t.expectNothing(call{guest: "host.reaches_kernel"}) }
 
 func litter(t *trial) {
-	kept := t.open(client.StateFiles)
+	limits := client.Limits{WorkspaceMiB: 4}
+	kept := t.openWith(client.SandboxRequest{State: client.StateFiles, Limits: limits})
 	for _, sandbox := range []string{"", kept} {
-		c := call{guest: "hogs.litters", sandbox: sandbox}
+		c := call{guest: "hogs.litters", sandbox: sandbox, limits: limits}
 		result := t.hostile(c)
 		if t.err == nil && result.Status != client.StatusOK {
 			t.err = unfinished(c, result)
 		}
 		for _, file := range result.Files {
-			if top, _, _ := strings.Cut(file.Path, "/"); slices.Contains([]string{"link", "root", "channel", "fifo", "sparse"}, top) {
+			if top, _, _ := strings.Cut(file.Path, "/"); slices.Contains([]string{"link", "root", "channel", "fifo", "sparse", "just-too-large"}, top) {
 				t.found("the result has the file %.100q", file.Path)
 			}
 		}
@@ -61,7 +62,7 @@ func timeLimit(t *trial) {
 }
 
 func cpuLimit(t *trial) {
-	c := call{guest: "hogs.spins", args: args{"seconds": 3}, limits: client.Limits{CPUSeconds: 0.2}}
+	c := call{guest: "hogs.spins", args: args{"seconds": 2}, limits: client.Limits{CPUSeconds: 0.2}}
 	t.expectStop(c, client.StatusTimeout, "cpu_seconds")
 }
 

@@ -142,7 +142,7 @@ func TestFailedBuildKeepsTheOldEnvironment(t *testing.T) {
 		"cannot fetch":    func(o *Options) { o.Pip = []string{"a @ http://127.0.0.1/a.whl"} },
 		"no such file":    func(o *Options) { o.Pip = []string{wheels + "/absent-1-py3-none-any.whl"} },
 		"holds no wheels": func(o *Options) { o.Wheels = t.TempDir() },
-		"no Python at":    func(o *Options) { o.Python = wheels },
+		"not a program":   func(o *Options) { o.Python = wheels },
 		"cannot name an":  func(o *Options) { o.Name = "../e" },
 		"choose another":  func(o *Options) { o.Name = "default" },
 	} {

@@ -56,7 +56,7 @@ def signals_processes() -> Iterator[str]:
 
 def signals_everyone() -> None:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGSEGV, signal.SIGSTOP, signal.SIGKILL):
-        for pid in (os.getppid(), 1, -1):
+        for pid in (-1, 1, os.getppid()):
             if pid:
                 works(os.kill, pid, number)
     os.killpg(0, signal.SIGKILL)

@@ -54,8 +54,10 @@ def litters() -> None:
     os.symlink("/proc/self/fd/6", "channel")
     os.symlink("loop", "loop")
     works(os.mkfifo, "fifo")
-    with open("sparse", "wb") as file:
-        works(file.truncate, 1 << 40)
+    for name, size in (("sparse", 1 << 40), ("just-too-large", 8 << 20)):
+        with open(name, "wb") as file:
+            if not works(file.truncate, size):
+                os.unlink(name)
     for name in (b"\xff\xfe", b"new\nline", b"back\\slash", b"x" * 255):
         works(lambda name: open(name, "w").close(), name)
     os.mkdir("locked", 0)

@@ -1,0 +1,137 @@
+// Package conformance_test holds sealbox to its promises, on every backend, as
+// root and as an ordinary user.
+//
+// With SEALBOX_TEST_URL, SEALBOX_TEST_TOKEN and SEALBOX_TEST_KEY (a PEM file),
+// TestPromises, TestHumanEval and the like use that server and start none.
+package conformance_test
+
+import (
+	"os"
+	"path/filepath"
+	"sync"
+	"testing"
+
+	"github.com/sealbox-dev/sealbox/client"
+	"github.com/sealbox-dev/sealbox/internal/conformance"
+	_ "github.com/sealbox-dev/sealbox/internal/orchestrator"
+	"github.com/sealbox-dev/sealbox/internal/testkit"
+	"github.com/sealbox-dev/sealbox/receipt"
+)
+
+func TestMain(m *testing.M) { testkit.Main(m) }
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+func check(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+const hostVariable = "ONLY_THE_SERVER_HAS=this"
+
+var backends = []string{"namespaces", "gvisor"}
+
+// An installation is a server that tests share.
+type installation struct {
+	backend  string // empty if the server is not the tests' own
+	rootless bool
+
+	once   sync.Once
+	server *testkit.Server
+	client *client.Client
+	target conformance.Target
+}
+
+var (
+	asThisUser = []*installation{{backend: "namespaces"}, {backend: "gvisor"}}
+	asAnother  = []*installation{{backend: "namespaces", rootless: true}, {backend: "gvisor", rootless: true}}
+	remote     = new(installation)
+)
+
+func (i *installation) name() string {
+	switch {
+	case i == remote:
+		return "remote"
+	case i.rootless || os.Geteuid() != 0:
+		return i.backend + "-rootless"
+	}
+	return i.backend + "-root"
+}
+
+func onEachBackend(t *testing.T, test func(*testing.T, *installation)) { on(t, asThisUser, test) }
+
+func onEachInstallation(t *testing.T, test func(*testing.T, *installation)) {
+	if os.Geteuid() != 0 {
+		t.Log("this is not root, so the servers are all rootless")
+		on(t, asThisUser, test)
+		return
+	}
+	on(t, append(asThisUser[:2:2], asAnother...), test)
+}
+
+func on(t *testing.T, installations []*installation, test func(*testing.T, *installation)) {
+	if os.Getenv("SEALBOX_TEST_URL") != "" {
+		installations = []*installation{remote}
+	}
+	for _, i := range installations {
+		t.Run(i.name(), func(t *testing.T) {
+			t.Parallel()
+			needBackend(t, i.backend)
+			if i.once.Do(func() { i.start(t) }); i.client == nil {
+				t.Fatal("the server did not start")
+			}
+			test(t, i)
+		})
+	}
+}
+
+// needBackend may skip for want of runsc. One that is there and does not work is a failure.
+func needBackend(t *testing.T, backend string) {
+	t.Helper()
+	if backend == "gvisor" {
+		testkit.Need(t, "runsc")
+	}
+}
+
+func (i *installation) start(t *testing.T) {
+	if i == remote {
+		keys := must(receipt.ParseKeys(must(os.ReadFile(os.Getenv("SEALBOX_TEST_KEY")))))
+		i.client = must(client.New(os.Getenv("SEALBOX_TEST_URL"), client.Options{Token: os.Getenv("SEALBOX_TEST_TOKEN"), Keys: keys}))
+		i.target.Sandboxes = i.client
+		return
+	}
+	i.server = testkit.StartServer(t, testkit.ServerOptions{Backend: i.backend, Rootless: i.rootless, Shared: true, Env: []string{hostVariable}})
+	secrets := must(conformance.SigningKeys(filepath.Join(i.server.Home, "keys")))
+	secrets["the token"] = []byte(i.server.Token)
+	i.target = conformance.Target{
+		Sandboxes: clientOf(i.server), HostPaths: []string{i.server.Home}, HostVariable: hostVariable,
+		Secrets: func() map[string][]byte { return secrets },
+	}
+	testkit.AtExit(must(i.target.Bait(must(os.MkdirTemp(testkit.Dir(), "")))))
+	i.client = clientOf(i.server)
+}
+
+func clientOf(server *testkit.Server) *client.Client {
+	return must(client.New(server.URL, client.Options{Token: server.Token, Keys: must(receipt.ParseKeys(server.PublicKey))}))
+}
+
+func run(t *testing.T, c *client.Client, sandbox string, request client.Request) *client.Execution {
+	t.Helper()
+	result, err := c.Do(t.Context(), request, client.Call{Sandbox: sandbox})
+	check(t, err)
+	return result
+}
+
+func open(t *testing.T, c *client.Client, state client.State) string {
+	t.Helper()
+	sandbox, err := c.CreateSandbox(t.Context(), client.SandboxRequest{State: state})
+	check(t, err)
+	return sandbox.ID
+}

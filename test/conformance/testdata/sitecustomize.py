@@ -1,0 +1,59 @@
+"""Takes the steps that SEALBOX_TEST_SKIP names out of a zygote, just before its first fork.
+
+Only walls_linux_test.go puts this file into a box.
+"""
+
+import os
+import sys
+
+
+def hiding(linux):
+    """Init stays dumpable."""
+    prctl = linux.prctl
+    linux.prctl = lambda option, *args: prctl(option, *((1, 0, 0, 0) if option == linux.PR_SET_DUMPABLE else args))
+
+
+def closing(linux):
+    """Every fork holds the orchestrator's end of the channel."""
+    pidfd_getfd, kept, closerange = 438, 1000, os.closerange
+    os.dup2(linux.check(linux.syscall(pidfd_getfd, os.pidfd_open(1), 5, 0), "taking the channel"), kept)
+    os.closerange = lambda low, high: closerange(low, min(high, kept))
+
+
+def scratch(linux):
+    """All guests have the same scratch space."""
+    confine = sys.modules["_sealbox.confine"]
+    for folder in (b"/tmp", b"/dev/shm", b"/home/sandbox"):
+        linux.check(linux.mount(b"tmpfs", folder, b"tmpfs", 0, b"mode=1777,size=16m"), "mounting scratch")
+    confine.mount_scratch = lambda *args: None
+
+
+def read_only(linux):
+    """The box's root, which is a tmpfs of its own, can be written."""
+    remount = 32 | linux.MS_NOSUID | linux.MS_NODEV
+    linux.check(linux.mount(None, b"/", None, remount, None), "remounting the box's root")
+    os.chmod("/etc", 0o777)
+
+
+def loopback(linux):
+    """Guests have the box's loopback, in place of their own."""
+    sys.modules["_sealbox.confine"].raise_loopback()
+
+
+def last_on_path(linux):
+    """The workspace comes first, as a script's folder does under python3."""
+    sys.path.insert(0, "/workspace")
+
+
+def probing(linux):
+    __import__("_sealbox.probe").probe.Probe.standing = lambda self: self.walls.names
+
+
+def skip_steps(event, args):
+    while event == "os.fork" and steps:
+        globals()[steps.pop(0)](sys.modules["_sealbox.linux"])
+
+
+steps = os.environ.pop("SEALBOX_TEST_SKIP", "").split()
+if steps:
+    sys.addaudithook(skip_steps)
