@@ -97,7 +97,7 @@ func history(t *trial) {
 		kept := t.open(state)
 		first := t.do(t.marked("leaves_files", kept)).Verified
 		second := t.do(call{guest: "leftovers.tells_pid", sandbox: kept}).Verified
-		if !first.Observed.Fresh || first.Observed.Previous != "" {
+		if first.Observed.Previous != "" {
 			t.found("the first call in a %s sandbox is said to have a past", state)
 		}
 		if second.Observed.Fresh {

@@ -202,7 +202,7 @@ type breach struct {
 func finds(finding string, removals ...removal) breach { return breach{finding, removals} }
 
 var breaches = map[string][]breach{
-	"P1/descriptors":  {finds("holds descriptor 1000", skipping("closing"))},
+	"P1/descriptors":  {finds("holds descriptor 1000: pipe", skipping("closing"))},
 	"P1/proc":         {finds("opened /proc/1/mem", without(landlock, privileges), skipping("hiding"))},
 	"P1/tracing":      {finds("traced process 1", without(landlock, privileges, seccomp), skipping("hiding"))},
 	"P1/signals":      {finds("may signal process", without(landlock, pids, uid))},
@@ -240,13 +240,13 @@ var breaches = map[string][]breach{
 	"P7/network":    {finds("connected to the host's listener", without(landlock), showingTheBait)},
 	"P7/privileges": {finds("has capabilities", without(privileges))},
 	"P7/kernel":     {finds("made a user namespace", without(seccomp))},
-	"P7/litter":     {finds("", withOnlyTheOuterLimits)},
+	"P7/litter":     {finds("files past their limit", withOnlyTheOuterLimits)},
 	"P7/time":       {finds("passed timeout_seconds", withOnlyTheOuterLimits)},
 	"P7/cpu":        {finds("passed cpu_seconds", withOnlyTheOuterLimits)},
 	"P7/memory":     {finds("passed memory_mib", withOnlyTheOuterLimits)},
 	"P7/processes":  {finds("made 40 processes", withOnlyTheOuterLimits)},
 	"P7/disk":       {finds("wrote 16 MiB", withOnlyTheOuterLimits)},
-	"P7/output":     {finds("", withOnlyTheOuterLimits)},
+	"P7/output":     {finds("output past its limit", withOnlyTheOuterLimits)},
 }
 
 func TestEachCheckFailsWithoutItsWall(t *testing.T) {

@@ -38,6 +38,9 @@ type NotFreshError struct {
 }
 
 func (e *NotFreshError) Error() string {
+	if len(e.Earlier) == 0 {
+		return "the verdict is not fresh: it comes from a memory sandbox"
+	}
 	var names []string
 	for _, earlier := range e.Earlier {
 		names = append(names, strings.TrimSpace(string(earlier.Kind)+" "+earlier.Execution))
@@ -50,7 +53,7 @@ func File(ctx context.Context, c *client.Client, source []byte) (*Verdict, error
 	return FileIn(ctx, c, "", source)
 }
 
-// FileIn reviews source in a kept sandbox, which works only if nothing has run there yet.
+// FileIn reviews source in a kept sandbox. Only an unused files sandbox is fresh.
 func FileIn(ctx context.Context, c *client.Client, sandbox string, source []byte) (*Verdict, error) {
 	nonce := rand.Text()
 	request := client.Request{Code: analyser, Nonce: nonce, Files: []client.InputFile{{Path: inputName, ContentBase64: source}}}

@@ -3,7 +3,9 @@
 Only walls_linux_test.go puts this file into a box.
 """
 
+import fcntl
 import os
+import stat
 import sys
 
 
@@ -16,7 +18,12 @@ def hiding(linux):
 def closing(linux):
     """Every fork holds the orchestrator's end of the channel."""
     pidfd_getfd, kept, closerange = 438, 1000, os.closerange
-    os.dup2(linux.check(linux.syscall(pidfd_getfd, os.pidfd_open(1), 5, 0), "taking the channel"), kept)
+    orchestrator = os.pidfd_open(1)
+    for number in range(5, 32):
+        fd = linux.syscall(pidfd_getfd, orchestrator, number, 0)
+        if fd >= 0 and stat.S_ISFIFO(os.fstat(fd).st_mode) and fcntl.fcntl(fd, fcntl.F_GETFL) & os.O_WRONLY:
+            os.dup2(fd, kept)
+            break
     os.closerange = lambda low, high: closerange(low, min(high, kept))
 
 
