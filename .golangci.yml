@@ -1,6 +1,8 @@
 version: "2"
 run:
   timeout: 15m
+  build-tags:
+    - cluster
 linters:
   default: standard
   enable:
