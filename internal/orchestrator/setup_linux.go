@@ -30,6 +30,7 @@ type box struct {
 	gVisor   *gVisor       // nil on any other kernel
 	keepDir  func() error  // readies channel.KeepDir, once
 	lastName atomic.Uint64
+	podKills atomic.Int64
 }
 
 // setUp starts the zygotes, and has a first guest probe the walls.

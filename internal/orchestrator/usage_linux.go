@@ -51,13 +51,23 @@ func (p *initProcess) spareFiles(w *workspace, limits *channel.Limits) bool {
 // limitsHit reports what the cgroup has enforced since it was last asked.
 func (p *initProcess) limitsHit() (memory, processes bool) {
 	if p.group == nil {
-		return false, false
+		return p.zygote.box.podKilledForMemory(), false
 	}
 	kills, _ := p.group.OOMKills()
 	refused, _ := p.group.ForksRefused()
 	memory, processes = kills > p.oomKills, refused > p.forksRefused
 	p.oomKills, p.forksRefused = kills, refused
 	return memory, processes
+}
+
+// podKilledForMemory reports whether a plain Pod's own limit has ended a process
+// since it was last asked. On cgroup v2 it ends the whole Pod, which the backend sees.
+func (b *box) podKilledForMemory() bool {
+	if b.hasPID {
+		return false
+	}
+	kills := max(field("/sys/fs/cgroup/memory/memory.oom_control", "\noom_kill "), 0)
+	return kills > b.podKills.Swap(kills)
 }
 
 // watchEvery is the longest that a running call goes without being looked at.
