@@ -58,7 +58,7 @@ func access(t *testing.T) {
 			t.Errorf("can a server %s? got %q, want %s", question, got, want)
 		}
 	}
-	refusal, _ := exec.Command("kubectl", strings.Fields("run -n sealbox-boxes --dry-run=server --privileged --image=none privileged")...).CombinedOutput()
+	refusal, _ := exec.Command("kubectl", strings.Fields(`run -n sealbox-boxes --dry-run=server --image=none --overrides={"spec":{"hostPID":true}} bold`)...).CombinedOutput()
 	if !strings.Contains(string(refusal), `violates PodSecurity "baseline`) {
 		t.Errorf("the box namespace does not enforce the baseline: %s", refusal)
 	}
@@ -141,13 +141,13 @@ time.sleep(0.5)`, client.StatusOK},
 	} {
 		result, err := c.RunIn(t.Context(), sandbox, client.Request{Code: test.code, Limits: client.Limits{MemoryMiB: 128}})
 		if err != nil || result.Status != test.want {
-			t.Errorf("%s: got %v, %+v", name, err, result)
+			t.Errorf("%s: got %s", name, outcome(result, err))
 		}
 	}
 	// The Pod's own limit is below the call's, so the kernel ends the whole box.
 	result, err := c.RunIn(t.Context(), sandbox, client.Request{Code: "held = [b'x' * (1 << 20) for _ in range(900)]"})
 	if err != nil || result.Status != client.StatusOutOfMemory {
-		t.Errorf("past the Pod's memory: got %v, %+v", err, result)
+		t.Errorf("past the Pod's memory: got %s", outcome(result, err))
 	}
 	expect(t, c, sandbox, "print(6 * 7)", "42\n")
 }
@@ -190,7 +190,7 @@ func (r *release) forwarding(t *testing.T) {
 			}
 		}})
 		if err != nil || result.Status != client.StatusCancelled {
-			t.Errorf("cancelled through the other replica: got %v, %+v", err, result)
+			t.Errorf("cancelled through the other replica: got %s", outcome(result, err))
 		}
 	}
 

@@ -71,7 +71,7 @@ func measure(t *testing.T, what string, c *client.Client, sandbox string, caller
 				sent := time.Now()
 				result, err := c.Do(t.Context(), client.Request{Code: "print(1)"}, client.Call{Sandbox: sandbox})
 				if own[i] = time.Since(sent); err != nil || result.Stdout != "1\n" {
-					t.Errorf("%s: got %v, %+v", what, err, result)
+					t.Errorf("%s: got %s", what, outcome(result, err))
 					return
 				}
 			}

@@ -59,7 +59,7 @@ func install(t *testing.T) *release {
 	}
 	t.Cleanup(func() {
 		if t.Failed() {
-			t.Log(kubectl(t, "get", "pods,pvc", "-A", "-o", "wide"), "\n", kubectl(t, "get", "events", "-A", "--field-selector", "type=Warning"))
+			t.Log(kubectl(t, "get", "pods,pvc", "-A", "-o", "wide"))
 		}
 	})
 	for _, volume := range []string{"/var/lib/volumes/home", "/var/lib/volumes/postgres"} {
@@ -164,6 +164,13 @@ func open(t testing.TB, c *client.Client, state client.State) string {
 		t.Fatal(err)
 	}
 	return sandbox.ID
+}
+
+func outcome(result *client.Execution, err error) string {
+	if err != nil {
+		return err.Error()
+	}
+	return fmt.Sprintf("%s, %q, %q", result.Status, result.Stdout, result.Stderr)
 }
 
 // expect runs code in a sandbox, or in none, and checks what it prints.
