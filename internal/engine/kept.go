@@ -54,8 +54,9 @@ func (x *execution) runKept(ctx context.Context) (*client.Result, error) {
 	if err != nil {
 		return nil, x.fail(ctx, n, err, &outcome)
 	}
-	if seat.host.dead() { // a guest can take a box of its own down with it
-		s.unseat(nil)
+	// A guest can take a box of its own down with it, or leave it short of memory.
+	if seat.host.dead() || outcome.Stop == box.StopMemory && x.engine.pool.shape.Capacity == 1 && !s.live() {
+		s.unseat(box.ErrFailed)
 	}
 	return result, nil
 }
