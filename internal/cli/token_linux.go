@@ -26,7 +26,7 @@ func tokenCommand() *cobra.Command {
 
 // withStore has a command run on the store that `serve` would use with the same settings.
 func withStore(cmd *cobra.Command, run func(db *store.Store, args []string) error) *cobra.Command {
-	var database server.Database
+	database := server.Database{Sync: true} // no power cut may undo a revocation
 	database.AddFlags(cmd.Flags())
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
 		if err := server.Resolve(cmd.Flags(), serveCommand().Flags()); err != nil {

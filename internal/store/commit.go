@@ -36,7 +36,8 @@ func (s *Store) Commit(ctx context.Context, c *Commit) error {
 	if c.Receipt.Sandbox == "" && c.Finished == "" && c.Answer == nil {
 		return s.change(ctx, ErrConflict, insertReceipt, c.Receipt.columns()...)
 	}
-	return s.write(ctx, func(db session) (err error) {
+	deletesFiles := len(c.Remove) > 0 && len(c.Put) == 0 && c.Receipt.Execution == ""
+	return s.writeOrRescue(ctx, deletesFiles, func(db session) (err error) {
 		if c.Receipt.Sandbox != "" {
 			err = c.changeSandbox(db)
 		}

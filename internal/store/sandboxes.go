@@ -68,7 +68,7 @@ func (s *Store) ExpiredSandboxes(ctx context.Context, now time.Time, limit int) 
 
 // Claim gives a sandbox a holder and the next epoch, and returns it as it then is.
 func (s *Store) Claim(ctx context.Context, id string, epoch int64, holder string) (claimed Sandbox, err error) {
-	err = s.write(ctx, func(db session) error {
+	err = s.rescue(ctx, func(db session) error {
 		if err := db.fenced(id, `UPDATE sandboxes SET holder = $3, epoch = epoch + 1 WHERE id = $1 AND epoch = $2`, epoch, holder); err != nil {
 			return err
 		}
@@ -90,7 +90,7 @@ func (s *Store) UpdateSandbox(ctx context.Context, id string, epoch int64, expir
 // DeleteSandbox removes a sandbox with its manifest and its calls in flight.
 // Its receipts stay.
 func (s *Store) DeleteSandbox(ctx context.Context, id string, epoch int64) error {
-	return s.write(ctx, func(db session) error {
+	return s.rescue(ctx, func(db session) error {
 		err := db.fenced(id, `DELETE FROM sandboxes WHERE id = $1 AND epoch = $2`, epoch)
 		if err == nil {
 			_, err = db.exec(`DELETE FROM files WHERE sandbox = $1`, id)

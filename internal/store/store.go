@@ -50,6 +50,9 @@ type Dialect interface {
 	// several times a second while there are writes. Nothing in this process
 	// writes while a function passed to alone runs.
 	Tidy(db *sql.DB, alone func(func())) error
+	// Squeeze finds what room it can on a full disk, and calls retry, in an
+	// embedded database. A write that makes room may use what is held back for that.
+	Squeeze(db *sql.DB, makesRoom bool, retry func() error) error
 }
 
 // Types are a database's names for column types.

@@ -24,6 +24,7 @@ type ServerOptions struct {
 	Env      []string // more NAME=value pairs, for Command too
 	Home     string   // a new one by default
 	Wrap     []string // a command that execs its arguments, such as unshare
+	WrapAll  bool     // for Command too
 	Rootless bool     // run as an ordinary user, if the test is root
 	Shared   bool     // last until Main ends, not until the test does
 }
@@ -75,7 +76,11 @@ const serverUser = 65534
 
 // Command returns a sealbox command with the server's home and user.
 func (s *Server) Command(args ...string) *exec.Cmd {
-	return s.command(append([]string{s.binary}, args...))
+	argv := append([]string{s.binary}, args...)
+	if s.options.WrapAll {
+		argv = slices.Concat(s.options.Wrap, argv)
+	}
+	return s.command(argv)
 }
 
 func (s *Server) command(argv []string) *exec.Cmd {

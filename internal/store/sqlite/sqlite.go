@@ -21,7 +21,8 @@ import (
 // Options say how a database is kept.
 type Options struct {
 	// Sync makes each commit wait for the disk. Without it a commit survives
-	// the death of the process, but a power cut can lose the last second.
+	// the death of the process, but a power cut can lose those since
+	// the last Tidy.
 	Sync bool
 }
 
@@ -50,10 +51,12 @@ func Open(ctx context.Context, path string, options Options) (*store.Store, erro
 	if err := useLog(ctx, db); err != nil {
 		return nil, errors.Join(fmt.Errorf("opening the database %s: %w", path, err), db.Close())
 	}
-	opened, err := store.Open(ctx, db, dialect{})
+	d := dialect{reserve(path + "-reserve")}
+	opened, err := store.Open(ctx, db, d)
 	if err != nil {
 		return nil, fmt.Errorf("opening the database %s: %w", path, err)
 	}
+	d.reserve.refill()
 	return opened, nil
 }
 
@@ -112,7 +115,7 @@ func code(err error) int {
 	return 0
 }
 
-type dialect struct{}
+type dialect struct{ reserve reserve }
 
 func (dialect) Types() store.Types {
 	return store.Types{Text: "TEXT", Bytes: "BLOB", Serial: "INTEGER PRIMARY KEY", Clustered: "WITHOUT ROWID"}
@@ -129,7 +132,8 @@ func (dialect) Full(err error) bool {
 // Tidy copies the log into the database while writers go on. The log starts
 // over only once all of it is copied, so under steady load the last few pages
 // are now and then copied with the writers held.
-func (dialect) Tidy(db *sql.DB, alone func(func())) error {
+func (d dialect) Tidy(db *sql.DB, alone func(func())) error {
+	alone(d.reserve.refill)
 	pages, err := checkpoint(db)
 	if err == nil && pages >= restartPages {
 		if _, err = checkpoint(db); err == nil { // leaves less for the pause
@@ -137,6 +141,15 @@ func (dialect) Tidy(db *sql.DB, alone func(func())) error {
 		}
 	}
 	return err
+}
+
+func (d dialect) Squeeze(db *sql.DB, makesRoom bool, retry func() error) error {
+	_, _ = checkpoint(db) // if it can finish, the log starts over
+	if makesRoom {
+		d.reserve.release()
+		defer d.reserve.refill()
+	}
+	return retry()
 }
 
 func checkpoint(db *sql.DB) (pages int, err error) {
