@@ -2,9 +2,11 @@ package receipt
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"unicode/utf8"
 )
 
@@ -32,11 +34,31 @@ func OpenResult(data []byte, trusted []Key) (*Result, *Receipt, error) {
 	if r.checkResult(o); err != nil {
 		return nil, nil, err
 	}
-	var res Result
-	if err := json.Unmarshal(data, &res); err != nil {
+	res, err := r.decodeResult(data)
+	if err != nil {
 		return nil, nil, fmt.Errorf("decoding the result: %w", err)
 	}
-	return &res, r, nil
+	return res, r, nil
+}
+
+// decodeResult takes numbers from the receipt, which they were seen to equal:
+// some libraries write 1 as 1.0, and encoding/json refuses that for an integer.
+func (r *Receipt) decodeResult(data []byte) (*Result, error) {
+	var res Result
+	err := json.Unmarshal(data, &res)
+	if skipped, ok := errors.AsType[*json.UnmarshalTypeError](err); err != nil && (!ok || !strings.HasPrefix(skipped.Value, "number")) {
+		return nil, err
+	}
+	seen := &r.Observed
+	if seen.Usage == nil || len(res.Files) != len(seen.Files) {
+		return nil, &MismatchError{"receipt.payload", "is malformed"}
+	}
+	res.ExitCode, res.Signal, res.Generation = seen.ExitCode, seen.Signal, seen.Generation
+	res.Truncated, res.Usage = maps.Clone(seen.Truncated), *seen.Usage
+	for i, f := range seen.Files {
+		res.Files[i].Size = f.Size
+	}
+	return &res, nil
 }
 
 func (r *Receipt) checkResult(o object) {

@@ -10,6 +10,7 @@ import (
 	"errors"
 	"maps"
 	"reflect"
+	"regexp"
 	"strings"
 	"testing"
 )
@@ -45,6 +46,11 @@ func TestEveryFieldOfAResultIsCovered(t *testing.T) {
 	}
 	if got, _, err := OpenResult(data, trusted); err != nil || !reflect.DeepEqual(got, res) {
 		t.Fatalf("got %+v, %v", got, err)
+	}
+
+	asFloats := regexp.MustCompile(`(":\d+)([,}])`).ReplaceAll(data, []byte("$1.0$2"))
+	if got, _, err := OpenResult(asFloats, trusted); err != nil || !reflect.DeepEqual(got, res) {
+		t.Fatalf("with integers written as 1.0: got %+v, %v", got, err)
 	}
 
 	document, tried := must(parse(data)), 0

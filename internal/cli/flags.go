@@ -22,7 +22,7 @@ type engineFlags struct {
 
 func (f *engineFlags) add(cmd *cobra.Command) {
 	flags := cmd.Flags()
-	flags.StringVar(&f.backend, "backend", cmp.Or(os.Getenv("SEALBOX_BACKEND"), "namespaces"), "the outer wall: `namespaces`, gvisor or kubernetes")
+	flags.StringVar(&f.backend, "backend", cmp.Or(os.Getenv("SEALBOX_BACKEND"), "namespaces"), "the outer wall's `NAME`: namespaces, gvisor or kubernetes")
 	flags.StringVar(&f.python, "python", os.Getenv("SEALBOX_PYTHON"), "the `PATH` of the Python to run (default: python3 on PATH)")
 	flags.StringVar(&f.env, "env", os.Getenv("SEALBOX_ENV"), "the `NAME` of an environment from 'sealbox env create'")
 	flags.StringVar(&f.policy, "policy", os.Getenv("SEALBOX_POLICY"), "a content policy `FILE`")

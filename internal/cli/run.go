@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -69,6 +70,9 @@ func (f *runFlags) run(cmd *cobra.Command, args []string) error {
 	if err != nil {
 		return err
 	}
+	if !cmd.Flags().Changed("stdin") && missesStdin(req.CodeBytes()) {
+		fmt.Fprintln(cmd.ErrOrStderr(), "sealbox: the code gets an empty stdin; pass yours on with --stdin -")
+	}
 	out, err := openOut(f.out, cmd.ErrOrStderr())
 	if err != nil {
 		return err
@@ -115,6 +119,16 @@ func (f *runFlags) run(cmd *cobra.Command, args []string) error {
 	return exitCodeOf(run.Result)
 }
 
+// missesStdin reports whether input was redirected to code that seems to want
+// it. It is not passed on unasked, as a pipe that stays open would stall the call.
+func missesStdin(code []byte) bool {
+	if !bytes.Contains(code, []byte("stdin")) && !bytes.Contains(code, []byte("fileinput")) {
+		return false // input() fails loudly
+	}
+	info, err := os.Stdin.Stat() // closed if the code came from there
+	return err == nil && (info.Mode()&os.ModeNamedPipe != 0 || info.Mode().IsRegular() && info.Size() > 0)
+}
+
 // outputs are where a running call's products go.
 type outputs struct {
 	stdout, stderr *stream
@@ -131,8 +145,7 @@ func (e execution) print(w io.Writer) error {
 	if e.json == nil {
 		return printJSON(w, e.Result)
 	}
-	_, err := fmt.Fprintf(w, "%s\n", e.json)
-	return err
+	return printASCII(w, e.json)
 }
 
 // interruptible ends a context at the first Ctrl-C or SIGTERM, with the exit

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"net/url"
@@ -36,7 +35,7 @@ func (f *runFlags) remote(ctx context.Context, req client.Request, to outputs) (
 	if err != nil {
 		return execution{}, withHint(err, remoteHint(err))
 	}
-	return execution{run.Result, bytes.TrimSpace(run.JSON)}, nil
+	return execution{run.Result, run.JSON}, nil
 }
 
 func remoteHint(err error) string {

@@ -37,7 +37,7 @@ func (f *requestFlags) add(cmd *cobra.Command) {
 	flags.StringArrayVar(&f.files, "file", nil, "copy the file or folder at `PATH` into the workspace; repeatable")
 	flags.StringVar(&f.stdin, "stdin", "", "give the code this `FILE` as stdin, or yours with -")
 	flags.StringArrayVar(&f.variables, "var", nil, "set an environment variable, as `NAME=VALUE`; repeatable")
-	flags.StringVar(&f.language, "language", "", "`python` or bash (default: bash for FILE.sh, else python)")
+	flags.StringVar(&f.language, "language", "", "the code's `LANGUAGE`, python or bash (default: bash for FILE.sh, else python)")
 	flags.StringVar(&f.nonce, "nonce", "", "put this `NONCE` in the receipt")
 	flags.Var(&f.timeout, "timeout", "stop the code after this `DURATION` (default 30s)")
 	flags.Var(&f.cpu, "cpu", "stop the code after this `DURATION` of CPU time")

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"errors"
-	"fmt"
 	"path"
 
 	"github.com/spf13/cobra"
@@ -64,22 +63,25 @@ func (f *verifyFlags) verify(cmd *cobra.Command, names []string) (*proof, error)
 	p := &proof{Verified: true, Demands: []string{}}
 	var chain []*receipt.Receipt
 	for _, name := range names {
-		saved, err := openSaved(name, trusted)
+		found, err := openSaved(name, trusted)
 		if err != nil {
 			return nil, err
 		}
-		p.Receipts, chain = append(p.Receipts, saved), append(chain, saved.Receipt)
+		for _, s := range found {
+			s.ID, s.KeyID = s.Receipt.ID, s.Receipt.KeyID
+			p.Receipts, chain = append(p.Receipts, s), append(chain, s.Receipt)
+		}
 	}
 	if err := receipt.CheckChain(chain); err != nil {
 		return nil, withHint(err, "give one sandbox's results oldest first; GET /api/v1/receipts/ID fetches a receipt between them")
 	}
-	last := p.Receipts[len(names)-1]
+	last := p.Receipts[len(chain)-1]
 	demands, err := f.demands(cmd, last.Receipt)
 	if err != nil {
 		return nil, err
 	}
 	if err := last.Receipt.Check(demands); err != nil {
-		return nil, fmt.Errorf("%s: %w", last.File, err)
+		return nil, last.blame(err)
 	}
 	for _, name := range []string{"code", "file", "stdin", "nonce", "subject", "fresh"} {
 		if cmd.Flags().Changed(name) && (name != "fresh" || f.fresh) {

@@ -1,11 +1,9 @@
 package cli
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"strings"
 	"time"
 
@@ -31,12 +29,6 @@ func disproofOf(err error) disproof {
 		d.Field = mismatch.Field
 	}
 	return d
-}
-
-func printJSON(w io.Writer, value any) error {
-	encoder := json.NewEncoder(w)
-	encoder.SetEscapeHTML(false)
-	return encoder.Encode(value)
 }
 
 func (p *proof) print(w io.Writer) error {
@@ -99,37 +91,4 @@ func (s *saved) describe() []string {
 	add(ran && !seen.Fresh, "fresh", "no: earlier code may have shaped this result")
 	add(seen.Backend != "", "walls", "%s: %s", seen.Backend, strings.Join(seen.Protections, ", "))
 	return lines
-}
-
-// exportBundle writes a Sigstore bundle, which names its key and has no log entry.
-func exportBundle(stdout io.Writer, name string, envelope receipt.Envelope, inputs []string) error {
-	type object = map[string]any
-	bundle, err := json.Marshal(object{
-		"mediaType":            "application/vnd.dev.sigstore.bundle.v0.3+json",
-		"verificationMaterial": object{"publicKey": object{"hint": envelope.Signatures[0].KeyID}},
-		"dsseEnvelope":         envelope,
-	})
-	if err != nil {
-		return err
-	}
-	bundle = append(bundle, '\n')
-	if name == "-" {
-		_, err = stdout.Write(bundle)
-		return err
-	}
-	for _, input := range inputs {
-		if sameFile(name, input) {
-			return fmt.Errorf("the bundle would replace %s; give --export-bundle another name", input)
-		}
-	}
-	if err := os.WriteFile(name, bundle, 0o666); err != nil {
-		return fmt.Errorf("cannot write %s: %w", name, cause(err))
-	}
-	return nil
-}
-
-func sameFile(a, b string) bool {
-	first, errA := os.Stat(a)
-	second, errB := os.Stat(b)
-	return errA == nil && errB == nil && os.SameFile(first, second)
 }

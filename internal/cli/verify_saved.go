@@ -38,37 +38,52 @@ type saved struct {
 	foreign  bool // the file is another protocol's reply
 }
 
-func openSaved(name string, trusted []receipt.Key) (*saved, error) {
+// openSaved verifies a file. It holds one receipt, unless it is a page of a sandbox's chain.
+func openSaved(name string, trusted []receipt.Key) ([]*saved, error) {
 	data, err := readText(name, maxSavedResult)
 	if err != nil {
 		return nil, err
 	}
-	s := &saved{File: name}
 	if len(bytes.TrimSpace(data)) == 0 {
 		return nil, withHint(fmt.Errorf("%s is empty", name), "save a result with `sealbox run --json FILE > result.json`")
 	}
-	if err := s.open(data, trusted); err != nil {
-		err = fmt.Errorf("%s: %w", name, err)
-		if errors.Is(err, receipt.ErrUntrustedKey) {
-			return nil, withHint(err, "pass --key FILE, with the output of `sealbox key public --all` from the machine that signed")
-		}
-		return nil, err
+	top := as[members](data) // OpenResult reports what is wrong with it
+	page := as[[]json.RawMessage](top["receipts"])
+	if len(page) == 0 || len(top) > 2 || len(top) == 2 && !top.has("next_cursor") {
+		s := &saved{File: name}
+		return []*saved{s}, s.blame(s.open(top, data, trusted))
 	}
-	s.ID, s.KeyID = s.Receipt.ID, s.Receipt.KeyID
-	return s, nil
+	all := make([]*saved, len(page))
+	for i, envelope := range page {
+		all[i] = &saved{File: fmt.Sprintf("%s[%d]", name, i)}
+		if err := all[i].openReceipt(envelope, trusted); err != nil {
+			return nil, all[i].blame(err)
+		}
+	}
+	return all, nil
+}
+
+// blame names the file in an error, if there is one.
+func (s *saved) blame(err error) error {
+	if err == nil {
+		return nil
+	}
+	if err = fmt.Errorf("%s: %w", s.File, err); errors.Is(err, receipt.ErrUntrustedKey) {
+		return withHint(err, "pass --key FILE, with the output of `sealbox key public --all` from the machine that signed")
+	}
+	return err
 }
 
 // open tells the forms apart by their members. Whatever has a result's own
 // members is held to a result's rules, so that no change to a result gets it a
 // lighter check.
-func (s *saved) open(data []byte, trusted []receipt.Key) error {
-	top := as[members](data) // OpenResult reports what is wrong with it
+func (s *saved) open(top members, data []byte, trusted []receipt.Key) error {
 	switch {
 	case top.has("stdout") || top.has("stderr") || top.has("usage"):
 	case top.has("payload"):
 		return s.openReceipt(data, trusted)
 	case top.has("dsseEnvelope"):
-		return s.openReceipt(top["dsseEnvelope"], trusted)
+		return s.openBundle(top, trusted)
 	case top.has("code") && top.has("title") && top.has("receipt"):
 		err := s.openReceipt(top["receipt"], trusted)
 		if err == nil && s.Receipt.Kind == receipt.KindExecution {

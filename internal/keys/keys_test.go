@@ -1,0 +1,91 @@
+package keys
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/sealbox-dev/sealbox/client"
+	"github.com/sealbox-dev/sealbox/receipt"
+)
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+func write(t *testing.T, dir, name, content string) {
+	if err := os.WriteFile(filepath.Join(dir, name), []byte(content), 0o600); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func TestFirstUsersShareOnePrivateKey(t *testing.T) {
+	dir := filepath.Join(t.TempDir(), "keys")
+	if _, err := Load(dir); !errors.Is(err, ErrNone) {
+		t.Fatalf("got %v", err)
+	}
+	var ids [8]string
+	var users sync.WaitGroup
+	for i := range ids {
+		users.Go(func() { ids[i] = must(must(Open(dir)).Signer()).Key().ID() })
+	}
+	users.Wait()
+	if strings.Repeat(ids[0], len(ids)) != strings.Join(ids[:], "") || len(must(os.ReadDir(dir))) != 1 {
+		t.Errorf("got the keys %q", ids)
+	}
+	for _, path := range []string{dir, fileName(dir, 1)} {
+		if mode := must(os.Stat(path)).Mode(); mode&0o077 != 0 {
+			t.Errorf("%s has the mode %v", path, mode)
+		}
+	}
+}
+
+func TestRotationIsSeenAtOnceAndKeepsOldReceiptsGood(t *testing.T) {
+	dir := t.TempDir()
+	server := must(Open(dir))
+	old := must(server.Sign(&receipt.Receipt{Kind: receipt.KindExecution}))
+	var operators sync.WaitGroup
+	for range 10 { // key-10 sorts before key-2 by name
+		operators.Go(func() {
+			if err := must(Open(dir)).Rotate(); err != nil {
+				t.Error(err)
+			}
+		})
+	}
+	operators.Wait()
+	list := must(server.List())
+	if len(list) != 11 || list[0].ID != must(server.Signer()).Key().ID() || list[10].Status != client.KeyRetired {
+		t.Fatalf("got %v", list)
+	}
+	must(receipt.Open(old, must(server.Trusted())))
+	for number := 1; number <= 11; number++ {
+		if private := strings.Contains(string(must(os.ReadFile(fileName(dir, number)))), "PRIVATE"); private != (number == 11) {
+			t.Errorf("key %d is private: %v", number, private)
+		}
+	}
+}
+
+func TestAMountedKeyAsAnEditorSavedIt(t *testing.T) {
+	dir := t.TempDir()
+	_, block, _ := strings.Cut(string(must(Generate())), "\n")
+	write(t, dir, "signing.pem", "\ufeff"+strings.ReplaceAll(block, "\n", "\r\n"))
+	got, want := must(must(Open(dir)).Signer()), must(parsePrivate([]byte(block)))
+	if got.Key().ID() != want.Key().ID() || len(must(os.ReadDir(dir))) != 1 {
+		t.Error("another key was made")
+	}
+}
+
+func TestADamagedKeyIsNeverReplaced(t *testing.T) {
+	dir := t.TempDir()
+	damaged := string(must(Generate()))[:120]
+	write(t, dir, "key-1.pem", damaged)
+	if _, err := Open(dir); err == nil || !strings.Contains(err.Error(), "key-1.pem") || string(must(os.ReadFile(fileName(dir, 1)))) != damaged {
+		t.Errorf("got %v", err)
+	}
+}

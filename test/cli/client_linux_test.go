@@ -1,0 +1,102 @@
+package cli_test
+
+import (
+	"crypto/rand"
+	"errors"
+	"io"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/sealbox-dev/sealbox/client"
+	"github.com/sealbox-dev/sealbox/receipt"
+)
+
+func newClient(t *testing.T) (c *client.Client, token string) {
+	s := server(t)
+	token = s.NewToken(t, "--tenant", tenant(t))
+	return must(client.New(s.URL, client.Options{Token: token, Keys: must(receipt.ParseKeys(s.PublicKey))})), token
+}
+
+func codeOf(err error) string {
+	if p, ok := errors.AsType[*client.Problem](err); ok {
+		return p.Code
+	}
+	return ""
+}
+
+func TestGoClientRunsOneShots(t *testing.T) {
+	t.Parallel()
+	c, _ := newClient(t)
+	var stdout strings.Builder
+	var displays []client.Bundle
+	run, err := c.WithSubject("zoë").Do(t.Context(), client.Request{
+		Code:  "import os, sys\nsys.stdout.buffer.write(sys.stdin.buffer.read() + open('d/in', 'rb').read())\ndisplay(os.environ['A'])\nsys.argv[1:]",
+		Stdin: "\xff", Files: []client.InputFile{{Path: "./d/in", Content: "\xfe"}}, Env: map[string]string{"A": "é"}, Args: []string{"-v"},
+		Limits: client.Limits{TimeoutSeconds: 20.5, CPUSeconds: 20, MemoryMiB: 200},
+	}, client.Call{Stdout: &stdout, Display: func(b client.Bundle) { displays = append(displays, b) }})
+	check(t, err)
+	if value, _ := run.Value.Text("text/plain"); value != "['-v']" || stdout.String() != "\xff\xfe" || len(displays) != 1 || run.Verified.Requested.Subject != "zoë" {
+		t.Errorf("got %s, after streaming %q and %s", run.JSON, &stdout, displays)
+	}
+	if past := must(c.WithSubject("zoë").ExecutionReceipt(t.Context(), run.ID)); past.ID != run.Verified.ID {
+		t.Errorf("the ledger has %s", past.ID)
+	}
+
+	once := client.Call{IdempotencyKey: rand.Text()}
+	if a, b := must(c.Do(t.Context(), client.Request{Code: "1"}, once)), must(c.Do(t.Context(), client.Request{Code: "1"}, once)); a.ID != b.ID {
+		t.Error("a repeat ran again")
+	}
+	run = must(c.Do(t.Context(), client.Request{Code: "import time; time.sleep(600)"}, client.Call{Started: func(id string) { check(t, c.Cancel(t.Context(), id)) }}))
+	if run.Status != client.StatusCancelled {
+		t.Errorf("got %s", run.JSON)
+	}
+	if _, err := c.Run(t.Context(), client.Request{Code: "1", Language: "cobol"}); codeOf(err) != client.CodeInvalidRequest {
+		t.Errorf("got %v", err)
+	}
+	if envs, keys := must(c.Environments(t.Context())), must(c.Keys(t.Context())); envs[0].Digest != run.Verified.Observed.Environment || keys[0].ID != run.Verified.KeyID {
+		t.Errorf("got %v and %v", envs, keys)
+	}
+}
+
+func TestGoClientKeepsSandboxes(t *testing.T) {
+	t.Parallel()
+	c, _ := newClient(t)
+	ctx, name := t.Context(), "a b/100% é?#.txt"
+	made := must(c.CreateSandbox(ctx, client.SandboxRequest{State: client.StateMemory}))
+	id := made.ID
+	must(c.PutFile(ctx, id, name, strings.NewReader("3")))
+	must(c.RunIn(ctx, id, client.Request{Code: "n = int(open('" + name + "').read())"}))
+	run := must(c.RunIn(ctx, id, client.Request{Code: "print(n + 1, file=open('out', 'w'), flush=True)"}))
+	if chain := must(c.History(ctx, run.Verified)); len(chain) != 3 || chain[0].Kind != receipt.KindFileChange {
+		t.Errorf("the history has %d receipts", len(chain))
+	}
+	out := must(c.GetFile(ctx, id, "out"))
+	defer out.Close()
+	if got := must(io.ReadAll(out)); string(got) != "4\n" {
+		t.Errorf("got %q", got)
+	}
+	check(t, c.DeleteFile(ctx, id, "out"))
+	var listed []string
+	for file, err := range c.Files(ctx, id) {
+		check(t, err)
+		listed = append(listed, file.Path)
+	}
+	for sandbox, err := range c.Sandboxes(ctx) {
+		check(t, err)
+		listed = append(listed, sandbox.ID)
+	}
+	if strings.Join(listed, ",") != name+","+id {
+		t.Errorf("got %q", listed)
+	}
+	if longer := must(c.SetTTL(ctx, id, 5*time.Hour)); !longer.ExpiresAt.After(made.ExpiresAt) {
+		t.Errorf("it expires at %v", longer.ExpiresAt)
+	}
+	if _, err := c.WithSubject("another").Sandbox(ctx, id); codeOf(err) != client.CodeNotFound {
+		t.Errorf("another subject got %v", err)
+	}
+	check(t, c.DeleteSandbox(ctx, id))
+	if _, err := c.RunIn(ctx, id, client.Request{Code: "n"}); codeOf(err) != client.CodeNotFound {
+		t.Errorf("got %v", err)
+	}
+}
