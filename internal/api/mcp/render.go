@@ -13,7 +13,7 @@ import (
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/sealbox-dev/sealbox/client"
-	"github.com/sealbox-dev/sealbox/internal/api"
+	"github.com/sealbox-dev/sealbox/internal/api/door"
 )
 
 // What one reply may spend of a model's context.
@@ -56,12 +56,10 @@ func (o outcome) render() (*sdk.CallToolResult, *executeOutput) {
 		}
 	}
 	out.Value = shown.take(res.Value)
-	if res.Error != nil && (res.Error.Traceback == "" || !strings.Contains(res.Stderr, res.Error.Traceback)) {
-		out.Error = cmp.Or(res.Error.Traceback, res.Error.Name+": "+res.Error.Message)
-	}
+	out.Error = door.UnprintedError(res)
 	fit(textBudget, &out.Stdout, &out.Stderr, &out.Displays, &out.Value, &out.Error)
 
-	out.Notes = append(api.Notes(res), o.notes...)
+	out.Notes = append(door.Notes(res), o.notes...)
 	if res.Status == client.StatusExited && res.ExitCode != nil {
 		out.Notes = append(out.Notes, fmt.Sprintf("The code exited with code %d.", *res.ExitCode))
 	}
@@ -77,7 +75,7 @@ func (o outcome) render() (*sdk.CallToolResult, *executeOutput) {
 
 	reply := textResult(out.text())
 	reply.Content = append(reply.Content, shown.images...)
-	reply.IsError = api.ExitCode(res) != 0
+	reply.IsError = door.ExitCode(res) != 0
 	reply.Meta = sdk.Meta{MetaReceipt: res.Receipt}
 	if whole, err := json.Marshal(res); err == nil && len(whole) <= maxMetaResult {
 		reply.Meta[MetaResult] = json.RawMessage(whole)

@@ -1,9 +1,11 @@
-package api
+package door
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/sealbox-dev/sealbox/client"
 )
@@ -67,4 +69,30 @@ func ExitCode(res *client.Result) int {
 		return 1
 	}
 	return 0
+}
+
+// Stderr returns all that a terminal would show of a call's troubles, and then notes.
+func Stderr(res *client.Result, notes []string) string {
+	text := res.Stderr
+	add := func(lines string) {
+		if text != "" && !strings.HasSuffix(text, "\n") {
+			text += "\n"
+		}
+		text += strings.TrimSuffix(lines, "\n") + "\n"
+	}
+	if traceback := UnprintedError(res); traceback != "" {
+		add(traceback)
+	}
+	for _, note := range notes {
+		add("[sealbox] " + note)
+	}
+	return text
+}
+
+// UnprintedError returns a call's traceback, unless stderr has it: a script prints its own, and a cell does not.
+func UnprintedError(res *client.Result) string {
+	if e := res.Error; e != nil && (e.Traceback == "" || !strings.Contains(res.Stderr, e.Traceback)) {
+		return cmp.Or(e.Traceback, e.Name+": "+e.Message)
+	}
+	return ""
 }
