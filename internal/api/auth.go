@@ -62,6 +62,22 @@ func (a *Auth) Token(r *http.Request, secret string) (Caller, error) {
 	return admit(r, token, subject), nil
 }
 
+// Delegate returns the caller for whom a door has made a credential of its
+// own. The door proves that credential; the token must still be valid.
+func (a *Auth) Delegate(r *http.Request, tokenID, subject string) (Caller, error) {
+	token, err := a.Store.Token(r.Context(), tokenID)
+	if errors.Is(err, store.ErrNotFound) {
+		return Caller{}, Problemf(client.CodeUnauthenticated, "the token is unknown or has been revoked")
+	}
+	if err != nil {
+		return Caller{}, ProblemOf(r.Context(), err)
+	}
+	if named := r.Header.Values(client.HeaderSubject); len(named) > 1 || len(named) == 1 && named[0] != subject {
+		return Caller{}, Problemf(client.CodeUnauthenticated, "this token is for another subject than the %s header names", client.HeaderSubject)
+	}
+	return admit(r, token, subject), nil
+}
+
 // admit makes the caller of a request that has proved its token and subject.
 func admit(r *http.Request, token store.Token, subject string) Caller {
 	caller := Caller{

@@ -143,7 +143,7 @@ func (x *execution) prepare(ctx context.Context) (err error) {
 		return err
 	}
 	x.guest.Cell, x.guest.Rollback = fixed.State == client.StateMemory, fixed.Rollback
-	x.guest.CPUs = min(runtime.GOMAXPROCS(0), maxThreads)
+	x.guest.CPUs = CPUs()
 	x.describe(&x.asked)
 	if x.sandbox != nil {
 		return nil
@@ -161,6 +161,9 @@ func (x *execution) prepare(ctx context.Context) (err error) {
 // maxThreads bounds the thread pools of numeric libraries, which would
 // otherwise take a large machine's count of processors out of a call's limits.
 const maxThreads = 4
+
+// CPUs is the count of processors that a guest is told to use.
+func CPUs() int { return min(runtime.GOMAXPROCS(0), maxThreads) }
 
 func (e *Engine) register(x *execution) error {
 	e.mu.Lock()

@@ -19,11 +19,6 @@ import (
 // SmallBody bounds a request that carries neither code nor files.
 const SmallBody = 1 << 20
 
-// CallBody bounds a request that carries code and files as JSON.
-func CallBody(bounds engine.Bounds) int64 {
-	return CodeBody(bounds) + int64(base64.StdEncoding.EncodedLen(int(bounds.InlineBytes)))
-}
-
 // CodeBody bounds a request that carries code as JSON, whose escapes take up to six bytes.
 func CodeBody(bounds engine.Bounds) int64 { return 6*bounds.CodeBytes + 2*SmallBody }
 

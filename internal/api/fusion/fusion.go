@@ -70,7 +70,7 @@ func (h handler) runCode(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	var req request
-	err = door.Read(r, door.CallBody(h.Engine.Settings().Bounds), &req)
+	err = door.Read(r, h.MaxBody(), &req)
 	if err == nil && req.Code == nil {
 		err = door.Invalidf("code is required")
 	}

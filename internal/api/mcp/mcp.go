@@ -27,7 +27,7 @@ type Service interface {
 	Run(ctx context.Context, sandbox string, req client.Request) (*client.Result, error)
 	Environments(ctx context.Context) ([]client.Environment, error)
 
-	// CreateSandbox makes a sandbox whose calls may ask for the longest timeout.
+	// CreateSandbox keeps variables unless the request or the token says otherwise.
 	CreateSandbox(ctx context.Context, req client.SandboxRequest) (*client.Sandbox, error)
 	SetTTL(ctx context.Context, id string, ttl time.Duration) (*client.Sandbox, error)
 	DeleteSandbox(ctx context.Context, id string) error
@@ -73,17 +73,16 @@ func Serve(ctx context.Context, service Service, options Options, in io.ReadClos
 	if _, err := t.environment(ctx); err != nil {
 		return err
 	}
-	err = t.server(nil).Run(ctx, &sdk.IOTransport{Reader: in, Writer: out})
+	err = t.server().Run(ctx, &sdk.IOTransport{Reader: in, Writer: out})
 	if ctx.Err() != nil || errors.Is(err, io.EOF) {
 		return nil
 	}
 	return err
 }
 
-func (t *tools) server(schemas *sdk.SchemaCache) *sdk.Server {
+func (t *tools) server() *sdk.Server {
 	server := sdk.NewServer(&sdk.Implementation{Name: "sealbox", Version: t.options.Version}, &sdk.ServerOptions{
 		Capabilities: &sdk.ServerCapabilities{Tools: &sdk.ToolCapabilities{}},
-		SchemaCache:  schemas,
 	})
 	add(t, server, executeTool, "", changes, t.execute)
 	add(t, server, "create_sandbox", createText, adds, t.createSandbox)

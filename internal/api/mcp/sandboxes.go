@@ -37,7 +37,7 @@ func (s *sandboxOutput) String() string {
 
 func (t *tools) createSandbox(ctx context.Context, in createInput) (*sdk.CallToolResult, *sandboxOutput, error) {
 	sandbox, err := t.service.CreateSandbox(ctx, client.SandboxRequest{
-		State:       cmp.Or(client.State(in.State), client.StateMemory),
+		State:       client.State(in.State),
 		TTLSeconds:  in.TTLSeconds,
 		Environment: cmp.Or(in.Environment, t.options.Environment),
 	})

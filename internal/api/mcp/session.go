@@ -121,7 +121,7 @@ func (s *session) sandbox(ctx context.Context) (string, error) {
 	if id := s.id.Load(); id != nil {
 		return *id, nil
 	}
-	made, err := s.service.CreateSandbox(ctx, client.SandboxRequest{State: client.StateMemory, Environment: s.environment})
+	made, err := s.service.CreateSandbox(ctx, client.SandboxRequest{Environment: s.environment})
 	if err != nil {
 		return "", err
 	}

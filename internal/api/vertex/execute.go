@@ -56,16 +56,15 @@ func (r *request) execute() (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	settings := r.service.Engine.Settings()
 	var body struct{ Inputs []chunk }
-	if err := door.Read(r.Request, door.CallBody(settings.Bounds), &body); err != nil {
+	if err := door.Read(r.Request, r.service.MaxBody(), &body); err != nil {
 		return nil, err
 	}
 	asked, err := readInputs(body.Inputs)
 	if err != nil {
 		return nil, err
 	}
-	asked.Limits.TimeoutSeconds = door.Timeout(settings, timeoutSeconds)
+	asked.Limits.TimeoutSeconds = door.Timeout(r.service.Engine.Settings(), timeoutSeconds)
 	call, err := door.NewCall(r.caller, sandbox, asked)
 	if err != nil {
 		return nil, err

@@ -116,15 +116,16 @@ def no_command() -> Answer:
 
 
 def start(call: Call) -> Answer:
-    """Start the code under bash. The arguments are a watcher's name, a folder, "stdin" or "", and what `listing` is to say."""
+    """Start the code under bash. The arguments are a watcher's name, and the command's settings as JSON."""
     from .e2b_process import Command, Watcher, watchers
 
-    watcher, cwd, stdin, listing = call.args
+    watcher, settings = call.args[0], json.loads(call.args[1])
+    cwd = settings["cwd"]
     if not os.path.isdir(cwd):
         return refusal("invalid_argument", f"the working directory {cwd} does not exist")
     move_home()
     try:
-        command = Command(call.code, {**os.environ, "PWD": cwd}, cwd, bool(stdin), json.loads(listing))
+        command = Command(call.code, {**os.environ, "PWD": cwd}, settings)
         cell.spared_sessions.add(command.pid)
         Watcher(watcher, command)
         command.collect()
@@ -149,13 +150,13 @@ def watch(call: Call) -> Answer:
 
 
 def follow(call: Call) -> Answer:
-    """Display a watcher's events as they come."""
+    """Display a watcher's events as they come, for some seconds at most."""
     from .e2b_process import watchers
 
-    (name,) = call.args
+    name, seconds = call.args
     if name not in watchers:
         return refusal("aborted", "the command was lost when the sandbox's interpreter was restarted")
-    watchers[name].follow(lambda events: report.display({MIME: {"events": events}}))
+    watchers[name].follow(lambda events: report.display({MIME: {"events": events}}), float(seconds))
     return {MIME: {}}
 
 

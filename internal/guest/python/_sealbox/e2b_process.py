@@ -43,19 +43,22 @@ def _thread(target: Callable[..., None], *args: object) -> threading.Thread:
 class Command:
     """A bash command in a session of its own, which a cell's interrupt does not reach."""
 
-    def __init__(self, script: bytes, variables: dict[str, str], cwd: str, stdin: bool, listing: Event) -> None:
+    def __init__(self, script: bytes, variables: dict[str, str], settings: Event) -> None:
+        stdin = settings["stdin"]
         self.process = subprocess.Popen(
             ["bash", "-c", script],
             stdin=subprocess.PIPE if stdin else subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             bufsize=0,
-            cwd=cwd,
+            cwd=settings["cwd"],
             env=variables,
             start_new_session=True,
         )
         self.pid = self.process.pid
-        self.listing = listing | {"pid": self.pid}
+        self.listing = settings["listing"] | {"pid": self.pid}
+        self._seconds, self._output_bytes = settings["seconds"], settings["output_bytes"]
+        self._late = False
         self.gone = threading.Event()
         self.end: Event | None = None
         self.takes_input = stdin
@@ -70,10 +73,12 @@ class Command:
             readers = [_thread(self._read, name, pipe) for name, pipe in pipes.items()]
             if self.process.stdin:
                 _thread(self._write, self.process.stdin)
+            _thread(self._time)
             _thread(self._wait, readers)
         except RuntimeError:  # the sandbox is at its limit of processes
             self.signal(signal.SIGKILL)
             self.process.wait()
+            self.gone.set()
             self._input.put(None)
             del commands[self.pid]
             raise
@@ -102,13 +107,26 @@ class Command:
     def _held_up(self) -> bool:
         return any(watcher.backlog() > BACKLOG_BYTES for watcher in self._watchers())
 
+    def _tell(self, stream: str, data: bytes) -> None:
+        if self.end is None:
+            event = {stream: base64.b64encode(data).decode()}
+            for watcher in self._watchers():
+                watcher.add(event, len(data))
+
+    def _time(self) -> None:
+        if not self.gone.wait(self._seconds):
+            self._late = True
+            self.signal(signal.SIGKILL)
+
     def _read(self, stream: str, pipe: IO[bytes]) -> None:
+        room = self._output_bytes
         with pipe:
             while data := pipe.read(1 << 16):
-                if self.end is None:
-                    event = {stream: base64.b64encode(data).decode()}
-                    for watcher in self._watchers():
-                        watcher.add(event, len(data))
+                if room > 0:
+                    self._tell(stream, data[:room])
+                if 0 <= room < len(data):
+                    self._tell("stderr", f"\n[sealbox] Only the first {self._output_bytes} bytes of {stream} were kept.\n".encode())
+                room -= len(data)
                 while self.end is None and self._held_up():
                     time.sleep(0.02)
 
@@ -134,7 +152,7 @@ class Command:
                 while self._held_up():
                     time.sleep(0.02)
                 reader.join(LINGER_SECONDS)
-        self.end = {"end": code}
+        self.end = {"end": code, "late": self._late}
         for watcher in self._watchers():
             watcher.add(self.end, 0)
 
@@ -161,8 +179,8 @@ class Watcher:
             self._events.append((event, size, time.monotonic()))
         _ring()
 
-    def follow(self, send: Callable[[list[Event]], None]) -> None:
-        """Send events until the end, an interrupt, a call's worth, or another watcher's turn."""
+    def follow(self, send: Callable[[list[Event]], None], seconds: float) -> None:
+        """Send events until the end, a nudge, a call's worth, or another watcher's turn."""
         interrupted = False
 
         def interrupt(_number: int, _frame: object) -> None:
@@ -170,10 +188,10 @@ class Watcher:
             interrupted = True
             _ring()
 
-        previous = signal.signal(signal.SIGINT, interrupt)
+        previous = {number: signal.signal(number, interrupt) for number in (signal.SIGURG, signal.SIGINT)}
         try:
             began, taken, batches = time.monotonic(), self._taken, 0
-            while not interrupted and batches < TURN_BATCHES and self._taken - taken < TURN_BYTES:
+            while not interrupted and time.monotonic() < began + seconds and batches < TURN_BATCHES and self._taken - taken < TURN_BYTES:
                 if batch := self._take():
                     send(batch)
                     batches += 1
@@ -190,7 +208,8 @@ class Watcher:
                     except queue.Empty:
                         pass
         finally:
-            signal.signal(signal.SIGINT, previous)
+            for number, handler in previous.items():
+                signal.signal(number, handler or signal.SIG_DFL)
 
     def _take(self) -> list[Event]:
         batch: list[Event] = []

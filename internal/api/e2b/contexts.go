@@ -1,0 +1,97 @@
+package e2b
+
+import (
+	"cmp"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/sealbox-dev/sealbox/client"
+	"github.com/sealbox-dev/sealbox/internal/api"
+	"github.com/sealbox-dev/sealbox/internal/api/door"
+	"github.com/sealbox-dev/sealbox/internal/engine"
+	"github.com/sealbox-dev/sealbox/internal/store"
+)
+
+const labelContext = "e2b.context." // and its id; the value is "LANGUAGE FOLDER"
+
+// A codeContext has its own variables and working directory, in the sandbox's one interpreter.
+type codeContext struct {
+	ID       string `json:"id"`
+	Language string `json:"language"`
+	Folder   string `json:"cwd"`
+}
+
+func defaultContext(language string) codeContext {
+	if language == client.Bash {
+		return codeContext{"default-bash", language, home}
+	}
+	return codeContext{"default", cmp.Or(language, client.Python), home}
+}
+
+func (r *request) contexts() []codeContext {
+	all, made := []codeContext{defaultContext("")}, labelled(r.sandbox, labelContext)
+	for _, id := range slices.Sorted(maps.Keys(made)) {
+		language, folder, _ := strings.Cut(made[id], " ")
+		all = append(all, codeContext{id, language, folder})
+	}
+	return all
+}
+
+func (r *request) context(id string) (codeContext, error) {
+	for _, found := range r.contexts() {
+		if found.ID == id {
+			return found, nil
+		}
+	}
+	return codeContext{}, api.Problemf(client.CodeNotFound, "the context %.80q was not found", id)
+}
+
+func (r *request) listContexts() error { return r.reply(http.StatusOK, r.contexts()) }
+
+func (r *request) createContext() error {
+	var made codeContext
+	if err := r.read(&made); err != nil {
+		return err
+	}
+	made = codeContext{store.NewID(), cmp.Or(strings.ToLower(made.Language), client.Python), absolute(made.Folder)}
+	switch {
+	case made.Language != client.Python && made.Language != client.Bash:
+		return door.Invalidf("the language %.40q is not supported: use python or bash", made.Language)
+	case strings.ContainsRune(made.Folder, 0):
+		return door.Invalidf("cwd has a NUL byte")
+	case r.state != client.StateMemory:
+		return needsMemory("a context")
+	}
+	if err := r.update(engine.SandboxUpdate{SetLabels: map[string]string{labelContext + made.ID: made.Language + " " + made.Folder}}); err != nil {
+		return err
+	}
+	return r.reply(http.StatusOK, made)
+}
+
+func (r *request) forget() (codeContext, error) {
+	found, err := r.context(r.PathValue("context"))
+	if err == nil && r.state == client.StateMemory {
+		_, _, err = r.ask(r.Context(), r.errand(client.Request{}, "forget", found.ID))
+	}
+	return found, err
+}
+
+func (r *request) restartContext() error {
+	if _, err := r.forget(); err != nil {
+		return err
+	}
+	return r.reply(http.StatusOK, nil)
+}
+
+func (r *request) removeContext() error {
+	found, err := r.forget()
+	if err == nil {
+		err = r.update(engine.SandboxUpdate{DeleteLabels: []string{labelContext + found.ID}})
+	}
+	if err != nil {
+		return err
+	}
+	return r.reply(http.StatusOK, nil)
+}

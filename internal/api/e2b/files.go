@@ -1,0 +1,252 @@
+package e2b
+
+import (
+	"cmp"
+	"compress/gzip"
+	"errors"
+	"io"
+	"io/fs"
+	"mime"
+	"mime/multipart"
+	"net/http"
+	"path"
+	"strings"
+	"time"
+
+	"github.com/sealbox-dev/sealbox/client"
+	"github.com/sealbox-dev/sealbox/internal/api"
+	"github.com/sealbox-dev/sealbox/internal/api/door"
+	"github.com/sealbox-dev/sealbox/internal/channel"
+	"github.com/sealbox-dev/sealbox/internal/engine"
+)
+
+const (
+	user = "user"
+	home = "/home/user" // in a sandbox, a link to the workspace
+)
+
+func absolute(name string) string {
+	if name == "~" || strings.HasPrefix(name, "~/") {
+		return path.Join(home, name[1:])
+	}
+	if path.IsAbs(name) {
+		return path.Clean(name)
+	}
+	return path.Join(home, name)
+}
+
+// place returns where a client's path is in the workspace, whose own place is "".
+func (r *request) place(name string) (string, error) {
+	if r.state == client.StateNone {
+		return "", door.Invalidf("this token keeps nothing between calls, so its sandboxes have no files")
+	}
+	for _, root := range []string{home, channel.WorkspaceDir} {
+		if rest, ok := strings.CutPrefix(absolute(name)+"/", root+"/"); ok {
+			return strings.TrimSuffix(rest, "/"), nil
+		}
+	}
+	return "", door.Invalidf("%.80q is not supported: files are read and written below %s only", name, home)
+}
+
+// current is place, once the server has what background commands have written.
+func (r *request) current(name string) (string, error) {
+	place, err := r.place(name)
+	if err == nil {
+		r.sync()
+	}
+	return place, err
+}
+
+// sync exchanges changes with a sandbox's processes. It does not wait for a
+// cell, whose end does the same; and without it the files are only older.
+func (r *request) sync() {
+	if r.state == client.StateMemory && r.sandbox.LastReceipt != "" {
+		call := r.errand(client.Request{}, "sync")
+		call.IfIdle = true
+		_, _ = r.service.Engine.Execute(r.Context(), call)
+	}
+}
+
+func (r *request) download() error {
+	place, err := r.current(r.URL.Query().Get("path"))
+	if err != nil {
+		return err
+	}
+	content, _, err := r.service.Engine.OpenFile(r.Context(), r.caller.Owner, r.sandbox.ID, place)
+	if err != nil {
+		return err
+	}
+	defer content.Close()
+	r.w.Header().Set("Content-Type", "application/octet-stream")
+	http.ServeContent(r.w, r.Request, "", time.Time{}, content)
+	return nil
+}
+
+func (r *request) upload() error {
+	body, size, err := r.uploadBody()
+	if err != nil {
+		return err
+	}
+	written := []object{}
+	put := func(name string, content io.Reader, size int64) error {
+		if name == "" {
+			return door.Invalidf("a file has no path")
+		}
+		place, err := r.place(name)
+		if err != nil {
+			return err
+		}
+		old, _ := r.service.Engine.StatFile(r.Context(), r.caller.Owner, r.sandbox.ID, place)
+		file := engine.Upload{Path: place, Content: content, Size: size, Executable: old.Executable}
+		written = append(written, object{"name": path.Base(place), "type": "file", "path": absolute(name)})
+		_, err = r.service.Engine.PutFile(r.Context(), r.caller.Owner, r.sandbox.ID, file)
+		return err
+	}
+	named := r.URL.Query().Get("path")
+	if mediaType, params, _ := mime.ParseMediaType(r.Header.Get("Content-Type")); mediaType == "multipart/form-data" {
+		err = eachPart(multipart.NewReader(body, params["boundary"]), func(name string, part io.Reader) error {
+			return put(cmp.Or(named, name), part, 0)
+		})
+	} else {
+		err = put(named, body, size)
+	}
+	r.sync()
+	switch {
+	case err != nil:
+		return err
+	case len(written) == 0:
+		return door.Invalidf(`the form has no part named "file"`)
+	}
+	return r.reply(http.StatusOK, written)
+}
+
+func (r *request) uploadBody() (body io.Reader, size int64, err error) {
+	for name := range r.Header {
+		if strings.HasPrefix(name, "X-Metadata-") {
+			return nil, 0, door.Invalidf("file metadata is not supported")
+		}
+	}
+	switch encoding := r.Header.Get("Content-Encoding"); encoding {
+	case "", "identity":
+		return api.Body(r.Request), r.ContentLength, nil
+	case "gzip":
+		if body, err = gzip.NewReader(api.Body(r.Request)); err != nil {
+			return nil, 0, door.Invalidf("the body is not gzip: %v", err)
+		}
+		return body, 0, nil
+	default:
+		return nil, 0, door.Invalidf("the encoding %.40q is not supported: use gzip", encoding)
+	}
+}
+
+func eachPart(form *multipart.Reader, take func(name string, part io.Reader) error) error {
+	for {
+		part, err := form.NextPart()
+		if err == io.EOF { //nolint:errorlint // a form that is cut short wraps it
+			return nil
+		}
+		if err != nil {
+			return door.Invalidf("the form cannot be read: %v", err)
+		}
+		// Part.FileName would drop the folders.
+		_, params, _ := mime.ParseMediaType(part.Header.Get("Content-Disposition"))
+		if params["name"] != "file" {
+			return door.Invalidf(`each part of the form must be named "file"`)
+		}
+		if err := take(params["filename"], part); err != nil {
+			return err
+		}
+	}
+}
+
+type entry struct {
+	Name        string    `json:"name"`
+	Type        string    `json:"type"`
+	Path        string    `json:"path"`
+	Size        int64     `json:"size,string"`
+	Mode        uint32    `json:"mode"`
+	Permissions string    `json:"permissions"`
+	Owner       string    `json:"owner"`
+	Group       string    `json:"group"`
+	Modified    time.Time `json:"modifiedTime"`
+}
+
+func entryOf(file engine.File) entry {
+	kind, mode, name := "FILE_TYPE_FILE", fs.FileMode(0o644), path.Join(home, file.Path)
+	if file.Folder {
+		kind, mode = "FILE_TYPE_DIRECTORY", fs.ModeDir|0o755
+	} else if file.Executable {
+		mode = 0o755
+	}
+	return entry{path.Base(name), kind, name, file.Size, uint32(mode.Perm()), mode.String(), user, user, file.ModTime.UTC()}
+}
+
+type pathRequest struct {
+	Path  string
+	Depth uint32
+}
+
+func (r *request) stat(in pathRequest) (any, error) {
+	place, err := r.current(in.Path)
+	if err != nil {
+		return nil, err
+	}
+	file, err := r.service.Engine.StatFile(r.Context(), r.caller.Owner, r.sandbox.ID, place)
+	return object{"entry": entryOf(file)}, err
+}
+
+func (r *request) listDir(in pathRequest) (any, error) {
+	place, err := r.current(in.Path)
+	if err != nil {
+		return nil, err
+	}
+	query := engine.FileQuery{Folder: place, Depth: int(max(in.Depth, 1)), Folders: true, Page: engine.Page{Limit: 1000}}
+	entries := []entry{}
+	for {
+		var page []engine.File
+		page, query.Cursor, err = r.service.Engine.Files(r.Context(), r.caller.Owner, r.sandbox.ID, query)
+		for _, file := range page {
+			entries = append(entries, entryOf(file))
+		}
+		if err != nil || query.Cursor == "" {
+			return object{"entries": entries}, err
+		}
+	}
+}
+
+func (r *request) makeDir(in pathRequest) (any, error) {
+	place, err := r.current(in.Path)
+	if err != nil {
+		return nil, err
+	}
+	if place == "" {
+		return nil, &refusal{"already_exists", home + " already exists"}
+	}
+	defer r.sync()
+	folder, err := r.service.Engine.MakeFolder(r.Context(), r.caller.Owner, r.sandbox.ID, place)
+	return object{"entry": entryOf(folder)}, err
+}
+
+func (r *request) move(in struct{ Source, Destination string }) (any, error) {
+	from, badSource := r.current(in.Source)
+	to, badDestination := r.place(in.Destination)
+	if err := cmp.Or(badSource, badDestination); err != nil {
+		return nil, err
+	}
+	defer r.sync()
+	file, err := r.service.Engine.MoveFile(r.Context(), r.caller.Owner, r.sandbox.ID, from, to)
+	return object{"entry": entryOf(file)}, err
+}
+
+// remove succeeds for what is already gone, as E2B's does.
+func (r *request) remove(in pathRequest) (any, error) {
+	place, err := r.current(in.Path)
+	if err != nil {
+		return nil, err
+	}
+	defer r.sync()
+	if err = r.service.Engine.RemoveFile(r.Context(), r.caller.Owner, r.sandbox.ID, place); errors.Is(err, engine.ErrNoFile) {
+		err = nil
+	}
+	return object{}, err
+}

@@ -1,0 +1,81 @@
+package mcp
+
+import (
+	"context"
+	"net"
+	"net/http"
+	"net/url"
+	"sync"
+
+	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/sealbox-dev/sealbox/client"
+	"github.com/sealbox-dev/sealbox/internal/api"
+)
+
+// visit is the HTTP request that a tool is working for.
+type visit struct {
+	ctx    context.Context
+	caller api.Caller
+}
+
+type visitKey struct{}
+
+// visitOf has no caller outside a request, and the engine does nothing for nobody.
+func visitOf(ctx context.Context) visit {
+	if v, ok := ctx.Value(visitKey{}).(*visit); ok {
+		return *v
+	}
+	return visit{ctx: ctx}
+}
+
+// Routes returns the door's one route. It has no sessions, so any replica can answer.
+func Routes(s *api.Service) []api.Route {
+	protocol := sync.OnceValue(func() http.Handler {
+		t := &tools{
+			service: &local{
+				engine: s.Engine,
+				caller: func(ctx context.Context) api.Caller { return visitOf(ctx).caller },
+				tell:   func(ctx context.Context, err error) error { return api.ProblemOf(ctx, err) },
+			},
+			options: Options{Version: s.Version},
+			// The SDK's own context outlives a client that has gone.
+			scope: func(ctx context.Context) context.Context { return visitOf(ctx).ctx },
+		}
+		server := t.server()
+		return sdk.NewStreamableHTTPHandler(func(*http.Request) *sdk.Server { return server }, &sdk.StreamableHTTPOptions{
+			Stateless: true, JSONResponse: true, MaxRequestBodyBytes: s.MaxBody(),
+			DisableLocalhostProtection: true, // it would refuse a reverse proxy too; see isFromForeignPage
+		})
+	})
+	return []api.Route{{Pattern: "/mcp", Handler: func(w http.ResponseWriter, r *http.Request) {
+		if isFromForeignPage(r) {
+			http.Error(w, "a web page of another origin cannot use this server", http.StatusForbidden)
+			return
+		}
+		caller, err := s.Auth.Bearer(r)
+		if err == nil && r.ContentLength > s.MaxBody() {
+			err = api.Problemf(client.CodeTooLarge, "the request's body is longer than %d bytes", s.MaxBody())
+		}
+		if err != nil {
+			api.WriteProblem(w, r, err)
+			return
+		}
+		v := &visit{caller: caller}
+		v.ctx = context.WithValue(r.Context(), visitKey{}, v)
+		protocol().ServeHTTP(w, r.WithContext(v.ctx))
+	}}}
+}
+
+// isFromForeignPage also catches a page whose name has been rebound to loopback.
+func isFromForeignPage(r *http.Request) bool {
+	if r.Header.Get("Origin") == "" {
+		return false
+	}
+	origin, err := url.Parse(r.Header.Get("Origin"))
+	if err != nil || origin.Host != r.Host {
+		return true
+	}
+	listener, _ := r.Context().Value(http.LocalAddrContextKey).(*net.TCPAddr)
+	return listener != nil && listener.IP.IsLoopback() && origin.Hostname() != "localhost" && !net.ParseIP(origin.Hostname()).IsLoopback()
+}

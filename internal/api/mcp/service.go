@@ -1,0 +1,167 @@
+package mcp
+
+import (
+	"cmp"
+	"context"
+	"io"
+	"iter"
+	"time"
+
+	"github.com/sealbox-dev/sealbox/client"
+	"github.com/sealbox-dev/sealbox/internal/api"
+	"github.com/sealbox-dev/sealbox/internal/api/door"
+	"github.com/sealbox-dev/sealbox/internal/engine"
+)
+
+// Remote is the Service of a server elsewhere. Its client verifies each result.
+func Remote(c *client.Client) Service { return remote{c} }
+
+type remote struct{ *client.Client }
+
+func (r remote) Run(ctx context.Context, sandbox string, req client.Request) (*client.Result, error) {
+	run, err := r.Do(ctx, req, client.Call{Sandbox: sandbox})
+	if err != nil {
+		return nil, err
+	}
+	return run.Result, nil
+}
+
+func (r remote) CreateSandbox(ctx context.Context, req client.SandboxRequest) (*client.Sandbox, error) {
+	req.State = cmp.Or(req.State, client.StateMemory)
+	return r.Client.CreateSandbox(ctx, req)
+}
+
+// Local is the Service of an engine that belongs to the user, who may see the whole cause of a failure.
+func Local(e *engine.Engine, owner engine.Owner) Service {
+	return &local{
+		engine: e,
+		caller: func(context.Context) api.Caller { return api.Caller{Owner: owner} },
+		tell:   func(_ context.Context, err error) error { return err },
+	}
+}
+
+type local struct {
+	engine *engine.Engine
+	caller func(context.Context) api.Caller
+	tell   func(context.Context, error) error // returns what the caller may know of an error
+}
+
+func (l *local) owner(ctx context.Context) engine.Owner { return l.caller(ctx).Owner }
+
+func (l *local) told(ctx context.Context, err error) error {
+	if err == nil {
+		return nil
+	}
+	return l.tell(ctx, err)
+}
+
+func (l *local) Run(ctx context.Context, sandbox string, req client.Request) (*client.Result, error) {
+	call := engine.Call{Owner: l.owner(ctx), Request: req}
+	if sandbox != "" {
+		found, err := l.engine.Sandbox(ctx, call.Owner, sandbox)
+		if err == nil {
+			call, err = door.NewCall(l.caller(ctx), found, req)
+		}
+		if err != nil {
+			return nil, l.tell(ctx, err)
+		}
+	}
+	res, err := l.engine.Execute(ctx, call)
+	return res, l.told(ctx, err)
+}
+
+func (l *local) Environments(ctx context.Context) ([]client.Environment, error) {
+	all, err := l.engine.Environments(ctx)
+	return all, l.told(ctx, err)
+}
+
+func (l *local) CreateSandbox(ctx context.Context, req client.SandboxRequest) (*client.Sandbox, error) {
+	caller := l.caller(ctx)
+	switch req.State = cmp.Or(req.State, caller.State, client.StateMemory); {
+	case caller.State == client.StateNone:
+		return nil, door.Invalidf("this token keeps nothing between calls: use execute_code without a sandbox_id")
+	case caller.State == client.StateFiles && req.State == client.StateMemory:
+		return nil, door.Invalidf("this token keeps files only: ask for the state files")
+	}
+	made, err := l.engine.CreateSandbox(ctx, caller.Owner, engine.NewSandbox{Request: req})
+	return &made.Sandbox, l.told(ctx, err)
+}
+
+func (l *local) SetTTL(ctx context.Context, id string, ttl time.Duration) (*client.Sandbox, error) {
+	updated, err := l.engine.UpdateSandbox(ctx, l.owner(ctx), id, engine.SandboxUpdate{TTLSeconds: new(int64(ttl / time.Second))})
+	return &updated.Sandbox, l.told(ctx, err)
+}
+
+func (l *local) DeleteSandbox(ctx context.Context, id string) error {
+	return l.told(ctx, l.engine.DeleteSandbox(ctx, l.owner(ctx), id))
+}
+
+func (l *local) Sandboxes(ctx context.Context) iter.Seq2[client.Sandbox, error] {
+	return all(func(page engine.Page) ([]engine.Sandbox, string, error) {
+		found, next, err := l.engine.Sandboxes(ctx, l.owner(ctx), engine.SandboxQuery{Page: page})
+		return found, next, l.told(ctx, err)
+	}, func(s engine.Sandbox) client.Sandbox { return s.Sandbox })
+}
+
+func (l *local) Files(ctx context.Context, sandbox string) iter.Seq2[client.FileInfo, error] {
+	return all(func(page engine.Page) ([]engine.File, string, error) {
+		found, next, err := l.engine.Files(ctx, l.owner(ctx), sandbox, engine.FileQuery{Page: page})
+		return found, next, l.told(ctx, err)
+	}, infoOf)
+}
+
+func infoOf(file engine.File) client.FileInfo {
+	return client.FileInfo{Path: file.Path, Size: file.Size, SHA256: file.SHA256}
+}
+
+// all yields the items of every page.
+func all[In, Out any](list func(engine.Page) ([]In, string, error), convert func(In) Out) iter.Seq2[Out, error] {
+	return func(yield func(Out, error) bool) {
+		for page := (engine.Page{}); ; {
+			items, next, err := list(page)
+			if err != nil {
+				yield(*new(Out), err)
+				return
+			}
+			for _, item := range items {
+				if !yield(convert(item), nil) {
+					return
+				}
+			}
+			if page.Cursor = next; next == "" {
+				return
+			}
+		}
+	}
+}
+
+// checkFiles keeps a token that is to keep nothing from passing files between its users.
+func (l *local) checkFiles(ctx context.Context) error {
+	if l.caller(ctx).State == client.StateNone {
+		return door.Invalidf("this token keeps nothing between calls, so it has no files")
+	}
+	return nil
+}
+
+func (l *local) PutFile(ctx context.Context, sandbox, name string, content io.Reader) (*client.FileInfo, error) {
+	if err := l.checkFiles(ctx); err != nil {
+		return nil, err
+	}
+	file, err := l.engine.PutFile(ctx, l.owner(ctx), sandbox, engine.Upload{Path: name, Content: content})
+	return new(infoOf(file)), l.told(ctx, err)
+}
+
+func (l *local) GetFile(ctx context.Context, sandbox, name string) (io.ReadCloser, error) {
+	if err := l.checkFiles(ctx); err != nil {
+		return nil, err
+	}
+	content, _, err := l.engine.OpenFile(ctx, l.owner(ctx), sandbox, name)
+	return content, l.told(ctx, err)
+}
+
+func (l *local) DeleteFile(ctx context.Context, sandbox, name string) error {
+	if err := l.checkFiles(ctx); err != nil {
+		return err
+	}
+	return l.told(ctx, l.engine.RemoveFile(ctx, l.owner(ctx), sandbox, name))
+}

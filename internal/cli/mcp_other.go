@@ -1,0 +1,11 @@
+//go:build !linux
+
+package cli
+
+import (
+	"context"
+
+	"github.com/sealbox-dev/sealbox/internal/api/mcp"
+)
+
+func (f *mcpFlags) local(context.Context, func(mcp.Service) error) error { return errNeedsLinux }
