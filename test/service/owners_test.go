@@ -1,6 +1,7 @@
 package service
 
 import (
+	"cmp"
 	"maps"
 	"net/http"
 	"strings"
@@ -15,6 +16,9 @@ func ownerCases() map[string]ownerCase {
 	all := map[string]ownerCase{}
 	for _, door := range []map[string]ownerCase{
 		nativeOwnerCases(),
+		vertexOwnerCases(),
+		e2bOwnerCases(),
+		mcpAndFusionOwnerCases(),
 	} {
 		maps.Copy(all, door)
 	}
@@ -32,6 +36,8 @@ type probe struct {
 	secret string
 	// status is what the owner gets, if that is not a success.
 	status int
+	// refusal is what a stranger gets for a named thing, where the protocol has other than 404.
+	refusal int
 }
 
 type probeKind int
@@ -70,7 +76,7 @@ func TestAnotherOwnerGets404OnEveryRoute(t *testing.T) {
 			}
 			for who, stranger := range strangers {
 				got := p.send(stranger)
-				if p.kind == named && got.status != http.StatusNotFound || p.kind != named && !p.expected(got) ||
+				if p.kind == named && got.status != cmp.Or(p.refusal, http.StatusNotFound) || p.kind != named && !p.expected(got) ||
 					p.secret != "" && strings.Contains(got.body, p.secret) {
 					t.Errorf("%s: got %v", who, got)
 				}

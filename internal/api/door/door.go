@@ -29,7 +29,7 @@ func Invalidf(format string, args ...any) error {
 
 // Read decodes a request's JSON body.
 func Read(r *http.Request, limit int64, into any) error {
-	body, err := api.ReadBody(r, limit)
+	body, err := api.ReadJSON(r, limit)
 	if err != nil {
 		return err
 	}

@@ -87,7 +87,7 @@ func unary[In any](answer func(*request, In) (any, error)) func(*request) error 
 
 // readFrame reads the one message of a stream's request.
 func (r *request) readFrame(into any) error {
-	body, err := api.ReadBody(r.Request, door.CodeBody(r.service.Engine.Settings().Bounds))
+	body, err := api.ReadJSON(r.Request, door.CodeBody(r.service.Engine.Settings().Bounds))
 	if err != nil {
 		return err
 	}

@@ -1,7 +1,9 @@
 package mcp
 
 import (
+	"bytes"
 	"context"
+	"io"
 	"net"
 	"net/http"
 	"net/url"
@@ -9,7 +11,6 @@ import (
 
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
-	"github.com/sealbox-dev/sealbox/client"
 	"github.com/sealbox-dev/sealbox/internal/api"
 )
 
@@ -54,8 +55,9 @@ func Routes(s *api.Service) []api.Route {
 			return
 		}
 		caller, err := s.Auth.Bearer(r)
-		if err == nil && r.ContentLength > s.MaxBody() {
-			err = api.Problemf(client.CodeTooLarge, "the request's body is longer than %d bytes", s.MaxBody())
+		var body []byte
+		if err == nil {
+			body, err = api.ReadJSON(r, s.MaxBody())
 		}
 		if err != nil {
 			api.WriteProblem(w, r, err)
@@ -63,7 +65,9 @@ func Routes(s *api.Service) []api.Route {
 		}
 		v := &visit{caller: caller}
 		v.ctx = context.WithValue(r.Context(), visitKey{}, v)
-		protocol().ServeHTTP(w, r.WithContext(v.ctx))
+		r = r.WithContext(v.ctx)
+		r.Body = io.NopCloser(bytes.NewReader(body))
+		protocol().ServeHTTP(w, r)
 	}}}
 }
 
