@@ -33,7 +33,7 @@ var (
 )
 
 // New makes an empty group for a box. It returns nil, and no error, where no
-// cgroup is delegated to this process: Check says why.
+// cgroup is delegated to this process: WhyNone says why.
 func New() (*Group, error) {
 	group, err := newGroup()
 	if errors.Is(err, errNotDelegated) {
@@ -42,25 +42,19 @@ func New() (*Group, error) {
 	return group, err
 }
 
-// Cure says how to get a cgroup delegated.
-const Cure = "start sealbox with `systemd-run --user --scope -p Delegate=yes` (as root, without --user), or from a unit with Delegate=yes"
-
 var errNotDelegated = errors.New("no cgroup is delegated")
 
-// Check makes a group with limits and removes it. It returns the version of
-// cgroups that boxes get here, 1 or 2, or why they get none.
-func Check() (version int, err error) {
+// WhyNone says why New returns no group here, and how to change that.
+func WhyNone() (cause, cure string) {
 	group, err := newGroup()
-	if err != nil {
-		return 0, err
+	if err == nil {
+		_ = group.Remove()
+		return "a cgroup could not be made a moment ago", "try again"
 	}
-	if err := errors.Join(group.SetLimits(1<<30, 1), group.Remove()); err != nil {
-		return 0, err
+	if _, v1 := os.Stat("/sys/fs/cgroup/memory"); v1 == nil && os.Geteuid() != 0 {
+		return err.Error(), "run sealbox as root, or boot with cgroup v2, which systemd can delegate to an ordinary user"
 	}
-	if group.Unified() {
-		return 2, nil
-	}
-	return 1, nil
+	return err.Error(), "start sealbox with `systemd-run --user --scope -p Delegate=yes` (as root, without --user), or from a unit with Delegate=yes"
 }
 
 func newGroup() (*Group, error) {

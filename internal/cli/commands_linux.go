@@ -8,6 +8,7 @@ func linuxCommands() []*cobra.Command {
 		boxPodCommand(),
 		envCommand(),
 		// one a line
+		doctorCommand(),
 		serveCommand(),
 		tokenCommand(),
 	}

@@ -90,6 +90,13 @@ func (b *Backend) flags() []string {
 	return flags
 }
 
+// Runtime returns a line such as "runsc version 20240729 (systrap)".
+func (b *Backend) Runtime() string {
+	text, _ := exec.Command(b.runsc, "--version").Output()
+	line, _, _ := strings.Cut(string(text), "\n")
+	return fmt.Sprintf("%s (%s)", line, b.platform())
+}
+
 // Name is the backend's name in flags and receipts.
 func (*Backend) Name() string { return "gvisor" }
 

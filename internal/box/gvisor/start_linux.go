@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"os/exec"
 	"path"
 	"runtime"
 	"strings"
@@ -131,24 +130,4 @@ func awaitKernel(ctx context.Context, started *jail.Jail) error {
 		return errors.Join(err, started.Close())
 	}
 	return nil
-}
-
-// Check starts gVisor without a Python, and says which release it is.
-func Check() (string, error) {
-	b, err := New(jail.Options{})
-	if err != nil {
-		return "", err
-	}
-	conn, err := b.Start(context.Background(), &environment.Environment{})
-	if err != nil {
-		return "", err
-	}
-	return fmt.Sprintf("%s, on the %s platform", b.release(), b.platform()), conn.Stream.Close()
-}
-
-// release returns a line such as "runsc version 20240729".
-func (b *Backend) release() string {
-	text, _ := exec.Command(b.runsc, "--version").Output()
-	line, _, _ := strings.Cut(string(text), "\n")
-	return line
 }

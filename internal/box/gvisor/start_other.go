@@ -14,6 +14,3 @@ import (
 func (*Backend) Start(context.Context, *environment.Environment) (*box.Conn, error) {
 	return nil, jail.ErrNotLinux
 }
-
-// Check fails, as boxes need Linux.
-func Check() (string, error) { return "", jail.ErrNotLinux }

@@ -14,7 +14,7 @@ const capacity = 256
 // Backend starts boxes on this machine's own kernel.
 type Backend struct{ options jail.Options }
 
-// New returns the backend. Whether it works here shows in Check, or in Start.
+// New returns the backend. Whether it works here shows in Start.
 func New(options jail.Options) (*Backend, error) { return &Backend{options}, nil }
 
 // Name is the backend's name in flags and receipts.

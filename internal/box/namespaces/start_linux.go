@@ -51,19 +51,6 @@ func (b *Backend) Start(ctx context.Context, env *environment.Environment) (*box
 	return conn, nil
 }
 
-// Check makes a box's outer wall without a Python, and says what it is made of.
-func Check() (string, error) {
-	conn, err := new(Backend).Start(context.Background(), &environment.Environment{})
-	if err != nil {
-		return "", err
-	}
-	details := "rootless: guests have the server's uid on the host"
-	if conn.GuestUID != 0 {
-		details = "guests have an unprivileged uid of their own on the host"
-	}
-	return details, conn.Stream.Close()
-}
-
 // runStage becomes the orchestrator without an exec, which would cost a second
 // start-up. It was exec'd from the server, so it has none of the server's memory.
 func runStage() {

@@ -1,0 +1,118 @@
+package cli
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sealbox-dev/sealbox/internal/box"
+	"github.com/sealbox-dev/sealbox/internal/home"
+)
+
+// A diagnosis is what starting a box on one backend showed.
+type diagnosis struct {
+	Backend     string   `json:"backend"`
+	Works       bool     `json:"works"`
+	Error       string   `json:"error,omitempty"`
+	Runtime     string   `json:"runtime,omitempty"`
+	Python      string   `json:"python,omitempty"`
+	Protections []string `json:"protections,omitempty"` // as receipts name them
+	Gaps        []gap    `json:"gaps,omitempty"`
+}
+
+func doctorCommand() *cobra.Command {
+	var flags engineFlags
+	var asJSON bool
+	cmd := &cobra.Command{
+		Use:   "doctor",
+		Short: "Show what each backend can enforce here, and how to get the rest",
+		Long: `Start a box on each local backend, or on the one that --backend names, and show the
+protections that a guest inside it found, any weaker stand-ins, and how to get the rest.
+
+It exits with 1 if the backend that 'sealbox run' would use does not work.`,
+		Args: checked(cobra.NoArgs),
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			h, err := home.Open()
+			if err != nil {
+				return err
+			}
+			chosen, err := diagnose(cmd.Context(), h, flags)
+			all := []diagnosis{chosen}
+			for _, name := range []string{"namespaces", "gvisor"} {
+				if name != flags.backend && !cmd.Flags().Changed("backend") {
+					other := flags
+					other.backend = name
+					d, _ := diagnose(cmd.Context(), h, other) // it holds its own error
+					all = append(all, d)
+				}
+			}
+			if asJSON {
+				_ = json.NewEncoder(cmd.OutOrStdout()).Encode(map[string]any{"backends": all})
+			} else {
+				printDiagnoses(cmd.OutOrStdout(), all)
+			}
+			return err
+		},
+	}
+	flags.add(cmd)
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print the findings as JSON")
+	return cmd
+}
+
+func diagnose(ctx context.Context, h home.Home, flags engineFlags) (d diagnosis, err error) {
+	d.Backend = flags.backend
+	defer func() {
+		if d.Works = err == nil; err != nil {
+			d.Error = err.Error()
+		}
+	}()
+	config, _, err := flags.config(ctx, h)
+	if err != nil {
+		return d, err
+	}
+	defer config.Backend.Close()
+	d.Python = fmt.Sprintf("Python %s at %s", config.Environment.Version, config.Environment.Python)
+	if backend, ok := config.Backend.(interface{ Runtime() string }); ok {
+		d.Runtime = backend.Runtime()
+	}
+	ctx, cancel := context.WithTimeout(ctx, 3*time.Minute)
+	defer cancel()
+	started, err := box.Start(ctx, config.Backend, box.Options{
+		Environment: config.Environment,
+		CacheDir:    config.CacheDir,
+		Limits:      box.Limits{MemoryBytes: 256 * mib, Processes: 16, WorkspaceBytes: mib},
+	})
+	if err != nil {
+		return d, err
+	}
+	d.Protections = started.Protections()
+	d.Gaps = gaps(d.Backend, d.Protections)
+	return d, started.Close()
+}
+
+func printDiagnoses(w io.Writer, all []diagnosis) {
+	for i, d := range all {
+		if i > 0 {
+			fmt.Fprintln(w)
+		}
+		if !d.Works {
+			fmt.Fprintf(w, "%s: does not work\n  %s\n", printable(d.Backend), printable(d.Error))
+			continue
+		}
+		fmt.Fprintf(w, "%s: works, with %s\n", d.Backend, printable(strings.TrimSuffix(d.Python+" and "+d.Runtime, " and ")))
+		for _, name := range d.Protections {
+			mark, meaning := describeProtection(name)
+			fmt.Fprintf(w, "  %-8s  %-18s  %s\n", mark, printable(name), meaning)
+		}
+		for _, g := range d.Gaps {
+			_, meaning := describeProtection(g.Missing)
+			fmt.Fprintf(w, "  %-8s  %-18s  %s\n", "missing", g.Missing, meaning)
+			fmt.Fprintf(w, "%12scause: %s\n%12scure: %s\n", "", printable(g.Cause), "", g.Cure)
+		}
+	}
+}
