@@ -44,6 +44,8 @@ type Conn struct {
 	Limit func(Limits) error
 	// OutOfMemory reports whether the outer wall killed the box for its memory.
 	OutOfMemory func() bool
+	// Crashed reports whether a kernel that the box had to itself has died, which a guest can bring about.
+	Crashed func() bool
 	// Explain adds what the backend knows to the error of a box that died.
 	Explain func(error) error
 }

@@ -145,9 +145,10 @@ func (b *Box) Close() error {
 	return nil
 }
 
-// errOutOfMemory and errCollapsed are the ends that a guest may have brought about.
+// errOutOfMemory and errCrashed are the ends that a guest may have brought about.
 var (
 	errOutOfMemory = fmt.Errorf("%w: it ran out of memory", ErrDead)
+	errCrashed     = fmt.Errorf("%w: its kernel crashed", ErrDead)
 	errCollapsed   = fmt.Errorf("%w: its channel closed", ErrDead)
 )
 
@@ -158,6 +159,8 @@ func (b *Box) destroy(cause error) {
 		case b.conn.OutOfMemory != nil && b.conn.OutOfMemory():
 			// That may have cut a frame short, too.
 			cause = errOutOfMemory
+		case b.conn.Crashed != nil && !errors.Is(cause, ErrDead) && b.conn.Crashed():
+			cause = errCrashed
 		case errors.Is(cause, io.EOF):
 			cause = errCollapsed
 		case !errors.Is(cause, ErrViolation) && !errors.Is(cause, ErrDead):

@@ -87,10 +87,14 @@ func (s *Sandbox) Exec(ctx context.Context, call Call, sink Sink) (Outcome, erro
 	if s.spec.State == OneShot {
 		s.Close()
 	}
-	// Here the kernel's memory kill takes the whole box, which held no other guest.
-	if alive && s.box.shape.Capacity == 1 && errors.Is(err, errOutOfMemory) {
+	// Here a memory kill or a crash takes the whole box, which held no other guest.
+	if alive && s.box.shape.Capacity == 1 && (errors.Is(err, errOutOfMemory) || errors.Is(err, errCrashed)) {
+		stop := StopMemory
+		if errors.Is(err, errCrashed) {
+			stop = NotStopped
+		}
 		return Outcome{
-			Signal: sigkill, Stop: StopMemory, Wall: time.Since(started), StateLost: s.spec.State == Memory,
+			Signal: sigkill, Stop: stop, Wall: time.Since(started), StateLost: s.spec.State == Memory,
 			StdoutTotal: x.kept[0], StderrTotal: x.kept[1], ReportTotal: x.kept[2],
 		}, x.brokenChange(err)
 	}

@@ -14,8 +14,14 @@ import (
 	"github.com/sealbox-dev/sealbox/internal/channel"
 )
 
-// strayMemory is how far a box's idle memory may drift before a guest is blamed.
-const strayMemory = 32 << 20
+const (
+	// strayMemory is how far a box's idle memory may drift before a guest is blamed.
+	strayMemory = 32 << 20
+	// gVisor keeps some of the host's memory for each network namespace that it has
+	// had, and a process of the host for each that has run at once. So a box wears out.
+	mostSandboxes = 500
+	mostTasks     = 48
+)
 
 // ownProc is a /proc in which the orchestrator finds itself.
 var ownProc = "/proc"
@@ -30,6 +36,9 @@ type gVisor struct {
 	sockets     int    // the zygotes'
 	firstMemory uint64 // before any guest
 	idleMemory  uint64 // before this sandbox
+	initMemory  uint64 // the most that an idle init was seen to hold
+	sandboxes   int    // that it has served
+	tasks       uint32 // the most at once
 }
 
 // newGVisor is called when the zygotes are warm and have forked nothing.
@@ -76,16 +85,29 @@ func (v *gVisor) take(s *sandbox, limits *channel.Limits) *guest {
 // It ends the box if something has outlived the last one: gVisor never frees
 // sockets that were sent over themselves, nor shared memory that no one removed.
 func (v *gVisor) recycle(z *zygote, idle *initProcess) {
-	expected := v.sockets
-	if idle != nil || v.ahead != nil {
-		expected += 2 // the ends of init's control socket
+	if v.sandboxes++; v.sandboxes >= mostSandboxes || v.tasks > mostTasks {
+		die(errors.New("it has run its share of processes, and is replaced"))
+	}
+	if v.ahead != nil {
+		return // no guest has run
 	}
 	v.idleMemory = memoryOfOthers()
-	if unixSockets() > expected || v.idleMemory > v.firstMemory+strayMemory {
+	if idle != nil && v.idleMemory > v.firstMemory+v.initMemory+strayMemory {
+		// Only its end tells how much of that is init's.
+		idle.end()
+		withInit := v.idleMemory
+		idle, v.idleMemory = nil, memoryOfOthers()
+		v.initMemory = max(withInit, v.idleMemory) - v.idleMemory
+	}
+	sockets := v.sockets
+	if idle != nil {
+		sockets += 2 // the ends of init's control socket
+	}
+	if unixSockets() > sockets || idle == nil && v.idleMemory > v.firstMemory+strayMemory {
 		die(errors.New("a guest left sockets or shared memory behind"))
 	}
 	switch {
-	case v.ahead == nil && z.box.setup.Warm > 0:
+	case z.box.setup.Warm > 0:
 		// After a failure a call spawns for itself, and reports the error.
 		v.ahead, _ = z.spawn(idle, spawning{limits: z.box.setup.Limits})
 	case idle != nil:
@@ -100,13 +122,15 @@ func (v *gVisor) sample() (used usage) {
 	used.memory = max(memoryOfOthers(), v.idleMemory+files) - v.idleMemory - files
 	// Among many busy processes each read is slow, and a deadline may be waiting.
 	enough := time.Now().Add(100 * time.Millisecond)
-	for _, folder := range processesOf("/proc", -1) {
+	processes := processesOf("/proc", -1)
+	for _, folder := range processes {
 		one := readStat(folder)
 		used.cpu, used.tasks = used.cpu+one.cpu, used.tasks+one.tasks
 		if time.Now().After(enough) {
 			break
 		}
 	}
+	v.tasks = max(v.tasks, used.tasks, uint32(len(processes)))
 	return used
 }
 

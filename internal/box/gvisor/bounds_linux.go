@@ -13,7 +13,10 @@ import (
 const (
 	spareMemory     = 128 << 20
 	spareThreads    = 1024
-	threadsPerGuest = 4 // on the host, for each process or thread inside
+	threadsPerGuest = 16 // on the host, for each process or thread inside
+	// mostThreads holds without a cgroup too. The ptrace platform can want a
+	// thread for each pair of busy processes.
+	mostThreads = 8192
 )
 
 // bounds keeps a box's host cgroup in step with its calls.

@@ -43,6 +43,7 @@ func runStage() {
 		jail.Step{Name: "tie its life to the server's", Do: func(*jail.Stage) error {
 			return unix.Prctl(unix.PR_SET_PDEATHSIG, uintptr(unix.SIGKILL), 0, 0, 0)
 		}},
+		jail.Step{Name: "bound its threads", Do: boundThreads},
 		jail.Step{Name: "mount /proc", Do: func(*jail.Stage) error { return jail.MountProc("/proc") }},
 		jail.Step{Name: "make room for runsc's state", Do: func(*jail.Stage) error { return mountTmpfs(stateDir) }},
 		jail.Step{Name: "copy this program", Do: func(*jail.Stage) error {
@@ -53,6 +54,15 @@ func runStage() {
 		}},
 	)
 	fail(fmt.Errorf("run runsc: %w", unix.Exec(order.Args[0], order.Args, nil)))
+}
+
+func boundThreads(*jail.Stage) error {
+	var limit unix.Rlimit
+	if err := unix.Getrlimit(unix.RLIMIT_NPROC, &limit); err != nil {
+		return err
+	}
+	most := min(limit.Max, mostThreads)
+	return unix.Setrlimit(unix.RLIMIT_NPROC, &unix.Rlimit{Cur: most, Max: most})
 }
 
 func mountTmpfs(at string) error {

@@ -47,6 +47,8 @@ func (b *Backend) Start(ctx context.Context, env *environment.Environment) (*box
 		Seccomp:     seccomp.Guest(seccomp.Options{}),
 		Protections: append(started.Protections(), ProtectionKernel),
 		Explain:     started.Explain,
+		// runsc passes the orchestrator's exit code on, and keeps these for its own failures.
+		Crashed: func() bool { return started.ExitCode() >= 128 },
 	}
 	if spec.Group != nil {
 		bounds := &bounds{group: spec.Group}

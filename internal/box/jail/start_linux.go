@@ -230,12 +230,19 @@ func (j *Jail) Protections() []string {
 	return []string{ProtectionNamespaces, ProtectionRoot}
 }
 
-// Explain adds to the error of a jail that died what it last wrote to stderr.
-func (j *Jail) Explain(err error) error {
+// ExitCode gives the stage a moment to end. It is -1 if that was killed, or lives on.
+func (j *Jail) ExitCode() int {
 	select {
 	case <-j.ended:
+		return j.cmd.ProcessState.ExitCode()
 	case <-time.After(time.Second):
+		return -1
 	}
+}
+
+// Explain adds to the error of a jail that died what it last wrote to stderr.
+func (j *Jail) Explain(err error) error {
+	j.ExitCode()
 	if words := j.stderr.String(); words != "" {
 		return fmt.Errorf("%w: %s", err, words)
 	}
