@@ -13,7 +13,6 @@ RUN go mod download
 COPY cmd cmd
 COPY client client
 COPY receipt receipt
-COPY api api
 COPY internal internal
 ARG TARGETARCH
 ARG VERSION
@@ -24,6 +23,7 @@ FROM $PYTHON_IMAGE AS box
 USER 0
 # Bytecode that is not in the image would be compiled again in every Pod.
 RUN mkdir -p /workspace /home/sandbox /run/sealbox \
+    && rm -rf /var/log/* \
     && ln -sfT /workspace /home/user \
     && python3 -c 'import compileall, sysconfig; compileall.compile_dir(sysconfig.get_path("stdlib"), quiet=2)'
 COPY --from=build /sealbox /usr/local/bin/sealbox

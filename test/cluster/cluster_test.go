@@ -7,12 +7,15 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"os"
 	"os/exec"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/sealbox-dev/sealbox/client"
+	"github.com/sealbox-dev/sealbox/internal/box/kubernetes"
+	"github.com/sealbox-dev/sealbox/internal/testkit"
 )
 
 // TestCluster is one story, as an installation takes long: plain Pods, an
@@ -22,6 +25,7 @@ func TestCluster(t *testing.T) {
 	t.Run("plain", func(t *testing.T) {
 		t.Run("access", access)
 		t.Run("pods", r.plainPods)
+		t.Run("run", runCommand)
 		t.Run("limits", r.plainLimits)
 		t.Run("forwarding", r.forwarding)
 		t.Run("conformance", func(t *testing.T) { r.conformance(t, "TestPromises") })
@@ -61,6 +65,18 @@ func access(t *testing.T) {
 	refusal, _ := exec.Command("kubectl", strings.Fields(`run -n sealbox-boxes --dry-run=server --image=none --overrides={"spec":{"hostPID":true}} bold`)...).CombinedOutput()
 	if !strings.Contains(string(refusal), `violates PodSecurity "baseline`) {
 		t.Errorf("the box namespace does not enforce the baseline: %s", refusal)
+	}
+}
+
+// runCommand uses the backend with no server, from a machine that can dial Pods.
+func runCommand(t *testing.T) {
+	for image, want := range map[string]string{"sealbox-box:test": "42\n", "absent:test": "ErrImageNeverPull"} {
+		cmd := exec.Command(testkit.Binary(t), "run", "--backend", "kubernetes", "-c", "print(6 * 7)")
+		boxes := fmt.Sprintf("{image: localhost/%s, imagePullPolicy: Never, namespace: %s}", image, boxNamespace)
+		cmd.Env = append(os.Environ(), "SEALBOX_HOME="+t.TempDir(), kubernetes.ConfigVariable+"="+boxes)
+		if output, _ := cmd.CombinedOutput(); !strings.Contains(string(output), want) {
+			t.Errorf("%s: got %q, want %q", image, output, want)
+		}
 	}
 }
 

@@ -76,3 +76,4 @@ database:
 
 networkPolicy:
   enabled: true
+  metricsFrom: [] # the NetworkPolicy peers that may read the servers' port 9090

@@ -4,6 +4,7 @@ service: {tlsSecret: own-tls}
 keys: {existingSecret: own-keys}
 storage: {existingClaim: own-claim}
 database: {existingSecret: own-database}
+networkPolicy: {metricsFrom: [{namespaceSelector: {}}]}
 box:
   existingNamespace: own-boxes
   runtimeClassName: gvisor

@@ -17,6 +17,7 @@
   "backend" "kubernetes"
   "kubernetes_boxes" (include "sealbox.boxConfig" .)
   "listen" ":8080"
+  "metrics_listen" ":9090"
   "home" "/var/lib/sealbox"
   "keys" "/etc/sealbox/keys"
   "replica_key" "/etc/sealbox/keys/replica-key"

@@ -28,6 +28,10 @@ spec:
   policyTypes: [Ingress]
   ingress:
     - ports: [{port: 8080}]
+    {{- with .Values.networkPolicy.metricsFrom }}
+    - ports: [{port: 9090}]
+      from: {{ toJson . }}
+    {{- end }}
     - ports: [{port: 7401}]
       from:
         - podSelector:

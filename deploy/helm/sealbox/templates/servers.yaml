@@ -47,6 +47,7 @@ spec:
           ports:
             - {name: api, containerPort: 8080}
             - {name: replicas, containerPort: 7401}
+            - {name: metrics, containerPort: 9090} # no token guards it, so the Service leaves it out
           env:
             {{- include "sealbox.variables" . | trim | nindent 12 }}
           # The first box Pod may have to wait for a node and an image.
