@@ -4,12 +4,20 @@ import { type Bytes, compare, concat, either, hex, newDecoder, sha256, toBase64 
 import { problemOf, TransportError, VerificationError } from "./errors.js";
 import type { Bundle, RequestBody, Result, RunOptions } from "./types.js";
 
+const known: Record<keyof RunOptions, 0> = {
+  ...{ language: 0, environment: 0, stdin: 0, files: 0, env: 0, filename: 0, args: 0, limits: 0, nonce: 0, inlineFiles: 0 },
+  ...{ ifGeneration: 0, idempotencyKey: 0, signal: 0, onStarted: 0, onStdout: 0, onStderr: 0, onDisplay: 0 },
+};
+
 function twin(name: string, data: string | Uint8Array | undefined): object {
   return data instanceof Uint8Array ? { [`${name}_base64`]: toBase64(data) } : { [name]: data };
 }
 
 export async function requestBody(code: string | Uint8Array, options: RunOptions): Promise<RequestBody> {
   const { language, environment, env, filename, args, limits, idempotencyKey } = options;
+  // Plain JavaScript has no compiler to catch a limit in the wrong place.
+  const unknown = Object.keys(options).find((name) => !Object.hasOwn(known, name));
+  if (unknown) throw new TypeError(`run has no option ${JSON.stringify(unknown)}`);
   // The repeat of an idempotent call must be the same request.
   const nonce = options.nonce || (idempotencyKey ? await sha256(idempotencyKey) : hex(crypto.getRandomValues(new Uint8Array(16))));
   const body = {

@@ -49,7 +49,8 @@ function member(parent: string, key: string): string {
  * Reads JSON twice: plainly, and into a tree of Maps and Literals to verify.
  * It refuses repeated keys and lone surrogates, which libraries disagree about.
  */
-export function parse(text: string): { plain: unknown; exact: unknown } {
+export function parse(document: string): { plain: unknown; exact: unknown } {
+  const text = document.replace(/^\ufeff/, "");
   let plain: unknown;
   try {
     plain = JSON.parse(text);

@@ -55,11 +55,17 @@ def _float(literal: str) -> float:
     return value if math.isfinite(value) and _decimal(repr(value)) == _decimal(literal) else math.nan
 
 
+def text_of(document: bytes | str) -> str:
+    """Drops a byte order mark, and decodes the UTF-16 that PowerShell's > writes."""
+    if isinstance(document, bytes):
+        document = document.decode("utf-16" if document[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8")
+    return document.removeprefix("\ufeff")
+
+
 def parse(document: bytes | str) -> Any:
     """Reads JSON, and refuses repeated keys and lone surrogates, which libraries disagree about."""
     try:
-        text = document if isinstance(document, str) else document.decode()
-        return _checked(json.loads(text, object_pairs_hook=tuple, parse_float=_float), "", 0)
+        return _checked(json.loads(text_of(document), object_pairs_hook=tuple, parse_float=_float), "", 0)
     except (ValueError, RecursionError) as error:
         raise VerificationError("", f"is not JSON: {error}") from None
 

@@ -15,7 +15,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from ._errors import VerificationError
-from ._json import Members, parse, sha256
+from ._json import Members, parse, sha256, text_of
 
 _PAYLOAD_TYPE = "application/vnd.in-toto+json"
 _STATEMENT_TYPE = "https://in-toto.io/Statement/v1"
@@ -58,8 +58,7 @@ KeySource = Keys | str | bytes | os.PathLike[str]
 def _pem_text(source: str | bytes | os.PathLike[str]) -> str:
     if isinstance(source, str) and "-----" in source:
         return source
-    raw = source if isinstance(source, bytes) else Path(source).read_bytes()
-    return raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "latin-1")
+    return text_of(source if isinstance(source, bytes) else Path(source).read_bytes())
 
 
 @dataclass(frozen=True)

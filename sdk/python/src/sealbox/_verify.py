@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ._errors import VerificationError
-from ._json import Members, digest, parse, sha256
+from ._json import Members, digest, parse, sha256, text_of
 from ._receipt import KeySource, Receipt, open_receipt
 from ._result import Result, result_of
 
@@ -42,7 +42,7 @@ def verify(
         _demand("sandbox", asked.get("sandbox", "") == (sandbox or ""))
     if (fresh or one_shot) and not receipt.fresh:
         raise VerificationError("fresh", "was demanded, but earlier code may have shaped the call")
-    return result_of(fields, receipt, document if isinstance(document, str) else document.decode())
+    return result_of(fields, receipt, text_of(document))
 
 
 def _check_result(result: Members, receipt: Receipt) -> None:

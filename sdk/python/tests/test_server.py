@@ -1,0 +1,96 @@
+"""Against the real server that SEALBOX_URL, SEALBOX_TOKEN and SEALBOX_PUBLIC_KEY name."""
+
+import asyncio
+import io
+import os
+import secrets
+import unittest
+from unittest import mock
+
+import sealbox
+
+NAME = "a b/100% é?#.txt"
+SLEEP = "import time; time.sleep(600)"
+
+
+class Sync(unittest.TestCase):
+    def setUp(self):
+        self.client = sealbox.Client(subject="zoë")
+        self.addCleanup(self.client.close)
+
+    def test_one_shot(self):
+        parts, displays = [], []
+        result = self.client.run(
+            "import os, sys\nsys.stdout.buffer.write(sys.stdin.buffer.read())\n"
+            "open('out', 'wb').write(open('d/in', 'rb').read())\ndisplay(os.environ['A'])\nsys.argv[1:]",
+            stdin=b"a\xff",
+            files={"./d/in": b"\xfe", "empty": ""},
+            env={"A": "é"},
+            args=["-v"],
+            timeout=20.5,
+            on_stdout=parts.append,
+            on_display=displays.append,
+        )
+        self.assertEqual((result.stdout_bytes, "".join(parts), result.text), (b"a\xff", "a\ufffd", "['-v']"))
+        self.assertEqual([(file.path, file.content) for file in result.files], [("out", b"\xfe")])
+        self.assertEqual(displays, result.displays)
+        self.assertEqual(result.receipt.requested["subject"], "zoë")
+        self.assertEqual(self.client.execution_receipt(result.id), result.receipt)
+
+    def test_what_the_code_does_is_a_status(self):
+        self.assertEqual(self.client.run("{}['a']").error.name, "KeyError")
+        self.assertEqual(self.client.run(SLEEP, timeout=0.1).status, "timeout")
+        self.assertEqual(self.client.run(SLEEP, on_started=self.client.cancel).status, "cancelled")
+        self.assertEqual(self.client.run(b"exit 3", language="bash").exit_code, 3)
+
+    def test_idempotency(self):
+        key = secrets.token_hex()
+        self.assertEqual(self.client.run("1", idempotency_key=key).id, self.client.run("1", idempotency_key=key).id)
+
+    def test_sandbox(self):
+        with self.client.create_sandbox(state="memory") as sandbox:
+            sandbox.write(NAME, io.BytesIO(b"3"))
+            sandbox.run(f"n = int(open({NAME!r}).read())")
+            result = sandbox.run("print(n + 1, file=open('out', 'w'), flush=True)")
+            kinds = [receipt.kind for receipt in self.client.history(result.receipt)]
+            self.assertEqual(kinds, ["file_change", "execution", "execution"])
+            self.assertEqual(sandbox.read("out"), b"4\n")
+            sandbox.remove("out")
+            self.assertEqual([file["path"] for file in sandbox.files()], [NAME])
+            before = sandbox.info()["expires_at"]
+            sandbox.set_ttl(20000)
+            self.assertGreater(next(self.client.sandboxes())["expires_at"], before)
+            self.assertRaises(ValueError, sandbox.read, "../../keys")
+            self.assertRaisesRegex(sealbox.Problem, "not_found", sandbox.read, "out")
+        self.assertRaisesRegex(sealbox.Problem, "not_found", sandbox.run, "n")
+
+    def test_errors(self):
+        self.assertRaisesRegex(TypeError, "timeuot", self.client.run, "1", timeuot=1)
+        with sealbox.Client(token="wrong") as stranger:
+            self.assertRaisesRegex(sealbox.Problem, "unauthenticated", stranger.environments)
+        with mock.patch.dict(os.environ, SEALBOX_PUBLIC_KEY=""):
+            self.assertRaisesRegex(ValueError, "sealbox key public", sealbox.Client)
+
+
+class Async(unittest.IsolatedAsyncioTestCase):
+    async def test_many_at_once(self):
+        async with sealbox.AsyncClient() as client:
+            results = await asyncio.gather(*(client.run(f"{n} * 2") for n in range(20)))
+        self.assertEqual([result.text for result in results], [str(n * 2) for n in range(20)])
+
+    async def test_sandbox_and_cancelling(self):
+        async with sealbox.AsyncClient() as client, await client.create_sandbox() as sandbox:
+            await sandbox.write(NAME, "é")
+            started = asyncio.Event()
+            call = asyncio.create_task(sandbox.run(SLEEP, timeout=600, on_started=lambda _: started.set()))
+            await started.wait()
+            call.cancel()
+            result = await asyncio.wait_for(sandbox.run(f"open({NAME!r}).read()"), 120)
+            self.assertEqual(result.text, "'é'")
+            self.assertEqual((await client.history(result.receipt))[1].observed["status"], "cancelled")
+            self.assertEqual(b"".join([part async for part in sandbox.stream(NAME)]), await sandbox.read(NAME))
+            self.assertEqual([file["path"] async for file in sandbox.files()], [NAME])
+
+    def test_the_same_methods(self):
+        for pair in ((sealbox.Client, sealbox.AsyncClient), (sealbox.Sandbox, sealbox.AsyncSandbox)):
+            self.assertEqual(*({name for name in dir(kind) if name[0] != "_"} for kind in pair))
