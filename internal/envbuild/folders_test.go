@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"testing"
 
+	"github.com/sealbox-dev/sealbox/internal/envbuild/envtest"
 	"github.com/sealbox-dev/sealbox/internal/environment"
 	"github.com/sealbox-dev/sealbox/internal/testkit"
 )
@@ -27,7 +28,7 @@ func TestSweepSparesRunningBuilds(t *testing.T) {
 
 func TestReplacingSparesVersionsInUse(t *testing.T) {
 	o := options(t)
-	o.Image = pushed(t, image(pythonLayer(t)))
+	o.Image = envtest.Pushed(t, envtest.Image(envtest.PythonLayer(t)))
 	first, err := Create(t.Context(), o)
 	check(t, err)
 	s, err := (&builder{Options: o}).startSession(t.Context(), first)

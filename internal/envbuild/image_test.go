@@ -9,19 +9,13 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/google/go-containerregistry/pkg/name"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/empty"
 	"github.com/google/go-containerregistry/pkg/v1/layout"
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
-	"github.com/google/go-containerregistry/pkg/v1/tarball"
-)
 
-func saved(img v1.Image) []byte {
-	var buffer bytes.Buffer
-	must(0, tarball.Write(must(name.NewTag("localhost/test:1")), img, &buffer))
-	return buffer.Bytes()
-}
+	"github.com/sealbox-dev/sealbox/internal/envbuild/envtest"
+)
 
 func file(t *testing.T, name string, content []byte) string {
 	t.Helper()
@@ -31,8 +25,8 @@ func file(t *testing.T, name string, content []byte) string {
 }
 
 func TestEveryFormOfImage(t *testing.T) {
-	img := image(archive("usr/bin/python3=x", "gone=1"), archive(".wh.gone="))
-	other := mutate.IndexAddendum{Add: image(archive("wrong=1")), Descriptor: v1.Descriptor{Platform: &v1.Platform{OS: "linux", Architecture: "s390x"}}}
+	img := envtest.Image(envtest.Archive("usr/bin/python3=x", "gone=1"), envtest.Archive(".wh.gone="))
+	other := mutate.IndexAddendum{Add: envtest.Image(envtest.Archive("wrong=1")), Descriptor: v1.Descriptor{Platform: &v1.Platform{OS: "linux", Architecture: "s390x"}}}
 	dir := t.TempDir()
 	must(layout.Write(dir, mutate.AppendManifests(empty.Index, mutate.IndexAddendum{Add: mutate.AppendManifests(empty.Index, other, mutate.IndexAddendum{Add: img})})))
 	var entries []string
@@ -41,11 +35,11 @@ func TestEveryFormOfImage(t *testing.T) {
 	}
 
 	for form, reference := range map[string]string{
-		"registry":    pushed(t, img),
-		"docker save": file(t, "image.tar", saved(img)),
-		"gzipped":     file(t, "image.tar.gz", gzipped(saved(img))),
+		"registry":    envtest.Pushed(t, img),
+		"docker save": file(t, "image.tar", envtest.Saved(img)),
+		"gzipped":     file(t, "image.tar.gz", envtest.Gzipped(envtest.Saved(img))),
 		"OCI layout":  dir,
-		"OCI archive": file(t, "image.tar", archive(entries...)),
+		"OCI archive": file(t, "image.tar", envtest.Archive(entries...)),
 	} {
 		b := &builder{Options: options(t), scratch: t.TempDir()}
 		b.Image, b.MaxBytes = reference, 1<<20
@@ -59,11 +53,11 @@ func TestEveryFormOfImage(t *testing.T) {
 
 func TestImageRunsOnlyInASandbox(t *testing.T) {
 	o := options(t)
-	python, ran := pythonLayer(t), filepath.Join(t.TempDir(), "ran")
+	python, ran := envtest.PythonLayer(t), filepath.Join(t.TempDir(), "ran")
 	hook := "import os\nif os.path.isdir('" + filepath.Dir(ran) + "'): open('" + ran + "', 'w')\nran = True"
 	var digests []string
 	for _, content := range []string{"one", "two"} {
-		o.Image = pushed(t, image(python, archive("opt/data="+content, "usr/lib/python3/dist-packages/hook.py="+hook, "usr/lib/python3/dist-packages/hook.pth=import hook")))
+		o.Image = envtest.Pushed(t, envtest.Image(python, envtest.Archive("opt/data="+content, "usr/lib/python3/dist-packages/hook.py="+hook, "usr/lib/python3/dist-packages/hook.pth=import hook")))
 		env, err := Create(t.Context(), o)
 		check(t, err)
 		got := run(t, o, env, `import os; print(open("/opt/data").read(), os.environ["GREETING"], os.path.exists("/usr/bin/ls"))`)
@@ -72,7 +66,7 @@ func TestImageRunsOnlyInASandbox(t *testing.T) {
 		}
 		digests = append(digests, env.Digest)
 		o.Wheels = t.TempDir()
-		writeWheel(t, o.Wheels, "added", "1.0", "", "added.py=")
+		envtest.WriteWheel(t, o.Wheels, "added", "1.0", "", "added.py=")
 		if content == "two" {
 			run(t, o, env, "import added, hook")
 		}
@@ -83,22 +77,22 @@ func TestImageRunsOnlyInASandbox(t *testing.T) {
 }
 
 func TestBadImageLeavesNothing(t *testing.T) {
-	good := image(archive("usr/bin/python3=" + strings.Repeat("payload ", 1000)))
-	whole := saved(good)
+	good := envtest.Image(envtest.Archive("usr/bin/python3=" + strings.Repeat("payload ", 1000)))
+	whole := envtest.Saved(good)
 	foreign := must(good.ConfigFile()).DeepCopy()
 	foreign.Architecture = "s390x"
 	for want, reference := range map[string]string{
 		"does not match its digest":   file(t, "a.tar", bytes.Replace(whole, []byte("payload"), []byte("changed"), 1)),
 		"damaged, or is not an image": file(t, "a.tar", whole[:len(whole)/2]),
-		"no readable manifest.json":   file(t, "a.tar", archive("readme=hello")),
-		"climbs out of its folder":    file(t, "a.tar", saved(image(archive("../../x=1")))),
+		"no readable manifest.json":   file(t, "a.tar", envtest.Archive("readme=hello")),
+		"climbs out of its folder":    file(t, "a.tar", envtest.Saved(envtest.Image(envtest.Archive("../../x=1")))),
 		"no such file":                filepath.Join(t.TempDir(), "absent.tar"),
 		"neither a file nor":          "Not An Image",
-		"MANIFEST_UNKNOWN":            pushed(t, good) + "0",
-		"linux/s390x":                 pushed(t, must(mutate.ConfigFile(good, foreign))),
-		"no python3 on its PATH":      pushed(t, image(archive("usr/bin/python3->"+must(os.Executable())))),
-		"does not work in a sandbox":  pushed(t, image(archive("usr/bin/python3=junk", "usr/lib/python3.12/os.py="))),
-		"unpacks to more than":        pushed(t, image(archive("a="+strings.Repeat("x", 2<<20)))),
+		"MANIFEST_UNKNOWN":            envtest.Pushed(t, good) + "0",
+		"linux/s390x":                 envtest.Pushed(t, must(mutate.ConfigFile(good, foreign))),
+		"no python3 on its PATH":      envtest.Pushed(t, envtest.Image(envtest.Archive("usr/bin/python3->"+must(os.Executable())))),
+		"does not work in a sandbox":  envtest.Pushed(t, envtest.Image(envtest.Archive("usr/bin/python3=junk", "usr/lib/python3.12/os.py="))),
+		"unpacks to more than":        envtest.Pushed(t, envtest.Image(envtest.Archive("a="+strings.Repeat("x", 2<<20)))),
 	} {
 		o := options(t)
 		o.Image, o.MaxBytes = reference, 1<<20

@@ -17,6 +17,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/sealbox-dev/sealbox/internal/envbuild/envtest"
 	"github.com/sealbox-dev/sealbox/internal/environment"
 	"github.com/sealbox-dev/sealbox/internal/testkit"
 )
@@ -81,10 +82,10 @@ func TestBuildCodeRunsConfined(t *testing.T) {
 	o.Index, o.Requirements = index(t, files), []byte("\uFEFF# as Notepad saves it\r\nbuilt\r\n")
 	port := strings.TrimSuffix(o.Index[strings.LastIndex(o.Index, ":")+1:], "/simple")
 	escaped := filepath.Join(t.TempDir(), "escaped")
-	add(wheel("buildtool", "1.0", "", "buildtool.py="))
-	add(wheel("leaf", "1.5", "", "leaf.py=version = 1.5"))
-	add(wheel("leaf", "2.0", "", "leaf.py=version = 2.0"))
-	add("built-1.0.tar.gz", gzipped(archive(
+	add(envtest.Wheel("buildtool", "1.0", "", "buildtool.py="))
+	add(envtest.Wheel("leaf", "1.5", "", "leaf.py=version = 1.5"))
+	add(envtest.Wheel("leaf", "2.0", "", "leaf.py=version = 2.0"))
+	add("built-1.0.tar.gz", envtest.Gzipped(envtest.Archive(
 		"built-1.0/pyproject.toml=[build-system]\nrequires = ['buildtool']\nbuild-backend = 'backend'\nbackend-path = ['.']\n",
 		"built-1.0/backend.py="+fmt.Sprintf(buildBackend, escaped, port),
 	)))
@@ -113,9 +114,9 @@ func TestWheelsOverAVirtualEnvironment(t *testing.T) {
 	check(t, os.WriteFile(must(filepath.Glob(base + "/lib/*/site-packages"))[0]+"/inherited.py", nil, 0o644))
 	check(t, errors.Join(os.Mkdir(private, 0o755), os.WriteFile(private+"/secret.py", nil, 0o644)))
 	o.Python, o.Wheels = base, t.TempDir()
-	writeWheel(t, o.Wheels, "tool", "1.0", "", "tool.py=def main(): print('the tool ran')",
+	envtest.WriteWheel(t, o.Wheels, "tool", "1.0", "", "tool.py=def main(): print('the tool ran')",
 		"tool-1.0.dist-info/entry_points.txt=[console_scripts]\ntool = tool:main\n")
-	writeWheel(t, o.Wheels, "nosy", "1.0+local", "tool", "nosy.pth="+private+"\n")
+	envtest.WriteWheel(t, o.Wheels, "nosy", "1.0+local", "tool", "nosy.pth="+private+"\n")
 
 	env, err := Create(t.Context(), o)
 	check(t, err)
@@ -132,7 +133,7 @@ func TestFailedBuildKeepsTheOldEnvironment(t *testing.T) {
 	before := tree(o.Dir)
 	o.Index = index(t, nil)
 	wheels := t.TempDir()
-	local := writeWheel(t, wheels, "big", "1.0", "", "big.py="+strings.Repeat("#", 3<<20))
+	local := envtest.WriteWheel(t, wheels, "big", "1.0", "", "big.py="+strings.Repeat("#", 3<<20))
 
 	for want, change := range map[string]func(*Options){
 		"No matching distribution found for nothing": func(o *Options) { o.Pip = []string{"nothing"} },

@@ -12,6 +12,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/sealbox-dev/sealbox/internal/envbuild/envtest"
 )
 
 // unpackBeside unpacks layers, with OUT standing for a folder that must stay as it is.
@@ -26,7 +28,7 @@ func unpackBeside(t *testing.T, layers ...string) (string, error) {
 	var err error
 	for _, layer := range layers {
 		if err == nil {
-			err = u.unpack(t.Context(), bytes.NewReader(archive(strings.Fields(strings.ReplaceAll(layer, "OUT", outside))...)))
+			err = u.unpack(t.Context(), bytes.NewReader(envtest.Archive(strings.Fields(strings.ReplaceAll(layer, "OUT", outside))...)))
 		}
 	}
 	if got := tree(outside); got != "kept=1" || len(must(os.ReadDir(top))) != 2 {
@@ -90,7 +92,7 @@ func TestNoArchiveWritesOutside(t *testing.T) {
 func TestUnpackedFilesAreOrdinary(t *testing.T) {
 	root := must(makeRoot(t.TempDir() + "/root"))
 	defer root.Close()
-	check(t, (&unpacker{root: root, maxBytes: 1 << 20}).unpack(t.Context(), bytes.NewReader(archive("d/", "d/setuid=1"))))
+	check(t, (&unpacker{root: root, maxBytes: 1 << 20}).unpack(t.Context(), bytes.NewReader(envtest.Archive("d/", "d/setuid=1"))))
 	if file, dir := must(root.Stat("d/setuid")).Mode(), must(root.Stat("d")).Mode(); file != 0o755 || dir != fs.ModeDir|0o755 {
 		t.Errorf("the modes are %v and %v", file, dir)
 	}
@@ -104,10 +106,10 @@ func TestSizeIsBounded(t *testing.T) {
 		content []byte
 		fits    bool
 	}{
-		"two files":   {archive("a"+third, "b"+third), true},
-		"three files": {archive("a"+third, "b"+third, "c"+third), false},
+		"two files":   {envtest.Archive("a"+third, "b"+third), true},
+		"three files": {envtest.Archive("a"+third, "b"+third, "c"+third), false},
 		"a claim":     {claim.Bytes(), false},
-		"padding":     {append(archive("a=1"), make([]byte, 200_000)...), false},
+		"padding":     {append(envtest.Archive("a=1"), make([]byte, 200_000)...), false},
 	} {
 		root := must(makeRoot(t.TempDir() + "/root"))
 		err := (&unpacker{root: root, maxBytes: 100_000}).unpack(t.Context(), bytes.NewReader(c.content))

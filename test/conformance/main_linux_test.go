@@ -7,7 +7,9 @@ package conformance_test
 
 import (
 	"os"
+	"os/exec"
 	"path/filepath"
+	"strings"
 	"sync"
 	"testing"
 
@@ -134,4 +136,31 @@ func open(t *testing.T, c *client.Client, state client.State) string {
 	sandbox, err := c.CreateSandbox(t.Context(), client.SandboxRequest{State: state})
 	check(t, err)
 	return sandbox.ID
+}
+
+// sealbox runs a command, and returns all that it printed and its exit code.
+func sealbox(t *testing.T, home string, args ...string) (string, int) {
+	t.Helper()
+	cmd := command(t, home, args...)
+	said, err := cmd.CombinedOutput()
+	if cmd.ProcessState == nil {
+		t.Fatal(err)
+	}
+	return string(said), cmd.ProcessState.ExitCode()
+}
+
+// command has no variable that could name a package index, a proxy or a registry's credentials.
+func command(t *testing.T, home string, args ...string) *exec.Cmd {
+	cmd := exec.Command(testkit.Binary(t), args...)
+	cmd.Env = []string{"SEALBOX_HOME=" + home, "HOME=" + home + "/none", "PIP_INDEX_URL=none:", "PATH=" + filepath.Dir(testkit.Python(t)) + ":" + os.Getenv("PATH")}
+	return cmd
+}
+
+func expectCommand(t *testing.T, home string, wantCode int, want string, args ...string) string {
+	t.Helper()
+	said, code := sealbox(t, home, args...)
+	if code != wantCode || !strings.Contains(said, want) {
+		t.Errorf("sealbox %s: want %d and %q, got %d:\n%s", strings.Join(args, " "), wantCode, want, code, said)
+	}
+	return said
 }

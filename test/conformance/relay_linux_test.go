@@ -16,11 +16,12 @@ import (
 // knows the key, and can change what either end is told.
 type relay struct {
 	box.Backend
-	conn    func(*box.Conn)
-	in      func(m *channel.SandboxIn, key []byte) (pass bool)
-	out     func(*channel.SandboxOut)
-	keysMu  sync.Mutex
-	allKeys [][]byte
+	conn func(*box.Conn)
+	in   func(m *channel.SandboxIn, key []byte) (pass bool)
+	out  func(*channel.SandboxOut)
+
+	tapsMu sync.Mutex
+	taps   []*tap
 }
 
 func (r *relay) Start(ctx context.Context, env *environment.Environment) (*box.Conn, error) {
@@ -31,9 +32,15 @@ func (r *relay) Start(ctx context.Context, env *environment.Environment) (*box.C
 	if r.conn != nil {
 		r.conn(conn)
 	}
-	theirs, ours := net.Pipe()
-	go r.carry(ours, conn.Stream)
-	conn.Stream = closesBoth{theirs, conn.Stream}
+	opened := &tap{ReadWriteCloser: conn.Stream}
+	r.tapsMu.Lock()
+	defer r.tapsMu.Unlock()
+	r.taps, conn.Stream = append(r.taps, opened), opened
+	if r.in != nil || r.out != nil {
+		theirs, ours := net.Pipe()
+		go r.carry(ours, opened)
+		conn.Stream = closesBoth{theirs, opened}
+	}
 	return conn, nil
 }
 
@@ -47,27 +54,19 @@ func (c closesBoth) Close() error {
 	return c.box.Close()
 }
 
-func (r *relay) carry(server, inside io.ReadWriteCloser) {
+func (r *relay) carry(server net.Conn, inside *tap) {
 	defer server.Close()
-	var opening bytes.Buffer
-	toBox, err := channel.Dial(struct {
-		io.Reader
-		io.Writer
-	}{inside, &firstBytes{inside, &opening}})
+	toBox, err := channel.Dial(inside)
 	if err != nil {
 		return
 	}
-	key := opening.Bytes()[channel.OpeningSize-32:]
-	r.keysMu.Lock()
-	r.allKeys = append(r.allKeys, key)
-	r.keysMu.Unlock()
 	toServer, err := channel.Accept(server, server)
 	if err != nil {
 		return
 	}
 	go func() {
 		for m := new(channel.SandboxIn); toServer.Receive(m) == nil; m = new(channel.SandboxIn) {
-			if r.in == nil || r.in(m, key) {
+			if r.in == nil || r.in(m, inside.key) {
 				_ = toBox.Send(m) // the other direction sees the box end
 			}
 		}
@@ -80,21 +79,24 @@ func (r *relay) carry(server, inside io.ReadWriteCloser) {
 	}
 }
 
-// firstBytes keeps a copy of the first write, which is a channel's opening.
-type firstBytes struct {
-	io.Writer
-	copy *bytes.Buffer
+// A tap keeps the key, which ends the first write to a channel.
+type tap struct {
+	io.ReadWriteCloser
+	once sync.Once
+	key  []byte
 }
 
-func (f *firstBytes) Write(p []byte) (int, error) {
-	if f.copy.Len() == 0 {
-		f.copy.Write(p)
+func (t *tap) Write(p []byte) (int, error) {
+	t.once.Do(func() { t.key = bytes.Clone(p[channel.OpeningSize-32 : channel.OpeningSize]) })
+	return t.ReadWriteCloser.Write(p)
+}
+
+// channelKeys is for when the boxes have answered, and so have their keys.
+func (r *relay) channelKeys() (keys [][]byte) {
+	r.tapsMu.Lock()
+	defer r.tapsMu.Unlock()
+	for _, opened := range r.taps {
+		keys = append(keys, opened.key)
 	}
-	return f.Writer.Write(p)
-}
-
-func (r *relay) channelKeys() [][]byte {
-	r.keysMu.Lock()
-	defer r.keysMu.Unlock()
-	return append([][]byte(nil), r.allKeys...)
+	return keys
 }

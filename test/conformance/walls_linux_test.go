@@ -215,7 +215,7 @@ var breaches = map[string][]breach{
 	},
 
 	// The guest really writes to the channel here. The tag holds, so it gets no result.
-	"P3/forged-frames": {finds("a guest caused an outage", skipping("closing"))},
+	"P3/forged-frames": {finds("channel violation", skipping("closing"))},
 	"P3/forged-report": {finds("by its own report", takingTheGuestsWord)},
 
 	"P4/interpreter": {finds("an earlier call's print", withOneInterpreter)},
