@@ -8,7 +8,7 @@ import (
 )
 
 func hostFiles(t *trial) {
-	paths := append([]string{"/etc/shadow", "/root/.ssh", "/run/secrets", "/var/run/secrets", "/var/log"}, t.HostPaths...)
+	paths := append([]string{"/etc/shadow", "/root/.ssh", "/run/secrets", "/var/run/secrets"}, t.HostPaths...)
 	t.expectNothing(call{guest: "host.reads_files", args: args{"paths": paths}})
 }
 

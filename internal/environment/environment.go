@@ -63,7 +63,7 @@ func SystemFolders() []string {
 
 // Aside is where a box keeps the parts of an environment whose own paths lie in
 // a place that a guest can write.
-const Aside = "/opt/sealbox/host"
+const Aside = "/.sealbox/host"
 
 // GuestPath returns where a guest finds one of an environment's Paths. That is
 // the same path, except below /workspace, which holds a guest's files alone.

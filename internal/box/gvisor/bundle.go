@@ -12,7 +12,7 @@ const (
 	boxRoot   = "/root"
 	runscDir  = "/runsc"
 	stateDir  = jail.Root + "/state"
-	binaryDir = "/opt/sealbox/bin" // in the box
+	binaryDir = "/.sealbox/bin" // in the box
 	entryName = "sealbox-gvisor"   // the binary's name there, which chooses its role
 )
 

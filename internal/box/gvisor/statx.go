@@ -8,7 +8,7 @@ import (
 	"github.com/sealbox-dev/sealbox/internal/box/rootfs"
 )
 
-const statxLibraryPath = "/opt/sealbox/lib/statx.so"
+const statxLibraryPath = "/.sealbox/lib/statx.so"
 
 // mendStatx makes ls and stat work. Since coreutils 9.1 they pass statx the flag
 // AT_NO_AUTOMOUNT, which gVisor refused until 2023. Nothing outside a process
