@@ -43,6 +43,7 @@ type Server struct {
 	tracing *tracing // nil when off
 	servers []*http.Server
 
+	unused  sync.Map // connections that have yet to bring a request
 	leaving atomic.Bool
 	failed  chan error
 	closers []func() error
@@ -184,6 +185,18 @@ func (s *Server) serve(address string, server *http.Server) (*net.TCPAddr, error
 	}
 	server.ReadHeaderTimeout, server.IdleTimeout, server.MaxHeaderBytes = s.config.ClientTimeout, idleTimeout, maxHeaders
 	server.ErrorLog = slog.NewLogLogger(s.config.Log.Handler(), slog.LevelDebug) // such as strangers' failed handshakes
+	server.ConnState = func(conn net.Conn, state http.ConnState) {
+		if state == http.StateNew {
+			s.unused.Store(conn, nil)
+		} else {
+			s.unused.Delete(conn)
+		}
+	}
+	server.RegisterOnShutdown(func() { // which would otherwise wait five seconds for them
+		for conn := range s.unused.Range {
+			conn.(net.Conn).Close()
+		}
+	})
 	s.servers = append(s.servers, server)
 	s.atClose(server.Close)
 	go func() {

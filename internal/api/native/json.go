@@ -103,7 +103,12 @@ func (c *checker) value(t reflect.Type, path string) (err error) {
 		}
 		c.rest = c.rest[1:]
 	default:
-		c.rest = c.rest[bytes.IndexAny(c.rest, ",]}"):]
+		end := bytes.IndexAny(c.rest, ",]}")
+		// To the types zero means the default, which whoever writes 0 does not expect.
+		if strings.HasPrefix(path, "limits.") && len(bytes.Trim(c.rest[:end], "-0. \t\r\n")) == 0 {
+			err = fmt.Errorf("%s must be above zero: leave it out for the default", path)
+		}
+		c.rest = c.rest[end:]
 	}
 	return err
 }

@@ -2,6 +2,7 @@ package native
 
 import (
 	"encoding/json"
+	"strings"
 
 	"github.com/sealbox-dev/sealbox/client"
 	"github.com/sealbox-dev/sealbox/internal/engine"
@@ -20,6 +21,9 @@ func createSandbox(x *exchange, request *client.SandboxRequest) (client.Sandbox,
 }
 
 func listSandboxes(x *exchange, _ *nothing) (client.SandboxPage, error) {
+	if strings.Trim(x.page.Cursor, "0123456789abcdef") != "" {
+		return client.SandboxPage{}, invalid("the cursor is not one that this list gave")
+	}
 	found, next, err := x.Engine.Sandboxes(x.r.Context(), x.Owner, engine.SandboxQuery{AllSubjects: x.Admin, Page: x.page})
 	page := client.SandboxPage{Sandboxes: make([]client.Sandbox, len(found)), NextCursor: next}
 	for i, sandbox := range found {
