@@ -11,6 +11,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 
@@ -23,6 +24,7 @@ type Box struct {
 	end         *channel.End
 	shape       Shape
 	protections []string
+	patience    time.Duration
 	lastID      atomic.Uint64
 	claimed     atomic.Bool
 
@@ -40,7 +42,7 @@ func Start(ctx context.Context, backend Backend, options Options) (*Box, error) 
 	if err != nil {
 		return nil, err
 	}
-	b := &Box{conn: conn, shape: backend.Shape(), exchanges: map[uint64]*exchange{}, done: make(chan struct{})}
+	b := &Box{conn: conn, shape: backend.Shape(), patience: patience, exchanges: map[uint64]*exchange{}, done: make(chan struct{})}
 	stop := context.AfterFunc(ctx, func() { b.destroy(fmt.Errorf("%w: %w", ErrDead, context.Cause(ctx))) })
 	err = b.setUp(options)
 	if !stop() || err != nil {

@@ -15,7 +15,7 @@ import (
 
 // patience is how long past its limits a box may take over a request. After
 // that a frame has been lost or the box is stuck, and it is destroyed.
-var patience = 2 * time.Minute
+const patience = 2 * time.Minute
 
 const sigkill = 9
 
@@ -118,7 +118,7 @@ func (s *Sandbox) ask(ctx context.Context, x *exchange, in *channel.SandboxIn, b
 	if err := b.begin(x); err != nil {
 		return err
 	}
-	giveUp := time.AfterFunc(runs+patience, func() { b.destroy(violation("the box did not answer a request")) })
+	giveUp := time.AfterFunc(runs+b.patience, func() { b.destroy(violation("the box did not answer a request")) })
 	defer giveUp.Stop()
 
 	in.Request = x.number
@@ -127,7 +127,7 @@ func (s *Sandbox) ask(ctx context.Context, x *exchange, in *channel.SandboxIn, b
 		frames, s.opened = []proto.Message{s.opening(), in}, true
 	}
 	b.send(frames...)
-	bodyErr := s.sendBody(ctx, x, body, size, func() { giveUp.Reset(runs + patience) })
+	bodyErr := s.sendBody(ctx, x, body, size, func() { giveUp.Reset(runs + b.patience) })
 	if bodyErr == nil {
 		select {
 		case <-x.done:
@@ -136,7 +136,7 @@ func (s *Sandbox) ask(ctx context.Context, x *exchange, in *channel.SandboxIn, b
 		}
 	}
 	if bodyErr != nil {
-		giveUp.Reset(patience)
+		giveUp.Reset(b.patience)
 		b.send(&channel.SandboxIn{Request: x.number, Body: &channel.SandboxIn_Cancel{Cancel: &channel.Cancel{}}})
 		<-x.done
 	}

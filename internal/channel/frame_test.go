@@ -1,0 +1,129 @@
+package channel
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"math/rand/v2"
+	"testing"
+
+	"google.golang.org/protobuf/proto"
+)
+
+var testKey = bytes.Repeat([]byte{7}, keySize)
+
+func output(request uint64, data []byte) *SandboxOut {
+	return &SandboxOut{Request: request, Body: &SandboxOut_Output{Output: &Output{Data: data}}}
+}
+
+// frames returns what a box with the test key would write.
+func frames(t testing.TB, messages ...proto.Message) []byte {
+	t.Helper()
+	var wire bytes.Buffer
+	if err := newEnd(nil, &wire, testKey, 'i', 'o').Send(messages...); err != nil {
+		t.Fatal(err)
+	}
+	return wire.Bytes()
+}
+
+// receiveAll returns the messages that a server accepts, and the error that stops it.
+func receiveAll(wire []byte) (accepted []proto.Message, err error) {
+	end := newEnd(bytes.NewReader(wire), nil, testKey, 'o', 'i')
+	for {
+		out := new(SandboxOut)
+		if err := end.Receive(out); err != nil {
+			return accepted, err
+		}
+		accepted = append(accepted, out)
+	}
+}
+
+func TestMessagesArriveAsSent(t *testing.T) {
+	random := rand.NewChaCha8([32]byte{1})
+	var sent []proto.Message
+	for request := range uint64(50) {
+		data := make([]byte, random.Uint64()%MaxChunk>>(request%18))
+		_, _ = random.Read(data)
+		sent = append(sent, output(request, data))
+	}
+	got, err := receiveAll(frames(t, sent...))
+	if !errors.Is(err, io.EOF) || len(got) != len(sent) {
+		t.Fatalf("%d of %d messages, then %v", len(got), len(sent), err)
+	}
+	for i := range sent {
+		if !proto.Equal(got[i], sent[i]) {
+			t.Fatalf("message %d differs", i)
+		}
+	}
+}
+
+func TestEveryFlippedBitAndEveryCutIsAViolation(t *testing.T) {
+	wire := frames(t, output(1, []byte("safe")))
+	for i := range 8 * len(wire) {
+		flipped := bytes.Clone(wire)
+		flipped[i/8] ^= 1 << (i % 8)
+		if got, err := receiveAll(flipped); len(got) > 0 || !errors.Is(err, ErrViolation) {
+			t.Fatalf("bit %d: %v, %v", i, got, err)
+		}
+	}
+	for size := 1; size < len(wire); size++ {
+		if got, err := receiveAll(wire[:size]); len(got) > 0 || !errors.Is(err, ErrViolation) {
+			t.Fatalf("cut at %d: %v, %v", size, got, err)
+		}
+	}
+}
+
+func TestAnEndRefusesItsOwnFrames(t *testing.T) {
+	var wire bytes.Buffer
+	end := newEnd(&wire, &wire, testKey, 'o', 'i')
+	if err := end.Send(output(1, nil)); err != nil {
+		t.Fatal(err)
+	}
+	if err := end.Receive(new(SandboxOut)); !errors.Is(err, ErrViolation) {
+		t.Fatal(err)
+	}
+}
+
+func TestTheFirstErrorSticks(t *testing.T) {
+	wire := frames(t, output(1, nil), output(2, nil))
+	wire[lengthSize] ^= 1
+	end := newEnd(bytes.NewReader(wire), nil, testKey, 'o', 'i')
+	for range 2 {
+		if err := end.Receive(new(SandboxOut)); !errors.Is(err, ErrViolation) {
+			t.Fatal(err)
+		}
+	}
+}
+
+func TestAnOversizedFrameIsRefusedUnread(t *testing.T) {
+	in, out := io.Pipe()
+	defer out.Close()
+	go func() { _, _ = out.Write([]byte{0, 0x10, 0, 1}) }()
+	if err := newEnd(in, nil, testKey, 'o', 'i').Receive(new(SandboxOut)); !errors.Is(err, ErrViolation) {
+		t.Fatal(err)
+	}
+	if newEnd(nil, io.Discard, testKey, 'i', 'o').Send(output(1, make([]byte, MaxFrame))) == nil {
+		t.Fatal("an oversized message was sent")
+	}
+}
+
+// Whatever the bytes, a server accepts only the start of what the box sent.
+func FuzzReceive(f *testing.F) {
+	sent := []proto.Message{output(1, []byte("a")), output(2, nil), output(1, []byte("bc"))}
+	wire := frames(f, sent...)
+	first := len(frames(f, sent[0]))
+	for _, seed := range [][]byte{nil, wire, wire[first:], wire[:first+3], append(wire[:first:first], wire...), {255, 255, 255, 255}} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, data []byte) {
+		got, err := receiveAll(data)
+		if !errors.Is(err, io.EOF) && !errors.Is(err, ErrViolation) {
+			t.Fatal(err)
+		}
+		for i := range got {
+			if i >= len(sent) || !proto.Equal(got[i], sent[i]) {
+				t.Fatalf("accepted %v", got[i])
+			}
+		}
+	})
+}
