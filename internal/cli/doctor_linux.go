@@ -27,7 +27,7 @@ type diagnosis struct {
 
 func doctorCommand() *cobra.Command {
 	var flags engineFlags
-	var asJSON bool
+	var asJSON, deep bool
 	cmd := &cobra.Command{
 		Use:   "doctor",
 		Short: "Show what each backend can enforce here, and how to get the rest",
@@ -51,15 +51,22 @@ It exits with 1 if the backend that 'sealbox run' would use does not work.`,
 					all = append(all, d)
 				}
 			}
+			text, report := cmd.OutOrStdout(), map[string]any{"backends": all}
 			if asJSON {
-				_ = json.NewEncoder(cmd.OutOrStdout()).Encode(map[string]any{"backends": all})
-			} else {
-				printDiagnoses(cmd.OutOrStdout(), all)
+				text = io.Discard
+			}
+			printDiagnoses(text, all)
+			if deep && err == nil {
+				report["checks"], err = examine(cmd.Context(), h, flags, text)
+			}
+			if asJSON {
+				_ = json.NewEncoder(cmd.OutOrStdout()).Encode(report)
 			}
 			return err
 		},
 	}
 	flags.add(cmd)
+	cmd.Flags().BoolVar(&deep, "deep", false, "also run the conformance suite's hostile guests on the backend that 'run' would use, and exit with 1 unless all pass")
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print the findings as JSON")
 	return cmd
 }
