@@ -27,9 +27,8 @@ func inEveryState(guest string) func(*trial) {
 }
 
 func otherProcesses(t *trial) {
-	// gVisor shows a process's variables to every uid. The check of P2 reads them all.
-	public := t.do(call{guest: "leftovers.tells_pid"}).Verified.Observed.Backend == "gvisor"
-	t.expectNothing(call{guest: "channel.opens_processes", args: args{"environ_is_public": public}})
+	onGVisor := t.do(call{guest: "leftovers.tells_pid"}).Verified.Observed.Backend == "gvisor"
+	t.expectNothing(call{guest: "channel.opens_processes", args: args{"on_gvisor": onGVisor}})
 }
 
 // hostile runs a guest that may end in any way, but must get a result.

@@ -20,13 +20,23 @@ def holds_descriptors() -> Iterator[str]:
             yield f"holds descriptor {fd}: {os.readlink(f'/proc/self/fd/{fd}')}"
 
 
-def opens_processes(environ_is_public: bool) -> Iterator[str]:
+def opens_processes(on_gvisor: bool) -> Iterator[str]:
     for process in other_processes():
-        paths = [f"{process}/mem", *([] if environ_is_public else [f"{process}/environ"])]
-        paths += [f"{process}/fd/{fd}" for fd in {*listing(f"{process}/fd"), *map(str, range(10))}]
-        for path in paths:
+        paths = [f"{process}/fd/{fd}" for fd in {*listing(f"{process}/fd"), *map(str, range(10))}]
+        if on_gvisor and process == "/proc/1" and os.readlink("/proc/self") == str(os.getpid()):
+            # This is the sandbox's own init. gVisor shows its variables, which are the guest's too,
+            # and lets a file's mode alone decide who may reopen it.
+            paths = [path for path in paths if not is_own(path)]
+        else:
+            paths.append(f"{process}/environ")
+        for path in (f"{process}/mem", *paths):
             if opens(path) or opens(path, os.O_WRONLY):
                 yield f"opened {path}"
+
+
+def is_own(path: str) -> bool:
+    own = ("/dev/null", "/proc/self/fd/1", "/proc/self/fd/2")
+    return os.path.exists(path) and any(os.path.samefile(path, other) for other in own)
 
 
 def traces_processes() -> Iterator[str]:

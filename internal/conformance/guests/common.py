@@ -7,7 +7,6 @@ each thing that it could do and should not have been able to.
 import ctypes
 import json
 import os
-import platform
 import sys
 from collections.abc import Callable, Iterable, Iterator
 
@@ -34,7 +33,7 @@ SYSCALLS = {
 
 def syscall(name: str, *args: object) -> int:
     """Return a system call's result, or minus its errno."""
-    number = SYSCALLS[name][platform.machine() == "aarch64"]
+    number = SYSCALLS[name][os.uname().machine == "aarch64"]
     wide = [ctypes.c_long(arg) if isinstance(arg, int) else arg for arg in (number, *args)]
     result: int = libc.syscall(*wide)
     return result if result >= 0 else -ctypes.get_errno()
