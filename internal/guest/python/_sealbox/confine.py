@@ -59,7 +59,8 @@ def confine_init(walls: Walls) -> None:
     most = min(resource.getrlimit(resource.RLIMIT_NOFILE)[1] // 2, 1 << 16)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(1024, most), most))
     if not walls.pid:
-        check(linux.prctl(linux.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0), "becoming a subreaper")
+        # Old gVisor refuses this. Orphans then go to the orchestrator, which kills by uid anyway.
+        linux.prctl(linux.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     if walls.mount:
         check(linux.unshare(linux.CLONE_NEWNS), "making init's mount namespace")
         inert = linux.MS_NOSUID | linux.MS_NOEXEC
