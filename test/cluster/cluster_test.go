@@ -26,6 +26,7 @@ func TestCluster(t *testing.T) {
 		t.Run("access", access)
 		t.Run("pods", r.plainPods)
 		t.Run("run", runCommand)
+		t.Run("python", r.plainPython)
 		t.Run("limits", r.plainLimits)
 		t.Run("forwarding", r.forwarding)
 		t.Run("conformance", func(t *testing.T) { r.conformance(t, "TestPromises") })
@@ -136,6 +137,31 @@ os.getuid()`, "sandbox False []\n"+mark+"\n")
 		t.Fatal(err)
 	}
 	kubectl(t, "wait", "-n", boxNamespace, "--for=delete", "--timeout=2m", "pod/"+own[0])
+}
+
+// plainPython covers what leans on the namespaces elsewhere.
+func (r *release) plainPython(t *testing.T) {
+	c := r.service(t)
+	expect(t, c, "", `
+import asyncio, multiprocessing, pathlib, subprocess
+with multiprocessing.Pool(2) as pool:
+    print(pool.map(abs, [-1, -2]), await asyncio.sleep(0, 3))
+pathlib.Path("~/note").expanduser().write_text("4")
+print(subprocess.check_output("cat ~/note; echo; id -un", shell=True, text=True), end="")`, "[1, 2] 3\n4\nsandbox\n")
+
+	sandbox, err := c.CreateSandbox(t.Context(), client.SandboxRequest{State: client.StateMemory, Rollback: true})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer c.DeleteSandbox(t.Context(), sandbox.ID) //nolint:errcheck // it expires
+	expect(t, c, sandbox.ID, "x = 1", "")
+	for code, want := range map[string]client.Status{"while True: pass": client.StatusTimeout, "x = 2; import os; os.abort()": client.StatusKilled} {
+		result, err := c.RunIn(t.Context(), sandbox.ID, client.Request{Code: code, Limits: client.Limits{TimeoutSeconds: 1}})
+		if err != nil || result.Status != want {
+			t.Errorf("%s: got %s", code, outcome(result, err))
+		}
+		expect(t, c, sandbox.ID, "print(x)", "1\n")
+	}
 }
 
 // plainLimits covers what stands in for the cgroups and mounts that a plain Pod cannot make.

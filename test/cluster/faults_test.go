@@ -5,6 +5,7 @@ package cluster_test
 import (
 	"errors"
 	"fmt"
+	"os/exec"
 	"slices"
 	"strings"
 	"testing"
@@ -13,6 +14,8 @@ import (
 
 	"github.com/sealbox-dev/sealbox/client"
 	"github.com/sealbox-dev/sealbox/internal/kube"
+	"github.com/sealbox-dev/sealbox/internal/testkit"
+	"github.com/sealbox-dev/sealbox/receipt"
 )
 
 // A victim is a memory sandbox with a variable, a file, and a call in flight.
@@ -165,8 +168,25 @@ func (r *release) crashDatabase(t *testing.T) {
 	v.wantAfterwards(t, c, false)
 }
 
-// upgrade rolls the release over to shared Pods, under load.
+// addKey begins a rotation as docs/deployment.md has it, and returns the new public key.
+func (r *release) addKey(t *testing.T) receipt.Key {
+	cmd := exec.Command("sh", "-ec", `
+		"$0" key generate >key-2.pem
+		openssl pkey -in key-2.pem -pubout
+		kubectl -n sealbox patch secret sealbox-keys -p "{\"data\": {\"key-2.pem\": \"$(base64 -w0 key-2.pem)\"}}" >/dev/null`, testkit.Binary(t))
+	cmd.Dir = t.TempDir()
+	public := output(t, cmd)
+	keys, err := receipt.ParseKeys([]byte(public))
+	if err != nil {
+		t.Fatal(err)
+	}
+	r.pem += "\n" + public
+	return keys[0]
+}
+
+// upgrade rolls the release over to shared Pods and a new key, under load.
 func (r *release) upgrade(t *testing.T) {
+	key := r.addKey(t)
 	load, c, old := r.startLoad(t), r.service(t), replicas(t)
 	idle := startVictim(t, c, c, 0)
 	// Whichever replica goes first is told to stop during one of these.
@@ -185,7 +205,10 @@ func (r *release) upgrade(t *testing.T) {
 		if err := <-v.ended; err != nil {
 			t.Errorf("a call was not left to finish: %v", err)
 		}
-		v.wantAfterwards(t, c, true) // with the first installation's key and token
+		v.wantAfterwards(t, c, true)
+	}
+	if listed, err := c.Keys(t.Context()); err != nil || len(listed) != 2 || expect(t, c, "", "", "").Verified.KeyID != key.ID() {
+		t.Errorf("the new key is not signing, or the old one is gone: %v, %v", listed, err)
 	}
 	load.advance()
 	load.audit()
