@@ -33,6 +33,7 @@ func read(t *testing.T, path ...string) string {
 func TestDebRunsTheFirstExample(t *testing.T) {
 	dpkg, root := testkit.Need(t, "dpkg-deb"), filepath.Join(testkit.Dir(), "deb")
 	build := exec.Command(filepath.Join(testkit.Root(), "deploy/deb/build"), testkit.Binary(t), "1.2.3-rc.1", runtime.GOARCH, testkit.Dir())
+	build.Env = append(os.Environ(), "DPKG_DEB_COMPRESSOR_LEVEL=1")
 	output(t, build)
 	deb := filepath.Join(testkit.Dir(), "sealbox_1.2.3-rc.1_"+runtime.GOARCH+".deb")
 	if version := output(t, exec.Command(dpkg, "--field", deb, "Version")); version != "1.2.3~rc.1\n" {
