@@ -14,7 +14,12 @@ import (
 // DefaultEnvironment names the environment of a request that names none.
 const DefaultEnvironment = "default"
 
-const recheckEnvironment = time.Second
+// An environment is looked at again once the last look is a hundredth of the
+// time that has passed, and at least each second.
+const (
+	recheckFactor = 100
+	recheckMost   = time.Second
+)
 
 // A catalog remembers environments for a moment, to spare each call a look at the disk.
 type catalog struct {
@@ -25,23 +30,24 @@ type catalog struct {
 }
 
 type sighting struct {
-	env *environment.Environment
-	at  time.Time
+	env   *environment.Environment
+	until time.Time
 }
 
 func newCatalog(config *Config) *catalog {
-	return &catalog{config: config, known: map[string]sighting{DefaultEnvironment: {config.Environment, time.Now()}}}
+	return &catalog{config: config, known: map[string]sighting{DefaultEnvironment: {config.Environment, time.Now().Add(recheckMost)}}}
 }
 
 func (c *catalog) lookup(ctx context.Context, name string) (*environment.Environment, error) {
 	if name == c.config.Environment.Name {
 		name = DefaultEnvironment
 	}
+	now := time.Now()
 	c.mu.Lock()
 	last, seen := c.known[name]
-	current := seen && time.Since(last.at) < recheckEnvironment
+	current := seen && now.Before(last.until)
 	if seen && !current {
-		c.known[name] = sighting{last.env, time.Now()} // others go on with it meanwhile
+		c.known[name] = sighting{last.env, now.Add(recheckMost)} // others go on with it meanwhile
 	}
 	c.mu.Unlock()
 	if current {
@@ -53,7 +59,7 @@ func (c *catalog) lookup(ctx context.Context, name string) (*environment.Environ
 	defer c.mu.Unlock()
 	switch {
 	case err == nil:
-		c.known[name] = sighting{env, time.Now()}
+		c.known[name] = sighting{env, time.Now().Add(min(recheckFactor*time.Since(now), recheckMost))}
 		return env, nil
 	case name == DefaultEnvironment:
 		return last.env, nil // its boxes will say so if it is really gone

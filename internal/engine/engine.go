@@ -142,7 +142,7 @@ func (e *Engine) Drain(ctx context.Context) error {
 	})
 	var leaving sync.WaitGroup
 	for _, s := range e.loaded() {
-		leaving.Go(func() { s.release(context.WithoutCancel(ctx)) })
+		leaving.Go(func() { s.release(ctx) })
 	}
 	leaving.Wait()
 	e.active.Wait()

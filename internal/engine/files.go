@@ -133,6 +133,11 @@ func (e *Engine) PutFile(ctx context.Context, owner Owner, id string, upload Upl
 		return File{}, err
 	}
 	defer e.done(s)
+	s.uploads.Add(1)
+	defer s.uploads.Add(-1)
+	if e.isDraining() {
+		return File{}, explain(ErrDraining)
+	}
 	path, err := cleanPath(upload.Path)
 	if err != nil {
 		return File{}, err

@@ -22,7 +22,8 @@ func (x *execution) runKept(ctx context.Context) (*client.Result, error) {
 	s := x.sandbox
 	defer func() { s.spare.Store(s.seat != nil && !s.live()) }()
 	n, err := x.stage(ctx)
-	if errors.Is(err, errDiedEarly) {
+	// A new copy of the workspace is rid of what a guest filled the last one with unseen.
+	if errors.Is(err, errDiedEarly) || errors.Is(err, box.ErrNoSpace) && s.seat == nil {
 		n, err = x.stage(ctx)
 	}
 	if err != nil {

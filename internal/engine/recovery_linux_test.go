@@ -2,6 +2,7 @@ package engine_test
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,6 +14,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/sealbox-dev/sealbox/client"
 	"github.com/sealbox-dev/sealbox/internal/engine"
@@ -245,6 +247,11 @@ func TestDrainFinishesCallsAndHandsOver(t *testing.T) {
 		b.equal("sent to the holder", errors.Is(err, elsewhere), true)
 	}
 
+	body, sender := io.Pipe()
+	uploaded := make(chan error)
+	go func() { uploaded <- second(a.PutFile(t.Context(), ann, id, engine.Upload{Path: "f", Content: body})) }()
+	must(io.WriteString(sender, "whole"))
+
 	ctx, giveUp := context.WithCancel(t.Context())
 	drained := make(chan error)
 	go func() { drained <- a.Drain(ctx) }()
@@ -252,8 +259,11 @@ func TestDrainFinishesCallsAndHandsOver(t *testing.T) {
 	a.refused(second(a.try(t.Context(), engine.Call{})), client.CodeUnavailable, "shutting down")
 	a.ok(a.Cancel(t.Context(), ann, running.id))
 	a.equal("a call under way", must(running.wait()).Status, "cancelled")
+	a.refused(a.tryPut(id, "g", ""), client.CodeUnavailable, "shutting down")
+	time.Sleep(50 * time.Millisecond) // lets a drain that would not wait do its harm
+	a.ok(cmp.Or(sender.Close(), <-uploaded))
 	b.until("it is handed over", func() bool { return second(b.Sandbox(t.Context(), ann, id)) == nil })
-	b.equal("the generation", b.run(id, "1").Generation, 2)
+	b.equal("the generation", b.prints(id, "print(open('f').read())", "whole").Generation, 2)
 
 	giveUp()
 	a.equal("the drain", <-drained, context.Canceled)

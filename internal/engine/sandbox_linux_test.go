@@ -101,6 +101,25 @@ func TestCallsCannotExceedTheirSandbox(t *testing.T) {
 	r.equal("the blobs", r.blobs(id), 2)
 }
 
+func TestUnlistedFilesCannotBlockAnUpload(t *testing.T) {
+	r := shared(t)
+	id := r.create(client.SandboxRequest{Limits: client.Limits{WorkspaceMiB: 1}})
+	r.equal("the files", r.run(id, "open(b'\\xff', 'wb').write(bytes(1 << 20))").paths(), "")
+	r.put(id, "f", "fits")
+	r.prints(id, "print(open('f').read())", "fits")
+}
+
+func TestManyFilesAreKeptAndRemoved(t *testing.T) {
+	r := shared(t)
+	id := r.files()
+	got := r.run(id, "import os\nfor d in 'ab':\n    os.mkdir(d)\n    for i in range(70): open(f'{d}/{i}', 'w').write('x')")
+	r.equal("the files", []int{len(got.Files), len(strings.Fields(r.list(id)))}, "[140 140]")
+	r.ok(r.RemoveFile(t.Context(), ann, id, "a"))
+	r.until("a folder's blobs are gone", func() bool { return r.blobs(id) == 70 })
+	r.ok(r.DeleteSandbox(t.Context(), ann, id))
+	r.until("all are gone", func() bool { return r.blobs(id) == 0 })
+}
+
 func TestFileOperations(t *testing.T) {
 	r, ctx := shared(t), t.Context()
 	id := r.memory()

@@ -293,7 +293,9 @@ func (s *sandbox) destroy(ctx context.Context) error {
 	}
 	defer s.turn.release()
 
+	var entries int
 	err := s.locked(func() error {
+		entries = s.files.Len()
 		_ = s.settle(ctx) // a full disk must not keep anyone from making room
 		err := s.check(s.engine.config.Store.DeleteSandbox(ctx, s.id, s.record.Epoch))
 		if s.ending = err == nil; err == nil {
@@ -305,16 +307,23 @@ func (s *sandbox) destroy(ctx context.Context) error {
 		return err
 	}
 	s.unseat(nil)
-	_ = s.blobs.Destroy() // what stays is collected later
+	remove := func() { _ = s.blobs.Destroy() } // what stays is collected later
+	if entries >= manyBlobs {
+		go remove()
+	} else {
+		remove()
+	}
 	return nil
 }
 
-// release frees the sandbox for another replica, once its calls are done.
-func (s *sandbox) release(ctx context.Context) {
+// release frees the sandbox for another replica, once its calls are done, and
+// its uploads too unless patience ends first.
+func (s *sandbox) release(patience context.Context) {
+	ctx := context.WithoutCancel(patience)
 	for idle := false; !idle; {
 		_ = s.turn.take(ctx)
 		s.mu.Lock()
-		if idle = len(s.calls) == 0; idle && s.closed == nil {
+		if idle = len(s.calls) == 0 && (s.uploads.Load() == 0 || patience.Err() != nil); idle && s.closed == nil {
 			// What is not stored now, the next holder finds and declares.
 			s.loseVariables(lostServer)
 			if err := s.settle(ctx); !errors.Is(err, store.ErrUnavailable) && s.engine.config.Route != nil {
@@ -325,7 +334,7 @@ func (s *sandbox) release(ctx context.Context) {
 		s.mu.Unlock()
 		s.turn.release()
 		if !idle {
-			time.Sleep(time.Millisecond) // a call is about to queue, or to leave
+			time.Sleep(5 * time.Millisecond)
 		}
 	}
 }
