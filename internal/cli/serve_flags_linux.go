@@ -112,6 +112,9 @@ func (f *serveFlags) resolve(cmd *cobra.Command) (err error) {
 	case !envGiven && f.engine.python != "" && f.engine.env != "":
 		return errors.New("the settings name both python and env: keep one")
 	}
+	if most := f.bounds.MaxTTL; most > 0 && f.bounds.TTL > most {
+		return errors.New("ttl cannot be above max-ttl")
+	}
 	mayBeZero := []string{"retention", "drain-delay", "drain-timeout", "max-queue", "tenant-queue", "warm-boxes"}
 	flags.VisitAll(func(flag *pflag.Flag) {
 		value := flag.Value.String()

@@ -69,6 +69,9 @@ func (f *serveFlags) serve(cmd *cobra.Command) error {
 	case err != nil:
 		return err
 	}
+	if cmd.Flags().Changed("preload") {
+		s.CheckPreload(ctx)
+	}
 	greet(ctx, cmd, s, h)
 
 	select {

@@ -16,6 +16,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/sealbox-dev/sealbox/client"
 	"github.com/sealbox-dev/sealbox/internal/api"
 	"github.com/sealbox-dev/sealbox/internal/engine"
 	"github.com/sealbox-dev/sealbox/internal/replica"
@@ -25,7 +26,7 @@ import (
 const (
 	maxHeaders  = 64 << 10
 	idleTimeout = 5 * time.Minute // longer than clients and proxies keep a connection, so that they close it
-	readyWithin = 10 * time.Second
+	readyWithin = 5 * time.Second
 	// lastReplies is how long finished calls get to deliver their results once the drain's time is up.
 	lastReplies = 3 * time.Second
 )
@@ -255,6 +256,21 @@ func (s *Server) tryOut(ctx context.Context) error {
 		return fmt.Errorf("a test execution failed: %w", cmp.Or[error](failure.Cause, failure))
 	}
 	return err
+}
+
+// CheckPreload warns of modules to preload that the default environment lacks,
+// which a zygote passes over in silence. Another environment may have them.
+func (s *Server) CheckPreload(ctx context.Context) {
+	const code = `import importlib.util, sys
+print(*[name for name in sys.argv[1:] if not importlib.util.find_spec(name.partition(".")[0] or "?")], end="")`
+	modules := s.config.Engine.Preload
+	if len(modules) == 0 {
+		return
+	}
+	result, err := s.engine.Execute(ctx, engine.Call{Owner: engine.Owner{Tenant: "sealbox"}, Request: client.Request{Code: code, Args: modules}})
+	if err == nil && result.Stdout != "" {
+		s.config.Log.Warn("the environment lacks modules that were to be preloaded", "modules", result.Stdout)
+	}
 }
 
 // keepLedgerShort deletes receipts as they pass the retention.

@@ -121,6 +121,7 @@ func TestOversizedBodiesAreRefused(t *testing.T) {
 }
 
 func TestSlowClientsAreDropped(t *testing.T) {
+	t.Parallel()
 	s := start(t, "--client-timeout", "1s")
 	c := callerOf(s)
 	sandbox := c.sandbox(t, files)

@@ -1,0 +1,227 @@
+package service
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"io/fs"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/sealbox-dev/sealbox/client"
+	"github.com/sealbox-dev/sealbox/internal/testkit"
+)
+
+var (
+	soakCalls   = flag.Int("soak", 600, "how many calls TestSoak makes")
+	soakBackend = flag.String("soak-backend", "", "the backend of TestSoak")
+)
+
+// A soaker makes mixed calls, and checks each answer.
+type soaker struct {
+	t                *testing.T
+	api              *client.Client
+	random           *rand.Rand
+	notebook, folder string
+	plain            []time.Duration // of this round's plain one-shots
+}
+
+func (w *soaker) expect(sandbox string, request client.Request, status client.Status, stdout string) error {
+	if request.Limits.TimeoutSeconds == 0 {
+		request.Limits.TimeoutSeconds = patient.TimeoutSeconds
+	}
+	run, err := w.api.Do(w.t.Context(), request, client.Call{Sandbox: sandbox})
+	if err == nil && (run.Status != status || run.Stdout != stdout) {
+		err = fmt.Errorf("got %s with %q and %q, want %s with %q", run.Status, run.Stdout, run.Stderr, status, stdout)
+	}
+	if err != nil {
+		return fmt.Errorf("%q in %q: %w", request.Code, sandbox, err)
+	}
+	return nil
+}
+
+// step makes the call of one kind, of a hundred.
+func (w *soaker) step(kind int) error {
+	ctx, word := w.t.Context(), fmt.Sprint(w.random.Int64())
+	anywhere := []string{"", w.folder, w.notebook}[w.random.IntN(3)]
+	say := client.Request{Code: "print(" + word + ")"}
+	switch {
+	case kind < 40:
+		defer func(began time.Time) { w.plain = append(w.plain, time.Since(began)) }(time.Now())
+		return w.expect("", say, client.StatusOK, word+"\n")
+	case kind < 62:
+		return w.expect(w.notebook, say, client.StatusOK, word+"\n")
+	case kind < 70:
+		if _, err := w.api.PutFile(ctx, w.folder, "in", strings.NewReader(word)); err != nil {
+			return err
+		}
+		return w.expect(w.folder, client.Request{Code: "import os\nprint(open('in').read())\nos.rename('in', 'out')"}, client.StatusOK, word+"\n")
+	case kind < 74:
+		return w.expect(anywhere, client.Request{Code: "sleep 300 >/dev/null 2>&1 & kill $!; echo " + word, Language: client.Bash}, client.StatusOK, word+"\n")
+	case kind < 77:
+		return w.expect("", client.Request{Code: "import os, time\nif os.fork() == 0:\n    os.closerange(0, 99), time.sleep(300)"}, client.StatusOK, "")
+	case kind < 81:
+		return w.expect(anywhere, client.Request{Code: "1/0"}, client.StatusError, "")
+	case kind < 86:
+		return w.expect(anywhere, client.Request{Code: "import os\nos.kill(os.getpid(), 11)"}, client.StatusKilled, "")
+	case kind < 90:
+		return w.expect(anywhere, client.Request{Code: "while True: pass", Limits: client.Limits{TimeoutSeconds: 0.02}}, client.StatusTimeout, "")
+	case kind < 91:
+		return w.expect("", client.Request{Code: "x = b'x' * (1 << 30)", Limits: client.Limits{MemoryMiB: 32}}, client.StatusOutOfMemory, "")
+	case kind < 96:
+		connected, disconnect := context.WithCancel(ctx)
+		defer disconnect()
+		_, err := w.api.Do(connected, client.Request{Code: sleeper, Limits: patient}, client.Call{Sandbox: anywhere, Started: func(string) { disconnect() }})
+		return require(connected.Err() != nil, "a call to disconnect from did not start: %v", err)
+	}
+	made, err := w.api.CreateSandbox(ctx, []client.SandboxRequest{files, memory}[kind%2])
+	if err != nil {
+		return err
+	}
+	if err := w.expect(made.ID, say, client.StatusOK, word+"\n"); err != nil {
+		return err
+	}
+	return w.api.DeleteSandbox(ctx, made.ID)
+}
+
+// A gauge is something that must stay flat. Its slack is for what the pools
+// hold at the moment.
+type gauge struct {
+	name         string
+	value, slack int
+}
+
+func gauges(t *testing.T, s *testkit.Server) []gauge {
+	family := descendants(s.Pid())
+	var descriptors, mounts, memoryKiB int
+	groups := map[string]bool{}
+	for _, pid := range family {
+		descriptors += count(pid, "fd")
+		memoryKiB += number(pid, "RssAnon")
+		if number(pid, "PPid") == s.Pid() {
+			mounts += strings.Count(procText(pid, "mountinfo"), "\n")
+		}
+		noteCgroups(pid, groups)
+	}
+	return []gauge{
+		{"server KiB", number(s.Pid(), "RssAnon"), 32 << 10},
+		{"goroutines", int(metric(t, s, "go_goroutines")), 12},
+		{"server descriptors", count(s.Pid(), "fd"), 16},
+		{"processes", len(family), 10},
+		{"their KiB", memoryKiB, 96 << 10},
+		{"their descriptors", descriptors, 120},
+		{"mounts", mounts + strings.Count(procText(s.Pid(), "mountinfo"), "\n"), 8},
+		{"cgroups", len(groups), 10},
+	}
+}
+
+func procText(pid int, name string) string {
+	text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/%s", pid, name))
+	return string(text)
+}
+
+func count(pid int, folder string) int {
+	entries, _ := os.ReadDir(fmt.Sprintf("/proc/%d/%s", pid, folder))
+	return len(entries)
+}
+
+// noteCgroups adds all the groups of the server that a process belongs to, empty ones too.
+func noteCgroups(pid int, groups map[string]bool) {
+	for line := range strings.Lines(procText(pid, "cgroup")) {
+		_, rest, ours := strings.Cut(strings.TrimSpace(line), "/sealbox-boxes-")
+		name, _, _ := strings.Cut("sealbox-boxes-"+rest, "/")
+		if !ours || groups[name] {
+			continue
+		}
+		fields := strings.SplitN(line, ":", 3)
+		above, _, _ := strings.Cut(fields[2], name)
+		// Where only a part of the hierarchy is mounted, that is the server's own group.
+		for _, top := range []string{filepath.Join("/sys/fs/cgroup", fields[1], above, name), filepath.Join("/sys/fs/cgroup", fields[1], name)} {
+			_ = filepath.WalkDir(top, func(path string, entry fs.DirEntry, err error) error {
+				if err == nil && entry.IsDir() {
+					groups[name+strings.TrimPrefix(path, top)] = true
+				}
+				return nil
+			})
+		}
+	}
+}
+
+func TestSoak(t *testing.T) {
+	const callers, rounds = 4, 6 // the first round fills the pools
+	s := testkit.StartServer(t, testkit.ServerOptions{Backend: *soakBackend})
+	c := callerOf(s)
+	var soakers []*soaker
+	for i := range callers {
+		me := c.as(fmt.Sprint("user ", i))
+		soakers = append(soakers, &soaker{
+			t: t, api: me.client(), random: rand.New(rand.NewPCG(1, uint64(i))), notebook: me.sandbox(t, lasting(memory)), folder: me.sandbox(t, lasting(files)),
+		})
+	}
+
+	var first []gauge
+	var firstMedian time.Duration
+	for round := range rounds {
+		var working sync.WaitGroup
+		for i, w := range soakers {
+			working.Go(func() {
+				w.plain = nil
+				for n := 0; n*callers*rounds < *soakCalls && !t.Failed(); n++ {
+					// 37 has no factor of 100, so a hundred steps meet every kind.
+					if err := w.step((n*callers + i + round) * 37 % 100); err != nil {
+						t.Error(err)
+					}
+				}
+			})
+		}
+		working.Wait()
+		if t.Failed() {
+			return
+		}
+		var times []time.Duration
+		for _, w := range soakers {
+			times = append(times, w.plain...)
+			c.as(must(w.api.Sandbox(t.Context(), w.notebook)).Subject).run(t, w.notebook, "", "") // so that each has an interpreter
+		}
+		slices.Sort(times)
+		awaitMetric(t, s, "sealbox_executions_running", 0)
+
+		var now []gauge
+		testkit.Eventually(t, func() error { // sandboxes are torn down after their replies
+			now = gauges(t, s)
+			for i, before := range first {
+				if now[i].value > before.value+before.slack {
+					return fmt.Errorf("%s rose from %d to %d by round %d", before.name, before.value, now[i].value, round)
+				}
+			}
+			return nil
+		})
+		median := times[len(times)/2]
+		if round == 1 {
+			first, firstMedian = now, median
+		}
+		// Only a long soak has the machine to itself, and enough calls to judge by.
+		if round == rounds-1 && *soakCalls >= 10_000 && median > firstMedian*3/2 {
+			t.Errorf("a one-shot took %v, and now takes %v", firstMedian, median)
+		}
+		report := fmt.Sprintf("round %d: one-shot p50 %v, p99 %v", round, median.Round(10*time.Microsecond), times[len(times)*99/100].Round(10*time.Microsecond))
+		for _, g := range now {
+			report += fmt.Sprintf("; %s %d", g.name, g.value)
+		}
+		t.Log(report)
+	}
+	if lost := metric(t, s, "sealbox_boxes_lost_total"); lost > 0 && *soakBackend == "" {
+		t.Errorf("%v boxes were lost", lost)
+	}
+}
+
+func lasting(request client.SandboxRequest) client.SandboxRequest {
+	request.TTLSeconds = 24 * 3600
+	return request
+}
