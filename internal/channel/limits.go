@@ -9,3 +9,9 @@ const (
 	MaxEntries = 20_000    // files and folders that are tracked in a workspace
 	MaxPath    = 1024      // bytes of a path in a workspace
 )
+
+// The orchestrator's descriptors for SandboxOut and SandboxIn.
+const (
+	OutFD = 5
+	InFD  = 6
+)

@@ -15,11 +15,6 @@ import (
 	"github.com/sealbox-dev/sealbox/internal/reexec"
 )
 
-const (
-	outFD = 5
-	inFD  = 6
-)
-
 func init() { reexec.Register(Name, Main) }
 
 // Main serves the channel on standard input and output, and never returns.
@@ -63,10 +58,10 @@ func die(err error) {
 
 // moveChannel takes the channel off descriptors 0 and 1, which a child would inherit.
 func moveChannel() (in, out *os.File, err error) {
-	if out, err = moveFD(1, outFD); err != nil {
+	if out, err = moveFD(1, channel.OutFD); err != nil {
 		return nil, nil, err
 	}
-	if in, err = moveFD(0, inFD); err != nil {
+	if in, err = moveFD(0, channel.InFD); err != nil {
 		return nil, nil, err
 	}
 	null, err := unix.Open(os.DevNull, unix.O_RDWR|unix.O_CLOEXEC, 0)
@@ -77,7 +72,7 @@ func moveChannel() (in, out *os.File, err error) {
 }
 
 func moveFD(from, to int) (*os.File, error) {
-	// What came through exec is a backend's placeholder. Anything else is the Go runtime's.
+	// What would survive exec is a backend's placeholder. Anything else is the Go runtime's.
 	if flags, err := unix.FcntlInt(uintptr(to), unix.F_GETFD, 0); err == nil && flags&unix.FD_CLOEXEC == 0 {
 		closeAll(to)
 	}

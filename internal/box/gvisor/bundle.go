@@ -12,8 +12,8 @@ const (
 	boxRoot   = "/root"
 	runscDir  = "/runsc"
 	stateDir  = jail.Root + "/state"
-	binaryDir = "/.sealbox/bin" // in the box
-	entryName = "sealbox-gvisor"   // the binary's name there, which chooses its role
+	binaryDir = "/.sealbox/bin"  // in the box
+	entryName = "sealbox-gvisor" // the binary's name there, which chooses its role
 )
 
 // bundleConfig returns config.json. The capabilities are the orchestrator's,

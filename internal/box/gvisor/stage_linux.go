@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sealbox-dev/sealbox/internal/box/jail"
+	"github.com/sealbox-dev/sealbox/internal/channel"
 	"github.com/sealbox-dev/sealbox/internal/reexec"
 )
 
@@ -91,6 +92,10 @@ func copyBinary(folder string) error {
 
 // runEntry is the first process on gVisor's kernel. It becomes the orchestrator.
 func runEntry() {
+	// Placeholders, so that the Go runtime leaves the channel's numbers free.
+	for _, fd := range []int{channel.OutFD, channel.InFD} {
+		_, _ = unix.FcntlInt(2, unix.F_DUPFD, fd)
+	}
 	log := make([]byte, 4096)
 	if n, err := unix.Klogctl(unix.SYSLOG_ACTION_READ_ALL, log); err != nil || !bytes.Contains(log[:n], []byte("gVisor")) {
 		fail(errors.New("the kernel that runsc started is not gVisor"))

@@ -59,6 +59,10 @@ func runStage() {
 		jail.Step{Name: "leave the host's root", Do: pivot},
 	)
 	cgroup.Pass(stage.Cgroups)
+	// Marks the two placeholders that the orchestrator may replace.
+	for _, fd := range []uintptr{channel.OutFD, channel.InFD} {
+		_, _ = unix.FcntlInt(fd, unix.F_SETFD, 0)
+	}
 	os.Args[0] = "sealbox-orchestrator"
 	reexec.Run()
 }
