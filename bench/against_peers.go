@@ -1,0 +1,119 @@
+//go:build linux
+
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"time"
+)
+
+var (
+	printSum  = job{"print(1+1)", "2\n"}
+	sumColumn = job{"import pandas as pd\nprint(pd.DataFrame({'a': range(1000)})['a'].sum())", "499500\n"}
+)
+
+// settled is withServer, once the server is at rest.
+func (b *bench) settled(work func(*server) error, flags ...string) error {
+	return b.withServer(func(s *server) error {
+		if err := s.settle(); err != nil {
+			return err
+		}
+		return work(s)
+	}, flags...)
+}
+
+func (b *bench) print() error {
+	return b.settled(func(s *server) error {
+		return versus("one-shot `print(1+1)`", s.call("", printSum).times(400), "bubblewrap", b.bubblewrap(printSum).times(40))
+	})
+}
+
+func (b *bench) pandas() error {
+	return b.settled(func(s *server) error {
+		return versus("one-shot: import pandas, sum a column", s.call("", sumColumn).times(100), "bubblewrap", b.bubblewrap(sumColumn).times(4))
+	})
+}
+
+func (b *bench) gvisor() error {
+	return b.settled(func(s *server) error {
+		return versus("the pandas one-shot on `gvisor`", s.call("", sumColumn).times(20), "`runsc do`", b.runscDo(sumColumn).times(2))
+	}, "--backend", "gvisor")
+}
+
+func (b *bench) cell() error {
+	return b.withJupyter(func(k *jupyter) error {
+		return b.settled(func(s *server) error {
+			sandbox, err := s.notebook(printSum)
+			if err != nil {
+				return err
+			}
+			return versus("a call in a `memory` sandbox", s.call(sandbox, printSum).times(1000), "Jupyter", k.times(200, printSum))
+		})
+	})
+}
+
+func (b *bench) callers() error {
+	return b.settled(func(s *server) error {
+		var count [2]int64
+		var took [2]time.Duration
+		for range rounds {
+			for i, t := range []task{s.call("", printSum), b.bubblewrap(printSum)} {
+				n, d, err := t.during(4)
+				if err != nil {
+					return err
+				}
+				count[i], took[i] = count[i]+n, took[i]+d
+			}
+		}
+		ours, theirs := float64(count[0])/took[0].Seconds(), float64(count[1])/took[1].Seconds()
+		row("one-shots a second, 4 callers", fmt.Sprintf("%.0f", ours), fmt.Sprintf("bubblewrap: %.0f", theirs), fmt.Sprintf("%.1fx more", ours/theirs))
+		return nil
+	})
+}
+
+func (b *bench) idle() error {
+	const sandboxes = 20
+	var ours, theirs float64
+	err := b.withJupyter(func(k *jupyter) (err error) {
+		if _, err = k.times(1, sumColumn)(); err == nil {
+			theirs, err = private(k.pid)
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	return b.settled(func(s *server) error {
+		before := family(s.process.Process.Pid)
+		for range sandboxes {
+			if _, err := s.notebook(sumColumn); err != nil {
+				return err
+			}
+		}
+		added := slices.DeleteFunc(family(s.process.Process.Pid), func(pid int) bool { return slices.Contains(before, pid) })
+		if ours, err = private(added...); errors.Is(err, os.ErrPermission) {
+			return errors.New("only root can read the memory of a sandbox's init")
+		} else if err != nil {
+			return err
+		}
+		ours /= sandboxes
+		row("private memory of an idle sandbox that has used pandas", fmt.Sprintf("%.1f MB", ours), fmt.Sprintf("Jupyter: %.0f MB", theirs), fmt.Sprintf("%.1fx less", theirs/ours))
+		return nil
+	})
+}
+
+func (b *bench) cold() error {
+	run := expect(printSum.stdout, func() *exec.Cmd {
+		return b.sealbox(filepath.Join(b.dir, "cold"), "run", "--python", b.python, "-c", printSum.code)
+	})
+	samples, err := alternate(run.times(20), b.bubblewrap(printSum).times(20))
+	if err == nil {
+		row("a cold `sealbox run`", samples[0].String(), "bubblewrap: "+samples[1].String(), fmt.Sprintf("%.1fx as long", samples[0].over(samples[1])))
+	}
+	return err
+}

@@ -1,0 +1,131 @@
+//go:build linux
+
+// Bench measures sealbox and its peers side by side, with one Python, and
+// checks every answer. docs/performance.md has the method and the figures.
+//
+//	go run ./bench --python PYTHON [--only REGEXP]
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"os/exec"
+	"os/signal"
+	"path/filepath"
+	"regexp"
+	"runtime"
+	"strings"
+	"syscall"
+)
+
+// bench is what every measurement needs.
+type bench struct {
+	ctx     context.Context
+	python  string
+	binary  string
+	dir     string
+	profile string // an address for the servers' pprof, or empty
+}
+
+type measurement struct {
+	name  string
+	needs string // a program, or empty
+	run   func(*bench) error
+}
+
+var measurements = []measurement{
+	{"print", "bwrap", (*bench).print},
+	{"pandas", "bwrap", (*bench).pandas},
+	{"cell", "", (*bench).cell},
+	{"callers", "bwrap", (*bench).callers},
+	{"gvisor", "runsc", (*bench).gvisor},
+	{"idle", "", (*bench).idle},
+	{"cold", "bwrap", (*bench).cold},
+	{"thousand", "", (*bench).thousand},
+	{"untouched", "", (*bench).untouched},
+	{"growth", "", (*bench).growth},
+	{"ledger", "", (*bench).ledger},
+}
+
+func main() {
+	if err := run(); err != nil {
+		fmt.Fprintln(os.Stderr, "bench:", err)
+		os.Exit(1)
+	}
+}
+
+func run() error {
+	b := new(bench)
+	flag.StringVar(&b.python, "python", "python3", "a Python with pandas, ipykernel and jupyter_client")
+	flag.StringVar(&b.binary, "sealbox", "", "the binary to measure (default: a build of this checkout)")
+	flag.StringVar(&b.profile, "pprof", "", "an `address` at which each server offers /debug/pprof/")
+	only := flag.String("only", "", "measure only the rows whose names match this `regexp`")
+	flag.Parse()
+	wanted, err := regexp.Compile(*only)
+	if err != nil {
+		return err
+	}
+	var stop func()
+	b.ctx, stop = signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	if b.dir, err = os.MkdirTemp("", "sealbox-bench-"); err != nil {
+		return err
+	}
+	defer os.RemoveAll(b.dir)
+	if err := b.prepare(); err != nil {
+		return err
+	}
+
+	fmt.Println("| Work | sealbox | Compared with | Ratio |\n|---|---|---|---|")
+	var failures []error
+	for _, m := range measurements {
+		if !wanted.MatchString(m.name) || b.ctx.Err() != nil {
+			continue
+		}
+		if _, err := exec.LookPath(m.needs); m.needs != "" && err != nil {
+			failures = append(failures, fmt.Errorf("%s: install %s", m.name, m.needs))
+		} else if err := m.run(b); err != nil {
+			failures = append(failures, fmt.Errorf("%s: %w", m.name, err))
+		}
+	}
+	return errors.Join(append(failures, b.ctx.Err())...)
+}
+
+// prepare finds the interpreter itself, so that no peer pays for a shim, and builds sealbox.
+func (b *bench) prepare() error {
+	const describe = `import sys, pandas, ipykernel, jupyter_client
+print(sys.executable)
+print("Python", sys.version.split()[0] + ", pandas", pandas.__version__ + ", ipykernel", ipykernel.__version__)`
+	said, err := output(exec.CommandContext(b.ctx, b.python, "-c", describe))
+	if err != nil {
+		return fmt.Errorf("--python needs pandas, ipykernel and jupyter_client: %w", err)
+	}
+	var versions string
+	b.python, versions, _ = strings.Cut(strings.TrimSpace(said), "\n")
+	fmt.Printf("%s; %d cores; uid %d\n\n", versions, runtime.NumCPU(), os.Getuid())
+	if b.binary != "" {
+		return nil
+	}
+	b.binary = filepath.Join(b.dir, "sealbox")
+	build := exec.CommandContext(b.ctx, "go", "build", "-o", b.binary, "github.com/sealbox-dev/sealbox/cmd/sealbox")
+	build.Env = append(os.Environ(), "CGO_ENABLED=0")
+	_, err = output(build)
+	return err
+}
+
+func output(cmd *exec.Cmd) (string, error) {
+	var stderr strings.Builder
+	cmd.Stderr = &stderr
+	stdout, err := cmd.Output()
+	if err != nil {
+		return "", fmt.Errorf("%s: %w\n%s", filepath.Base(cmd.Path), err, &stderr)
+	}
+	return string(stdout), nil
+}
+
+func row(work, ours, theirs, ratio string) {
+	fmt.Printf("| %s | %s | %s | %s |\n", work, ours, theirs, ratio)
+}
