@@ -1,0 +1,156 @@
+package python_test
+
+import (
+	"cmp"
+	"encoding/hex"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/sealbox-dev/sealbox/client"
+)
+
+// A call is a request, and what is expected of its result. With no status,
+// error or exit code given, the status must be "ok", unless a peer says what is right.
+type call struct {
+	Code     string
+	CodeHex  string `toml:"code_hex"`
+	Language string
+	Stdin    string
+	Env      map[string]string
+	Files    files
+	Timeout  float64 // in seconds, and longer on a busy machine
+	Memory   int64   // in MiB
+	Limits   struct {
+		TimeoutSeconds float64 `toml:"timeout_seconds"`
+		MemoryMiB      int64   `toml:"memory_mib"`
+	}
+
+	Refused        string // a word of the problem
+	Status         client.Status
+	ExitCode       *int `toml:"exit_code"`
+	Stdout, Stderr *string
+	StdoutHex      *string `toml:"stdout_hex"`
+	StdoutHas      string  `toml:"stdout_has"`
+	StderrHas      string  `toml:"stderr_has"`
+	Error, Message *string
+	TracebackHas   string   `toml:"traceback_has"`
+	TracebackLacks string   `toml:"traceback_lacks"`
+	Value          *string  // as text/plain, which is empty if there is none
+	ValueHas       []string `toml:"value_has"`   // MIME types
+	DisplayHas     []string `toml:"display_has"` // MIME types of the first display
+	Displays       *[]string
+	Images         *int // PNG displays
+	Outputs        *[]string
+	StateLost      *bool   `toml:"state_lost"`
+	Within         float64 // not checked, as no test asserts a time
+}
+
+// files are contents by path. They are written as a table, or as a list of path and content.
+type files map[string]string
+
+func (f *files) UnmarshalTOML(value any) error {
+	*f = files{}
+	list, _ := value.([]any)
+	for _, item := range list {
+		file, _ := item.(map[string]any)
+		(*f)[fmt.Sprint(file["path"])] = fmt.Sprint(file["content"])
+	}
+	table, _ := value.(map[string]any)
+	for path, content := range table {
+		(*f)[path] = fmt.Sprint(content)
+	}
+	return nil
+}
+
+func (c call) source(t *testing.T) []byte {
+	raw, err := hex.DecodeString(c.CodeHex)
+	must(t, err)
+	return append(raw, c.Code...)
+}
+
+func (c call) request(t *testing.T, patience float64) client.Request {
+	request := client.Request{Code: string(c.source(t)), Language: c.Language, Stdin: c.Stdin, Env: c.Env, Limits: client.Limits{
+		TimeoutSeconds: cmp.Or(c.Timeout*patience, c.Limits.TimeoutSeconds, 120),
+		MemoryMiB:      cmp.Or(c.Memory, c.Limits.MemoryMiB),
+	}}
+	for _, path := range slices.Sorted(maps.Keys(c.Files)) {
+		request.Files = append(request.Files, client.InputFile{Path: path, Content: c.Files[path]})
+	}
+	return request
+}
+
+type faults []string
+
+func equal[T any](f *faults, what string, got T, want *T) {
+	if want != nil && fmt.Sprintf("%#v", got) != fmt.Sprintf("%#v", *want) {
+		*f = append(*f, fmt.Sprintf("%s is %.600s, want %.600s", what, fmt.Sprintf("%#v", got), fmt.Sprintf("%#v", *want)))
+	}
+}
+
+func (f *faults) has(what, got, part string, want bool) {
+	if part != "" && strings.Contains(got, part) != want {
+		*f = append(*f, fmt.Sprintf("whether %s has %q is not %t", what, part, want))
+	}
+}
+
+func (f *faults) forms(what string, bundle client.Bundle, types []string) {
+	for _, mime := range types {
+		if bundle[mime] == nil {
+			*f = append(*f, fmt.Sprintf("%s has no %s", what, mime))
+		}
+	}
+}
+
+func (c call) faults(r *client.Result) (f faults) {
+	stdout, _ := r.Output()
+	exception := *cmp.Or(r.Error, new(client.Exception))
+	value, _ := r.Value.Text("text/plain")
+	outputs, displays, images := []string{}, []string{}, 0
+	for _, file := range r.Files {
+		outputs = append(outputs, file.Path)
+	}
+	for _, display := range r.Displays {
+		displays = append(displays, compact(display))
+		if png, _ := display.Text("image/png"); strings.HasPrefix(png, "iVBORw0KGgo") {
+			images++
+		}
+	}
+	if c.Status != "" || c.Error == nil && c.ExitCode == nil {
+		equal(&f, "the status", r.Status, new(cmp.Or(c.Status, client.StatusOK)))
+	}
+	equal(&f, "the exit code", *cmp.Or(r.ExitCode, new(-1)), c.ExitCode)
+	equal(&f, "stdout", r.Stdout, c.Stdout)
+	equal(&f, "stdout in hex", hex.EncodeToString(stdout), c.StdoutHex)
+	equal(&f, "stderr", r.Stderr, c.Stderr)
+	equal(&f, "the error", exception.Name, c.Error)
+	equal(&f, "the message", exception.Message, c.Message)
+	equal(&f, "the value", value, c.Value)
+	equal(&f, "the displays", displays, c.Displays)
+	equal(&f, "the count of images", images, c.Images)
+	equal(&f, "the files", outputs, c.Outputs)
+	equal(&f, "state_lost", r.StateLost, c.StateLost)
+	f.has("stdout", r.Stdout, c.StdoutHas, true)
+	f.has("stderr", r.Stderr, c.StderrHas, true)
+	f.has("the traceback", exception.Traceback, c.TracebackHas, true)
+	f.has("the traceback", exception.Traceback, c.TracebackLacks, false)
+	f.has("the traceback or stderr", exception.Traceback+r.Stderr, "<sealbox>", false)
+	f.forms("the value", r.Value, c.ValueHas)
+	f.forms("the first display", append(slices.Clone(r.Displays), nil)[0], c.DisplayHas)
+	return f
+}
+
+func compact(value any) string {
+	var text strings.Builder
+	encoder := json.NewEncoder(&text)
+	encoder.SetEscapeHTML(false)
+	_ = encoder.Encode(value)
+	return strings.TrimSpace(text.String())
+}
+
+func summary(r *client.Result) string {
+	return fmt.Sprintf("status %s, stdout %.300q, stderr %.1500q, error %.1500s", r.Status, r.Stdout, r.Stderr, compact(r.Error))
+}

@@ -1,0 +1,239 @@
+// Package python_test holds ordinary Python to the results that python3 and a
+// Jupyter kernel give, through a real server on each backend.
+package python_test
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/BurntSushi/toml"
+
+	"github.com/sealbox-dev/sealbox/client"
+	"github.com/sealbox-dev/sealbox/internal/testkit"
+	"github.com/sealbox-dev/sealbox/receipt"
+)
+
+func TestMain(m *testing.M) { testkit.Main(m) }
+
+// A testCase is calls that run in order, in one sandbox or as one-shots.
+type testCase struct {
+	Name     string
+	State    client.State
+	Rollback bool
+	Memory   int64  // the sandbox's, in MiB
+	Backend  string // the one backend to run on
+	Data     bool   // it needs numpy, pandas and matplotlib
+	Call     []call
+
+	NeedsFont   bool `toml:"needs_font"`
+	Distinct    bool // no two calls print the same
+	LikePython  bool `toml:"like_python"`  // each call does what `python main.py` does
+	LikeJupyter bool `toml:"like_jupyter"` // each call gives what a Jupyter kernel gives
+	BothZygotes bool `toml:"both_zygotes"` // a server that preloads nothing gives the same
+}
+
+// A place is a server's settings.
+type place struct {
+	backend    string
+	data, bare bool
+}
+
+func (p place) python(t *testing.T) string {
+	if p.data {
+		return testkit.DataPython(t)
+	}
+	return testkit.Python(t)
+}
+
+var (
+	serversMu sync.Mutex
+	servers   = map[place]*testkit.Server{}
+)
+
+func (p place) server(t *testing.T) *testkit.Server {
+	serversMu.Lock()
+	defer serversMu.Unlock()
+	if servers[p] != nil {
+		return servers[p]
+	}
+	if p.backend == "gvisor" {
+		testkit.Need(t, "runsc")
+	}
+	options := testkit.ServerOptions{Backend: p.backend, Python: p.python(t), Shared: true}
+	if p.bare || !p.data {
+		options.Args = []string{"--preload", "none"}
+	}
+	servers[p] = testkit.StartServer(t, options)
+	if options.Args == nil {
+		awaitPreloading(t, connect(t, servers[p]))
+	}
+	return servers[p]
+}
+
+// awaitPreloading waits for the second zygote. Until it is warm, calls get the bare one.
+func awaitPreloading(t *testing.T, c *client.Client) {
+	const code = "# import numpy\nprint('_sealbox.libraries' in __import__('sys').__dict__['modules'])"
+	testkit.Eventually(t, func() error {
+		execution, err := c.Run(t.Context(), client.Request{Code: code})
+		if err == nil && execution.Stdout != "True\n" {
+			err = fmt.Errorf("nothing is preloaded: %s", summary(execution.Result))
+		}
+		return err
+	})
+}
+
+func connect(t *testing.T, server *testkit.Server) *client.Client {
+	keys, err := receipt.ParseKeys(server.PublicKey)
+	must(t, err)
+	c, err := client.New(server.URL, client.Options{Token: server.Token, Keys: keys})
+	must(t, err)
+	return c
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func load(t *testing.T, paths ...string) (cases []testCase) {
+	for _, path := range paths {
+		var file struct{ Case []testCase }
+		meta, err := toml.DecodeFile(path, &file)
+		must(t, err)
+		unknown := slices.DeleteFunc(meta.Undecoded(), func(key toml.Key) bool { return slices.Contains(key, "files") })
+		if len(unknown) > 0 || len(file.Case) == 0 {
+			t.Fatalf("%s has %d cases, and the unknown keys %v", path, len(file.Case), unknown)
+		}
+		cases = append(cases, file.Case...)
+	}
+	return cases
+}
+
+func ownCases(t *testing.T) []testCase {
+	paths, err := filepath.Glob("testdata/*.toml")
+	must(t, err)
+	return load(t, paths...)
+}
+
+func TestCases(t *testing.T) { onEachBackend(t, ownCases(t)) }
+
+// The data environment is another release of Python, from another builder, and is preloaded.
+func TestCasesOnAnotherPython(t *testing.T) {
+	for _, c := range ownCases(t) {
+		if !c.Data {
+			t.Run(c.Name, func(t *testing.T) { c.check(t, place{backend: "namespaces", data: true}) })
+		}
+	}
+}
+
+func TestCasesBesideTheCheckout(t *testing.T) {
+	path := filepath.Join(testkit.Root(), "..", "shared", "cases.toml")
+	if _, err := os.Stat(path); err != nil {
+		t.Skip("there is no", path)
+	}
+	cases := load(t, path)
+	for _, c := range cases {
+		for i := range c.Call {
+			if c.Call[i].Status == "" {
+				c.Call[i].Status = client.StatusOK
+			}
+		}
+	}
+	onEachBackend(t, cases)
+}
+
+func onEachBackend(t *testing.T, cases []testCase) {
+	for _, backend := range []string{"namespaces", "gvisor"} {
+		t.Run(backend, func(t *testing.T) {
+			t.Parallel()
+			for _, c := range cases {
+				if c.Backend == "" || c.Backend == backend {
+					t.Run(c.Name, func(t *testing.T) { c.check(t, place{backend: backend, data: c.Data}) })
+				}
+			}
+		})
+	}
+}
+
+func (c testCase) check(t *testing.T, p place) {
+	if c.NeedsFont {
+		needCJKFont(t)
+	}
+	// On a busy machine a short timeout may end a call before the line that it is meant for.
+	timed := slices.ContainsFunc(c.Call, func(one call) bool { return one.Timeout+one.Limits.TimeoutSeconds > 0 })
+	results, faults := c.run(t, p, 1)
+	for patience := 4.0; timed && len(faults) > 0 && patience <= 16; patience *= 4 {
+		t.Logf("again with longer timeouts, after: %s", strings.Join(faults, "\n"))
+		results, faults = c.run(t, p, patience)
+	}
+	for _, fault := range faults {
+		t.Error(fault)
+	}
+	switch {
+	case c.Distinct:
+		printed := map[string]bool{}
+		for _, result := range results {
+			if printed[result.Stdout] {
+				t.Errorf("two calls printed %q", result.Stdout)
+			}
+			printed[result.Stdout] = true
+		}
+	case c.LikePython:
+		for i, one := range c.Call {
+			compare(t, one, "python", effectsOf(results[i]), runOutside(t, p.python(t), one))
+		}
+	case c.LikeJupyter && p.data:
+		for i, want := range runInJupyter(t, c.Call) {
+			compare(t, c.Call[i], "Jupyter", cellOf(results[i]), want)
+		}
+	case c.BothZygotes:
+		p.bare = true
+		bare, _ := c.run(t, p, 1)
+		for i, one := range c.Call {
+			compare(t, one, "the bare zygote", allOf(results[i]), allOf(bare[i]))
+		}
+	}
+}
+
+func (c testCase) run(t *testing.T, p place, patience float64) (results []*client.Result, faults []string) {
+	server, where := connect(t, p.server(t)), client.Call{}
+	if c.State != "" {
+		sandbox, err := server.CreateSandbox(t.Context(), client.SandboxRequest{
+			State: c.State, Rollback: c.Rollback, Limits: client.Limits{MemoryMiB: c.Memory},
+		})
+		must(t, err)
+		defer func() { must(t, server.DeleteSandbox(t.Context(), sandbox.ID)) }()
+		where.Sandbox = sandbox.ID
+	}
+	for _, one := range c.Call {
+		execution, err := server.Do(t.Context(), one.request(t, patience), where)
+		if problem := new(client.Problem); one.Refused != "" {
+			if !errors.As(err, &problem) || problem.Code != client.CodeInvalidRequest || !strings.Contains(problem.Detail, one.Refused) {
+				faults = append(faults, fmt.Sprintf("want a refusal that names %s, got %v", one.Refused, err))
+			}
+			continue
+		}
+		if err != nil {
+			t.Fatalf("%s\n%v", one.Code, err)
+		}
+		results = append(results, execution.Result)
+		if wrong := one.faults(execution.Result); len(wrong) > 0 {
+			faults = append(faults, fmt.Sprintf("%s\n-> %s\n%s", one.Code, strings.Join(wrong, "\n-> "), summary(execution.Result)))
+		}
+	}
+	return results, faults
+}
+
+func needCJKFont(t *testing.T) {
+	if _, err := os.Stat("/usr/share/fonts/truetype/wqy"); err != nil {
+		testkit.Missing(t, "the package fonts-wqy-microhei is not installed")
+	}
+}

@@ -1,0 +1,125 @@
+package python_test
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/sealbox-dev/sealbox/client"
+	"github.com/sealbox-dev/sealbox/internal/testkit"
+)
+
+// compare names each field in which two structs differ.
+func compare[T any](t *testing.T, c call, peer string, got, want T) {
+	t.Helper()
+	for field, value := range reflect.ValueOf(got).Fields() {
+		ours, theirs := fmt.Sprint(value), fmt.Sprint(reflect.ValueOf(want).FieldByIndex(field.Index))
+		if ours != theirs {
+			t.Errorf("%s\n-> %s differs from that of %s\n got %.2000q\nwant %.2000q", c.Code, field.Name, peer, ours, theirs)
+		}
+	}
+}
+
+// effects are all that a script leaves behind. A signal's exit code is -1.
+type effects struct {
+	Stdout, Stderr string
+	ExitCode       int
+	Files          map[string]string
+}
+
+func effectsOf(r *client.Result) effects {
+	stdout, stderr := r.Output()
+	here := strings.NewReplacer("/home/sandbox/", "", "/workspace/", "")
+	e := effects{here.Replace(string(stdout)), here.Replace(string(stderr)), *cmp.Or(r.ExitCode, new(-1)), map[string]string{}}
+	for _, file := range r.Files {
+		e.Files[file.Path] = string(file.Content)
+	}
+	return e
+}
+
+// runOutside runs a call as main.py, with no sandbox.
+func runOutside(t *testing.T, python string, c call) effects {
+	dir := t.TempDir()
+	inputs := files{"main.py": string(c.source(t))}
+	maps.Copy(inputs, c.Files)
+	for path, content := range inputs {
+		must(t, os.MkdirAll(filepath.Dir(filepath.Join(dir, path)), 0o755))
+		must(t, os.WriteFile(filepath.Join(dir, path), []byte(content), 0o644))
+	}
+	var stdout, stderr bytes.Buffer
+	cmd := exec.CommandContext(t.Context(), python, "-B", "main.py")
+	cmd.Dir, cmd.Stdin, cmd.Stdout, cmd.Stderr = dir, strings.NewReader(c.Stdin), &stdout, &stderr
+	cmd.Env = []string{"PATH=/usr/bin:/bin", "LANG=C.UTF-8", "HOME=" + t.TempDir()}
+	for name, value := range c.Env {
+		cmd.Env = append(cmd.Env, name+"="+value)
+	}
+	if err := cmd.Run(); cmd.ProcessState == nil {
+		t.Fatal(err)
+	}
+	here := strings.NewReplacer(dir+"/", "")
+	e := effects{here.Replace(stdout.String()), here.Replace(stderr.String()), cmd.ProcessState.ExitCode(), map[string]string{}}
+	must(t, fs.WalkDir(os.DirFS(dir), ".", func(path string, entry fs.DirEntry, err error) error {
+		if err != nil || !entry.Type().IsRegular() || !cmd.ProcessState.Exited() && strings.HasPrefix(path, "core") {
+			return err
+		}
+		content, err := os.ReadFile(filepath.Join(dir, path))
+		if before, given := inputs[path]; !given || before != string(content) {
+			e.Files[path] = string(content)
+		}
+		return err
+	}))
+	return e
+}
+
+// cell is what is compared with a Jupyter kernel.
+type cell struct {
+	Stdout, Error, Value string
+	ValueTypes           []string
+	DisplayTypes         [][]string
+}
+
+func cellOf(r *client.Result) cell {
+	c := cell{Stdout: r.Stdout, Error: cmp.Or(r.Error, new(client.Exception)).Name, ValueTypes: slices.Sorted(maps.Keys(r.Value))}
+	c.Value, _ = r.Value.Text("text/plain")
+	for _, display := range r.Displays {
+		c.DisplayTypes = append(c.DisplayTypes, slices.Sorted(maps.Keys(display)))
+	}
+	return c
+}
+
+func runInJupyter(t *testing.T, calls []call) (cells []cell) {
+	var codes []string
+	for _, c := range calls {
+		codes = append(codes, c.Code)
+	}
+	var stderr bytes.Buffer
+	cmd := exec.CommandContext(t.Context(), testkit.DataPython(t), filepath.Join(testkit.Root(), "test/python/testdata/kernel.py"))
+	cmd.Dir, cmd.Stdin, cmd.Stderr = t.TempDir(), strings.NewReader(compact(codes)), &stderr
+	cmd.Env = []string{"PATH=/usr/bin:/bin", "LANG=C.UTF-8", "HOME=" + t.TempDir()}
+	stdout, err := cmd.Output()
+	if err != nil || json.Unmarshal(stdout, &cells) != nil || len(cells) != len(calls) {
+		t.Fatalf("the Jupyter kernel: %v\n%s%s", err, stdout, &stderr)
+	}
+	return cells
+}
+
+// whole is all of a result that two servers must agree on.
+type whole struct {
+	Effects effects
+	Status                 client.Status
+	Value, Displays, Error string
+}
+
+func allOf(r *client.Result) whole {
+	return whole{effectsOf(r), r.Status, compact(r.Value), compact(r.Displays), compact(r.Error)}
+}
