@@ -115,6 +115,7 @@ func (l *listing) walk(parent int, folder string, known map[string]*stamp) {
 		}
 		switch kind := stat.Mode & unix.S_IFMT; {
 		case kind != unix.S_IFDIR && kind != unix.S_IFREG:
+		case folder == "." && isScriptCopy(&stat) && unix.Unlinkat(dir, name, 0) == nil:
 		case !channel.ValidPath(full) || kind == unix.S_IFREG && stat.Size > l.room:
 			l.skipped = true
 			if last := known[full]; last != nil && !last.folder {
@@ -128,6 +129,12 @@ func (l *listing) walk(parent int, folder string, known map[string]*stamp) {
 			l.room -= stat.Size
 		}
 	}
+}
+
+// isScriptCopy knows the mark that script.py puts on its copy of a call's code.
+// The file is removed, not passed over, so a guest that forges the mark hides nothing.
+func isScriptCopy(stat *unix.Stat_t) bool {
+	return stat.Mode&unix.S_ISVTX != 0 && stat.Mtim == unix.Timespec{Sec: int64(stat.Ino)}
 }
 
 func (l *listing) readNames(dir int) (names []string) {

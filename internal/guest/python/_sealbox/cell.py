@@ -22,7 +22,7 @@ MARKER_FD = 7
 MARKER = _struct.Struct("<II")
 ENDED = 1
 FUTURE_ANNOTATIONS = 0x1000000
-FRAMES_BELOW = 10 if sys.version_info < (3, 12) else 9  # From the zygote's first line to the cell's.
+FRAMES_BELOW = 12  # At most, from the zygote's first line to the cell's.
 # Code that names these at its top level expects a running event loop, as it has in a notebook.
 NEEDS_LOOP = frozenset(("create_task", "get_running_loop"))
 
@@ -155,10 +155,10 @@ def prepare(call: Call) -> None:
             except OSError:
                 pass  # The code closed the descriptor too.
     session.had_stdin = call.stdin_fd is not None
-    if call.bash or call.verb or b"import" in call.code:
+    if call.bash or call.verb or execute.may_import(call.code):
         expect_imports()
     session.writes_parts = session.writes_parts or streams.may_write_parts(call.code)
-    if session.writes_parts:
+    if session.writes_parts or session.imports:
         streams.write_eagerly()
     if session.imports:
         imports.forget_listings()

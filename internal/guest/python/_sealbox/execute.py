@@ -25,6 +25,11 @@ def new_main() -> "Any":
     return main
 
 
+def may_import(code: bytes) -> bool:
+    """Without these words, code cannot reach a module, and so has no thread, child or figure."""
+    return any(map(code.__contains__, (b"import", b"exec", b"eval", b"__", b"breakpoint", b"help")))
+
+
 def build(source: bytes | str, path: str, flags: int = 0) -> "list[CodeType]":
     """Compile source into pieces that run one after another. Most is one piece."""
     flags |= AWAIT

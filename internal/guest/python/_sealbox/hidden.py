@@ -1,7 +1,8 @@
 """Keeps preloaded modules out of sys.modules until code imports them.
 
-Code then finds the same interpreter in either zygote. The import is also the
-moment at which a library reads variables and seeds its generators.
+Code then finds the same interpreter in either zygote: an import brings the
+modules that a real one would. It is also the moment at which a library reads
+variables and seeds its generators.
 """
 
 import os
@@ -11,58 +12,40 @@ from _frozen_importlib_external import PathFinder
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
+    from collections.abc import Callable, Iterable, Sequence
     from types import ModuleType
     from typing import Any
 
+modules: "dict[str, ModuleType]" = {}  # All that were preloaded.
+needs: dict[str, set[str]] = {}  # What each imported as it loaded.
+libraries: "dict[str, Batch]" = {}  # What comes with a library's own modules, worked out ahead.
+revealed: "list[Batch]" = []
+renewals: "dict[str, Callable[[Any], None]]" = {}  # Each is given its module when that appears.
+attached: set[str] = set()  # Modules that are an attribute of their package.
+first_path = ""
 
-class Group:
+
+class Batch:
     """Modules that appear together."""
 
-    def __init__(self, needs: "list[Group]") -> None:
-        self.needs = needs
-        self.modules: dict[str, ModuleType] = {}
-        self.attributes: list[tuple[ModuleType, str, ModuleType]] = []  # Of packages outside the group.
-        self.on_reveal: list[Callable[[], None]] = []
-        self.hidden = True
-
-    def take(self, names: list[str]) -> None:
-        for name in names:
-            groups[name] = self
-            # New strings lie side by side, so a guest copies few pages to count its references to them.
-            self.modules[name.encode().decode()] = sys.modules[name]
-        for name in names:
-            package, _, attribute = name.rpartition(".")
-            if package and package not in self.modules and (parent := sys.modules.get(package)):
-                if vars(parent).get(attribute) is sys.modules[name]:
-                    self.attributes.append((parent, attribute, sys.modules[name]))
-
-    def hide(self) -> None:
-        self.hidden = True
-        for name in self.modules:
-            sys.modules.pop(name, None)
-        for parent, attribute, _ in self.attributes:
-            vars(parent).pop(attribute, None)
+    def __init__(self, names: "Iterable[str]") -> None:
+        # New strings lie side by side, so a guest copies few pages to count its references to them.
+        self.modules = {name.encode().decode(): modules[name] for name in names}
+        self.attributes = [attribute_of(name) for name in self.modules if name in attached]
 
     def reveal(self) -> None:
-        if not self.hidden:
-            return
-        self.hidden = False
-        for group in self.needs:
-            group.reveal()
+        revealed.append(self)
         # What the code has put in sys.modules under one of these names stays.
-        taken = {name: sys.modules[name] for name in sys.modules if name in self.modules}
+        taken = {name: sys.modules[name] for name in sys.modules.keys() & self.modules.keys()}
         sys.modules.update(self.modules)
         sys.modules.update(taken)
-        for parent, attribute, module in self.attributes:
-            setattr(parent, attribute, module)
-        for action in self.on_reveal:
-            action()
+        for namespace, attribute, module in self.attributes:
+            namespace.setdefault(attribute, module)
 
 
-groups: dict[str, Group] = {}
-standard = Group([])
-first_path = ""
+def attribute_of(name: str) -> "tuple[dict[str, Any], str, ModuleType]":
+    package, _, attribute = name.rpartition(".")
+    return getattr(modules.get(package) or sys.modules.get(package), "__dict__", {}), attribute, modules[name]
 
 
 def install() -> None:
@@ -71,39 +54,64 @@ def install() -> None:
     sys.meta_path.insert(0, HiddenFinder())
 
 
-def hide_after(name: str, load: "Callable[[], None]") -> None:
-    """Load the named module, and hide all that came with it."""
-    before = set(sys.modules)
-    try:
-        load()
-    finally:
-        # Each of the standard library, the module's own package and the packages that it uses is a group.
-        needs = [group for group in dict.fromkeys(groups.values()) if not group.hidden]
-        new = [each for each in sys.modules if each not in before and each not in groups and top(each) != "_sealbox"]
-        others = Group([standard, *(group for group in needs if top(name) not in map(top, group.modules))])
-        standard.take([each for each in new if is_standard(each)])
-        others.take([each for each in new if each not in groups and top(each) != top(name)])
-        Group([*needs, others]).take([each for each in new if each not in groups])
-        for group in {standard, others, *groups.values()}:
-            group.hide()
+def hide() -> None:
+    while revealed:
+        batch = revealed.pop()
+        for name in batch.modules:
+            sys.modules.pop(name, None)
+        for namespace, attribute, _ in batch.attributes:
+            namespace.pop(attribute, None)
+
+
+def hide_library(name: str, loaded: list[str]) -> None:
+    """Hide the modules that an import of the named one has brought."""
+    new = [each for each in loaded if each not in modules]
+    modules.update((each, sys.modules[each]) for each in new)
+    own = {each for each in new if top(each) == top(name) and top(name) not in sys.stdlib_module_names}
+    for each in new:
+        namespace, attribute, module = attribute_of(each)
+        # A library's package and its modules come together, so those can stay joined.
+        if namespace.get(attribute) is module and each.rpartition(".")[0] not in own:
+            attached.add(each)
+    revealed.append(batch := Batch(loaded))
+    libraries.update(dict.fromkeys(own, batch))
+    hide()
 
 
 def top(name: str) -> str:
     return name.partition(".")[0]
 
 
-def is_standard(name: str) -> bool:
-    return top(name) in sys.stdlib_module_names or name.startswith("_sysconfigdata")
+def is_hidden(name: str) -> bool:
+    return name in modules and not any(name in batch.modules for batch in revealed)
+
+
+def reveal(name: str) -> None:
+    waiting, found = [name], []
+    seen = {name}
+    while waiting:
+        if not is_hidden(each := waiting.pop()):
+            continue
+        if each in libraries:
+            libraries[each].reveal()
+            continue
+        found.append(each)
+        waiting += (more := {*needs.get(each, ()), each.rpartition(".")[0]} - seen)
+        seen |= more
+    if found:
+        Batch(found).reveal()
+    for each in [each for each in renewals if each in sys.modules]:
+        if renew := renewals.pop(each, None):
+            renew(modules[each])
 
 
 class HiddenFinder:
     def find_spec(self, name: str, path: "Sequence[str] | None" = None, target: object = None) -> "ModuleSpec | None":
-        group = groups.get(name)
-        if group is None or not group.hidden or path is None and is_shadowed(name):
+        if not is_hidden(name) or path is None and is_shadowed(name) or is_orphan(name):
             return None
-        module = group.modules[name]
+        module = modules[name]
         real = getattr(module, "__spec__", None) or ModuleSpec(name, None)
-        spec = ModuleSpec(name, HiddenLoader(group, module, real.loader), origin=real.origin)  # type: ignore[arg-type]
+        spec = ModuleSpec(name, HiddenLoader(module, real.loader), origin=real.origin)  # type: ignore[arg-type]
         spec.submodule_search_locations, spec.has_location = real.submodule_search_locations, real.has_location
         return spec
 
@@ -116,9 +124,15 @@ def is_shadowed(name: str) -> bool:
     return spec is not None and spec.loader is not None
 
 
+def is_orphan(name: str) -> bool:
+    """Whether the code has another package in the place of this module's."""
+    package = name.rpartition(".")[0]
+    return package in modules and sys.modules.get(package) is not modules[package]
+
+
 class HiddenLoader:
-    def __init__(self, group: Group, module: "ModuleType", loader: "Any") -> None:
-        self.group, self.module, self.loader = group, module, loader
+    def __init__(self, module: "ModuleType", loader: "Any") -> None:
+        self.module, self.loader = module, loader
 
     def __getattr__(self, name: str) -> object:
         return getattr(self.loader, name)
@@ -131,4 +145,4 @@ class HiddenLoader:
         vars(stand_in)["__getattr__"] = lambda name: getattr(self.module, name)
         if sys.modules.get(stand_in.__name__) is stand_in:
             sys.modules[stand_in.__name__] = self.module
-        self.group.reveal()
+        reveal(stand_in.__name__)

@@ -1,138 +1,84 @@
-"""Preloads libraries: it runs their first-use paths, and renews in each guest what must not be shared."""
+"""Preloads libraries in the zygote, and notes what each module imports."""
 
+import _frozen_importlib
 import _thread
-import ctypes
-import io
-import os
+import builtins
 import sys
 import time
 
-from . import hidden
+from . import blas, exercises, hidden, renewals
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from types import FrameType, ModuleType
     from typing import Any
 
-# The variables that each BLAS reads before OMP_NUM_THREADS, and the names of its function that sets the count.
-BLAS = {
-    "openblas": (
-        ("OPENBLAS_NUM_THREADS", "GOTO_NUM_THREADS"),
-        [f"{prefix}openblas_set_num_threads{suffix}" for prefix in ("", "scipy_") for suffix in ("", "64_")],
-    ),
-    "libmkl_rt": (("MKL_NUM_THREADS",), ["MKL_Set_Num_Threads"]),
-    "libblis": (("BLIS_NUM_THREADS",), ["bli_thread_set_num_threads"]),
-    "omp": ((), ["omp_set_num_threads"]),
-}
-
-thread_setters: "list[tuple[tuple[str, ...], Callable[[int], None]]]" = []
+real_import = builtins.__import__
+MODULES_AHEAD = 500
 
 
 def preload(names: list[str]) -> None:
+    from . import cell, formats  # noqa: F401
+
     hidden.install()
-    steps = {}
-    for name in names:
-        for step in ("matplotlib", "matplotlib.pyplot") if hidden.top(name) == "matplotlib" else ():
-            steps[step] = True
-        steps[name] = True
-    for name in steps:
-        try:
-            hidden.hide_after(name, lambda: load(name))  # noqa: B023
-        except Exception:
-            pass  # It is absent or broken. A guest that imports it will be told why.
-    find_thread_setters()
-    for name, renew in RENEWALS.items():
-        if name in hidden.groups:
-            hidden.groups[name].on_reveal.append(renew)
+    bootstrap: Any = _frozen_importlib
+    new_module = bootstrap._new_module
+    builtins.__import__, bootstrap._new_module = noting_import, packed_module  # type: ignore[assignment]
+    for name in dict.fromkeys(step for name in names for step in steps_to(name)):
+        load(name)
+    builtins.__import__, bootstrap._new_module = real_import, new_module
+    blas.prepare()
+    hidden.renewals.update((name, renew) for name, renew in renewals.RENEWALS.items() if name in hidden.modules)
     # Matplotlib starts a timer while it lists fonts.
     deadline = time.monotonic() + 5
     while _thread._count() and time.monotonic() < deadline:
         time.sleep(0.001)
-    from . import cell, formats  # noqa: F401
 
-    # Guests have scratch space of their own.
-    if tempfile := hidden.standard.modules.get("tempfile"):
-        vars(tempfile).update(tempdir=None, _name_sequence=None)
+
+def steps_to(name: str) -> tuple[str, ...]:
+    return ("matplotlib", "matplotlib.pyplot", name) if hidden.top(name) == "matplotlib" else (name,)
 
 
 def load(name: str) -> None:
-    __import__(name)
-    if name in EXERCISES:
-        EXERCISES[name](sys.modules[name])
+    before = set(sys.modules)
+    try:
+        __import__(name)
+        if name in exercises.EXERCISES:
+            exercises.EXERCISES[name](sys.modules[name])
+    except Exception:
+        pass  # It is absent or broken. A guest that imports it will be told why.
+    hidden.hide_library(name, [each for each in sys.modules if each not in before and hidden.top(each) != "_sealbox"])
 
 
-def exercise_numpy(numpy: "Any") -> None:
-    grid = numpy.arange(6.0).reshape(2, 3)
-    repr((grid @ grid.T, grid.sum(), grid.mean(axis=0), numpy.array([1, 2]), numpy.random.default_rng(0).random()))
+blank_modules: "list[ModuleType]" = []
 
 
-def exercise_pandas(pandas: "Any") -> None:
-    text = "day,name,count,price\n2024-01-01,a,1,2.5\n2024-01-02,b,2,\n"
-    # The interpreter specializes code that has run a few times, which in a guest would copy its pages.
-    for _ in range(10):
-        table = pandas.read_csv(io.StringIO(text))
-        str((table["count"].sum(), pandas.DataFrame({"a": [1, 2]})["a"].sum(), pandas.Series([1.5, 2]).mean()))
-    repr((table, table.describe(), table.groupby("name")["price"].sum(), table.merge(table, on="name").dtypes))
-    repr((pandas.to_datetime(table["day"]), table.to_csv(), table.to_json(), table._repr_html_()))
+def packed_module(name: str) -> "ModuleType":
+    """Make modules side by side. An import counts a reference to each, and so copies the page that it is on."""
+    if not blank_modules:
+        blank_modules.extend([type(sys).__new__(type(sys)) for _ in range(MODULES_AHEAD)])
+    module = blank_modules.pop()
+    type(sys).__init__(module, name)
+    return module
 
 
-def exercise_pyplot(pyplot: "Any") -> None:
-    figure, axes = pyplot.subplots()
-    axes.plot([1, 2], label="a")
-    axes.legend()
-    figure.savefig(io.BytesIO(), format="png", bbox_inches="tight")
-    pyplot.close(figure)
+def noting_import(name: str, globals: "Any" = None, locals: "Any" = None, fromlist: "Any" = (), level: int = 0) -> "Any":
+    count = len(sys.modules)
+    module = real_import(name, globals, locals, fromlist, level)
+    if level:
+        name = ".".join(filter(None, (globals["__package__"].rsplit(".", level - 1)[0], name)))
+    parts = [part for item in fromlist or () if (part := f"{name}.{item}") in sys.modules]
+    if importer := loading_module(sys._getframe(1)):
+        hidden.needs.setdefault(importer, set()).update((name, *parts))
+    if len(sys.modules) > count:
+        # Some modules arrive by no import statement, as typing.io does.
+        arrived = list(sys.modules)[count:]
+        for target in [part for part in parts if part in arrived] or ([name] if name in arrived else []):
+            hidden.needs.setdefault(target, set()).update(arrived)
+    return module
 
 
-EXERCISES = {"numpy": exercise_numpy, "pandas": exercise_pandas, "matplotlib.pyplot": exercise_pyplot}
-
-
-def find_thread_setters() -> None:
-    with open("/proc/self/maps", "rb") as maps:
-        paths = {os.fsdecode(line[line.index(b"/") :].rstrip()) for line in maps if b".so" in line and b"/" in line}
-    for path in sorted(paths):
-        for word, (variables, functions) in BLAS.items():
-            if word in os.path.basename(path):
-                library = ctypes.CDLL(path, os.RTLD_NOLOAD)
-                found = [getattr(library, name) for name in functions if hasattr(library, name)]
-                thread_setters.extend((variables, function) for function in found[:1])
-
-
-def renew_numpy() -> None:
-    for variables, set_threads in thread_setters:
-        counts = (os.environ.get(name, "").partition(",")[0] for name in (*variables, "OMP_NUM_THREADS"))
-        count = next((int(text) for text in counts if text.isdecimal() and int(text)), 1 << 16)
-        if count > 1:
-            set_threads(min(count, len(os.sched_getaffinity(0))))
-
-
-def renew_numpy_random() -> None:
-    # An array seeds the whole state, and costs less than numpy's own way to the system's entropy.
-    sys.modules["numpy.random"].seed(sys.modules["numpy"].frombuffer(os.urandom(32), "uint32"))
-
-
-def renew_matplotlib() -> None:
-    """Read the settings that an import would have, and forget the zygote's folders."""
-    matplotlib: Any = sys.modules["matplotlib"]
-    for name in ("get_configdir", "get_cachedir"):
-        setattr(matplotlib, name, getattr(getattr(matplotlib, name), "__wrapped__", getattr(matplotlib, name)))
-    for path in ("matplotlibrc", os.path.expanduser("~/.config/matplotlib/matplotlibrc")):
-        if os.path.isfile(path):
-            matplotlib.rcParams.update(settings := matplotlib.rc_params_from_file(path, use_default_template=False))
-            matplotlib.rcParamsOrig.update(settings)
-            break
-    matplotlib.rcParams["backend"] = os.environ.get("MPLBACKEND") or "agg"
-
-
-def renew_pyplot() -> None:
-    # The backend is chosen by the first figure.
-    vars(sys.modules["matplotlib.pyplot"])["_backend_mod"] = None
-
-
-# Python's own generator is reseeded by each fork.
-RENEWALS = {
-    "numpy": renew_numpy,
-    "numpy.random": renew_numpy_random,
-    "matplotlib": renew_matplotlib,
-    "matplotlib.pyplot": renew_pyplot,
-}
+def loading_module(frame: "FrameType | None") -> str | None:
+    while frame and frame.f_code.co_name != "<module>":
+        frame = frame.f_back
+    return frame.f_globals.get("__name__") if frame else None

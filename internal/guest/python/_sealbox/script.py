@@ -12,7 +12,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import NoReturn
 
-FRAMES_BELOW = 8 if sys.version_info < (3, 12) else 7  # From the zygote's first line to the script's.
+FRAMES_BELOW = 9 if sys.version_info < (3, 12) else 7  # From the zygote's first line to the script's.
 STICKY = 0o1000
 
 
@@ -22,10 +22,10 @@ def run(call: Call) -> "NoReturn":
     if call.bash:
         run_bash(call)
     path = save(call)
-    imports = b"import" in call.code
+    imports = execute.may_import(call.code)
     if imports:
         children.prepare()
-    if streams.may_write_parts(call.code):
+    if imports or streams.may_write_parts(call.code):
         streams.write_eagerly()
     sys.argv = [path, *call.argv]
     sys.orig_argv = [sys.executable, *sys.argv]
@@ -69,11 +69,13 @@ def save(call: Call) -> str:
     """Give the script a file, for tracebacks, inspect and child interpreters, and return its path.
 
     That is outside the workspace, unless the script asks where it is. Then it
-    expects its data beside it, and gets a file there that is marked as no
-    output: it is sticky, and the time of its last change is its inode's number.
+    expects its data beside it, and gets a file there that is marked for the
+    orchestrator to remove: it is sticky, and was last changed at its inode's number.
     """
     name = file_name(call, "main.py")
-    if b"__file__" in call.code:
+    if b"__file__" in call.code or b"argv[0]" in call.code:
+        if holds(path := f"{WORKSPACE}/{name}", call.code):
+            return path
         for prefix in ("", "_", "__"):
             if create(path := f"{WORKSPACE}/{prefix}{name}", call.code, 0o644 | STICKY):
                 inode = os.stat(path).st_ino
@@ -81,6 +83,16 @@ def save(call: Call) -> str:
                 return path
     create(path := f"{HOME}/{name}", call.code, 0o644)
     return path
+
+
+def holds(path: str, content: bytes) -> bool:
+    try:
+        if not os.path.isfile(path) or os.path.getsize(path) != len(content):
+            return False
+        with open(path, "rb") as file:
+            return file.read() == content
+    except OSError:
+        return False
 
 
 def file_name(call: Call, default: str) -> str:

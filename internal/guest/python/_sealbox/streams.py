@@ -50,8 +50,8 @@ def reopen(fd: int) -> None:
 
 
 def may_write_parts(code: bytes) -> bool:
-    """Without these words, code can only print whole lines."""
-    return b"import" in code or b"write" in code or b"end" in code
+    """Without an import or these words, code can only print whole lines."""
+    return b"write" in code or b"end" in code or b"input" in code
 
 
 def write_eagerly() -> None:
