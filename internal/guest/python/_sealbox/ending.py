@@ -76,17 +76,18 @@ def free_objects() -> None:
     gc.collect()
     sys.modules.pop("__main__", None)
     gc.collect()
-    if survivors := gc.get_objects():
-        finalize(survivors)
+    if waiting := with_finalizers(gc.get_objects()):
+        finalize(waiting)
 
 
-def finalize(objects: list[object]) -> None:
-    """Run __del__ of what other modules still hold, which closes their files."""
+def with_finalizers(objects: list[object]) -> list[object]:
     kinds = {kind for kind in set(map(type, objects)) if any("__del__" in vars(base) for base in kind.__mro__)}
-    if not kinds:
-        return
+    return [thing for thing in objects if type(thing) in kinds and not gc.is_finalized(thing)] if kinds else []
+
+
+def finalize(waiting: list[object]) -> None:
+    """Run __del__ of what other modules still hold, which closes their files."""
     streams_in_use = [getattr(sys, name, None) for name in ("stdout", "stderr")] + [*streams.outputs.values()]
-    waiting = [thing for thing in objects if type(thing) in kinds and not gc.is_finalized(thing)]
     for thing in sorted(waiting, key=layer):
         if layer(thing):
             streams.flush()

@@ -60,43 +60,43 @@ def main(fd: int, walls: Walls) -> "NoReturn":
         # By its first command init is in its cgroup. Under another uid it could not be moved.
         control.recv(1, _socket.MSG_PEEK)
         confine_init(walls)
-        is_guest = serve(control, walls)
+        kind = serve(control, walls)
     except BaseException as error:
         try:
             control.send(f"X{getattr(error, 'strerror', None) or repr(error)}".encode())
         finally:
             os._exit(1)
-    if not is_guest:
+    if not kind:
         os._exit(0)
-    runner.serve()
+    runner.serve(cells=kind == b"C")
 
 
-def serve(control: _socket.socket, walls: Walls) -> bool:
-    """Fork guests, one at a time. Return True in a guest, and False when init is done."""
+def serve(control: _socket.socket, walls: Walls) -> bytes | None:
+    """Fork guests, one at a time. Return in a guest with its kind, and with None when init is done."""
     expected = 1
     while True:
         message, fds = receive(control)
         if not message:
-            return False
+            return None
         kind, probe, processes, scratch_bytes = COMMAND.unpack(message)
         pid = os.fork()
         # A gap in the pids means that the last guest made a process or a thread.
         # The next guest would see the gap, so this init serves no other.
         expected += 1
         if walls.pid and (pid or os.getpid()) != expected:
-            return False
+            return None
         if pid == 0:
             become_guest(control, walls, fds[-1] if kind == b"C" else None, probe, processes, scratch_bytes)
-            return True
+            return kind
         if walls.mount:
             os.close(fds.pop(WORKSPACE_FD - 1))
         if kind == b"C":
             attend_cells(control, pid)
-            return False
+            return None
         while (alone := reap(control, pid, 0)) is None:
             pass
         if not (alone and walls.pid):
-            return False
+            return None
         for fd in fds:
             os.close(fd)
 

@@ -6,7 +6,7 @@ import builtins
 import sys
 import time
 
-from . import blas, exercises, hidden, renewals
+from . import blas, children, exercises, hidden, pages, renewals
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -33,6 +33,19 @@ def preload(names: list[str]) -> None:
     deadline = time.monotonic() + 5
     while _thread._count() and time.monotonic() < deadline:
         time.sleep(0.001)
+    pages.collapse()
+
+
+def rehearse() -> None:
+    """In a guest, copy the pages that the commonest use of a library touches."""
+    if batch := hidden.libraries.get("pandas"):
+        batch.reveal()
+        try:
+            exercises.sum_a_column(hidden.modules["pandas"])
+        except Exception:
+            pass  # It is broken, and a guest that uses it will be told why.
+        hidden.hide()
+        children.prepare()
 
 
 def steps_to(name: str) -> tuple[str, ...]:

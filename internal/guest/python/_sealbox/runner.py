@@ -7,17 +7,19 @@ on the usual path import little, and the rarer ones load when they are needed.
 import _signal
 import os
 
-from . import call, report, script
+from . import call, rehearsal, report, script
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import NoReturn
 
 
-def serve() -> "NoReturn":
+def serve(cells: bool) -> "NoReturn":
     report.claim()
     # A cell can be cancelled while it is still being read.
     _signal.pthread_sigmask(_signal.SIG_BLOCK, (_signal.SIGINT,))
+    if not cells:
+        rehearsal.run()
     first = call.read()
     os.chdir(call.WORKSPACE)
     call.share_cpus(first.cpus)

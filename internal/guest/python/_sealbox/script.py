@@ -10,7 +10,7 @@ from .call import HOME, WORKSPACE, Call, set_variables
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import NoReturn
+    from typing import Any, NoReturn
 
 FRAMES_BELOW = 9 if sys.version_info < (3, 12) else 7  # From the zygote's first line to the script's.
 STICKY = 0o1000
@@ -29,8 +29,7 @@ def run(call: Call) -> "NoReturn":
         streams.write_eagerly()
     sys.argv = [path, *call.argv]
     sys.orig_argv = [sys.executable, *sys.argv]
-    sys.modules["__main__"] = main = execute.new_main()
-    vars(main).update(__file__=path, __cached__=None, __loader__=SourceFileLoader("__main__", path))
+    sys.modules["__main__"] = main = new_main(path)
     execute.give_full_depth(FRAMES_BELOW)
 
     error = None
@@ -43,6 +42,12 @@ def run(call: Call) -> "NoReturn":
     # The ending frees the script's variables, so nothing here may hold them.
     del error, main
     ending.end(status, ended, imports)
+
+
+def new_main(path: str) -> "Any":
+    main = execute.new_main()
+    vars(main).update(__file__=path, __cached__=None, __loader__=SourceFileLoader("__main__", path))
+    return main
 
 
 def fail(error: BaseException) -> int:
