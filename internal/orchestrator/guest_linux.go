@@ -112,7 +112,12 @@ func (g *guest) fork(want spawning) error {
 // pipe makes a pipe, keeps one end in ours, and returns the guest's.
 func (g *guest) pipe(ours *int) (theirs int, err error) {
 	var ends [2]int
-	if err := unix.Pipe2(ends[:], unix.O_CLOEXEC); err != nil {
+	if b := g.init.zygote.box; b.gVisor != nil && (ours == &g.streams[0] || ours == &g.streams[1]) {
+		err = pipeOwnedBy(b.guestUID, ends[:])
+	} else {
+		err = unix.Pipe2(ends[:], unix.O_CLOEXEC)
+	}
+	if err != nil {
 		return 0, err
 	}
 	*ours, theirs = ends[0], ends[1]

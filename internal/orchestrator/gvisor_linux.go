@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path"
+	"runtime"
 	"runtime/metrics"
 	"time"
 
@@ -151,4 +152,21 @@ func memoryOfOthers() uint64 {
 func unixSockets() int {
 	list, _ := os.ReadFile(ownProc + "/self/net/unix")
 	return bytes.Count(list, []byte("\n")) - 1
+}
+
+// pipeOwnedBy makes a pipe that a guest can open as /dev/stdout. Older releases
+// cannot change a pipe's owner, so one thread takes the uid while it makes it.
+func pipeOwnedBy(uid int, ends []int) error {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	const same = ^uintptr(0)
+	own := unix.Geteuid()
+	if _, _, errno := unix.RawSyscall(unix.SYS_SETRESUID, same, uintptr(uid), same); errno != 0 {
+		return errno
+	}
+	err := unix.Pipe2(ends, unix.O_CLOEXEC)
+	if _, _, errno := unix.RawSyscall(unix.SYS_SETRESUID, same, uintptr(own), same); errno != 0 {
+		die(fmt.Errorf("taking back the orchestrator's uid: %w", errno))
+	}
+	return err
 }

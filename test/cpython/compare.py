@@ -25,7 +25,7 @@ MODULES = [
     f"test_{name}" for name in "subprocess threading signal asyncio multiprocessing_fork tempfile os sqlite3".split()
 ]
 SUITE = Path(__file__).with_name("suite.py")
-STALL_SECONDS = 180
+STALL_SECONDS = 90
 NOBODY = 65534
 CLONE_NEWNET = 0x40000000
 SIOCSIFFLAGS = 0x8914
@@ -96,6 +96,7 @@ def run(options: argparse.Namespace, place: str, module: str) -> Outcomes:
             sys.exit(f"{module} did not start ({place}); if this Python lacks it, see --extra")
         if last != "unfinished":
             return outcomes
+        print(f"{test} did not finish ({place})", file=sys.stderr)
 
 
 def outcomes_of(options: argparse.Namespace, place: str, module: str) -> Outcomes:

@@ -8,8 +8,9 @@ import os
 import sys
 import unittest
 from collections.abc import Iterator
-from test import support  # type: ignore[import-not-found]
 from typing import Any
+
+from test import support  # type: ignore[import-not-found]
 
 PID = os.getpid()
 
@@ -45,11 +46,19 @@ def flatten(suite: Any) -> Iterator[unittest.TestCase]:
         yield from flatten(item) if isinstance(item, unittest.TestSuite) else [item]
 
 
+def load(module: str) -> unittest.TestSuite:
+    if not os.path.isdir(module):
+        return unittest.defaultTestLoader.loadTestsFromName(f"test.{module}")
+    # This package came with the call.
+    sys.modules["test"].__path__.append(os.getcwd())
+    names = sorted(name.removesuffix(".py") for name in os.listdir(module) if name.startswith("test_"))
+    return unittest.defaultTestLoader.loadTestsFromNames([f"test.{module}.{name}" for name in names])
+
+
 def main() -> None:
     done = set(json.load(sys.stdin))
-    sys.modules["test"].__path__.append(os.getcwd())  # For a module that came with the call.
     support.use_resources, support.verbose = [], 0
-    tests = flatten(unittest.defaultTestLoader.loadTestsFromName(f"test.{sys.argv[1]}"))
+    tests = flatten(load(sys.argv[1]))
     unittest.TestSuite(test for test in tests if test.id() not in done).run(Result())
 
 

@@ -14,7 +14,7 @@ import (
 )
 
 // A call is a request, and what is expected of its result. With no status,
-// error or exit code given, the status must be "ok", unless a peer says what is right.
+// error or exit code given, the status must be "ok".
 type call struct {
 	Code     string
 	CodeHex  string `toml:"code_hex"`
@@ -114,7 +114,9 @@ func (c call) faults(r *client.Result) (f faults) {
 		outputs = append(outputs, file.Path)
 	}
 	for _, display := range r.Displays {
-		displays = append(displays, compact(display))
+		var forms map[string]any
+		_ = json.Unmarshal([]byte(compact(display)), &forms)
+		displays = append(displays, compact(forms))
 		if png, _ := display.Text("image/png"); strings.HasPrefix(png, "iVBORw0KGgo") {
 			images++
 		}

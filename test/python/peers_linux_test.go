@@ -115,7 +115,7 @@ func runInJupyter(t *testing.T, calls []call) (cells []cell) {
 
 // whole is all of a result that two servers must agree on.
 type whole struct {
-	Effects effects
+	Effects                effects
 	Status                 client.Status
 	Value, Displays, Error string
 }

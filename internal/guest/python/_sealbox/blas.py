@@ -20,6 +20,7 @@ LIBRARIES = {
 USUAL_SHARE = 4  # The engine's maxThreads. A wrong guess costs only time.
 
 setters: "list[tuple[tuple[str, ...], Callable[[int], None]]]" = []
+stoppers: "list[Callable[[], None]]" = []
 preset = 1
 
 
@@ -34,6 +35,8 @@ def prepare() -> None:
                 library = ctypes.CDLL(path, os.RTLD_NOLOAD)
                 found = [getattr(library, name) for name in functions if hasattr(library, name)]
                 setters.extend((variables, function) for function in found[:1])
+                if hasattr(library, "blas_thread_shutdown_"):
+                    stoppers.append(library.blas_thread_shutdown_)
     preset = min(USUAL_SHARE, len(os.sched_getaffinity(0)))
     for _, set_threads in setters:
         set_threads(preset)
@@ -50,3 +53,5 @@ def follow_variables() -> None:
         asked = next((int(text) for text in counts if text.isdecimal() and int(text)), 1 << 16)
         if (count := min(asked, len(os.sched_getaffinity(0)))) != preset:
             set_threads(count)
+            for stop_threads in stoppers:
+                stop_threads()

@@ -22,6 +22,10 @@ class Importer:
 
     def __init__(self, modules: dict[str, bytes]) -> None:
         self.modules = modules
+        # The package keeps its own, so that code may replace len or os.write and still be reported.
+        self.builtins = dict(vars(sys.modules["builtins"]))
+        self.os = type(os)("os")
+        vars(self.os).update(vars(os))
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> "ModuleSpec | None":
         if name not in self.modules:
@@ -32,7 +36,11 @@ class Importer:
         return None
 
     def exec_module(self, module: "ModuleType") -> None:
-        exec(marshal.loads(self.modules[module.__name__]), module.__dict__)
+        names = vars(module)
+        names["__builtins__"] = self.builtins
+        exec(marshal.loads(self.modules[module.__name__]), names)
+        if "os" in names:
+            names["os"] = self.os
 
 
 def compiled(sources: bytes) -> dict[str, bytes]:

@@ -202,7 +202,7 @@ def run(call: Call, main: "ModuleType") -> None:
     if not NEEDS_LOOP.isdisjoint(pieces[0].co_names) and len(pieces) == 1 and not runs_own_loop(pieces[0]):
         hooks.own("awaiting.run")(pieces.pop(), vars(main))
     value = execute.run(pieces, vars(main))
-    if value is not None and not text.rstrip().endswith(";"):
+    if value is not None:
         vars(main)["_"] = value
         values.report_value(value, strict=True)
 
@@ -215,7 +215,9 @@ def build(text: str, name: str) -> "list[CodeType]":
     try:
         return execute.build(text, name, session.flags)
     except SyntaxError as error:
-        if not ("!" in text or "%" in text or isinstance(error, IndentationError)):
+        if not ("!" in text or "%" in text or ">>>" in text or isinstance(error, IndentationError)):
+            if error.text is None and error.lineno:
+                error.text = "".join(text.split("\n")[error.lineno - 1 : error.lineno])
             raise
     from . import magics
 

@@ -35,7 +35,7 @@ def build(source: bytes | str, path: str, flags: int = 0) -> "list[CodeType]":
     flags |= AWAIT
     try:
         tree: Any = compile(source, path, "exec", flags | _ast.PyCF_ONLY_AST, True)
-        if tree.body and type(last := tree.body[-1]) is _ast.Expr:
+        if tree.body and type(last := tree.body[-1]) is _ast.Expr and not is_silenced(source, last):
             place: Any = {"lineno": last.lineno, "col_offset": last.col_offset}
             place["end_lineno"], place["end_col_offset"] = last.end_lineno, last.end_col_offset
             tree.body[-1] = _ast.Assign([_ast.Name(VALUE, _ast.Store(), **place)], last.value, **place)
@@ -48,6 +48,14 @@ def build(source: bytes | str, path: str, flags: int = 0) -> "list[CodeType]":
 
         return awaiting.split(tree, code, flags)
     return [code]
+
+
+def is_silenced(source: bytes | str, last: "Any") -> bool:
+    """In a cell, which is given as text, a semicolon after the last expression hides its value."""
+    if isinstance(source, bytes) or ";" not in source:
+        return False
+    line: bytes = source.encode().splitlines()[last.end_lineno - 1]
+    return line[last.end_col_offset :].lstrip().startswith(b";")
 
 
 def run(pieces: "list[CodeType]", namespace: "dict[str, Any]") -> object:

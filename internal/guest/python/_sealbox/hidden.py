@@ -67,11 +67,16 @@ def hide_library(name: str, loaded: list[str]) -> None:
     """Hide the modules that an import of the named one has brought."""
     new = [each for each in loaded if each not in modules]
     modules.update((each, sys.modules[each]) for each in new)
+    order = {each: index for index, each in enumerate(new)}
     own = {each for each in new if top(each) == top(name) and top(name) not in sys.stdlib_module_names}
     for each in new:
         namespace, attribute, module = attribute_of(each)
+        package = each.rpartition(".")[0]
+        # Modules are listed as they finish loading, so one that precedes its package came with it.
+        if order[each] < order.get(package, 0):
+            needs.setdefault(package, set()).add(each)
         # A library's package and its modules come together, so those can stay joined.
-        if namespace.get(attribute) is module and each.rpartition(".")[0] not in own:
+        if namespace.get(attribute) is module and package not in own:
             attached.add(each)
     revealed.append(batch := Batch(loaded))
     libraries.update(dict.fromkeys(own, batch))

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 
 # The function of this package that is given each module.
 ADAPTERS = {
+    "threading": "streams.adapt_threading",
     "traceback": "stacks.adapt_traceback",
     "inspect": "stacks.adapt_inspect",
     "linecache": "sources.adapt_linecache",

@@ -24,7 +24,7 @@ def preload(names: list[str]) -> None:
     bootstrap: Any = _frozen_importlib
     new_module = bootstrap._new_module
     builtins.__import__, bootstrap._new_module = noting_import, packed_module  # type: ignore[assignment]
-    for name in dict.fromkeys(step for name in names for step in steps_to(name)):
+    for name in dict.fromkeys(step for asked in names for step in steps_to(asked)):
         load(name)
     builtins.__import__, bootstrap._new_module = real_import, new_module
     blas.prepare()
@@ -55,7 +55,7 @@ def steps_to(name: str) -> tuple[str, ...]:
 def load(name: str) -> None:
     before = set(sys.modules)
     try:
-        __import__(name)
+        noting_import(name)
         if name in exercises.EXERCISES:
             exercises.EXERCISES[name](sys.modules[name])
     except Exception:
@@ -75,7 +75,9 @@ def packed_module(name: str) -> "ModuleType":
     return module
 
 
-def noting_import(name: str, globals: "Any" = None, locals: "Any" = None, fromlist: "Any" = (), level: int = 0) -> "Any":
+def noting_import(
+    name: str, globals: "Any" = None, locals: "Any" = None, fromlist: "Any" = (), level: int = 0
+) -> "Any":
     count = len(sys.modules)
     module = real_import(name, globals, locals, fromlist, level)
     if level:
@@ -86,8 +88,8 @@ def noting_import(name: str, globals: "Any" = None, locals: "Any" = None, fromli
     if len(sys.modules) > count:
         # Some modules arrive by no import statement, as typing.io does.
         arrived = list(sys.modules)[count:]
-        for target in [part for part in parts if part in arrived] or ([name] if name in arrived else []):
-            hidden.needs.setdefault(target, set()).update(arrived)
+        for target in {name, *parts}.intersection(arrived):
+            hidden.needs.setdefault(target, set()).update(arrived[: arrived.index(target)])
     return module
 
 

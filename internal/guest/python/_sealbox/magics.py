@@ -5,11 +5,14 @@ from __future__ import annotations
 import ast
 import os
 import re
+import runpy
+import shlex
 import subprocess
 import sys
 import textwrap
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from . import execute, script, streams
@@ -38,6 +41,8 @@ class Lines(list[str]):
 def translate(text: str) -> str:
     """Turn a cell into Python, line for line. Only a line that the parser refuses is touched."""
     text = text.replace("\r\n", "\n")
+    if text.lstrip().startswith(">>>"):
+        text = re.sub(r"(?m)^ *(>>>|\.\.\.)( |$)", "", text)
     if text.lstrip().startswith("%%"):
         head, _, body = text.lstrip()[2:].partition("\n")
         name, _, rest = head.partition(" ")
@@ -169,6 +174,27 @@ def bash_cell(line: str, body: str) -> None:
         raise subprocess.CalledProcessError(status, "bash")
 
 
+def alias(command: str, line: str) -> None:
+    shell(f"{command} {line}")
+
+
+def reset(line: str) -> None:
+    scope = caller_scope()
+    for name in [name for name in scope if not name.startswith("__")]:
+        del scope[name]
+
+
+def run_file(line: str) -> None:
+    """Run a script in a main module of its own, and keep its variables."""
+    scope, before = caller_scope(), sys.argv
+    sys.argv = shlex.split(expand(line, dict(scope)))
+    try:
+        made = runpy.run_path(sys.argv[0], run_name="__main__")
+    finally:
+        sys.argv = before
+    scope.update((name, value) for name, value in made.items() if not name.startswith("__"))
+
+
 def write_file(line: str, body: str) -> None:
     path = line.removeprefix("-a ").strip(" '\"")
     with open(path, "a" if line.startswith("-a ") else "w", encoding="utf-8") as file:
@@ -180,10 +206,12 @@ MAGICS: dict[str, Callable[..., object]] = {
     "cd": change_directory,
     "config": lambda line: None,
     "env": environment,
-    "ls": lambda line: shell(f"ls {line}"),
+    **{name: partial(alias, name) for name in ("cat", "cp", "ls", "mkdir", "mv", "rm")},
     "matplotlib": lambda line: None,
     "pip": lambda line: shell(f"'{sys.executable}' -m pip {line}"),
     "pwd": lambda line: os.getcwd(),
+    "reset": reset,
+    "run": run_file,
     "time": timed,
     "timeit": time_loops,
     "%bash": bash_cell,

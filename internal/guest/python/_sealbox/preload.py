@@ -23,5 +23,6 @@ def warm(names: list[str]) -> None:
         from . import libraries
 
         libraries.preload(names)
+    streams.pass_parts_on(True)  # A library may have started a thread.
     hooks.loaded_library = False
     sys.path.append(WORKSPACE)

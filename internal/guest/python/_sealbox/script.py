@@ -25,22 +25,28 @@ def run(call: Call) -> "NoReturn":
     imports = execute.may_import(call.code)
     if imports:
         children.prepare()
-    if imports or streams.may_write_parts(call.code):
+    if (imports or streams.may_write_parts(call.code)) and not streams.is_traced(call.code):
         streams.write_eagerly()
     sys.argv = [path, *call.argv]
     sys.orig_argv = [sys.executable, *sys.argv]
     sys.modules["__main__"] = main = new_main(path)
     execute.give_full_depth(FRAMES_BELOW)
 
-    error = None
+    value = error = None
     try:
-        values.report_value(execute.run(execute.build(call.code, path), vars(main)), strict=False)
+        try:
+            value = execute.run(execute.build(call.code, path), vars(main))
+        finally:
+            if sys.gettrace() or sys.getprofile():
+                sys.settrace(None)
+                sys.setprofile(None)
+        values.report_value(value, strict=False)
     except BaseException as caught:
         error = caught
     ended = error is None
     status = 0 if error is None else fail(error)
     # The ending frees the script's variables, so nothing here may hold them.
-    del error, main
+    del value, error, main
     ending.end(status, ended, imports)
 
 

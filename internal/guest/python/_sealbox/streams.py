@@ -10,6 +10,10 @@ import io
 import os
 import sys
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
 EAGER_WRITES = 2000
 LINE_BUFFERED = 1  # _IOLBF
 
@@ -54,12 +58,39 @@ def may_write_parts(code: bytes) -> bool:
     return b"write" in code or b"end" in code or b"input" in code
 
 
+def is_traced(code: bytes) -> bool:
+    """Whether code may trace or step through its calls, and so would meet EagerWrite."""
+    return b"settrace" in code or b"setprofile" in code or b"pdb" in code or b"breakpoint" in code
+
+
 def write_eagerly() -> None:
     global eager_writes
     eager_writes = EAGER_WRITES
+    pass_parts_on(not _thread._count())
     for stream in outputs.values():
         if (buffer := stream.buffer) is not None:
             buffer.write = EagerWrite(buffer).write  # type: ignore[method-assign,arg-type]
+
+
+def pass_parts_on(at_once: bool) -> None:
+    """A part that is passed on may wait for a lock, and another thread's line then comes between."""
+    for stream in outputs.values():
+        if stream.write_through != at_once:
+            try:
+                stream.reconfigure(write_through=at_once)
+            except (OSError, ValueError, RuntimeError):
+                pass  # It is closed, or in use.
+
+
+def adapt_threading(threading: "Any") -> None:
+    name = "_start_joinable_thread" if sys.version_info >= (3, 13) else "_start_new_thread"
+    start = getattr(threading, name)
+
+    def start_thread(*arguments: object, **options: object) -> object:
+        pass_parts_on(False)
+        return start(*arguments, **options)
+
+    setattr(threading, name, start_thread)
 
 
 class EagerWrite:
