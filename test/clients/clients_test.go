@@ -1,0 +1,37 @@
+package clients
+
+import (
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
+	"strings"
+	"testing"
+)
+
+func TestVertexClient(t *testing.T) { suite(t, "vertex.js") }
+
+func TestE2BClient(t *testing.T) { suite(t, "e2b.js", "TEST_PACKAGE=@e2b/code-interpreter") }
+
+func TestOldestE2BClient(t *testing.T) { suite(t, "e2b.js", "TEST_PACKAGE=code-interpreter-old") }
+
+func TestMCPClient(t *testing.T) { suite(t, "mcp.js") }
+
+// The suite's other scenarios need features that the server does not declare,
+// or tools with the suite's own names and fixed replies.
+func TestMCPConformance(t *testing.T) {
+	s := shared(t)
+	// The suite cannot send a token.
+	proxy := httptest.NewServer(&httputil.ReverseProxy{Rewrite: func(r *httputil.ProxyRequest) {
+		r.SetURL(must(url.Parse(s.URL)))
+		r.Out.Host = r.In.Host
+		r.Out.Header.Set("Authorization", "Bearer "+s.Token)
+	}})
+	defer proxy.Close()
+	for _, scenario := range []string{"server-initialize", "ping", "tools-list", "dns-rebinding-protection"} {
+		out := node(t, nil, "--import", "./node20.js", "node_modules/@modelcontextprotocol/conformance/dist/index.js",
+			"server", "--url", proxy.URL+"/mcp", "--scenario", scenario)
+		if !strings.Contains(out, " 0 failed") || strings.Contains(out, "Passed: 0") {
+			t.Errorf("%s:\n%s", scenario, out)
+		}
+	}
+}

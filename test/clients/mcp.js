@@ -1,0 +1,109 @@
+import assert from "node:assert/strict";
+import { existsSync, readdirSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { test } from "node:test";
+
+import { Client } from "@modelcontextprotocol/sdk/client/index.js";
+import { StdioClientTransport } from "@modelcontextprotocol/sdk/client/stdio.js";
+import { StreamableHTTPClientTransport } from "@modelcontextprotocol/sdk/client/streamableHttp.js";
+
+import { binary, eventually, folder, isPNG, key, plot, python, tokens, url, verified } from "./common.js";
+
+async function connect(t, transport) {
+  const client = new Client({ name: "test", version: "1" });
+  await client.connect(transport);
+  t.after(() => client.close());
+  const { tools } = await client.listTools(); // so that it checks results against their schemas
+  const call = (name, args = {}, options = {}) => client.callTool({ name, arguments: args }, undefined, options);
+  return { client, tools, call, run: (code, more) => call("execute_code", { code, ...more }) };
+}
+
+const http = (t, token = tokens.plain) =>
+  connect(t, new StreamableHTTPClientTransport(new URL(`${url}/mcp`), { requestInit: { headers: { Authorization: `Bearer ${token}` } } }));
+const stdio = (t, args, env = {}) =>
+  connect(t, new StdioClientTransport({ command: binary, args: ["mcp", ...args], env: { SEALBOX_HOME: process.env.TEST_HOME, ...env } }));
+const text = (result) => result.content[0].text;
+
+test("over HTTP a call is a one-shot", async (t) => {
+  const { tools, run } = await http(t);
+  assert.equal(tools[0].name, "execute_code");
+  assert.match(tools[0].description, /pandas \d/);
+  const first = await run("x = 1\nprint('hi')\n6 * 7", { nonce: "n-1" });
+  assert.deepEqual([text(first), first.isError], ["hi\n[value]\n42", undefined]);
+  const { observed, requested } = verified(first);
+  assert.deepEqual([observed.fresh, requested.nonce], [true, "n-1"]);
+
+  const failed = await run("x");
+  assert.ok(failed.isError);
+  assert.equal(text(failed).match(/NameError/g).length, 1);
+  assert.match(text(await run("while True: pass", { timeout_seconds: 0.2 })), /Timeout/);
+  assert.match(text(await run("'FORBIDDEN'")), /not here/);
+
+  const [, image] = (await run(plot)).content;
+  assert.ok(image.type === "image" && isPNG(image.data));
+  const long = text(await run("print('first' + 'é' * 1_000_000 + 'last')"));
+  assert.ok(long.length < 21_000);
+  assert.match(long, /^firsté+\n\[sealbox cut \d+ of 1000010 characters[^\n]*\né+last\n$/);
+  await assert.rejects(http(t, "e2b_00"), /unauthenticated/);
+});
+
+test("sandboxes and files", async (t) => {
+  const { call, run } = await http(t);
+  const { sandbox_id } = (await call("create_sandbox")).structuredContent;
+  await call("write_file", { sandbox_id, path: "in/a.txt", content: "hello" });
+  await run("x = open('in/a.txt').read()\nopen('b', 'w').write('b' * 30_000)", { sandbox_id });
+  assert.equal(text(await run("print(x)", { sandbox_id })), "hello\n");
+  assert.ok((await run("x", { sandbox_id, fresh: true })).isError);
+  assert.equal(text(await call("list_files", { sandbox_id })), "b (30000 bytes)\nin/a.txt (5 bytes)");
+  assert.match(text(await call("read_file", { sandbox_id, path: "b" })), /offset=20000/);
+  assert.equal(text(await call("read_file", { sandbox_id, path: "/workspace/b", offset: 20_000 })), "b".repeat(10_000));
+  await call("delete_file", { sandbox_id, path: "b" });
+  assert.ok((await call("read_file", { sandbox_id, path: "b" })).isError);
+  assert.ok(text(await call("list_sandboxes")).includes(sandbox_id));
+
+  assert.match(text(await (await http(t, tokens.files)).run("x", { sandbox_id })), /keeps files only/);
+  const none = await http(t, tokens.none);
+  assert.match(text(await none.run("x", { sandbox_id })), /NameError/);
+  assert.match(text(await none.call("create_sandbox")), /keeps nothing/);
+  assert.match(text(await none.call("read_file", { sandbox_id, path: "in/a.txt" })), /keeps nothing/);
+
+  await call("delete_sandbox", { sandbox_id });
+  assert.match(text(await run("1", { sandbox_id })), /no such sandbox/);
+});
+
+for (const [where, args, env] of [
+  ["this machine", ["--python", python], {}],
+  ["a server", ["--server", url, "--key", key], { SEALBOX_TOKEN: tokens.plain }],
+]) {
+  test(`on stdio, with ${where}`, async (t) => {
+    const [shared, outside] = [folder(), folder()];
+    writeFileSync(join(shared, "in.csv"), "1,2");
+    writeFileSync(join(shared, ".env"), "secret");
+    writeFileSync(join(outside, "secret"), "secret");
+    symlinkSync(outside, join(shared, "link"));
+    const { call, run } = await stdio(t, [...args, "--workspace", shared], env);
+
+    assert.match(text(await run("import os\nx = open('in.csv').read()\nprint(os.listdir())")), /^\['in.csv'\]\n/);
+    const wrote = await run("open('out.txt', 'w').write(x)\nos.mkdir('link'); open('link/new', 'w'); open('.bashrc', 'w')");
+    assert.equal(verified(wrote).observed.fresh, false);
+    assert.equal(readFileSync(join(shared, "out.txt"), "utf8"), "1,2");
+    assert.deepEqual([readdirSync(outside), existsSync(join(shared, ".bashrc"))], [["secret"], false]);
+    assert.match(text(wrote), /link\/new was not saved/);
+
+    writeFileSync(join(shared, "in.csv"), "edited by hand");
+    assert.equal(text(await call("read_file", { path: "in.csv" })), "edited by hand");
+    const fresh = await run("print('x' in dir(), open('out.txt').read())", { fresh: true });
+    assert.deepEqual([text(fresh), verified(fresh).observed.fresh], ["False 1,2\n", true]);
+
+    await assert.rejects(call("execute_code", { code: "while True: pass", timeout_seconds: 600 }, { timeout: 300 }), /timed out/);
+    assert.equal(text(await run("print(x)")), "1,2\n");
+  });
+}
+
+test("a client that leaves takes its sandbox with it", async (t) => {
+  const { client, run } = await stdio(t, ["--server", url, "--key", key], { SEALBOX_TOKEN: tokens.plain });
+  const { sandbox_id } = (await run("1")).structuredContent;
+  await client.close();
+  const headers = { Authorization: `Bearer ${tokens.plain}` };
+  await eventually(async () => (await fetch(`${url}/api/v1/sandboxes/${sandbox_id}`, { headers })).status === 404);
+});
