@@ -136,7 +136,9 @@ func (s *Sandbox) ask(ctx context.Context, x *exchange, in *channel.SandboxIn, b
 		}
 	}
 	if bodyErr != nil {
-		giveUp.Reset(b.patience)
+		if !in.GetExec().GetGentle() { // else the guest may take all of its time
+			giveUp.Reset(b.patience)
+		}
 		b.send(&channel.SandboxIn{Request: x.number, Body: &channel.SandboxIn_Cancel{Cancel: &channel.Cancel{}}})
 		<-x.done
 	}

@@ -56,6 +56,7 @@ test("runCode", async (t) => {
   assert.equal((await sandbox.runCode("raise SystemExit(2)")).error.name, "SystemExit");
   assert.match((await sandbox.runCode("1", { language: "javascript" })).error.value, /"javascript" is not supported/);
 
+  assert.deepEqual((await sandbox.runCode("{'a': [1, None]}")).results[0].json, { a: [1, null] });
   const [figure] = (await sandbox.runCode(plot)).results;
   assert.ok(isPNG(figure.png) && !figure.isMainResult);
   const [table] = (await sandbox.runCode("import pandas as pd\npd.DataFrame({'a': [1, 2]})")).results;

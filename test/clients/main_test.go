@@ -90,7 +90,7 @@ func node(t *testing.T, env []string, args ...string) string {
 // suite runs a file of node:test's tests.
 func suite(t *testing.T, file string, env ...string) {
 	t.Helper()
-	out := node(t, env, "--test-reporter=spec", file)
+	out := node(t, env, "--test-reporter=spec", "--test-force-exit", file) // E2B's clients leave timers running
 	if t.Log(out); !strings.Contains(out, "✔") {
 		t.Error("no test ran")
 	}

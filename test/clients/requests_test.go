@@ -3,12 +3,14 @@ package clients
 import (
 	"context"
 	"encoding/base64"
+	"encoding/binary"
 	"fmt"
 	"io"
 	"net/http"
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/sealbox-dev/sealbox/internal/testkit"
 )
@@ -178,7 +180,7 @@ func TestTheOperatorsLimits(t *testing.T) {
 		access := []string{"X-Access-Token", newE2BSandbox(t, s, bearer...).EnvdAccessToken}
 		post(t, s.URL+"/execute", `{"code": "import time; time.sleep(600)"}`, access...).want(t, 200, `"name":"TimeoutError"`)
 		const start = `{"process": {"cmd": "sleep", "args": ["600"]}}`
-		post(t, s.URL+"/process.Process/Start", "\x00\x00\x00\x00"+string(rune(len(start)))+start, access...).want(t, 200, "deadline_exceeded")
+		post(t, s.URL+"/process.Process/Start", frame(start), access...).want(t, 200, "deadline_exceeded")
 	})
 }
 
@@ -192,4 +194,38 @@ func awaitMetric(t *testing.T, s *testkit.Server, line string) {
 		}
 		return nil
 	})
+}
+
+func TestMCPOnAPipe(t *testing.T) {
+	mcp := shared(t).Command("mcp", "--python", testkit.Python(t))
+	mcp.Stdin = strings.NewReader("\ufeff" + strings.Join([]string{
+		`{"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "a", "version": "1"}}}`,
+		"", "garbage", "[]", `{"jsonrpc": "2.0", "method": "notifications/initialized"}`, `{"jsonrpc": "2.0", "id": "last", "method": "tools/list"}`,
+	}, "\r\n"))
+	reply{0, string(must(mcp.Output()))}.want(t, 0, `"serverInfo"`, "-32700", "-32600", `"id":"last","result"`)
+}
+
+func TestABusyInterpreterKeepsItsVariablesWhenAPollGivesWay(t *testing.T) {
+	s := shared(t)
+	access := []string{"X-Access-Token", newE2BSandbox(t, s, "X-API-Key", s.Token).EnvdAccessToken}
+	execute := func(code string) reply {
+		return post(t, s.URL+"/execute", encode(map[string]string{"code": code}), access...)
+	}
+	// Once a poll is waiting, a thread holds the interpreter's lock for longer than an interrupt's grace.
+	execute(`import ctypes, signal, threading, time
+def hold():
+    while not callable(signal.getsignal(signal.SIGURG)): time.sleep(0.01)
+    ctypes.PyDLL(None).usleep(2_000_000)
+threading.Thread(target=hold).start()
+x = 6 * 7`).want(t, 200)
+	const start = `{"process": {"cmd": "sleep", "args": ["600"]}}`
+	request := must(http.NewRequestWithContext(t.Context(), "POST", s.URL+"/process.Process/Start", strings.NewReader(frame(start))))
+	request.Header.Set(access[0], access[1])
+	defer must(http.DefaultClient.Do(request)).Body.Close()
+	time.Sleep(300 * time.Millisecond) // too short only makes the test easier
+	execute("x").want(t, 200, `"text":"42"`)
+}
+
+func frame(message string) string {
+	return string(binary.BigEndian.AppendUint32([]byte{0}, uint32(len(message)))) + message
 }

@@ -1,6 +1,7 @@
 package e2b
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"maps"
@@ -14,6 +15,9 @@ import (
 
 // answerType marks what the guest's verbs (e2b.py) say to this door.
 const answerType = "application/vnd.sealbox.e2b+json"
+
+// errandSeconds is how long an interpreter has for an errand before it is taken to be stuck.
+const errandSeconds = 60
 
 // An answer comes from the guest, and goes no further than to the guest's owner.
 type answer struct {
@@ -31,11 +35,11 @@ func answerIn(bundle client.Bundle) (said answer, ok bool) {
 
 // timeout bounds a cell or a command. Clients name no limit for a cell: they hang up.
 func (r *request) timeout() float64 {
-	seconds := door.Timeout(r.service.Engine.Settings(), math.Inf(1))
-	if most := r.sandbox.Limits.TimeoutSeconds; most > 0 {
-		return min(seconds, most)
-	}
-	return seconds
+	return r.allowed(door.Timeout(r.service.Engine.Settings(), math.Inf(1)))
+}
+
+func (r *request) allowed(seconds float64) float64 {
+	return min(seconds, r.service.Engine.Settings().Max.TimeoutSeconds, cmp.Or(r.sandbox.Limits.TimeoutSeconds, seconds))
 }
 
 // variables returns the sandbox's own, overridden by a call's.
@@ -53,7 +57,7 @@ func (r *request) newCall(asked client.Request) (engine.Call, error) {
 // errand returns the call of a verb that runs no cell. What it is to run or to
 // feed to a command goes in asked, where the policy judges it.
 func (r *request) errand(asked client.Request, verb string, args ...string) engine.Call {
-	asked.InlineFiles = new(false)
+	asked.InlineFiles, asked.Limits.TimeoutSeconds = new(false), r.allowed(errandSeconds)
 	return engine.Call{Owner: r.caller.Owner, Sandbox: r.sandbox.ID, Request: asked, Verb: "e2b." + verb, VerbArgs: args, Gentle: true}
 }
 

@@ -75,7 +75,7 @@ func (r *request) start() error {
 		listed.Config = processConfig{Cmd: in.Process.Cmd}
 	}
 	watcher := store.NewID()
-	return r.follow(watcher, r.errand(asked, "start", watcher, text(object{
+	return r.follow(watcher, seconds, r.errand(asked, "start", watcher, text(object{
 		"cwd": absolute(in.Process.Folder), "stdin": in.Stdin, "listing": listed, "seconds": seconds,
 		"output_bytes": cmp.Or(r.sandbox.Limits.OutputBytes, r.service.Engine.Settings().Defaults.OutputBytes),
 	})))
@@ -113,7 +113,7 @@ func (r *request) watch() error {
 		return err
 	}
 	watcher := store.NewID()
-	return r.follow(watcher, r.errand(client.Request{Language: client.Bash}, "watch", watcher, in.selector()))
+	return r.follow(watcher, r.timeout(), r.errand(client.Request{Language: client.Bash}, "watch", watcher, in.selector()))
 }
 
 func (r *request) command(stdin []byte, verb string, args ...string) (answer, error) {

@@ -2,9 +2,10 @@ package e2b
 
 import (
 	"context"
+	"errors"
 	"fmt"
-	"strconv"
 	"syscall"
+	"time"
 
 	"github.com/sealbox-dev/sealbox/client"
 	"github.com/sealbox-dev/sealbox/internal/api"
@@ -16,8 +17,8 @@ import (
 // command's stream is a series of polls, each of which gives way to any other
 // call. Each is an execution, whose receipt covers the output that it brought.
 
-// pollSeconds bounds how long a quiet command holds one of the server's slots.
-const pollSeconds = 20.0
+// pollShare is how much of an errand's time a quiet poll waits, holding one of the server's slots.
+const pollShare = 1.0 / 3
 
 type commandEvent struct {
 	Stdout, Stderr []byte
@@ -85,7 +86,7 @@ func (c *commandStream) finish(err error) error {
 func late() error { return &refusal{"deadline_exceeded", "the command was killed at its time limit"} }
 
 // follow runs the errand that gives a command a watcher, and streams what that sees.
-func (r *request) follow(watcher string, begin engine.Call) error {
+func (r *request) follow(watcher string, seconds float64, begin engine.Call) error {
 	out := r.newCommandStream()
 	defer out.end()
 	said, res, err := r.ask(r.Context(), begin)
@@ -94,31 +95,12 @@ func (r *request) follow(watcher string, begin engine.Call) error {
 	}
 	out.note(res)
 	out.started(said.PID)
-
-	var end *commandEvent
-	poll := r.errand(client.Request{Language: client.Bash}, "follow", watcher, strconv.FormatFloat(min(pollSeconds, r.timeout()/2), 'f', -1, 64))
-	poll.Request.Limits.TimeoutSeconds, poll.Yield, poll.Wait = r.timeout(), true, true
-	poll.Events = func(event engine.Event) {
-		said, _ := answerIn(event.Display)
-		for _, e := range said.Events {
-			out.output("stdout", e.Stdout)
-			out.output("stderr", e.Stderr)
-			if e.End != nil {
-				end = &e
-			}
-		}
-	}
-	for end == nil && err == nil {
-		said, res, err = r.ask(r.Context(), poll)
-		if out.note(res); res != nil && res.Status == client.StatusCancelled && said.Refusal == nil {
-			err = r.Context().Err() // else it gave way
-		}
-	}
+	end, err := out.poll(watcher, time.Now().Add(time.Duration((seconds+errandSeconds)*float64(time.Second))))
 	switch {
 	case end == nil:
 		// A client that has gone leaves its command running. A limit does not.
 		kill := ""
-		if res != nil && res.Status == client.StatusTimeout {
+		if _, limited := errors.AsType[*refusal](err); limited {
 			kill = "kill"
 		}
 		leave := r.errand(client.Request{Language: client.Bash}, "leave", watcher, kill)
@@ -130,6 +112,40 @@ func (r *request) follow(watcher string, begin engine.Call) error {
 		out.exited(*end.End) // only now, as the last poll has brought its files
 	}
 	return out.finish(err)
+}
+
+// poll streams a watcher's output until its command's end. The guest keeps the
+// command's time; the deadline and the pause are for one that does not.
+func (c *commandStream) poll(watcher string, deadline time.Time) (end *commandEvent, err error) {
+	r, news := c.r, false
+	call := r.errand(client.Request{Language: client.Bash}, "follow", watcher, fmt.Sprint(r.allowed(errandSeconds)*pollShare))
+	call.Yield, call.Wait = true, true
+	call.Events = func(event engine.Event) {
+		said, _ := answerIn(event.Display)
+		for _, e := range said.Events {
+			c.output("stdout", e.Stdout)
+			c.output("stderr", e.Stderr)
+			if news = true; e.End != nil {
+				end = &e
+			}
+		}
+	}
+	for end == nil && err == nil {
+		var said answer
+		var res *client.Result
+		news = false
+		said, res, err = r.ask(r.Context(), call)
+		if c.note(res); res != nil && res.Status == client.StatusCancelled && said.Refusal == nil {
+			err = r.Context().Err() // else it gave way
+		}
+		if end == nil && err == nil && time.Now().After(deadline) {
+			err = late()
+		}
+		if !news {
+			time.Sleep(10 * time.Millisecond)
+		}
+	}
+	return end, err
 }
 
 // runToEnd runs a command as one call, where no process outlives its call.

@@ -56,7 +56,7 @@ type tools struct {
 }
 
 // Serve speaks MCP on a pair of streams until the client leaves or ctx ends.
-func Serve(ctx context.Context, service Service, options Options, in io.ReadCloser, out io.WriteCloser) error {
+func Serve(ctx context.Context, service Service, options Options, in io.Reader, out io.Writer) error {
 	session, err := openSession(service, options)
 	if err != nil {
 		return err
@@ -73,7 +73,8 @@ func Serve(ctx context.Context, service Service, options Options, in io.ReadClos
 	if _, err := t.environment(ctx); err != nil {
 		return err
 	}
-	err = t.server().Run(ctx, &sdk.IOTransport{Reader: in, Writer: out})
+	stdio := newLines(in, out)
+	err = t.server().Run(ctx, &sdk.IOTransport{Reader: stdio, Writer: stdio, MaxLineLength: -1}) // the engine refuses what is too large
 	if ctx.Err() != nil || errors.Is(err, io.EOF) {
 		return nil
 	}

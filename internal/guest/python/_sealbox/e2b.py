@@ -49,7 +49,16 @@ def table(thing: Any) -> Answer | None:
         return None
 
 
-formats.extras.append(table)
+def plain_data(thing: Any) -> Answer | None:
+    if type(thing) not in (dict, list) or len(thing) > MAX_TABLE_CELLS:
+        return None
+    try:
+        return {"application/json": json.loads(json.dumps(thing, allow_nan=False))}
+    except (TypeError, ValueError, RecursionError):
+        return None
+
+
+formats.extras.extend((table, plain_data))
 
 
 def move_home() -> None:
