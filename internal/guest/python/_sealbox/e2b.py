@@ -11,7 +11,7 @@ import sys
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from . import cell, formats, report
+from . import cell, formats, report, values
 from .call import Call
 
 if TYPE_CHECKING:
@@ -59,6 +59,7 @@ def plain_data(thing: Any) -> Answer | None:
 
 
 formats.extras.extend((table, plain_data))
+values.PLAIN -= {dict, list}
 
 
 def move_home() -> None:
