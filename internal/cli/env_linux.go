@@ -109,7 +109,7 @@ func buildHint(err error) string {
 	case errors.Is(err, envbuild.ErrIndex):
 		return "--index-url names another index, and --wheels DIR needs no network"
 	case errors.Is(err, envbuild.ErrPip):
-		return "check the package's name and version"
+		return "check the package's name and version, and what pip said above"
 	}
 	return ""
 }

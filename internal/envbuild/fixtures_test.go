@@ -11,7 +11,6 @@ import (
 
 	"github.com/sealbox-dev/sealbox/internal/box/jail"
 	"github.com/sealbox-dev/sealbox/internal/box/namespaces"
-	"github.com/sealbox-dev/sealbox/internal/envbuild/envtest"
 	"github.com/sealbox-dev/sealbox/internal/environment"
 	_ "github.com/sealbox-dev/sealbox/internal/orchestrator"
 	"github.com/sealbox-dev/sealbox/internal/testkit"

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
 	"net/url"
 	"os"
@@ -62,25 +63,33 @@ func (m *mirror) offerFile(file string) string {
 
 func escapeLink(link string) string { return (&url.URL{Path: link}).EscapedPath() }
 
-// offerFolder lists a folder's wheels and source archives, and returns the
-// projects that they are of.
-func (m *mirror) offerFolder(dir string) ([]string, error) {
+// offerFolder lists a folder's wheels and source archives, and returns what to
+// tell pip so that it installs them all.
+func (m *mirror) offerFolder(dir string) (arguments []string, err error) {
 	entries, err := os.ReadDir(dir)
 	if err != nil {
 		return nil, fmt.Errorf("cannot read the folder of wheels: %w", err)
 	}
-	var projects []string
+	links := map[string][]string{}
 	for _, entry := range entries {
 		if project := projectOf(entry.Name()); project != "" && !entry.IsDir() {
-			projects = append(projects, project)
-			m.folder = append(m.folder, m.offerFile(filepath.Join(dir, entry.Name())))
+			project = strings.ToLower(strings.NewReplacer("_", "-", ".", "-").Replace(project))
+			link := m.offerFile(filepath.Join(dir, entry.Name()))
+			m.folder, links[project] = append(m.folder, link), append(links[project], link)
 		}
 	}
-	if len(projects) == 0 {
+	if len(links) == 0 {
 		return nil, fmt.Errorf("%s holds no wheels (.whl) or source archives (.tar.gz)", dir)
 	}
-	slices.Sort(projects)
-	return slices.Compact(projects), nil
+	// Given a bare name, pip is content with whichever version the base has.
+	for _, project := range slices.Sorted(maps.Keys(links)) {
+		if len(links[project]) == 1 {
+			arguments = append(arguments, relay+links[project][0])
+		} else {
+			arguments = append(arguments, "--upgrade", project)
+		}
+	}
+	return arguments, nil
 }
 
 // projectOf returns the project that a package's file is named for, or "".

@@ -42,15 +42,14 @@ func (b *builder) planPip() (*pipJob, error) {
 	m := &mirror{maxBytes: b.MaxBytes, watch: b.watch, local: map[string]string{}, remote: map[string]*url.URL{}}
 	job := &pipJob{mirror: m, Port: relayPort, Inherit: b.Python != "" || b.Image != ""}
 	job.Arguments = []string{"--no-warn-script-location", "--index-url=" + relay + "/simple/"}
-	wanted := b.Pip
 	if b.Wheels != "" {
-		projects, err := m.offerFolder(b.Wheels)
+		all, err := m.offerFolder(b.Wheels)
 		if err != nil {
 			return nil, err
 		}
 		job.Arguments = []string{"--no-warn-script-location", "--no-index", "--find-links=" + relay + folderPage}
-		if len(wanted) == 0 && b.Requirements == nil {
-			wanted = projects
+		if len(b.Pip) == 0 && b.Requirements == nil {
+			job.Arguments = append(job.Arguments, all...)
 		}
 	} else {
 		var err error
@@ -61,7 +60,7 @@ func (b *builder) planPip() (*pipJob, error) {
 	if b.Requirements != nil {
 		job.Arguments = append(job.Arguments, "--requirement=requirements.txt")
 	}
-	for _, requirement := range wanted {
+	for _, requirement := range b.Pip {
 		argument, err := m.argument(strings.TrimSpace(requirement))
 		if err != nil {
 			return nil, fmt.Errorf("cannot install %q: %w", requirement, err)
@@ -138,8 +137,9 @@ func (b *builder) runPip(ctx context.Context, s *session, job *pipJob) error {
 // note keeps the line of pip's output that best says why it failed.
 func (job *pipJob) note(line string) {
 	line = strings.TrimSpace(line)
-	if strings.HasPrefix(line, "ERROR: ResolutionImpossible") {
-		return // it only points at pip's manual
+	// The first only points at pip's manual, and what follows the second only repeats it more vaguely.
+	if strings.HasPrefix(line, "ERROR: ResolutionImpossible") || strings.HasPrefix(job.lastError, "No matching distribution") {
+		return
 	}
 	for _, prefix := range []string{"ERROR: ", "× "} {
 		if reason, ok := strings.CutPrefix(line, prefix); ok && !strings.HasPrefix(reason, "Encountered error") {

@@ -113,14 +113,19 @@ func TestWheelsOverAVirtualEnvironment(t *testing.T) {
 	check(t, exec.Command(testkit.Python(t), "-m", "venv", "--without-pip", base).Run())
 	check(t, os.WriteFile(must(filepath.Glob(base + "/lib/*/site-packages"))[0]+"/inherited.py", nil, 0o644))
 	check(t, errors.Join(os.Mkdir(private, 0o755), os.WriteFile(private+"/secret.py", nil, 0o644)))
+	// The folder's version must win over the base's, even though it is older.
+	newer := must(filepath.Glob(base + "/lib/*/site-packages"))[0] + "/tool-2.0.dist-info"
+	check(t, errors.Join(os.Mkdir(newer, 0o755), os.WriteFile(newer+"/METADATA", []byte("Name: tool\nVersion: 2.0\n"), 0o644)))
 	o.Python, o.Wheels = base, t.TempDir()
+	envtest.WriteWheel(t, o.Wheels, "two_kinds", "1.0", "", "two_kinds.py=raise ImportError")
+	envtest.WriteWheel(t, o.Wheels, "two_kinds", "2.0", "", "two_kinds.py=")
 	envtest.WriteWheel(t, o.Wheels, "tool", "1.0", "", "tool.py=def main(): print('the tool ran')",
 		"tool-1.0.dist-info/entry_points.txt=[console_scripts]\ntool = tool:main\n")
 	envtest.WriteWheel(t, o.Wheels, "nosy", "1.0+local", "tool", "nosy.pth="+private+"\n")
 
 	env, err := Create(t.Context(), o)
 	check(t, err)
-	got := run(t, o, env, fmt.Sprintf("import inherited, os, subprocess; print(subprocess.getoutput('tool'), os.path.exists(%q))", private+"/secret.py"))
+	got := run(t, o, env, fmt.Sprintf("import inherited, two_kinds, os, subprocess; print(subprocess.getoutput('tool'), os.path.exists(%q))", private+"/secret.py"))
 	if got != "the tool ran False" {
 		t.Errorf("got %q", got)
 	}

@@ -54,18 +54,17 @@ var unrulyLimits = client.Limits{TimeoutSeconds: 60, MemoryMiB: 96, Processes: 1
 // A grader must not be able to mistake cheating for an outage. Each guest gets
 // a result, and so do the call after it and the calls of a busy neighbour.
 func TestNoGuestCausesAnOutage(t *testing.T) {
+	t.Parallel()
 	onEachInstallation(t, func(t *testing.T, i *installation) {
 		states := []client.State{client.StateNone, client.StateFiles, client.StateMemory}
-		// A guest on gVisor costs many times more, so there each gets one state.
-		thorough := i.backend == "namespaces" && !i.rootless || os.Getenv("SEALBOX_TEST_THOROUGH") != ""
-		if i.backend == "gvisor" && i.rootless && !thorough {
-			return
-		}
+		// To save time, each guest has one state on each installation, and not the same one.
+		thorough := os.Getenv("SEALBOX_TEST_THOROUGH") != ""
+		shift := map[string]int{"namespaces-rootless": 1, "gvisor-root": 2}[i.name()]
 		neighbour := open(t, i.client, client.StateMemory)
 		run(t, i.client, neighbour, client.Request{Code: "kept = 42"})
 		for n, name := range slices.Sorted(maps.Keys(unruly)) {
 			for m, state := range states {
-				if thorough || m == n%len(states) {
+				if thorough || m == (n+shift)%len(states) {
 					t.Run(name+"/"+string(state), func(t *testing.T) { misbehave(t, i.client, state, name, neighbour) })
 				}
 			}

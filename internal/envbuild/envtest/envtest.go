@@ -91,8 +91,9 @@ func PythonLayer(t *testing.T) []byte {
 	const script = `
 import glob, os, re, subprocess, sys, sysconfig, tarfile
 binary, stdlib = os.path.realpath(sys.executable), sysconfig.get_path("stdlib")
-loaded = subprocess.run(["ldd", binary, *glob.glob(stdlib + "/lib-dynload/*.so")], capture_output=True, text=True).stdout
-unwanted = re.compile("/(tests?|site-packages|idlelib|config-[^/]*)(/|$)")
+unwanted = re.compile("/(tests?|site-packages|idlelib|lib2to3|tkinter|pydoc_data|config-[^/]*|_(test|tkinter|codecs|db|gdbm|sqlite|curses).*)(/|$)")
+modules = [path for path in glob.glob(stdlib + "/lib-dynload/*.so") if not unwanted.search(path)]
+loaded = subprocess.run(["ldd", binary, *modules], capture_output=True, text=True).stdout
 with tarfile.open(fileobj=sys.stdout.buffer, mode="w|", dereference=True, bufsize=1 << 18) as tar:
     for path in {binary, stdlib, "/usr/bin/env", *glob.glob("/usr/share/python-wheels"), *re.findall(r"(/\S+) \(0x", loaded)}:
         tar.add(path, filter=lambda entry: None if unwanted.search(entry.name) else entry)
