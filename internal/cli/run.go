@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -119,16 +118,6 @@ func (f *runFlags) run(cmd *cobra.Command, args []string) error {
 	return exitCodeOf(run.Result)
 }
 
-// missesStdin reports whether input was redirected to code that seems to want
-// it. It is not passed on unasked, as a pipe that stays open would stall the call.
-func missesStdin(code []byte) bool {
-	if !bytes.Contains(code, []byte("stdin")) && !bytes.Contains(code, []byte("fileinput")) {
-		return false // input() fails loudly
-	}
-	info, err := os.Stdin.Stat() // closed if the code came from there
-	return err == nil && (info.Mode()&os.ModeNamedPipe != 0 || info.Mode().IsRegular() && info.Size() > 0)
-}
-
 // outputs are where a running call's products go.
 type outputs struct {
 	stdout, stderr *stream
@@ -199,43 +188,4 @@ func exitCodeOf(res *client.Result) exitCode {
 		return 0
 	}
 	return 1
-}
-
-// remarks says what the output and the exit code do not.
-func remarks(res *client.Result, hadStdin, saving bool) (notes []string) {
-	switch {
-	case res.LimitHit == "cpu_seconds":
-		notes = append(notes, "the code used up its CPU time; raise it with --cpu")
-	case res.Status == client.StatusTimeout:
-		notes = append(notes, "the code timed out; give it longer with --timeout")
-	case res.Status == client.StatusOutOfMemory:
-		notes = append(notes, "the code ran out of memory; give it more with --memory")
-	case res.Status == client.StatusKilled:
-		notes = append(notes, fmt.Sprintf("the code was killed by signal %d", res.Signal))
-	case res.Status == client.StatusCancelled:
-		notes = append(notes, "the call was cancelled")
-	case res.LimitHit == "processes":
-		notes = append(notes, "the code reached its limit of processes; raise it with --processes")
-	case res.LimitHit == "workspace_mib":
-		notes = append(notes, "the workspace filled up; enlarge it with --disk")
-	case res.Error != nil && res.Error.Name == "EOFError" && !hadStdin:
-		notes = append(notes, "the code's stdin was empty; give it one with --stdin FILE, or yours with --stdin -")
-	}
-	for _, name := range []string{"stdout", "stderr"} {
-		if t, ok := res.Truncated[name]; ok {
-			notes = append(notes, fmt.Sprintf("%s was truncated to %d of %d bytes; keep more with --max-output", name, t.Kept, t.Total))
-		}
-	}
-	for _, name := range []string{"displays", "files"} {
-		if _, ok := res.Truncated[name]; ok {
-			notes = append(notes, "some "+name+" were too many or too large to return")
-		}
-	}
-	if res.StateLost {
-		notes = append(notes, "the sandbox's variables were lost")
-	}
-	if made := len(res.Files) + len(res.Displays); made > 0 && !saving && res.Generation == 0 {
-		notes = append(notes, fmt.Sprintf("files and figures were not saved (%d); keep them with --out DIR", made))
-	}
-	return notes
 }

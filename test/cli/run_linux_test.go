@@ -2,7 +2,9 @@ package cli_test
 
 import (
 	"bufio"
+	"crypto/rand"
 	"encoding/json"
+	"errors"
 	"image/png"
 	"io"
 	"os"
@@ -61,6 +63,31 @@ func TestOutputStreamsAndSignalsEndTheCall(t *testing.T) {
 				t.Errorf("%s after %v: %v, want exit code %d", where, signal, err, want)
 			}
 		}
+	}
+}
+
+func TestCtrlCStillGivesAReceipt(t *testing.T) {
+	t.Parallel()
+	u := newUser(t)
+	var stdout strings.Builder
+	mark := rand.Text()[:15]
+	cmd := u.command("sealbox", "run", "--json", "--timeout", "2m", "-c",
+		"import ctypes, time; ctypes.CDLL(None).prctl(15, b'"+mark+"'); time.sleep(600)") // it names its process
+	cmd.Stdout = &stdout
+	check(t, cmd.Start())
+	testkit.Eventually(t, func() error {
+		for _, file := range must(filepath.Glob("/proc/[0-9]*/comm")) {
+			if name, _ := os.ReadFile(file); string(name) == mark+"\n" {
+				return nil
+			}
+		}
+		return errors.New("the code has not started")
+	})
+	check(t, cmd.Process.Signal(os.Interrupt))
+	check(t, cmd.Wait())
+	u.write("result.json", stdout.String())
+	if got := u.run("sealbox", "verify", "result.json"); !strings.Contains(got, "status   cancelled") {
+		t.Errorf("got %s", got)
 	}
 }
 

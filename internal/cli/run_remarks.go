@@ -1,0 +1,78 @@
+package cli
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/sealbox-dev/sealbox/client"
+)
+
+// remarks says what the output and the exit code do not.
+func remarks(res *client.Result, hadStdin, saving bool) (notes []string) {
+	switch {
+	case res.LimitHit == "cpu_seconds":
+		notes = append(notes, "the code used up its CPU time; raise it with --cpu")
+	case res.Status == client.StatusTimeout:
+		notes = append(notes, "the code timed out; give it longer with --timeout")
+	case res.Status == client.StatusOutOfMemory:
+		notes = append(notes, "the code ran out of memory; give it more with --memory")
+	case res.Status == client.StatusKilled:
+		notes = append(notes, fmt.Sprintf("the code was killed by signal %d", res.Signal))
+	case res.Status == client.StatusCancelled:
+		notes = append(notes, "the call was cancelled")
+	case res.LimitHit == "processes":
+		notes = append(notes, "the code reached its limit of processes; raise it with --processes")
+	case res.LimitHit == "workspace_mib":
+		notes = append(notes, "the workspace filled up; enlarge it with --disk")
+	case res.Error != nil && res.Error.Name == "EOFError" && !hadStdin:
+		notes = append(notes, "the code's stdin was empty; give it one with --stdin FILE, or yours with --stdin -")
+	case res.Error != nil:
+		if name := leftBehind(res.Error); name != "" {
+			notes = append(notes, name+" is not in the sandbox; copy it there with --file")
+		}
+	}
+	for _, name := range []string{"stdout", "stderr"} {
+		if t, ok := res.Truncated[name]; ok {
+			notes = append(notes, fmt.Sprintf("%s was truncated to %d of %d bytes; keep more with --max-output", name, t.Kept, t.Total))
+		}
+	}
+	for _, name := range []string{"displays", "files"} {
+		if _, ok := res.Truncated[name]; ok {
+			notes = append(notes, "some "+name+" were too many or too large to return")
+		}
+	}
+	if res.StateLost {
+		notes = append(notes, "the sandbox's variables were lost")
+	}
+	if made := len(res.Files) + len(res.Displays); made > 0 && !saving && res.Generation == 0 {
+		notes = append(notes, fmt.Sprintf("files and figures were not saved (%d); keep them with --out DIR", made))
+	}
+	return notes
+}
+
+// leftBehind returns the file or module that the code missed, if it is in the current folder.
+func leftBehind(e *client.Exception) string {
+	_, name, _ := strings.Cut(strings.TrimSuffix(e.Message, "'"), "'")
+	for _, candidate := range map[string][]string{"FileNotFoundError": {name}, "ModuleNotFoundError": {name + ".py", name}}[e.Name] {
+		if !filepath.IsLocal(candidate) {
+			continue
+		}
+		if _, err := os.Stat(candidate); err == nil {
+			return candidate
+		}
+	}
+	return ""
+}
+
+// missesStdin reports whether input was redirected to code that seems to want
+// it. It is not passed on unasked, as a pipe that stays open would stall the call.
+func missesStdin(code []byte) bool {
+	if !bytes.Contains(code, []byte("stdin")) && !bytes.Contains(code, []byte("fileinput")) {
+		return false // input() fails loudly
+	}
+	info, err := os.Stdin.Stat() // closed if the code came from there
+	return err == nil && (info.Mode()&os.ModeNamedPipe != 0 || info.Mode().IsRegular() && info.Size() > 0)
+}
