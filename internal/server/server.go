@@ -19,6 +19,7 @@ import (
 	"github.com/sealbox-dev/sealbox/client"
 	"github.com/sealbox-dev/sealbox/internal/api"
 	"github.com/sealbox-dev/sealbox/internal/engine"
+	"github.com/sealbox-dev/sealbox/internal/environment"
 	"github.com/sealbox-dev/sealbox/internal/replica"
 	"github.com/sealbox-dev/sealbox/internal/store"
 )
@@ -61,6 +62,8 @@ func Start(ctx context.Context, config Config) (*Server, error) {
 		}
 	}
 	s.keepLedgerShort()
+	e := &config.Engine
+	config.Log.Info("started", "version", config.Version, "backend", e.Backend.Name(), "python", e.Environment.Python, "environment", e.Environment.Digest)
 	return s, nil
 }
 
@@ -263,7 +266,10 @@ func (s *Server) tryOut(ctx context.Context) error {
 func (s *Server) CheckPreload(ctx context.Context) {
 	const code = `import importlib.util, sys
 print(*[name for name in sys.argv[1:] if not importlib.util.find_spec(name.partition(".")[0] or "?")], end="")`
-	modules := s.config.Engine.Preload
+	// A package of the same name settles it, and spares a box.
+	modules := slices.DeleteFunc(slices.Clone(s.config.Engine.Preload), func(module string) bool {
+		return slices.ContainsFunc(s.config.Engine.Environment.Packages, func(p environment.Package) bool { return p.Name == module })
+	})
 	if len(modules) == 0 {
 		return
 	}
@@ -301,7 +307,7 @@ func (s *Server) keepLedgerShort() {
 func (s *Server) Drain(ctx context.Context) {
 	c := &s.config
 	s.leaving.Store(true)
-	c.Log.Info("draining", "running", s.engine.Stats().Running, "timeout", c.DrainTimeout)
+	c.Log.Info("draining", "running", s.engine.Stats().Running, "timeout", c.DrainTimeout.String())
 	select {
 	case <-time.After(c.DrainDelay):
 	case <-ctx.Done():

@@ -72,13 +72,18 @@ func (g *group) write(changes func(session) error) error {
 			write.err = g.commit(batch[i : i+1]) // one's failure must not be another's
 		}
 	}
+	g.soil()
+	return mine.err
+}
+
+// soil has the dialect's upkeep run soon.
+func (g *group) soil() {
 	if !g.dirty.Swap(true) {
 		select {
 		case g.wake <- struct{}{}:
 		default:
 		}
 	}
-	return mine.err
 }
 
 func (g *group) commit(batch []*pending) error {
@@ -111,8 +116,9 @@ func (g *group) tidy(db *sql.DB, dialect Dialect) {
 			return
 		}
 		g.dirty.Store(false)
-		// A failure loses nothing, and its cause reaches the next writer.
-		_ = dialect.Tidy(db, g.alone)
+		if dialect.Tidy(db, g.alone) != nil {
+			g.soil() // a failure loses nothing, and its cause reaches the next writer
+		}
 	}
 }
 

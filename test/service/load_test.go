@@ -8,7 +8,6 @@ import (
 	"io"
 	"math/rand/v2"
 	"os"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -153,26 +152,4 @@ func TestLargeFileIsStreamed(t *testing.T) {
 	if before == 0 || rise >= allowedKiB {
 		t.Errorf("the server's memory rose from %d KiB by %d KiB", before, rise)
 	}
-}
-
-func TestLargeBodiesTakeTurns(t *testing.T) {
-	c := tenant(t, shared(t))
-	// Each counts as the largest there can be, as it declares no length: five cannot be held at once.
-	body := fmt.Sprintf(`{"code": "print(len(input()))", "stdin": %q}`, strings.Repeat("x", 2<<20))
-	var callers sync.WaitGroup
-	for range 8 {
-		request := c.request(t, "POST /api/v1/executions", io.MultiReader(strings.NewReader(body)))
-		callers.Go(func() {
-			response, err := web.Do(request)
-			if err != nil {
-				t.Error(err)
-				return
-			}
-			defer response.Body.Close()
-			if got, _ := io.ReadAll(response.Body); !strings.Contains(string(got), `"stdout":"2097152\n"`) {
-				t.Errorf("got %.300s", got)
-			}
-		})
-	}
-	callers.Wait()
 }

@@ -30,6 +30,7 @@ func write(t *testing.T, name, content string) string {
 }
 
 func TestFirstStartShowsACallThatWorks(t *testing.T) {
+	t.Parallel()
 	testkit.Need(t, "curl")
 	s := testkit.StartServer(t, testkit.ServerOptions{Home: filepath.Join(t.TempDir(), "it's a $home")})
 	var script string
@@ -44,10 +45,7 @@ func TestFirstStartShowsACallThatWorks(t *testing.T) {
 		t.Errorf("%s gave %s, %v", script, out, err)
 	}
 
-	second, _ := s.Command("serve", "--listen", "127.0.0.1:0").CombinedOutput()
-	if !strings.Contains(string(second), "another `sealbox serve` is using") {
-		t.Errorf("a second server on the same home said %s", second)
-	}
+	wantNoStart(t, s.Command("serve", "--listen", "127.0.0.1:0"), "another `sealbox serve` is using")
 	if err := s.Stop(); err != nil {
 		t.Fatal(err)
 	}
@@ -91,11 +89,16 @@ func TestBadSettingsStopTheStart(t *testing.T) {
 	} {
 		cmd := exec.CommandContext(t.Context(), testkit.Binary(t), append([]string{"serve", "--listen", "127.0.0.1:0", "--python", testkit.Python(t)}, flags...)...)
 		cmd.Env = []string{"SEALBOX_HOME=" + t.TempDir()}
-		var said strings.Builder
-		cmd.Stdout, cmd.Stderr = signalWriter(func() { _ = cmd.Process.Kill() }), &said // it greets only if it has started
-		if _ = cmd.Run(); cmd.ProcessState.ExitCode() != 1 || !strings.Contains(said.String(), want) {
-			t.Errorf("%v: got %v and %q, want %s", flags, cmd.ProcessState, said.String(), want)
-		}
+		wantNoStart(t, cmd, want)
+	}
+}
+
+func wantNoStart(t *testing.T, serve *exec.Cmd, cause string) {
+	t.Helper()
+	var said strings.Builder
+	serve.Stdout, serve.Stderr = signalWriter(func() { _ = serve.Process.Kill() }), &said // it greets only if it has started
+	if _ = serve.Run(); serve.ProcessState.ExitCode() != 1 || !strings.Contains(said.String(), cause) {
+		t.Errorf("%v: got %v and %q, want %s", serve.Args, serve.ProcessState, said.String(), cause)
 	}
 }
 
@@ -241,6 +244,15 @@ func TestDrainHasAnEnd(t *testing.T) {
 		t.Error(err)
 	}
 	call.wantProblem(t, client.CodeUnavailable)
+}
+
+func TestIdleBoxesAreReclaimed(t *testing.T) {
+	t.Parallel()
+	c := callerOf(start(t, "--idle", "100ms", "--warm-boxes", "0"))
+	sandbox := c.sandbox(t, files)
+	c.run(t, sandbox, "n = open('f', 'w').write('kept')", "")
+	awaitMetric(t, c.server, "sealbox_boxes", 0)
+	c.run(t, sandbox, "print(open('f').read())", "kept\n")
 }
 
 func TestRetention(t *testing.T) {

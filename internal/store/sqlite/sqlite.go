@@ -135,10 +135,9 @@ func (dialect) Full(err error) bool {
 func (d dialect) Tidy(db *sql.DB, alone func(func())) error {
 	alone(d.reserve.refill)
 	pages, err := checkpoint(db)
-	if err == nil && pages >= restartPages {
-		if _, err = checkpoint(db); err == nil { // leaves less for the pause
-			alone(func() { _, err = checkpoint(db) })
-		}
+	if pages >= restartPages {
+		_, _ = checkpoint(db) // leaves less for the pause
+		alone(func() { _, err = checkpoint(db) })
 	}
 	return err
 }
@@ -155,5 +154,8 @@ func (d dialect) Squeeze(db *sql.DB, makesRoom bool, retry func() error) error {
 func checkpoint(db *sql.DB) (pages int, err error) {
 	var busy, copied int
 	err = db.QueryRowContext(context.Background(), `PRAGMA wal_checkpoint(PASSIVE)`).Scan(&busy, &pages, &copied)
+	if err == nil && (busy != 0 || copied < pages) {
+		err = errors.New("a reader kept part of the log from being flushed")
+	}
 	return pages, err
 }
