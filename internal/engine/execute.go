@@ -224,7 +224,7 @@ func (x *execution) exec(ctx context.Context, seat *seat, keepState bool) (box.O
 	call := box.Call{Payload: x.guest.Encode(), Limits: boxLimits(x.asked.Limits), KeepState: keepState, Gentle: x.call.Gentle}
 	outcome, err := seat.sandbox.Exec(ctx, call, &x.sink)
 	x.seen.Ended = time.Now()
-	if err != nil && outcome.Stop == box.StopMemory {
+	if err != nil && outcome.Signal != 0 {
 		x.sink.dropChanges() // the guest took its box down while those were on their way
 		outcome.FilesCut = true
 		return outcome, nil

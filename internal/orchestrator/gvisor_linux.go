@@ -34,6 +34,7 @@ type gVisor struct {
 	ahead *guest // the next one-shot's
 
 	boxProc     os.FileInfo
+	processes   int    // the orchestrator and the zygotes
 	sockets     int    // the zygotes'
 	firstMemory uint64 // before any guest
 	idleMemory  uint64 // before this sandbox
@@ -53,13 +54,19 @@ func newGVisor() (v *gVisor, err error) {
 	if err != nil {
 		return nil, fmt.Errorf("mounting the orchestrator's /proc: %w", err)
 	}
-	v = &gVisor{sockets: unixSockets(), firstMemory: memoryOfOthers()}
+	v = &gVisor{processes: len(processesOf(ownProc, -1)), sockets: unixSockets(), firstMemory: memoryOfOthers()}
 	if v.sockets <= 0 || v.firstMemory == 0 {
 		return nil, errors.New("this kernel does not tell what a guest leaves behind")
 	}
 	v.idleMemory = v.firstMemory
 	v.boxProc, err = os.Stat("/proc")
 	return v, err
+}
+
+// vacant reports whether every process of the last sandbox is gone. Unlike
+// Linux, gVisor lets the PID 1 of a namespace end before the others.
+func (v *gVisor) vacant() bool {
+	return len(processesOf(ownProc, -1)) <= v.processes
 }
 
 // uncoverProc takes a dead init's /proc away.

@@ -149,6 +149,9 @@ func (p *initProcess) kill() {
 	for pause := 100 * time.Microsecond; ; pause = min(2*pause, 10*time.Millisecond) {
 		// The PID 1 of a namespace is gone only after all the others.
 		gone := p.process.Kill() != nil
+		if gone && b.gVisor != nil {
+			gone = b.gVisor.vacant()
+		}
 		if gone && (b.hasPID || !b.hasUID || killByUID(b.guestUID) == 0) {
 			return
 		}
