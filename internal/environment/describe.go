@@ -205,7 +205,7 @@ func (in *installation) variables(executable string, given []string) []string {
 			search = append(search, folder)
 		}
 	}
-	values["PATH"] = strings.Join(slices.Compact(search), ":")
+	values["PATH"] = strings.Join(slices.Compact(append(search, Aliases)), ":")
 
 	var variables []string
 	for name, value := range values {

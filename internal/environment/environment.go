@@ -65,6 +65,10 @@ func SystemFolders() []string {
 // a place that a guest can write.
 const Aside = "/.sealbox/host"
 
+// Aliases is a folder of a box that comes last on PATH. It makes `python` work
+// where only python3 is installed.
+const Aliases = "/.sealbox/aliases"
+
 // GuestPath returns where a guest finds one of an environment's Paths. That is
 // the same path, except below /workspace, which holds a guest's files alone.
 func GuestPath(hostPath string) string {

@@ -83,6 +83,9 @@ func New(env *environment.Environment, hide []string) (*Plan, error) {
 	p.addSettings(env.Root)
 	// Last come the conveniences, which give way to an environment.
 	p.Links = append(p.Links, Link{"/var/tmp", channel.TempDir}, Link{"/home/user", channel.WorkspaceDir})
+	if env.Python != "" {
+		p.Links = append(p.Links, Link{environment.Aliases + "/python", env.Python})
+	}
 	slices.SortStableFunc(p.Mounts, func(a, b Mount) int { return strings.Compare(a.Path, b.Path) })
 	return p, nil
 }
