@@ -2,7 +2,7 @@
 // and v2. It works only beneath the cgroup that the server was started in:
 //
 //	OWN/sealbox-server            v2: the server, as a parent may hold no process
-//	OWN/sealbox-boxes-RANDOM      all of one server's boxes; locked while it lives
+//	OWN/sealbox-boxes-PID-RANDOM  all of one server's boxes; locked while it lives
 //	    .../box-N                 one box; see [New]
 //	    .../box-N/orchestrator    v2: the orchestrator and its zygotes
 //	    .../box-N/NAME            one sandbox; see [Group.Child]

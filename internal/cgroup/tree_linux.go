@@ -101,7 +101,7 @@ func plant() (_ *tree, err error) {
 			_ = t.fell()
 		}
 	}()
-	name := treePrefix + rand.Text()[:12]
+	name := fmt.Sprintf("%s%d-%s", treePrefix, os.Getpid(), rand.Text()[:12])
 	for hierarchy, folder := range own {
 		t.folders[hierarchy] = filepath.Join(folder, name)
 	}
