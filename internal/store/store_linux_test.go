@@ -44,7 +44,7 @@ func TestDatabaseFilesArePrivateAndHoldNoSecret(t *testing.T) {
 	_, secret, err := database(path).open(t).CreateToken(t.Context(), store.Token{Tenant: "acme"})
 	check(t, err)
 	files := must(filepath.Glob(path + "*"))
-	wantEqual(t, len(files), 3)
+	wantEqual(t, len(files), 4)
 	for _, file := range files {
 		wantEqual(t, must(os.Stat(file)).Mode().Perm(), 0o600)
 		if bytes.Contains(must(os.ReadFile(file)), []byte(secret[4:])) {
