@@ -4,6 +4,7 @@ package python_test
 
 import (
 	"errors"
+	"flag"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -18,6 +19,8 @@ import (
 	"github.com/sealbox-dev/sealbox/internal/testkit"
 	"github.com/sealbox-dev/sealbox/receipt"
 )
+
+var plainPython = flag.String("python", "", "another Python for the cases that need no library")
 
 func TestMain(m *testing.M) { testkit.Main(m) }
 
@@ -47,6 +50,9 @@ type place struct {
 func (p place) python(t *testing.T) string {
 	if p.data {
 		return testkit.DataPython(t)
+	}
+	if *plainPython != "" {
+		return *plainPython
 	}
 	return testkit.Python(t)
 }
