@@ -47,6 +47,7 @@ type call struct {
 
 	phase    phase
 	deadline time.Time // of this phase
+	insisted bool      // the interrupt was repeated
 	started  time.Time
 	cpuStart time.Duration
 	ending   *ending
@@ -191,6 +192,10 @@ func (c *call) check() {
 		c.stop(channel.Stop_STOP_CPU)
 	case c.phase == interrupted && late:
 		c.killInterpreter()
+	case c.phase == interrupted && !c.insisted && time.Until(c.deadline) < interruptGrace/2:
+		// asyncio.run, os.system and a pool that waits for its threads each absorb one interrupt.
+		c.guest.init.tell(interruptCells, 0)
+		c.insisted = true
 	case late:
 		c.killAll()
 	case c.phase == running && c.request.ctx.Err() != nil:

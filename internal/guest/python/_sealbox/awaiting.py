@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import ast
 import asyncio
+import contextlib
+import warnings
 from types import CodeType
 from typing import Any
 
@@ -24,11 +26,21 @@ def is_asyncio_run(node: ast.AST) -> bool:
     return isinstance(node, ast.Attribute) and node.attr == "run" and getattr(node.value, "id", "") == "asyncio"
 
 
-def run(code: CodeType, namespace: dict[str, Any]) -> None:
+def current_loop() -> asyncio.AbstractEventLoop:
+    """Return the loop that the code has set, or else set ours. asyncio.run leaves none."""
     global loop
+    with warnings.catch_warnings(), contextlib.suppress(RuntimeError):
+        warnings.simplefilter("ignore")
+        if not (found := asyncio.get_event_loop()).is_closed():
+            loop = found
     if loop is None or loop.is_closed():
         loop = asyncio.new_event_loop()
     asyncio.set_event_loop(loop)
+    return loop
+
+
+def run(code: CodeType, namespace: dict[str, Any]) -> None:
+    loop = current_loop()
     task = loop.create_task(caught(code, namespace))
     try:
         error = loop.run_until_complete(task)

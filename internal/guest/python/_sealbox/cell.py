@@ -199,6 +199,8 @@ def run(call: Call, main: "ModuleType") -> None:
     sources.remember(name, text)
     pieces = build(text, name)
     session.flags |= pieces[0].co_flags & FUTURE_ANNOTATIONS
+    if "get_event_loop" in text or "asyncio." in text:
+        hooks.own("awaiting.current_loop")()
     if not NEEDS_LOOP.isdisjoint(pieces[0].co_names) and len(pieces) == 1 and not runs_own_loop(pieces[0]):
         hooks.own("awaiting.run")(pieces.pop(), vars(main))
     value = execute.run(pieces, vars(main))
