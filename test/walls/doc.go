@@ -1,0 +1,3 @@
+// Package walls tests the outer walls through the real binary: on both local
+// backends, as root and as an ordinary user.
+package walls
