@@ -16,8 +16,6 @@ import (
 )
 
 const (
-	// strayMemory is how far a box's idle memory may drift before a guest is blamed.
-	strayMemory = 32 << 20
 	// gVisor keeps some of the host's memory for each network namespace that it has
 	// had, and a process of the host for each that has run at once. So a box wears out.
 	mostSandboxes = 500
@@ -33,14 +31,12 @@ var ownProc = "/proc"
 type gVisor struct {
 	ahead *guest // the next one-shot's
 
-	boxProc     os.FileInfo
-	processes   int    // the orchestrator and the zygotes
-	sockets     int    // the zygotes'
-	firstMemory uint64 // before any guest
-	idleMemory  uint64 // before this sandbox
-	initMemory  uint64 // the most that an idle init was seen to hold
-	sandboxes   int    // that it has served
-	tasks       uint32 // the most at once
+	boxProc    os.FileInfo
+	processes  int    // the orchestrator and the zygotes
+	sockets    int    // the zygotes'
+	idleMemory uint64 // before this sandbox
+	sandboxes  int    // that it has served
+	tasks      uint32 // the most at once
 }
 
 // newGVisor is called when the zygotes are warm and have forked nothing.
@@ -54,11 +50,10 @@ func newGVisor() (v *gVisor, err error) {
 	if err != nil {
 		return nil, fmt.Errorf("mounting the orchestrator's /proc: %w", err)
 	}
-	v = &gVisor{processes: len(processesOf(ownProc, -1)), sockets: unixSockets(), firstMemory: memoryOfOthers()}
-	if v.sockets <= 0 || v.firstMemory == 0 {
+	v = &gVisor{processes: len(processesOf(ownProc, -1)), sockets: unixSockets(), idleMemory: memoryOfOthers()}
+	if v.sockets <= 0 || v.idleMemory == 0 {
 		return nil, errors.New("this kernel does not tell what a guest leaves behind")
 	}
-	v.idleMemory = v.firstMemory
 	v.boxProc, err = os.Stat("/proc")
 	return v, err
 }
@@ -91,7 +86,7 @@ func (v *gVisor) take(s *sandbox, limits *channel.Limits) *guest {
 
 // recycle readies the box for another sandbox. idle is an init to keep, or nil.
 // It ends the box if something has outlived the last one: gVisor never frees
-// sockets that were sent over themselves, nor shared memory that no one removed.
+// sockets that were sent over themselves, nor what they hold.
 func (v *gVisor) recycle(z *zygote, idle *initProcess) {
 	if v.sandboxes++; v.sandboxes >= mostSandboxes || v.tasks > mostTasks {
 		die(errors.New("it has run its share of processes, and is replaced"))
@@ -100,19 +95,12 @@ func (v *gVisor) recycle(z *zygote, idle *initProcess) {
 		return // no guest has run
 	}
 	v.idleMemory = memoryOfOthers()
-	if idle != nil && v.idleMemory > v.firstMemory+v.initMemory+strayMemory {
-		// Only its end tells how much of that is init's.
-		idle.end()
-		withInit := v.idleMemory
-		idle, v.idleMemory = nil, memoryOfOthers()
-		v.initMemory = max(withInit, v.idleMemory) - v.idleMemory
-	}
 	sockets := v.sockets
 	if idle != nil {
 		sockets += 2 // the ends of init's control socket
 	}
-	if unixSockets() > sockets || idle == nil && v.idleMemory > v.firstMemory+strayMemory {
-		die(errors.New("a guest left sockets or shared memory behind"))
+	if unixSockets() > sockets {
+		die(errors.New("a guest left sockets behind"))
 	}
 	switch {
 	case z.box.setup.Warm > 0:

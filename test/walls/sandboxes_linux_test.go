@@ -148,6 +148,10 @@ func TestAGVisorBoxIsReusedOnlyWhileItIsClean(t *testing.T) {
 	setup := setup{backend: "gvisor"}
 	setup.need(t)
 	s := setup.serve(t, "")
+	const nothingLeft = `
+import os, re
+assert not os.path.exists("/tmp/a")
+assert int(re.search(r"AnonPages: *(\d+)", open("/proc/meminfo").read())[1]) < 96 << 10`
 	for _, c := range []struct {
 		name, code string
 		reused     bool
@@ -158,11 +162,11 @@ func TestAGVisorBoxIsReusedOnlyWhileItIsClean(t *testing.T) {
 import ctypes
 libc = ctypes.CDLL(None)
 libc.shmat.restype = ctypes.c_void_p
-ctypes.memset(libc.shmat(libc.shmget(1, 96 << 20, 0o1600), None, 0), 1, 96 << 20)`, false},
+ctypes.memset(libc.shmat(libc.shmget(1, 96 << 20, 0o1600), None, 0), 1, 96 << 20)`, true},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			before := s.zygote(t, c.code)
-			if after := s.zygote(t, "import os; assert not os.path.exists('/tmp/a')"); (before == after) != c.reused {
+			if after := s.zygote(t, nothingLeft); (before == after) != c.reused {
 				t.Fatalf("the zygote was %s, and is %s", before, after)
 			}
 		})
