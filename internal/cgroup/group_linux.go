@@ -87,6 +87,23 @@ func (g *Group) Add(pid int) error {
 	return nil
 }
 
+// Admit is Add for a process with one thread that will help: it must write "0"
+// to each descriptor returned, which the caller closes. On v1 that spares the
+// kernel a lock on all forks, which takes it some 15 ms to get.
+func (g *Group) Admit(pid int) (fds []int, err error) {
+	if g.Unified() {
+		return nil, g.Add(pid)
+	}
+	for hierarchy := range g.base {
+		fd, err := g.open(hierarchy, "tasks", unix.O_WRONLY)
+		if err != nil {
+			return fds, err
+		}
+		fds = append(fds, fd)
+	}
+	return fds, nil
+}
+
 // SetLimits bounds g's memory, which may not swap, and its processes and
 // threads. It costs nothing for a limit that is unchanged.
 func (g *Group) SetLimits(memoryBytes int64, processes int) error {

@@ -15,6 +15,7 @@ import (
 
 // The commands of init.py.
 const (
+	joinGroup      = 'J'
 	forkScript     = 'S'
 	forkCells      = 'C'
 	interruptCells = 'I'
@@ -65,13 +66,20 @@ func (p *initProcess) attach(b *box) (err error) {
 	if p.poller, err = newPoller(); err != nil {
 		return err
 	}
-	if err := p.poller.add(p.control, unix.EPOLLIN); err != nil || b.group == nil {
+	if err := p.poller.add(p.control, unix.EPOLLIN); err != nil {
 		return err
 	}
-	if p.group, err = b.group.Child(b.newName()); err != nil {
+	var fds []int
+	if b.group != nil {
+		if p.group, err = b.group.Child(b.newName()); err == nil {
+			fds, err = p.group.Admit(p.process.Pid)
+		}
+	}
+	defer closeAll(fds...)
+	if err != nil {
 		return err
 	}
-	return p.group.Add(p.process.Pid)
+	return p.command(joinGroup, false, 0, 0, fds...)
 }
 
 func (p *initProcess) command(kind byte, probe bool, number uint32, size uint64, fds ...int) error {

@@ -39,18 +39,15 @@ func (o *order) encode() (*os.File, error) {
 	if err := json.NewEncoder(&buffer).Encode(o); err != nil {
 		return nil, err
 	}
+	for _, planned := range o.Plan.Files {
+		buffer.Write(planned.Content)
+	}
 	fd, err := unix.MemfdCreate("order", unix.MFD_CLOEXEC)
 	if err != nil {
 		return nil, err
 	}
 	file := os.NewFile(uintptr(fd), "order")
-	_, err = buffer.WriteTo(file)
-	for _, planned := range o.Plan.Files {
-		if err == nil {
-			_, err = file.Write(planned.Content)
-		}
-	}
-	if err != nil {
+	if _, err := buffer.WriteTo(file); err != nil {
 		_ = file.Close()
 		return nil, err
 	}

@@ -4,6 +4,7 @@ It is trusted, and is never given a guest's code or data. Where there is a PID
 namespace it is PID 1, so its end is the end of all in the sandbox. Its one peer
 is the orchestrator, which sends it COMMAND records:
 
+    "J"      first and once: join a cgroup, through any descriptors attached
     "S" "C"  fork a guest for a script or for cells, with these descriptors
     "I" "K"  interrupt or kill the interpreter that runs cells
     "N"      nudge it, with a signal that is ignored unless it is waited for
@@ -57,8 +58,10 @@ def main(fd: int, walls: Walls) -> "NoReturn":
         os.closerange(1, CONTROL_FD)
         os.closerange(CONTROL_FD + 1, 1024)
         _signal.signal(_signal.SIGCHLD, _signal.SIG_DFL)
-        # By its first command init is in its cgroup. Under another uid it could not be moved.
-        control.recv(1, _socket.MSG_PEEK)
+        # Under another uid init could not be moved to its cgroup.
+        for tasks in receive(control)[1]:
+            os.write(tasks, b"0")
+            os.close(tasks)
         confine_init(walls)
         kind = serve(control, walls)
     except BaseException as error:
