@@ -43,7 +43,8 @@ def table(thing: Any) -> Answer | None:
     if not formats.is_instance(thing, "pandas", "DataFrame") or thing.size > MAX_TABLE_CELLS:
         return None
     try:
-        columns = (json.loads(column.to_json(orient="values", date_format="iso", double_precision=15)) for _, column in thing.items())
+        texts = (column.to_json(orient="values", date_format="iso", double_precision=15) for _, column in thing.items())
+        columns = map(json.loads, texts)
         return {TABLE_MIME: dict(zip(map(str, thing.columns), columns, strict=True))}
     except Exception:  # Its other forms are still shown.
         return None

@@ -125,7 +125,8 @@ class Command:
                 if room > 0:
                     self._tell(stream, data[:room])
                 if 0 <= room < len(data):
-                    self._tell("stderr", f"\n[sealbox] Only the first {self._output_bytes} bytes of {stream} were kept.\n".encode())
+                    note = f"\n[sealbox] Only the first {self._output_bytes} bytes of {stream} were kept.\n"
+                    self._tell("stderr", note.encode())
                 room -= len(data)
                 while self.end is None and self._held_up():
                     time.sleep(0.02)
@@ -191,7 +192,9 @@ class Watcher:
         previous = {number: signal.signal(number, interrupt) for number in (signal.SIGURG, signal.SIGINT)}
         try:
             began, taken, batches = time.monotonic(), self._taken, 0
-            while not interrupted and time.monotonic() < began + seconds and batches < TURN_BATCHES and self._taken - taken < TURN_BYTES:
+            while not interrupted and batches < TURN_BATCHES and self._taken - taken < TURN_BYTES:
+                if time.monotonic() >= began + seconds:
+                    return
                 if batch := self._take():
                     send(batch)
                     batches += 1
