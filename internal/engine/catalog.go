@@ -4,11 +4,13 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
 	"github.com/sealbox-dev/sealbox/client"
 	"github.com/sealbox-dev/sealbox/internal/environment"
+	"github.com/sealbox-dev/sealbox/internal/guest"
 )
 
 // DefaultEnvironment names the environment of a request that names none.
@@ -83,6 +85,15 @@ func (c *catalog) find(ctx context.Context, name string, last *environment.Envir
 		return nil, environment.ErrNotFound
 	}
 	return environment.Load(c.config.EnvironmentDir, name)
+}
+
+// preloadFor leaves out the usual libraries that an environment lacks, which
+// may spare its boxes their second zygote.
+func preloadFor(env *environment.Environment, wanted []string) []string {
+	return slices.DeleteFunc(slices.Clone(wanted), func(module string) bool {
+		return slices.Contains(guest.DefaultPreload(), module) &&
+			!slices.ContainsFunc(env.Packages, func(p environment.Package) bool { return strings.EqualFold(p.Name, module) })
+	})
 }
 
 // Environment describes one environment. An empty name is the default's.

@@ -128,7 +128,8 @@ os.symlink('/etc/passwd', 'link'); os.symlink('/', 'root'); os.mkfifo('fifo')
 open('sparse', 'w').truncate(1 << 40)
 open(b'\xff', 'w').close(); open('new\nline', 'w').close()
 for _ in range(12): os.mkdir('d' * 200); os.chdir('d' * 200)
-open('deep', 'w').close()`
+open('deep', 'w').close()
+os.chmod('/workspace', 0)`
 	onEachBackend(t, func(t *testing.T, r rig) {
 		id := r.files()
 		for _, sandbox := range []string{"", id} {

@@ -233,7 +233,7 @@ func (p *pool) release(held lease, inDoubt bool) {
 func (p *pool) start(env *environment.Environment) *pooled {
 	b := &pooled{env: env, ready: make(chan struct{})}
 	options := box.Options{
-		Environment: env, Preload: p.config.Preload, CacheDir: p.config.CacheDir,
+		Environment: env, Preload: preloadFor(env, p.config.Preload), CacheDir: p.config.CacheDir,
 		Limits: boxLimits(p.config.Defaults),
 	}
 	if p.config.Store != nil {
@@ -312,18 +312,19 @@ func (p *pool) tidy(env *environment.Environment) {
 		p.warmEnv = env
 	}
 	p.retireIdle(p.config.Pool.MaxIdle)
-	for i, b := range slices.Clone(p.warm) {
+	for _, b := range slices.Clone(p.warm) {
 		switch {
 		case b.dead():
 			p.backoff = min(max(2*p.backoff, time.Second/2), maxBackoff)
 			p.refillAt = time.Now().Add(p.backoff)
 			p.retire(b)
-		case b.env.Digest != env.Digest || i >= p.config.Pool.Warm:
+		case b.env.Digest != env.Digest:
 			p.retire(b)
 		case isClosed(b.ready):
 			p.backoff = 0
 		}
 	}
+	p.retire(slices.Clone(p.warm[min(len(p.warm), p.config.Pool.Warm):])...)
 	p.refill()
 }
 

@@ -33,12 +33,31 @@ func TestWhoSharesABox(t *testing.T) {
 
 func TestWarmBoxIsUsedAndReplaced(t *testing.T) {
 	r := own(t, shaped(box.Shape{Capacity: 1, OneOwner: true}), func(c *engine.Config) { c.Pool.Warm = 1 })
-	r.ok(r.Ready(t.Context()))
+	r.until("one has started", func() bool { return r.backend.moved() > 0 })
 	r.backend.kill(0)
 	r.until("the dead one is replaced", func() bool { return r.Stats().BoxesLost == 1 && r.Stats().WarmBoxes == 1 })
 	started := r.Stats().BoxesStarted
 	r.prints("", "print(1)", "1")
 	r.equal("the boxes", []any{r.Stats().BoxesStarted - started, r.Stats().Boxes, r.Stats().WarmBoxes}, "[1 2 1]")
+}
+
+func TestReadyRunsARealCall(t *testing.T) {
+	r := own(t)
+	r.ok(r.Ready(t.Context()))
+	broken := *r.config.Environment
+	broken.Python = "/usr/bin/false"
+	r = r.sibling(func(c *engine.Config) { c.Environment = &broken })
+	r.refused(r.Ready(t.Context()), client.CodeUnavailable, "could not be started")
+	r.refused(second(r.try(t.Context(), engine.Call{})), client.CodeUnavailable, "could not be started")
+}
+
+func TestOneTenantsVariablesLeaveBoxesForOthers(t *testing.T) {
+	r := own(t, shaped(box.Shape{Capacity: 1, OneOwner: true}), func(c *engine.Config) { c.Pool.MaxBoxes = 4 })
+	for range 3 {
+		r.run(r.memory(), "x = 1")
+	}
+	r.refused(second(r.try(t.Context(), engine.Call{Sandbox: r.memory()})), client.CodeBusy, "memory sandboxes")
+	must(r.try(t.Context(), engine.Call{Owner: engine.Owner{Tenant: "other"}}))
 }
 
 func TestIdleBoxesAreReclaimed(t *testing.T) {

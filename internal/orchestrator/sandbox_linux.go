@@ -137,6 +137,7 @@ func (s *sandbox) readyGuest(exec *channel.Exec) (err error) {
 	if s.guest != nil {
 		return nil
 	}
+	s.workspace.unlock()
 	if s.box.shared != nil {
 		if err := s.box.shared.renewScratch(exec.Limits.WorkspaceBytes); err != nil {
 			return fmt.Errorf("renewing scratch space: %w", err)

@@ -95,6 +95,14 @@ func (w *workspace) resize(size uint64) {
 	}
 }
 
+// unlock lets the next guest in, if the last one took its own rights to the folder away.
+func (w *workspace) unlock() {
+	var stat unix.Stat_t
+	if unix.Fstat(w.dir, &stat) == nil && stat.Mode&0o700 != 0o700 {
+		_ = unix.Fchmodat(w.dir, ".", stat.Mode&0o7777|0o700, 0)
+	}
+}
+
 func (w *workspace) close() {
 	closeAll(w.dir)
 	if w.release != nil {
