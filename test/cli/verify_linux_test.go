@@ -4,6 +4,7 @@ import (
 	"encoding/base64"
 	"encoding/binary"
 	"encoding/json"
+	"errors"
 	"io"
 	"maps"
 	"net/http"
@@ -15,6 +16,7 @@ import (
 
 	"github.com/sealbox-dev/sealbox/client"
 	"github.com/sealbox-dev/sealbox/internal/testkit"
+	"github.com/sealbox-dev/sealbox/receipt"
 )
 
 const script = `import sys
@@ -180,6 +182,22 @@ func TestChains(t *testing.T) {
 	u.refuses("repeated", "1", "1")
 	u.refuses("different sandboxes", "other", "2")
 	u.refuses("not fresh", "1", "2", "--fresh")
+}
+
+func TestARefusalCanBeVerified(t *testing.T) {
+	t.Parallel()
+	u := newUser(t)
+	s := testkit.StartServer(t, testkit.ServerOptions{Args: []string{"--policy", testkit.Root() + "/examples/policy/policy.toml"}})
+	u.write("public.pem", string(s.PublicKey))
+	u.write("code.py", "import ctypes")
+	c := must(client.New(s.URL, client.Options{Token: s.Token, Keys: must(receipt.ParseKeys(s.PublicKey))}))
+	_, err := c.Run(t.Context(), client.Request{Code: u.read("code.py")})
+	problem, _ := errors.AsType[*client.Problem](err)
+	u.write("problem.json", string(must(json.Marshal(problem))))
+	if got := u.run("sealbox", "verify", "problem.json", "--key", "public.pem", "--code", "code.py"); !strings.Contains(got, "deny no-native-calls") {
+		t.Errorf("got %s", got)
+	}
+	u.refuses("records a refusal", "problem.json", "--key", "public.pem", "--fresh")
 }
 
 func TestRepliesOfEveryDoor(t *testing.T) {
