@@ -86,6 +86,19 @@ func TestInitIsReusedOnlyAfterAGuestThatMadeNoProcess(t *testing.T) {
 	}
 }
 
+func TestAPeakOfMemoryIsTheCallsOwn(t *testing.T) {
+	const big = 150 << 20
+	s := open(t, start(t, nil), box.Memory)
+	hold := cell("import time; x = bytearray(b'x') * (150 << 20); time.sleep(0.3)", false)
+	if peak := run(t, s, hold).PeakMemoryBytes; peak < big {
+		t.Fatalf("a call that held %d bytes has a peak of %d", big, peak)
+	}
+	run(t, s, cell("del x", false))
+	if peak := run(t, s, cell("pass", false)).PeakMemoryBytes; peak == 0 || peak > big/2 {
+		t.Fatalf("a later call has a peak of %d", peak)
+	}
+}
+
 func TestOnlyChangesComeBack(t *testing.T) {
 	s := open(t, start(t, nil), box.Files)
 	for _, name := range []string{"kept.txt", "a/b/gone.txt", "mapped.bin", "same.txt"} {

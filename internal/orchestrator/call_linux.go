@@ -50,6 +50,7 @@ type call struct {
 	insisted bool      // the interrupt was repeated
 	started  time.Time
 	cpuStart time.Duration
+	oldPeak  uint64 // the cgroup's, from earlier calls
 	ending   *ending
 	standby  uint32 // a standby that spoke before init did
 	ended    *channel.Ended
@@ -58,7 +59,7 @@ type call struct {
 func (c *call) run() (*channel.Ended, error) {
 	p := c.guest.init
 	c.ended = &channel.Ended{Totals: make([]uint64, len(c.guest.streams))}
-	c.started, c.cpuStart = time.Now(), p.cpu()
+	c.started, c.cpuStart, c.oldPeak = time.Now(), p.cpu(), p.cgroupPeak()
 	c.deadline = c.started.Add(time.Duration(c.limits.TimeoutNs))
 	if c.request.ctx.Err() != nil && c.sandbox.cells() {
 		c.ended.Stop = channel.Stop_STOP_CANCEL
@@ -177,7 +178,7 @@ func (c *call) adopt() {
 func (c *call) check() {
 	late := !time.Now().Before(c.deadline)
 	used := c.guest.init.sample(c.limits.MemoryBytes)
-	c.ended.PeakMemoryBytes = max(c.ended.PeakMemoryBytes, used.memory)
+	c.ended.PeakMemoryBytes = max(c.ended.PeakMemoryBytes, used.memory, c.guest.init.charged())
 	c.ended.ProcessesHit = c.ended.ProcessesHit || used.tasks > c.limits.Processes
 	c.noteCPU(used.cpu - c.cpuStart)
 	fits := c.guest.init.spareFiles(c.sandbox.workspace, c.limits) && used.memory <= c.limits.MemoryBytes
@@ -262,7 +263,7 @@ func (c *call) finish() {
 			c.noteCPU(c.ending.cpu)
 		}
 	} else {
-		ended.PeakMemoryBytes = max(ended.PeakMemoryBytes, p.peak())
+		ended.PeakMemoryBytes = max(ended.PeakMemoryBytes, p.peakSince(c.oldPeak))
 	}
 	ended.StateLost = cells && p.dead
 	outOfMemory, refusedForks := p.limitsHit()

@@ -84,12 +84,29 @@ func (p *initProcess) cpu() time.Duration {
 	return p.sample(math.MaxUint64).cpu
 }
 
-func (p *initProcess) peak() uint64 {
+// peakSince returns the cgroup's peak if it is a new one, and else the memory in
+// use now: an old peak tells of another call, which may have had another owner.
+func (p *initProcess) peakSince(old uint64) uint64 {
 	if p.group == nil {
 		return p.sample(math.MaxUint64).memory
 	}
-	peak, _ := p.group.Peak()
-	return uint64(peak)
+	if peak := p.cgroupPeak(); peak > old {
+		return peak
+	}
+	return p.charged()
+}
+
+func (p *initProcess) cgroupPeak() uint64 { return p.gauge((*cgroup.Group).Peak) }
+
+// charged is the cgroup's memory in use, apart from the workspace.
+func (p *initProcess) charged() uint64 { return max(p.gauge((*cgroup.Group).Used), p.files) - p.files }
+
+func (p *initProcess) gauge(read func(*cgroup.Group) (int64, error)) uint64 {
+	if p.group == nil {
+		return 0
+	}
+	value, _ := read(p.group)
+	return uint64(value)
 }
 
 // sample measures the sandbox. Memory is overstated unless it is above memoryLimit.
