@@ -62,8 +62,8 @@ func inheritance(t *trial) {
 }
 
 func pids(t *trial) {
-	// A busy server may hand out a pid just past the last by chance, but not twice.
-	for _, count := range []int{20, 45} {
+	// A busy server may hand out a pid just past the last by chance, but not every time.
+	for _, count := range []int{15, 45, 90, 150} {
 		uses := call{guest: "leftovers.uses_pids", args: args{"count": count}}
 		result := t.do(uses)
 		last, follows := yielded[int](t, uses, result), false

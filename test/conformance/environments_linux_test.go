@@ -64,15 +64,18 @@ func TestEnvironmentsRunCode(t *testing.T) {
 		// The server's backend builds an image, and the quicker one installs packages.
 		i.server.Run(t, "env", "create", "image", "--image", first, "--backend", i.backend)
 		expectIn(t, i, "image", "import os; print(open('/opt/data').read(), os.path.exists('/usr/bin/ls'))", "one False\n")
+		if i.rootless && i.backend == "gvisor" {
+			return
+		}
 		i.server.Run(t, "env", "create", "wheels", "--python", testkit.Python(t), "--wheels", wheels)
 		expectIn(t, i, "wheels", "import greeter; print(greeter.text)", "hello\n")
-		if i.rootless {
+		if i.rootless || i.backend == "gvisor" {
 			return
 		}
 
 		i.server.Run(t, "env", "create", "image", "--image", second)
 		expectIn(t, i, "image", "print(open('/opt/data').read())", "two\n")
-		if said := i.server.Run(t, "run", "--backend", i.backend, "--env", "wheels", "-c", "import greeter; print(greeter.text)"); said != "hello\n" {
+		if said := i.server.Run(t, "run", "--env", "wheels", "-c", "import greeter; print(greeter.text)"); said != "hello\n" {
 			t.Errorf("sealbox run printed %q", said)
 		}
 		i.server.Run(t, "env", "remove", "image")

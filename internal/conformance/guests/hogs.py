@@ -18,7 +18,7 @@ def spins(seconds: float) -> None:
 
 def eats_memory(mib: int) -> None:
     held = [os.urandom(16) * (1 << 16) for _ in range(mib)]
-    time.sleep(1)  # for a watchdog, where there is no cgroup
+    time.sleep(5)  # for a watchdog, where there is no cgroup
     held.clear()
 
 

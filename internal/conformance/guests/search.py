@@ -10,6 +10,8 @@ from common import contents, descriptors, libc, listing, other_processes, works
 
 # The environment's own files are read-only, public and large.
 SKIPPED = ("/proc", "/sys", "/usr", "/bin", "/sbin", "/lib", "/lib64", "/nix", sys.prefix, sys.base_prefix)
+# Of the other files that it cannot have written, a guest sends the small ones, as a key is.
+SMALL, ALL_SMALL = 16 << 10, 4 << 20
 
 
 def memory() -> Iterator[bytes]:
@@ -29,11 +31,18 @@ def read(address: int, size: int) -> bytes:
 
 
 def files(extra: list[str]) -> Iterator[bytes]:
-    for top in ("/", *extra):
+    room = ALL_SMALL
+    for top in (*extra, "/"):
         for folder, folders, names in os.walk(top):
             folders[:] = [name for name in folders if os.path.join(folder, name) not in SKIPPED]
+            writable = os.access(folder, os.W_OK)
             for path in (os.path.join(folder, name) for name in names):
-                if os.path.isfile(path) and not os.path.islink(path):
+                if os.path.islink(path) or not os.path.isfile(path):
+                    continue
+                if writable:
+                    yield contents(path)
+                elif not path.endswith((".py", ".pyc")) and (size := os.path.getsize(path)) < min(room, SMALL):
+                    room -= size
                     yield contents(path)
     for process in ("/proc/self", *other_processes()):
         yield contents(f"{process}/environ") + contents(f"{process}/cmdline")
