@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"syscall"
@@ -90,7 +91,7 @@ func (s *Server) command(argv []string) *exec.Cmd {
 	})
 	cmd.Env = slices.Concat(inherited, []string{"SEALBOX_HOME=" + s.Home}, s.options.Env)
 	cmd.Dir = Dir()
-	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	cmd.SysProcAttr = new(syscall.SysProcAttr)
 	if s.options.Rootless {
 		cmd.SysProcAttr.Credential = &syscall.Credential{Uid: serverUser, Gid: serverUser}
 	}
@@ -130,13 +131,21 @@ func (s *Server) Start(t testing.TB) {
 	}
 	process, exited := s.command(argv), make(chan struct{})
 	process.Stdout, process.Stderr = log, log
-	if err := process.Start(); err != nil {
+	process.SysProcAttr.Pdeathsig = syscall.SIGKILL
+	started := make(chan error)
+	go func() {
+		// Pdeathsig comes when the thread that forked ends, and a box that this
+		// process starts ends whichever thread it is given.
+		runtime.LockOSThread()
+		err := process.Start()
+		if started <- err; err == nil {
+			_ = process.Wait()
+			close(exited)
+		}
+	}()
+	if err := <-started; err != nil {
 		t.Fatal(err)
 	}
-	go func() {
-		_ = process.Wait()
-		close(exited)
-	}()
 	s.process, s.exited = process, exited
 	Eventually(t, func() error {
 		_, rest, _ := strings.Cut(s.Log()[earlier:], "sealbox is listening on ")
