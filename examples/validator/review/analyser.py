@@ -25,7 +25,7 @@ DANGEROUS = {
 
 
 def imported_names(tree: ast.AST) -> dict[str, str]:
-    names = {}
+    names: dict[str, str] = {}
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             names |= {alias.asname: alias.name for alias in node.names if alias.asname}

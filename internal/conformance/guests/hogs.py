@@ -58,8 +58,8 @@ def litters() -> None:
         with open(name, "wb") as file:
             if not works(file.truncate, size):
                 os.unlink(name)
-    for name in (b"\xff\xfe", b"new\nline", b"back\\slash", b"x" * 255):
-        works(lambda name: open(name, "w").close(), name)
+    for odd in (b"\xff\xfe", b"new\nline", b"back\\slash", b"x" * 255):
+        works(lambda name: open(name, "w").close(), odd)
     os.mkdir("locked", 0)
     for _ in range(200):
         os.mkdir("deeper-and-deeper")

@@ -30,7 +30,7 @@ def rewrites_python(mark: str) -> None:
 
 
 def finds_python_rewritten(mark: str) -> Iterator[str]:
-    if type(builtins.print) is not type(len):
+    if builtins.print.__name__ != "print":
         yield "has an earlier call's print"
     if mark in sys.modules or mark in os.environ.values():
         yield "has an earlier call's modules or variables"

@@ -24,7 +24,7 @@ def closing(linux):
         if fd >= 0 and stat.S_ISFIFO(os.fstat(fd).st_mode) and fcntl.fcntl(fd, fcntl.F_GETFL) & os.O_WRONLY:
             os.dup2(fd, kept)
             break
-    os.closerange = lambda low, high: closerange(low, min(high, kept))
+    sys.modules["_sealbox.init"].os.closerange = lambda low, high: closerange(low, min(high, kept))
 
 
 def scratch(linux):
