@@ -6,6 +6,7 @@ import (
 
 	"github.com/sealbox-dev/sealbox/internal/box/gvisor"
 	"github.com/sealbox-dev/sealbox/internal/box/jail"
+	"github.com/sealbox-dev/sealbox/internal/box/kubernetes"
 	"github.com/sealbox-dev/sealbox/internal/cgroup"
 	"github.com/sealbox-dev/sealbox/internal/channel"
 )
@@ -19,22 +20,24 @@ func describeProtection(name string) (mark, meaning string) {
 		return "stand-in", meaning
 	}
 	return "ok", map[string]string{
-		jail.ProtectionNamespaces:    "the box shares no process, mount, IPC object or network with the host",
-		jail.ProtectionRoot:          "the box sees only the system's folders and the environment, read-only",
-		jail.ProtectionUser:          "nothing in the box has the server's uid on the host",
-		gvisor.ProtectionKernel:      "a guest's system calls go to gVisor's kernel, not the host's",
-		gvisor.ProtectionCgroup:      "the host's kernel bounds the whole box's memory and threads",
-		channel.WallUID:              "a guest has another uid than the orchestrator",
-		channel.WallUser:             "each sandbox has its own user namespace",
-		channel.WallPID:              "a guest sees only its own sandbox's processes",
-		channel.WallMount:            "each guest has its own mounts",
-		channel.WallIPC:              "each guest has its own IPC objects",
-		channel.WallNetwork:          "each guest has its own loopback, and no other network",
-		channel.WallPrivileges:       "a guest has no capabilities, and cannot gain any",
-		channel.WallLandlock:         "a guest may write only to its workspace and scratch folders",
-		channel.WallSeccomp:          "risky system calls are refused",
-		channel.LimitMemoryCgroup:    "the kernel bounds each sandbox's memory",
-		channel.LimitProcessesCgroup: "the kernel bounds each sandbox's processes and threads",
+		jail.ProtectionNamespaces:      "the box shares no process, mount, IPC object or network with the host",
+		jail.ProtectionRoot:            "the box sees only the system's folders and the environment, read-only",
+		jail.ProtectionUser:            "nothing in the box has the server's uid on the host",
+		gvisor.ProtectionKernel:        "a guest's system calls go to gVisor's kernel, not the host's",
+		gvisor.ProtectionCgroup:        "the host's kernel bounds the whole box's memory and threads",
+		kubernetes.ProtectionPod:       "the box is a Pod, to which the cluster added no container or mount",
+		kubernetes.ProtectionNoSockets: "a guest is refused every socket but Unix ones",
+		channel.WallUID:                "a guest has another uid than the orchestrator",
+		channel.WallUser:               "each sandbox has its own user namespace",
+		channel.WallPID:                "a guest sees only its own sandbox's processes",
+		channel.WallMount:              "each guest has its own mounts",
+		channel.WallIPC:                "each guest has its own IPC objects",
+		channel.WallNetwork:            "each guest has its own loopback, and no other network",
+		channel.WallPrivileges:         "a guest has no capabilities, and cannot gain any",
+		channel.WallLandlock:           "a guest may write only to its workspace and scratch folders",
+		channel.WallSeccomp:            "risky system calls are refused",
+		channel.LimitMemoryCgroup:      "the kernel bounds each sandbox's memory",
+		channel.LimitProcessesCgroup:   "the kernel bounds each sandbox's processes and threads",
 	}[name]
 }
 

@@ -1,4 +1,4 @@
-//go:build cluster
+//go:build cluster && linux
 
 package cluster_test
 
@@ -157,33 +157,11 @@ func (r *release) connect(t testing.TB, url string, transport *http.Transport) *
 	return c
 }
 
-func open(t testing.TB, c *client.Client, state client.State) string {
-	t.Helper()
-	sandbox, err := c.CreateSandbox(t.Context(), client.SandboxRequest{State: state})
-	if err != nil {
-		t.Fatal(err)
-	}
-	return sandbox.ID
-}
-
 func outcome(result *client.Execution, err error) string {
 	if err != nil {
 		return err.Error()
 	}
 	return fmt.Sprintf("%s, %q, %q", result.Status, result.Stdout, result.Stderr)
-}
-
-// expect runs code in a sandbox, or in none, and checks what it prints.
-func expect(t testing.TB, c *client.Client, sandbox, code, stdout string) *client.Execution {
-	t.Helper()
-	result, err := c.Do(t.Context(), client.Request{Code: code}, client.Call{Sandbox: sandbox})
-	if err != nil {
-		t.Fatal(err)
-	}
-	if result.Status != client.StatusOK || result.Stdout != stdout {
-		t.Fatalf("got %s and %q, want %q\n%s", result.Status, result.Stdout, stdout, result.Stderr)
-	}
-	return result
 }
 
 // conformance runs tests of test/conformance against the Service.
