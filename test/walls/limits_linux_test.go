@@ -8,7 +8,7 @@ import (
 	"github.com/sealbox-dev/sealbox/client"
 )
 
-// Each hog stops by itself far past its limit, in case that does not hold.
+// The hogs of memory, processes and disk stop by themselves far past their limits, in case those do not hold.
 func TestHogsEndWithinTheirLimitsAndLeaveNothing(t *testing.T) {
 	eachSetup(t, func(t *testing.T, s setup) {
 		run := func(t *testing.T, code string, flags ...string) *client.Result {
@@ -43,7 +43,13 @@ for made in range(100):
 				t.Fatalf("%s after %d forks: %s", result.Status, made, result.Stderr)
 			}
 		})
-		t.Run("output", func(t *testing.T) {
+		t.Run("endless output", func(t *testing.T) {
+			result := run(t, "while True: print('x' * 9999)", "--max-output", "64KiB", "--timeout", "300ms")
+			if wantResult(t, result, client.StatusTimeout, "timeout_seconds"); len(result.Stdout) > 64<<10 {
+				t.Fatalf("%d bytes came back", len(result.Stdout))
+			}
+		})
+		t.Run("cut output", func(t *testing.T) {
 			// The clock is the guest's own, so a slow machine changes nothing.
 			code := "import signal\nfor n in range(10**6):\n print('x' * 9999)\n if n == 100: signal.setitimer(0, 0.1)"
 			result := run(t, code, "--max-output", "64KiB")

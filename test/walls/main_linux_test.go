@@ -18,13 +18,16 @@ import (
 
 const nobody = 65534
 
-// Whatever sealbox orphans becomes a child of this process, where leftBehind
-// finds it. So no test here may run beside another.
-func TestMain(m *testing.M) {
+func TestMain(m *testing.M) { testkit.Main(m) }
+
+// adoptOrphans makes whatever sealbox orphans a child of this process, where
+// leftBehind finds it. So no test here may run beside another.
+func adoptOrphans(t *testing.T) {
+	t.Helper()
+	testkit.Binary(t) // first, as the go command has orphans of its own
 	if err := unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); err != nil {
-		panic(err)
+		t.Fatal(err)
 	}
-	testkit.Main(m)
 }
 
 // A setup is one way of running sealbox.
@@ -34,6 +37,7 @@ type setup struct {
 }
 
 func eachSetup(t *testing.T, test func(*testing.T, setup)) {
+	adoptOrphans(t)
 	for _, backend := range []string{"namespaces", "gvisor"} {
 		for _, user := range []string{"root", "user"} {
 			t.Run(backend+"-"+user, func(t *testing.T) {
