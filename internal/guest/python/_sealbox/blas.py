@@ -20,7 +20,7 @@ LIBRARIES = {
 USUAL_SHARE = 4  # The engine's maxThreads. A wrong guess costs only time.
 
 setters: "list[tuple[tuple[str, ...], Callable[[int], None]]]" = []
-stoppers: "list[Callable[[], None]]" = []
+pools: list[ctypes.CDLL] = []  # Builds of OpenBLAS whose pool can shrink. In others the spare threads sleep.
 preset = 1
 
 
@@ -35,8 +35,8 @@ def prepare() -> None:
                 library = ctypes.CDLL(path, os.RTLD_NOLOAD)
                 found = [getattr(library, name) for name in functions if hasattr(library, name)]
                 setters.extend((variables, function) for function in found[:1])
-                if hasattr(library, "blas_thread_shutdown_"):
-                    stoppers.append(library.blas_thread_shutdown_)
+                if hasattr(library, "blas_thread_shutdown_") and hasattr(library, "blas_num_threads"):
+                    pools.append(library)
     preset = min(USUAL_SHARE, len(os.sched_getaffinity(0)))
     for _, set_threads in setters:
         set_threads(preset)
@@ -53,5 +53,6 @@ def follow_variables() -> None:
         asked = next((int(text) for text in counts if text.isdecimal() and int(text)), 1 << 16)
         if (count := min(asked, len(os.sched_getaffinity(0)))) != preset:
             set_threads(count)
-            for stop_threads in stoppers:
-                stop_threads()
+            for library in pools if "OPENBLAS_NUM_THREADS" in variables else ():
+                library.blas_thread_shutdown_()
+                ctypes.c_int.in_dll(library, "blas_num_threads").value = count
