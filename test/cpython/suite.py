@@ -10,7 +10,7 @@ import unittest
 from collections.abc import Iterator
 from typing import Any
 
-from test import support  # type: ignore[import-not-found]
+from test import support  # type: ignore[attr-defined]
 
 PID = os.getpid()
 

@@ -112,5 +112,5 @@ def follow_locale() -> None:
     try:
         if _locale.setlocale(_locale.LC_CTYPE, "") == "C":
             _locale.setlocale(_locale.LC_CTYPE, "C.UTF-8")
-    except _locale.Error:
+    except _locale.Error:  # type: ignore[attr-defined]
         pass

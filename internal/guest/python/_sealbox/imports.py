@@ -9,7 +9,7 @@ This module also runs as sitecustomize in child interpreters, so it stands alone
 
 import os
 import sys
-from _frozen_importlib_external import FileFinder, _get_supported_file_loaders
+from _frozen_importlib_external import FileFinder, _get_supported_file_loaders  # type: ignore[attr-defined]
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

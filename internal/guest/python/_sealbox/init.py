@@ -90,7 +90,7 @@ def serve(control: _socket.socket, walls: Walls) -> bytes | None:
             return None
         if pid == 0:
             become_guest(control, walls, fds[-1] if kind == b"C" else None, probe, processes, scratch_bytes)
-            return kind
+            return bytes(kind)
         if walls.mount:
             os.close(fds.pop(WORKSPACE_FD - 1))
         if kind == b"C":
@@ -129,8 +129,8 @@ def reap(control: _socket.socket, guest: int, flags: int) -> bool | None:
             return None
     while (pid := linux.wait4(-1, None, os.WNOHANG, None)) > 0:
         pass
-    alone = pid < 0
-    ending[1] = alone
+    alone: bool = pid < 0
+    ending[1] = bytes([alone])
     control.send(ending)
     ending.raw = ENDING_BLANK
     return alone
@@ -143,7 +143,7 @@ def attend_cells(control: _socket.socket, interpreter: int) -> None:
     while True:
         if reap(control, interpreter or 1 << 30, os.WNOHANG) is not None:
             interpreter = 0
-        if children in select.select([children, control], [], [])[0]:
+        if children in select.select([children, CONTROL_FD], [], [])[0]:
             os.read(children, 128)
             continue
         message = control.recv(COMMAND.size)

@@ -23,7 +23,7 @@ def preload(names: list[str]) -> None:
     hidden.install()
     bootstrap: Any = _frozen_importlib
     new_module = bootstrap._new_module
-    builtins.__import__, bootstrap._new_module = noting_import, packed_module  # type: ignore[assignment]
+    builtins.__import__, bootstrap._new_module = noting_import, packed_module
     for name in dict.fromkeys(step for asked in names for step in steps_to(asked)):
         load(name)
     builtins.__import__, bootstrap._new_module = real_import, new_module

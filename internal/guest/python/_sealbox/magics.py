@@ -16,6 +16,7 @@ from functools import partial
 from typing import Any
 
 from . import execute, script, streams
+from .call import HOME
 
 LINE = re.compile(r"(\s*)(?:([\w.,\s]+?)\s*=\s*)?(!!|!|%)(.*)", re.DOTALL)
 EXPANSION = re.compile(r"\{\{|\}\}|\$\$|\$\{[^}]*\}|\$([A-Za-z_]\w*)|\{([^{}]+)\}")
@@ -118,7 +119,7 @@ def shell(command: str, capture: bool = False) -> Lines | None:
 def bash(code: bytes, argv: list[str]) -> int:
     """Run a bash script, and return its exit code."""
     streams.flush()
-    path = f"{script.HOME}/main.sh"
+    path = f"{HOME}/main.sh"
     # An earlier script may still be reading its file.
     if os.path.lexists(path):
         os.unlink(path)
