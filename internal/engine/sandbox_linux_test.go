@@ -59,8 +59,8 @@ func TestLostVariablesAreDeclared(t *testing.T) {
 
 	// An interpreter that dies between calls is found out by the next.
 	stale.Request = client.Request{IfGeneration: new(int64(2))}
-	r.run(id, "import os, signal; signal.signal(signal.SIGALRM, signal.SIG_DFL); signal.setitimer(0, 0.3)")
-	var declared bool
+	// On a loaded machine it may die within a call instead, which then says so.
+	declared := r.run(id, "import signal; signal.signal(signal.SIGALRM, signal.SIG_DFL); signal.setitimer(0, 0.3)").StateLost
 	r.until("the loss is seen", func() bool {
 		time.Sleep(400 * time.Millisecond)
 		got, err := r.try(t.Context(), stale)
