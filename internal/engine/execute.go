@@ -129,8 +129,8 @@ func (x *execution) prepare(ctx context.Context) (err error) {
 		x.asked.Sandbox, x.asked.State, x.asked.Environment = s.id, fixed.State, fixed.Environment
 	}
 	switch {
-	case x.sandbox == nil && r.IfGeneration != nil:
-		return invalid("if_generation needs a sandbox: a one-shot has no generation")
+	case x.sandbox == nil && r.IfGeneration != nil && *r.IfGeneration != 1:
+		return conflict(nil, "a one-shot is a new sandbox, whose generation is 1, not %d, so nothing was run", *r.IfGeneration)
 	case x.sandbox != nil && r.Environment != "" && r.Environment != fixed.Environment:
 		return invalid("the sandbox's environment is %q, and a call cannot change it", fixed.Environment)
 	case x.call.Verb != "" && fixed.State != client.StateMemory:

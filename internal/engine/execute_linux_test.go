@@ -159,7 +159,6 @@ func TestBadRequestsNameTheirCause(t *testing.T) {
 		"LD_PRELOAD":      {Env: map[string]string{"LD_PRELOAD": "x"}},
 		"nowhere":         {Environment: "nowhere"},
 		"../default":      {Environment: "../default"},
-		"if_generation":   {IfGeneration: new(int64(1))},
 		"timeout_seconds": {Limits: client.Limits{TimeoutSeconds: 3601}},
 		"memory_mib":      {Limits: client.Limits{MemoryMiB: -1}},
 		"nonce":           {Nonce: "a\x00"},
@@ -174,6 +173,12 @@ func TestBadRequestsNameTheirCause(t *testing.T) {
 	r.refused(second(r.try(t.Context(), engine.Call{Request: request{Code: strings.Repeat("#", 4<<20+1)}})), client.CodeTooLarge, "code")
 	big := request{Files: []client.InputFile{{Path: "a", ContentBase64: make([]byte, 1<<20+1)}}, Limits: client.Limits{WorkspaceMiB: 1}}
 	r.refused(second(r.try(t.Context(), engine.Call{Request: big})), client.CodeTooLarge, "workspace_mib")
+}
+
+func TestAOneShotIsOfTheFirstGeneration(t *testing.T) {
+	r := shared(t)
+	r.equal("the status", r.do("", client.Request{IfGeneration: new(int64(1))}).Status, client.StatusOK)
+	r.refused(second(r.try(t.Context(), engine.Call{Request: client.Request{IfGeneration: new(int64(2))}})), client.CodeConflict, "generation is 1")
 }
 
 func TestEventsAddUpToTheResult(t *testing.T) {
