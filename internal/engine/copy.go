@@ -144,7 +144,7 @@ func (s *sandbox) sync(ctx context.Context, steps []syncStep) error {
 			if removed[step.Path] = true; !removed[workspace.Parent(step.Path)] {
 				err = s.seat.sandbox.Remove(context.WithoutCancel(ctx), step.Path)
 			}
-			if errors.Is(err, box.ErrBadPath) { // no folder leads to it, so it is not there
+			if errors.Is(err, box.ErrBadPath) { // a process keeps making it again, so it is the guest's now
 				err = nil
 			}
 		}

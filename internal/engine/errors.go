@@ -105,8 +105,8 @@ func explain(err error) *Error {
 		return problem(http.StatusBadGateway, client.CodeChannelViolation, err, "the channel to the box was violated, so the box was destroyed")
 	case errors.Is(err, box.ErrNoSpace):
 		return tooLarge(ErrWorkspaceFull, "the files do not fit in the workspace: delete some, or raise limits.workspace_mib")
-	case errors.Is(err, box.ErrBadPath):
-		return invalid("a file's path cannot be used in the workspace")
+	case errors.Is(err, box.ErrBadPath): // the engine sends only clean paths
+		return conflict(nil, "a process in the sandbox keeps changing a path that the call must write, so nothing was run")
 	case errors.Is(err, box.ErrDead), errors.Is(err, box.ErrFailed):
 		return unavailable(err, "the box failed during the call")
 	case errors.Is(err, store.ErrFull), errors.Is(err, syscall.ENOSPC), errors.Is(err, syscall.EDQUOT):

@@ -81,9 +81,14 @@ func (s *sharedPlaces) renew(dir string, mode uint32, size uint64) error {
 		return nil
 	}
 	s.unsized = true
+	fd, err := openFolder(unix.AT_FDCWD, dir)
+	if err != nil {
+		return err
+	}
+	defer closeAll(fd)
 	entries, err := os.ReadDir(dir)
 	for _, entry := range entries {
-		err = errors.Join(err, os.RemoveAll(path.Join(dir, entry.Name())))
+		err = errors.Join(err, removeAll(fd, entry.Name()))
 	}
 	// Sticky and root's, the folder lets a guest leave nothing in its attributes.
 	return errors.Join(err, unix.Chmod(dir, 0o1777), unix.UtimesNano(dir, nil))

@@ -117,9 +117,11 @@ func (w *workspace) put(r *request, put *channel.Put) error {
 	}
 	var err error
 	if put.Folder {
-		var dir int
-		dir, err = w.descend(name, true)
-		closeAll(dir)
+		err = insist(func() error {
+			dir, err := w.descend(name, true)
+			closeAll(dir)
+			return err
+		})
 	} else {
 		err = w.putFile(r, name, put)
 	}
@@ -130,19 +132,15 @@ func (w *workspace) put(r *request, put *channel.Put) error {
 }
 
 func (w *workspace) putFile(r *request, name string, put *channel.Put) error {
-	dir, err := w.descend(path.Dir(name), true)
-	if err != nil {
+	var dir, fd int
+	defer func() { closeAll(dir) }()
+	err := insist(func() (err error) {
+		closeAll(dir)
+		if dir, err = w.descend(path.Dir(name), true); err == nil {
+			fd, err = w.create(dir, name, put.Executable)
+		}
 		return err
-	}
-	defer closeAll(dir)
-	if err := w.unlink(dir, name); err != nil {
-		return err
-	}
-	mode := uint32(0o644)
-	if put.Executable {
-		mode = 0o755
-	}
-	fd, err := unix.Openat(dir, path.Base(name), unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, mode)
+	})
 	if err != nil {
 		return err
 	}
@@ -157,6 +155,33 @@ func (w *workspace) putFile(r *request, name string, put *channel.Put) error {
 	}
 	w.known[name] = newStamp(&stat, sum.Sum64())
 	return nil
+}
+
+// create opens a new file in the place of whatever has this path. dir is its folder.
+func (w *workspace) create(dir int, name string, executable bool) (int, error) {
+	if err := w.unlink(dir, name); err != nil {
+		return -1, err
+	}
+	const flags = unix.O_WRONLY | unix.O_CREAT | unix.O_EXCL | unix.O_CLOEXEC
+	mode := uint32(0o644)
+	if executable {
+		mode = 0o755
+	}
+	fd, err := unix.Openat(dir, path.Base(name), flags, mode)
+	if !errors.Is(err, unix.EEXIST) {
+		return fd, err
+	}
+	// A process in the background keeps making it. It cannot get ahead of a rename.
+	draft := spareName()
+	if fd, err = unix.Openat(dir, draft, flags, mode); err != nil {
+		return -1, err
+	}
+	if err := unix.Renameat(dir, draft, dir, path.Base(name)); err != nil {
+		closeAll(fd)
+		_ = unix.Unlinkat(dir, draft, 0)
+		return -1, err
+	}
+	return fd, nil
 }
 
 // descend opens a folder. With create, it makes what is missing and replaces what is in the way.
@@ -215,16 +240,7 @@ func (w *workspace) remove(name string) error {
 // unlink removes whatever has this path. dir is its folder.
 func (w *workspace) unlink(dir int, name string) error {
 	w.forget(name)
-	err := unix.Unlinkat(dir, path.Base(name), 0)
-	if err == nil || errors.Is(err, unix.ENOENT) {
-		return nil
-	}
-	root, err := os.OpenRoot(fmt.Sprint(ownProc, "/self/fd/", dir))
-	if err != nil {
-		return err
-	}
-	defer root.Close()
-	return root.RemoveAll(path.Base(name))
+	return removeAll(dir, path.Base(name))
 }
 
 func (w *workspace) forget(name string) {

@@ -1,0 +1,50 @@
+package engine_test
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/sealbox-dev/sealbox/client"
+)
+
+func TestADeepTreeCanBeDeleted(t *testing.T) {
+	r := shared(t)
+	id := r.memory()
+	// The guest's limit on descriptors is half of the orchestrator's.
+	r.prints(id, `import os, resource
+os.mkdir('d')
+for i in range(min(2 * resource.getrlimit(resource.RLIMIT_NOFILE)[1] + 100, 25_000)):
+    os.mkdir('t'); os.rename('d', 't/d'); os.rename('t', 'd')
+os.symlink('/workspace', 'd/link')
+open('stays', 'w').close()`, "")
+	r.ok(r.RemoveFile(t.Context(), ann, id, "d"))
+	r.prints(id, "print(os.listdir())", "['stays']")
+}
+
+func TestATreeGivesWayToAFile(t *testing.T) {
+	onEachBackend(t, func(t *testing.T, r rig) {
+		id := r.files()
+		r.prints(id, `import os
+for folder in 'd/a/b/c', 'd/a/e', 'd/f':
+    os.makedirs(folder); open(folder + '/file', 'w').close(); os.chmod(folder, 0)`, "")
+		r.ok(r.RemoveFile(t.Context(), ann, id, "d"))
+		r.put(id, "d", "a file")
+		r.prints(id, "import os; print(os.listdir(), open('d').read())", "['d'] a file")
+	})
+}
+
+func TestABackgroundWriterCannotFailACall(t *testing.T) {
+	r := shared(t)
+	id := r.memory()
+	defer func() { r.ok(r.DeleteSandbox(t.Context(), ann, id)) }()
+	r.prints(id, `import contextlib, os
+if os.fork() == 0:
+    while True:
+        with contextlib.suppress(OSError):
+            os.close(os.open('a', os.O_CREAT))`, "")
+	for i := range 200 {
+		content := fmt.Sprint(i)
+		got := r.do(id, client.Request{Code: "print(open('a').read(), end='')", Files: []client.InputFile{{Path: "a", Content: content}}})
+		r.equal("a call", []any{got.Stdout, got.Generation}, []any{content, 1})
+	}
+}
