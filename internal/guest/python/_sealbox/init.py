@@ -71,7 +71,8 @@ def main(fd: int, walls: Walls) -> "NoReturn":
             os._exit(1)
     if not kind:
         os._exit(0)
-    runner.serve(cells=kind == b"C")
+    # On gVisor, which has no mount wall, the next call would wait for a rehearsal that is slow there.
+    runner.serve(cells=kind == b"C", rehearse=walls.mount)
 
 
 def serve(control: _socket.socket, walls: Walls) -> bytes | None:

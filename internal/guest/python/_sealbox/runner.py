@@ -14,11 +14,11 @@ if TYPE_CHECKING:
     from typing import NoReturn
 
 
-def serve(cells: bool) -> "NoReturn":
+def serve(cells: bool, rehearse: bool) -> "NoReturn":
     report.claim()
     # A cell can be cancelled while it is still being read.
     _signal.pthread_sigmask(_signal.SIG_BLOCK, (_signal.SIGINT,))
-    if not cells:
+    if rehearse and not cells:
         rehearsal.run()
     first = call.read()
     os.chdir(call.WORKSPACE)
