@@ -59,6 +59,9 @@ func TestNoGuestCausesAnOutage(t *testing.T) {
 		states := []client.State{client.StateNone, client.StateFiles, client.StateMemory}
 		// To save time, each guest has one state on each installation, and not the same one.
 		thorough := os.Getenv("SEALBOX_TEST_THOROUGH") != ""
+		if i == asAnother[1] && !thorough {
+			t.Skip("SEALBOX_TEST_THOROUGH=1 runs every guest in every state here too")
+		}
 		shift := map[string]int{"namespaces-rootless": 1, "gvisor-root": 2}[i.name()]
 		neighbour := open(t, i.client, client.StateMemory)
 		run(t, i.client, neighbour, client.Request{Code: "kept = 42"})
