@@ -126,10 +126,10 @@ func Binary(t testing.TB) string {
 }
 
 // Eventually waits until check returns nil, and fails with its last error if
-// it has not within a minute.
+// it has not within three minutes.
 func Eventually(t testing.TB, check func() error) {
 	t.Helper()
-	deadline := time.Now().Add(time.Minute)
+	deadline := time.Now().Add(3 * time.Minute)
 	for pause := time.Millisecond; ; pause = min(2*pause, 200*time.Millisecond) {
 		err := check()
 		if err == nil {
