@@ -313,13 +313,13 @@ func (r rig) equal(what string, got, want any) {
 }
 
 // refused checks an error's code, and that its text names the cause.
-func (r rig) refused(err error, code, cause string) *client.Problem {
+func (r rig) refused(err error, code, cause string) client.Problem {
 	r.t.Helper()
 	problem, ok := errors.AsType[*client.Problem](err)
 	if !ok || problem.Code != code || !strings.Contains(problem.Detail, cause) {
 		r.t.Fatalf("got %v (%#v), want %s that names %q", err, problem, code, cause)
 	}
-	return problem
+	return *problem
 }
 
 func (r rig) until(what string, holds func() bool) {
