@@ -250,7 +250,8 @@ func (x *execution) conclude(n *entry, outcome box.Outcome, files []*change, gen
 	for i := range result.Files {
 		result.Files[i].Omitted = result.Files[i].Omitted || x.call.Detach
 	}
-	n.Reported.Completed = completed
+	// A bash script cannot report its end, and says so before it starts.
+	n.Reported.Completed = completed && (x.guest.Language != guest.Bash || result.Status == client.StatusOK)
 	n.Record(result)
 	n.commit.Finished = x.unmark()
 	if x.answer != nil {

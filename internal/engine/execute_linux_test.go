@@ -181,6 +181,13 @@ func TestAOneShotIsOfTheFirstGeneration(t *testing.T) {
 	r.refused(second(r.try(t.Context(), engine.Call{Request: client.Request{IfGeneration: new(int64(2))}})), client.CodeConflict, "generation is 1")
 }
 
+func TestBashIsCompletedOnlyIfItSucceeds(t *testing.T) {
+	r := shared(t)
+	for code, want := range map[string]bool{"true": true, "exit 3; true": false, "kill -9 $$; true": false} {
+		r.equal(code, r.do("", client.Request{Language: client.Bash, Code: code}).signed.Reported.Completed, want)
+	}
+}
+
 func TestEventsAddUpToTheResult(t *testing.T) {
 	r := shared(t)
 	var order []string

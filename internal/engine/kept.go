@@ -163,8 +163,8 @@ func (x *execution) commit(ctx context.Context, n *entry, outcome box.Outcome) (
 		return nil, err
 	}
 	edit := s.files.Edit()
-	files := x.apply(edit)
-	n.Observed.Removed = x.sink.removed
+	files, removed := x.apply(edit)
+	n.Observed.Removed = removed
 
 	next := s.record.Progress
 	lost := next.Lost
@@ -185,8 +185,9 @@ func (x *execution) commit(ctx context.Context, n *entry, outcome box.Outcome) (
 }
 
 // apply puts the call's files and then the guest's changes into the manifest,
-// and returns the files that differ from what the guest was given.
-func (x *execution) apply(edit *workspace.Edit) (files []*change) {
+// and returns the files that differ from what the guest was given, and the
+// paths that it took out of the manifest.
+func (x *execution) apply(edit *workspace.Edit) (files []*change, removed []string) {
 	s, now := x.sandbox, time.Now()
 	for _, in := range x.stored {
 		in.ModTime = now
@@ -194,10 +195,13 @@ func (x *execution) apply(edit *workspace.Edit) (files []*change) {
 	}
 	slices.Sort(x.sink.removed)
 	for _, path := range slices.Backward(x.sink.removed) {
-		if !s.files.HasChildren(path) { // else an upload has just put something there
+		// It may have been past the bounds, or an upload may just have put something in it.
+		if _, kept := s.files.Get(path); kept && !s.files.HasChildren(path) {
 			edit.Remove(path)
+			removed = append(removed, path)
 		}
 	}
+	slices.Reverse(removed)
 	put := func(c *change) {
 		old, existed := s.files.Get(c.Path)
 		if existed && old.Folder == c.Folder && old.SHA256 == c.SHA256 && old.Executable == c.Executable {
@@ -226,7 +230,7 @@ func (x *execution) apply(edit *workspace.Edit) (files []*change) {
 			x.sink.cut++
 		}
 	}
-	return files
+	return files, removed
 }
 
 // abandon undoes in the box what a call without a result did to the workspace.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
+	"encoding/json"
 	"errors"
 	"hash"
 	"io"
@@ -13,6 +14,10 @@ import (
 	"github.com/sealbox-dev/sealbox/internal/guest"
 	"github.com/sealbox-dev/sealbox/internal/workspace"
 )
+
+// maxPathBytes bounds the paths of one call's changes. They go into its
+// receipt, so without it a guest could fill the ledger's disk with names.
+const maxPathBytes = 4 * mib
 
 // A sink gathers what a call produces. It holds the box to the call's limits
 // itself, since what a box sends is authentic but not trusted.
@@ -30,6 +35,7 @@ type sink struct {
 	removed []string
 	changes []*change
 	cut     int64 // files that were dropped
+	named   int   // bytes of paths, as JSON
 	// err is the first failure to keep a file. The rest are still listed, so
 	// that the box's copy can be put right.
 	err error
@@ -67,7 +73,7 @@ func (s *sink) Change(entry box.Entry) (io.WriteCloser, error) {
 		if len(s.removed) < 2*channel.MaxEntries {
 			s.removed = append(s.removed, path)
 		}
-	case len(s.changes) >= channel.MaxEntries || !entry.Folder && entry.Size > s.room:
+	case len(s.changes) >= channel.MaxEntries || !entry.Folder && entry.Size > s.room || !s.name(path):
 		s.cut++
 	case entry.Folder:
 		s.changes = append(s.changes, &change{Entry: workspace.Entry{Path: path, Folder: true}})
@@ -75,6 +81,13 @@ func (s *sink) Change(entry box.Entry) (io.WriteCloser, error) {
 		return s.begin(entry), nil
 	}
 	return discard{}, nil
+}
+
+// name counts a path, and reports whether there was room for it.
+func (s *sink) name(path string) bool {
+	encoded, _ := json.Marshal(path) // a string always encodes
+	s.named += len(encoded)
+	return s.named <= maxPathBytes
 }
 
 func (s *sink) begin(entry box.Entry) *change {

@@ -48,3 +48,16 @@ if os.fork() == 0:
 		r.equal("a call", []any{got.Stdout, got.Generation}, []any{content, 1})
 	}
 }
+
+func TestLongPathsCannotSwellAReceipt(t *testing.T) {
+	r := shared(t)
+	id := r.files()
+	// As JSON each file's path has 6,005 bytes, and the three folders' have 9,009 together.
+	const kept = (4<<20 - 9009) / 6005
+	got := r.run(id, `import os
+for i in range(3): os.mkdir('\1' * 250); os.chdir('\1' * 250)
+for i in range(800): open('\1' * 249 + f'{i:06}', 'w').close()`)
+	r.equal("the files", []any{got.Truncated["files"].Kept, got.Truncated["files"].Total}, []any{kept, 800})
+	got = r.run(id, "import shutil; shutil.rmtree('\\1' * 250)")
+	r.equal("the paths removed", len(got.signed.Observed.Removed), kept+3)
+}
