@@ -196,6 +196,17 @@ func awaitMetric(t *testing.T, s *testkit.Server, line string) {
 	})
 }
 
+func TestMCPTakesNullForLeftOut(t *testing.T) {
+	s := shared(t)
+	call := func(arguments string) reply {
+		const start = `{"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "execute_code", "arguments": `
+		return post(t, s.URL+"/mcp", start+arguments+"}}", "Authorization", "Bearer "+s.Token,
+			"Content-Type", "application/json", "Accept", "application/json, text/event-stream")
+	}
+	call(`{"code": "6 * 7", "sandbox_id": null, "fresh": null, "timeout_seconds": null}`).want(t, 200, `"value":"42"`)
+	call(`{"code": null}`).want(t, 200, `"isError":true`, "missing")
+}
+
 func TestMCPOnAPipe(t *testing.T) {
 	mcp := shared(t).Command("mcp", "--python", testkit.Python(t))
 	mcp.Stdin = strings.NewReader("\ufeff" + strings.Join([]string{

@@ -93,7 +93,7 @@ func (t *tools) server() *sdk.Server {
 	add(t, server, "read_file", readFileText+t.whichSandbox(), reads, t.readFile)
 	add(t, server, "write_file", writeFileText+t.whichSandbox(), changes, t.writeFile)
 	add(t, server, "delete_file", deleteFileText+t.whichSandbox(), changes, t.deleteFile)
-	server.AddReceivingMiddleware(t.describing)
+	server.AddReceivingMiddleware(t.describing, droppingNulls)
 	return server
 }
 
