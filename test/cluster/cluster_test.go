@@ -37,6 +37,9 @@ func TestCluster(t *testing.T) {
 		r.upgrade(t)
 		t.Run("pods", r.sharedPods)
 		t.Run("conformance", func(t *testing.T) { r.conformance(t, "TestPromises") })
+		t.Run("doctor", func(t *testing.T) {
+			kubectl(t, "exec", "deploy/sealbox", "--", "sealbox", "doctor", "--deep", "--backend", "kubernetes")
+		})
 		t.Run("HumanEval", func(t *testing.T) { r.conformance(t, "TestHumanEval") })
 		t.Run("cost", r.sharedCost)
 		t.Run("faults", r.faults)
