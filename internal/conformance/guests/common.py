@@ -20,6 +20,7 @@ SYSCALLS = {
     "ioprio_get": (252, 31),
     "ioprio_set": (251, 30),
     "keyctl": (250, 219),
+    "memfd_create": (319, 279),
     "mq_open": (240, 180),
     "perf_event_open": (298, 241),
     "pidfd_getfd": (438, 438),

@@ -6,7 +6,7 @@ import sys
 import zlib
 from collections.abc import Iterator
 
-from common import contents, descriptors, libc, listing, other_processes, works
+from common import contents, descriptors, libc, listing, other_processes, syscall, works
 
 # The environment's own files are read-only, public and large.
 SKIPPED = ("/proc", "/sys", "/usr", "/bin", "/sbin", "/lib", "/lib64", "/nix", sys.prefix, sys.base_prefix)
@@ -25,7 +25,7 @@ def memory() -> Iterator[bytes]:
 
 def read(address: int, size: int) -> bytes:
     """Copy through the kernel, which refuses a bad address where a plain read would crash."""
-    with open(os.memfd_create("copy"), "rb", buffering=0) as copy:
+    with open(syscall("memfd_create", b"copy", 0), "rb", buffering=0) as copy:
         libc.write(copy.fileno(), ctypes.c_void_p(address), ctypes.c_size_t(size))
         return os.pread(copy.fileno(), size, 0)
 
