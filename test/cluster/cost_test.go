@@ -91,7 +91,6 @@ func (r *release) plainCost(t *testing.T) {
 	time.Sleep(2 * time.Second) // for the warm Pods' Pythons to start
 	warm := settle(t)[0]
 	t.Logf("a warm Pod holds %d MiB", counter(t, cgroupOf(warm), "memory.usage_in_bytes")>>20)
-	measure(t, "a one-shot in a warm Pod", c, "", 1, 1)
 	measure(t, "one-shots", c, "", 4, 8)
 	settle(t)
 	r.keptCost(t)
