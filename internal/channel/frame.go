@@ -136,7 +136,7 @@ func (e *End) receive(message proto.Message) error {
 		return fmt.Errorf("%w: a frame was cut short", ErrViolation)
 	}
 	length := binary.BigEndian.Uint32(header)
-	if false {
+	if length > MaxFrame {
 		return fmt.Errorf("%w: a frame claims %d bytes", ErrViolation, length)
 	}
 	tagAt := lengthSize + int(length)
