@@ -9,6 +9,10 @@ linters:
     - errorlint
     - misspell
     - unconvert
+  settings:
+    misspell:
+      ignore-rules:
+        - rela # of ELF
   exclusions:
     presets:
       - std-error-handling

@@ -96,11 +96,10 @@ func TestTheFirstErrorSticks(t *testing.T) {
 }
 
 func TestAnOversizedFrameIsRefusedUnread(t *testing.T) {
-	in, out := io.Pipe()
-	defer out.Close()
-	go func() { _, _ = out.Write([]byte{0, 0x10, 0, 1}) }()
-	if err := newEnd(in, nil, testKey, 'o', 'i').Receive(new(SandboxOut)); !errors.Is(err, ErrViolation) {
-		t.Fatal(err)
+	body := bytes.NewReader(make([]byte, 2*MaxFrame))
+	in := io.MultiReader(bytes.NewReader([]byte{0, 0x10, 0, 1}), body)
+	if err := newEnd(in, nil, testKey, 'o', 'i').Receive(new(SandboxOut)); !errors.Is(err, ErrViolation) || body.Len() < 2*MaxFrame {
+		t.Fatalf("%v, with %d bytes left unread", err, body.Len())
 	}
 	if newEnd(nil, io.Discard, testKey, 'i', 'o').Send(output(1, make([]byte, MaxFrame))) == nil {
 		t.Fatal("an oversized message was sent")
