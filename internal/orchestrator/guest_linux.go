@@ -176,6 +176,7 @@ func (g *guest) disturbed() bool {
 // closePipes leaves init as it was before this guest.
 func (g *guest) closePipes() {
 	closeAll(g.streams[0], g.streams[1], g.streams[2], g.call, g.marker)
+	g.init.releaseMounts()
 }
 
 // discard ends the guest and its init.

@@ -33,6 +33,7 @@ type initProcess struct {
 	poller  *poller
 	group   *cgroup.Group // nil if the box has none
 	dead    bool
+	mounts  int // a script's mount namespace, which is taken apart only after the reply
 
 	processes uint32 // the interpreter's resource limit, where there is no cgroup
 	files     uint64 // what the cgroup is charged for the workspace, which is not the guest's memory
@@ -103,11 +104,16 @@ func (p *initProcess) tell(kind byte, number uint32) {
 
 // next returns init's next message, or nil if there is none yet.
 func (p *initProcess) next() ([]byte, error) {
-	buf := make([]byte, 512)
-	n, _, err := unix.Recvfrom(p.control, buf, unix.MSG_DONTWAIT)
+	buf, attached := make([]byte, 512), make([]byte, unix.CmsgLen(4))
+	const flags = unix.MSG_DONTWAIT | unix.MSG_CMSG_CLOEXEC
+	n, size, _, _, err := unix.Recvmsg(p.control, buf, attached, flags)
 	if errors.Is(err, unix.ECONNRESET) {
 		// It ended with a command unread. What it said first is still there.
-		n, _, err = unix.Recvfrom(p.control, buf, unix.MSG_DONTWAIT)
+		n, size, _, _, err = unix.Recvmsg(p.control, buf, attached, flags)
+	}
+	if size == len(attached) {
+		p.releaseMounts()
+		p.mounts = int(binary.NativeEndian.Uint32(attached[unix.CmsgLen(0):]))
 	}
 	switch {
 	case errors.Is(err, unix.EAGAIN):
@@ -118,6 +124,11 @@ func (p *initProcess) next() ([]byte, error) {
 		return nil, fmt.Errorf("confining a guest: %s", buf[1:n])
 	}
 	return buf[:n], nil
+}
+
+func (p *initProcess) releaseMounts() {
+	closeAll(p.mounts)
+	p.mounts = 0
 }
 
 // ending is init's report of a guest that has ended.
@@ -198,6 +209,7 @@ func (p *initProcess) end() {
 	p.kill()
 	_ = p.process.Release()
 	closeAll(p.control)
+	p.releaseMounts()
 	if v := p.zygote.box.gVisor; v != nil {
 		v.uncoverProc()
 	}

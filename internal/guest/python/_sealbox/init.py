@@ -118,7 +118,14 @@ def become_guest(
     if marker_fd is not None:
         os.dup2(marker_fd, MARKER_FD, inheritable=False)
         os.close(marker_fd)
-    control.send(b"R" + " ".join(prober.standing()).encode() if probe else b"R")
+    greeting = b"R" + " ".join(prober.standing()).encode() if probe else b"R"
+    if walls.mount and marker_fd is None:
+        # The last holder of a mount namespace waits while it is taken apart. That is not to delay the reply.
+        mounts = os.open("/proc/self/ns/mnt", os.O_RDONLY)
+        control.sendmsg([greeting], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, _struct.pack("i", mounts))])
+        os.close(mounts)
+    else:
+        control.send(greeting)
     control.close()
 
 
