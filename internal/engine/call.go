@@ -207,7 +207,10 @@ func (d *delivery) describe(asked *receipt.Requested) {
 
 func (d *delivery) forPolicy() policy.Input {
 	g := &d.guest
-	in := policy.Input{Kind: policy.KindExecution, Language: string(g.Language), Code: string(g.Code), Stdin: g.Stdin, Env: g.Variables}
+	in := policy.Input{
+		Kind: policy.KindExecution, Language: string(g.Language), Code: string(g.Code),
+		Filename: g.Name, Args: g.Argv, Stdin: g.Stdin, Env: g.Variables,
+	}
 	for _, file := range d.inputs {
 		in.Files = append(in.Files, policy.File{
 			Path: file.Path, Size: file.Size, SHA256: file.SHA256,

@@ -261,7 +261,7 @@ func TestSandboxesAreListedAndCounted(t *testing.T) {
 func TestPolicyJudgesEveryWayIn(t *testing.T) {
 	rules := must(policy.Parse("policy.toml", []byte(`version = 1
 [rules.word]
-deny = '''[code, stdin].exists(t, t.contains("forbidden")) || env.exists(n, env[n] == "forbidden") ||
+deny = '''([code, stdin, filename] + args).exists(t, t.contains("forbidden")) || env.exists(n, env[n] == "forbidden") ||
   files.exists(f, f.path.endsWith(".so") || f.text().contains("forbidden"))'''`)))
 	r := own(t, func(c *engine.Config) { c.Policy = rules })
 	id := r.files()
@@ -276,6 +276,8 @@ deny = '''[code, stdin].exists(t, t.contains("forbidden")) || env.exists(n, env[
 		{Code: mark + " # forbidden"},
 		{CodeBase64: []byte(mark + " # forbidden")},
 		{Code: mark, StdinBase64: []byte("forbidden")},
+		{Code: mark, Args: []string{"forbidden"}},
+		{Code: mark, Filename: "forbidden.py"},
 		{Code: mark, Env: map[string]string{"A": "forbidden"}},
 		{Code: mark, Files: []client.InputFile{{Path: "f", ContentBase64: []byte("forbidden")}}},
 	} {
@@ -289,5 +291,5 @@ deny = '''[code, stdin].exists(t, t.contains("forbidden")) || env.exists(n, env[
 	got := r.prints(id, "import os; print(os.listdir())", "['fine']")
 	r.equal("the decision", *got.signed.Requested.Policy, receipt.Policy{Digest: rules.Digest(), Decision: "allow"})
 	r.equal("the blobs", r.blobs(id), 1)
-	r.wantChain(id, "refusal", "refusal", "refusal", "refusal", "refusal", "refusal", "file_change", "refusal", "execution")
+	r.wantChain(id, "refusal", "refusal", "refusal", "refusal", "refusal", "refusal", "refusal", "refusal", "file_change", "refusal", "execution")
 }

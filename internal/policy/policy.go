@@ -20,6 +20,8 @@ type Input struct {
 	Kind     string
 	Language string
 	Code     string
+	Filename string
+	Args     []string
 	Stdin    []byte
 	Env      map[string]string
 	Files    []File

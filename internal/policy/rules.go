@@ -44,6 +44,8 @@ var language = sync.OnceValues(func() (*cel.Env, error) {
 		cel.Variable("language", cel.StringType),
 		cel.Variable("code", cel.StringType),
 		cel.Variable("imports", cel.ListType(cel.StringType)),
+		cel.Variable("filename", cel.StringType),
+		cel.Variable("args", cel.ListType(cel.StringType)),
 		cel.Variable("stdin", cel.StringType),
 		cel.Variable("stdin_size", cel.IntType),
 		cel.Variable("env", cel.MapType(cel.StringType, cel.StringType)),
@@ -155,6 +157,10 @@ func (f *facts) ResolveName(name string) (any, bool) {
 		return f.Code, true
 	case "imports":
 		return f.imports(), true
+	case "filename":
+		return f.Filename, true
+	case "args":
+		return f.Args, true
 	case "stdin":
 		return f.stdin(), true
 	case "stdin_size":

@@ -118,6 +118,7 @@ func spool(seen *facts, policyDigest string) (io.ReadCloser, int64, error) {
 		"version": 1, "policy_sha256": policyDigest, "kind": seen.Kind,
 		"tenant": seen.Tenant, "subject": seen.Subject, "state": seen.State, "environment": seen.Environment,
 		"language": seen.Language, "code": seen.Code, "imports": seen.imports(),
+		"filename": seen.Filename, "args": append([]string{}, seen.Args...),
 		"stdin_base64": base64.StdEncoding.EncodeToString(seen.Stdin), "env": orEmpty(seen.Env),
 	})
 	if err != nil {
