@@ -5,10 +5,8 @@ import (
 	"os"
 
 	"github.com/sealbox-dev/sealbox/internal/cli"
-	"github.com/sealbox-dev/sealbox/internal/reexec"
 )
 
 func main() {
-	reexec.Run()
 	os.Exit(cli.Main())
 }

@@ -15,7 +15,6 @@ import (
 	"github.com/sealbox-dev/sealbox/internal/box/namespaces"
 	"github.com/sealbox-dev/sealbox/internal/environment"
 	"github.com/sealbox-dev/sealbox/internal/guest"
-	_ "github.com/sealbox-dev/sealbox/internal/orchestrator"
 	"github.com/sealbox-dev/sealbox/internal/testkit"
 )
 

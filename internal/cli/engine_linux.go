@@ -12,7 +12,6 @@ import (
 	"github.com/sealbox-dev/sealbox/internal/environment"
 	"github.com/sealbox-dev/sealbox/internal/home"
 	"github.com/sealbox-dev/sealbox/internal/keys"
-	_ "github.com/sealbox-dev/sealbox/internal/orchestrator" // a box's PID 1 is this binary
 	"github.com/sealbox-dev/sealbox/internal/policy"
 )
 

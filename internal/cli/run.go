@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"runtime/debug"
 	"strconv"
 	"syscall"
 
@@ -59,6 +60,7 @@ It streams the output and exits as Python would, or with 124 on a timeout, and
 }
 
 func (f *runFlags) run(cmd *cobra.Command, args []string) error {
+	debug.SetGCPercent(400) // A short run then needs no collection.
 	execute := f.local
 	if cmd.Flags().Changed("server") {
 		execute = f.remote

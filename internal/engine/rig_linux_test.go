@@ -21,7 +21,6 @@ import (
 	"github.com/sealbox-dev/sealbox/internal/engine"
 	"github.com/sealbox-dev/sealbox/internal/environment"
 	"github.com/sealbox-dev/sealbox/internal/keys"
-	_ "github.com/sealbox-dev/sealbox/internal/orchestrator"
 	"github.com/sealbox-dev/sealbox/internal/store/sqlite"
 	"github.com/sealbox-dev/sealbox/internal/testkit"
 	"github.com/sealbox-dev/sealbox/receipt"

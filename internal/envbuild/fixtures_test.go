@@ -12,7 +12,6 @@ import (
 	"github.com/sealbox-dev/sealbox/internal/box/jail"
 	"github.com/sealbox-dev/sealbox/internal/box/namespaces"
 	"github.com/sealbox-dev/sealbox/internal/environment"
-	_ "github.com/sealbox-dev/sealbox/internal/orchestrator"
 	"github.com/sealbox-dev/sealbox/internal/testkit"
 )
 

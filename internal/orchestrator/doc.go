@@ -4,6 +4,3 @@
 //
 // Beyond this module it imports only the standard library, x/sys and protobuf.
 package orchestrator
-
-// Name is the os.Args[0] under which the binary is the orchestrator.
-const Name = "sealbox-orchestrator"

@@ -12,10 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sealbox-dev/sealbox/internal/channel"
-	"github.com/sealbox-dev/sealbox/internal/reexec"
 )
-
-func init() { reexec.Register(Name, Main) }
 
 // Main serves the channel on standard input and output, and never returns.
 func Main() {

@@ -4,17 +4,17 @@ package reexec
 
 import "os"
 
-var roles = map[string]func(){}
-
-// Register names a role. It is called from init functions.
+// Register names a role. It is called from an init function, and if the role is
+// this process's it plays it and exits. That spares a role the initialisers of
+// most packages that it does not import, which take milliseconds.
 func Register(name string, role func()) {
-	roles[name] = role
-}
-
-// Run plays this process's role and exits, or returns if it has none.
-func Run() {
-	if role, ok := roles[os.Args[0]]; ok {
+	if os.Args[0] != name {
+		return
+	}
+	// During init this goroutine is tied to its thread, which would slow the role.
+	go func() {
 		role()
 		os.Exit(0)
-	}
+	}()
+	select {}
 }

@@ -9,13 +9,10 @@ import (
 	"sync"
 	"testing"
 	"time"
-
-	"github.com/sealbox-dev/sealbox/internal/reexec"
 )
 
-// Main is the TestMain of a package that starts boxes or calls Binary or Dir.
+// Main is the TestMain of a package that calls Binary or Dir.
 func Main(m *testing.M) {
-	reexec.Run()
 	code := m.Run()
 	for i := len(atExit) - 1; i >= 0; i-- {
 		atExit[i]()

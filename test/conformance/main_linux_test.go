@@ -15,7 +15,6 @@ import (
 
 	"github.com/sealbox-dev/sealbox/client"
 	"github.com/sealbox-dev/sealbox/internal/conformance"
-	_ "github.com/sealbox-dev/sealbox/internal/orchestrator"
 	"github.com/sealbox-dev/sealbox/internal/testkit"
 	"github.com/sealbox-dev/sealbox/receipt"
 )

@@ -14,6 +14,7 @@ import (
 
 	"github.com/sealbox-dev/sealbox/internal/box/jail"
 	"github.com/sealbox-dev/sealbox/internal/channel"
+	"github.com/sealbox-dev/sealbox/internal/orchestrator"
 	"github.com/sealbox-dev/sealbox/internal/reexec"
 )
 
@@ -108,8 +109,7 @@ func runEntry() {
 	if _, err := os.Stdout.WriteString(greeting); err != nil {
 		fail(err)
 	}
-	os.Args[0] = "sealbox-orchestrator"
-	reexec.Run()
+	orchestrator.Main()
 }
 
 func fail(err error) {

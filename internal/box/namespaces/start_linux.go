@@ -13,6 +13,7 @@ import (
 	"github.com/sealbox-dev/sealbox/internal/cgroup"
 	"github.com/sealbox-dev/sealbox/internal/channel"
 	"github.com/sealbox-dev/sealbox/internal/environment"
+	"github.com/sealbox-dev/sealbox/internal/orchestrator"
 	"github.com/sealbox-dev/sealbox/internal/reexec"
 )
 
@@ -63,8 +64,7 @@ func runStage() {
 	for _, fd := range []uintptr{channel.OutFD, channel.InFD} {
 		_, _ = unix.FcntlInt(fd, unix.F_SETFD, 0)
 	}
-	os.Args[0] = "sealbox-orchestrator"
-	reexec.Run()
+	orchestrator.Main()
 }
 
 // pivot stacks the old root on the new one, and then takes it off.
