@@ -25,61 +25,61 @@ func inTurn(tasks []task) task {
 	}
 }
 
-// notebooks returns a task that calls each of n new memory sandboxes in turn,
-// and checks that each still has its own variable.
-func (s *server) notebooks(n int) (task, error) {
+// thousand cannot alternate, as the thousand would weigh on the machine in the ten's turn too.
+func (s *server) thousand() error {
+	calls, err := s.notebooks(10)
+	if err != nil {
+		return err
+	}
+	few, err := alternate(inTurn(calls).times(1000))
+	if err != nil {
+		return err
+	}
+	more, err := s.notebooks(990)
+	if err != nil {
+		return err
+	}
+	many, err := alternate(inTurn(calls).times(1000), inTurn(append(more, calls...)).times(1000))
+	if err == nil {
+		against("calls to 10 of 1,000 live `memory` sandboxes", many[0], "10 live", few[0])
+		against("calls to each of the 1,000 in turn", many[1], "10 live", few[0])
+	}
+	return err
+}
+
+// notebooks makes n memory sandboxes, and returns for each a call that reads its own variable.
+func (s *server) notebooks(n int) ([]task, error) {
 	calls := make([]task, n)
 	for i := range calls {
-		sandbox, err := s.notebook(job{fmt.Sprint("mine = ", i), ""})
+		mine := rand.Text()
+		sandbox, err := s.notebook(job{fmt.Sprintf("mine = %q", mine), ""})
 		if err != nil {
 			return nil, err
 		}
-		calls[i] = s.call(sandbox, job{"print(mine)", fmt.Sprintln(i)})
+		calls[i] = s.call(sandbox, job{"print(mine)", mine + "\n"})
 	}
-	return inTurn(calls), nil
+	return calls, nil
 }
 
-func (b *bench) thousand() error {
-	return b.settled(func(few *server) error {
-		return b.settled(func(many *server) error {
-			ten, err := few.notebooks(10)
-			if err != nil {
-				return err
-			}
-			thousand, err := many.notebooks(1000)
-			if err != nil {
-				return err
-			}
-			samples, err := alternate(thousand.times(2000), ten.times(2000))
-			if err == nil {
-				against("calls to each of 1,000 live `memory` sandboxes in turn", samples[0], "10", samples[1])
-			}
-			return err
-		})
-	})
-}
-
-func (b *bench) untouched() error {
-	return b.settled(func(s *server) error {
-		full, err := s.notebook(printSum)
-		if err != nil {
-			return err
-		}
-		empty, err := s.notebook(printSum)
-		if err != nil {
-			return err
-		}
-		for i := range 10 {
-			if _, err := s.PutFile(s.ctx, full, fmt.Sprint("data", i), io.LimitReader(rand.Reader, 50e6)); err != nil {
-				return err
-			}
-		}
-		samples, err := alternate(s.call(full, printSum).times(500), s.call(empty, printSum).times(500))
-		if err == nil {
-			against("a call beside 500 MB of untouched files", samples[0], "no files", samples[1])
-		}
+func (s *server) untouched() error {
+	full, err := s.notebook(printSum)
+	if err != nil {
 		return err
-	})
+	}
+	empty, err := s.notebook(printSum)
+	if err != nil {
+		return err
+	}
+	for i := range 10 {
+		if _, err := s.PutFile(s.ctx, full, fmt.Sprint("data", i), io.LimitReader(rand.Reader, 50e6)); err != nil {
+			return err
+		}
+	}
+	samples, err := alternate(s.call(full, printSum).times(500), s.call(empty, printSum).times(500))
+	if err == nil {
+		against("a call beside 500 MB of untouched files", samples[0], "no files", samples[1])
+	}
+	return err
 }
 
 // A load is a job that comes in sizes.
@@ -156,11 +156,11 @@ func (s *server) fillLedger(n int) (task, error) {
 func (b *bench) ledger() error {
 	return b.settled(func(small *server) error {
 		return b.settled(func(large *server) error {
-			few, err := small.fillLedger(10_000)
+			few, err := small.fillLedger(5_000)
 			if err != nil {
 				return err
 			}
-			many, err := large.fillLedger(100_000)
+			many, err := large.fillLedger(50_000)
 			if err != nil {
 				return err
 			}
@@ -174,9 +174,9 @@ func (b *bench) ledger() error {
 					return err
 				}
 			}
-			row("a call and a look-up among 100,000 receipts",
+			row("a call and a look-up among 50,000 receipts",
 				fmt.Sprintf("%s, %.0f MB", samples[0], memory[0]),
-				fmt.Sprintf("10,000: %s, %.0f MB", samples[1], memory[1]),
+				fmt.Sprintf("5,000: %s, %.0f MB", samples[1], memory[1]),
 				fmt.Sprintf("%.1fx the time, %.1fx the memory", samples[0].over(samples[1]), memory[0]/memory[1]))
 			return nil
 		})

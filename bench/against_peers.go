@@ -27,16 +27,12 @@ func (b *bench) settled(work func(*server) error, flags ...string) error {
 	}, flags...)
 }
 
-func (b *bench) print() error {
-	return b.settled(func(s *server) error {
-		return versus("one-shot `print(1+1)`", s.call("", printSum).times(400), "bubblewrap", b.bubblewrap(printSum).times(40))
-	})
+func (s *server) print() error {
+	return versus("one-shot `print(1+1)`", s.call("", printSum).times(400), "bubblewrap", s.bubblewrap(printSum).times(40))
 }
 
-func (b *bench) pandas() error {
-	return b.settled(func(s *server) error {
-		return versus("one-shot: import pandas, sum a column", s.call("", sumColumn).times(100), "bubblewrap", b.bubblewrap(sumColumn).times(4))
-	})
+func (s *server) pandas() error {
+	return versus("one-shot: import pandas, sum a column", s.call("", sumColumn).times(100), "bubblewrap", s.bubblewrap(sumColumn).times(4))
 }
 
 func (b *bench) gvisor() error {
@@ -45,41 +41,37 @@ func (b *bench) gvisor() error {
 	}, "--backend", "gvisor")
 }
 
-func (b *bench) cell() error {
-	return b.withJupyter(func(k *jupyter) error {
-		return b.settled(func(s *server) error {
-			sandbox, err := s.notebook(printSum)
+func (s *server) cell() error {
+	sandbox, err := s.notebook(printSum)
+	if err != nil {
+		return err
+	}
+	return s.withJupyter(func(k *jupyter) error {
+		return versus("a call in a `memory` sandbox", s.call(sandbox, printSum).times(1000), "Jupyter", k.times(200, printSum))
+	})
+}
+
+func (s *server) callers() error {
+	var count [2]int64
+	var took [2]time.Duration
+	for range rounds {
+		for i, t := range []task{s.call("", printSum), s.bubblewrap(printSum)} {
+			n, d, err := t.during(4)
 			if err != nil {
 				return err
 			}
-			return versus("a call in a `memory` sandbox", s.call(sandbox, printSum).times(1000), "Jupyter", k.times(200, printSum))
-		})
-	})
-}
-
-func (b *bench) callers() error {
-	return b.settled(func(s *server) error {
-		var count [2]int64
-		var took [2]time.Duration
-		for range rounds {
-			for i, t := range []task{s.call("", printSum), b.bubblewrap(printSum)} {
-				n, d, err := t.during(4)
-				if err != nil {
-					return err
-				}
-				count[i], took[i] = count[i]+n, took[i]+d
-			}
+			count[i], took[i] = count[i]+n, took[i]+d
 		}
-		ours, theirs := float64(count[0])/took[0].Seconds(), float64(count[1])/took[1].Seconds()
-		row("one-shots a second, 4 callers", fmt.Sprintf("%.0f", ours), fmt.Sprintf("bubblewrap: %.0f", theirs), fmt.Sprintf("%.1fx more", ours/theirs))
-		return nil
-	})
+	}
+	ours, theirs := float64(count[0])/took[0].Seconds(), float64(count[1])/took[1].Seconds()
+	row("one-shots a second, 4 callers", fmt.Sprintf("%.0f", ours), fmt.Sprintf("bubblewrap: %.0f", theirs), fmt.Sprintf("%.1fx more", ours/theirs))
+	return nil
 }
 
-func (b *bench) idle() error {
+func (s *server) idle() error {
 	const sandboxes = 20
 	var ours, theirs float64
-	err := b.withJupyter(func(k *jupyter) (err error) {
+	err := s.withJupyter(func(k *jupyter) (err error) {
 		if _, err = k.times(1, sumColumn)(); err == nil {
 			theirs, err = private(k.pid)
 		}
@@ -88,23 +80,21 @@ func (b *bench) idle() error {
 	if err != nil {
 		return err
 	}
-	return b.settled(func(s *server) error {
-		before := family(s.process.Process.Pid)
-		for range sandboxes {
-			if _, err := s.notebook(sumColumn); err != nil {
-				return err
-			}
-		}
-		added := slices.DeleteFunc(family(s.process.Process.Pid), func(pid int) bool { return slices.Contains(before, pid) })
-		if ours, err = private(added...); errors.Is(err, os.ErrPermission) {
-			return errors.New("only root can read the memory of a sandbox's init")
-		} else if err != nil {
+	before := family(s.process.Process.Pid)
+	for range sandboxes {
+		if _, err := s.notebook(sumColumn); err != nil {
 			return err
 		}
-		ours /= sandboxes
-		row("private memory of an idle sandbox that has used pandas", fmt.Sprintf("%.1f MB", ours), fmt.Sprintf("Jupyter: %.0f MB", theirs), fmt.Sprintf("%.1fx less", theirs/ours))
-		return nil
-	})
+	}
+	added := slices.DeleteFunc(family(s.process.Process.Pid), func(pid int) bool { return slices.Contains(before, pid) })
+	if ours, err = private(added...); errors.Is(err, os.ErrPermission) {
+		return errors.New("only root can read the memory of a sandbox's init")
+	} else if err != nil {
+		return err
+	}
+	ours /= sandboxes
+	row("private memory of an idle sandbox that has used pandas", fmt.Sprintf("%.1f MB", ours), fmt.Sprintf("Jupyter: %.0f MB", theirs), fmt.Sprintf("%.1fx less", theirs/ours))
+	return nil
 }
 
 func (b *bench) cold() error {

@@ -17,8 +17,10 @@ import (
 	"path/filepath"
 	"regexp"
 	"runtime"
+	"slices"
 	"strings"
 	"syscall"
+	"time"
 )
 
 // bench is what every measurement needs.
@@ -30,24 +32,43 @@ type bench struct {
 	profile string // an address for the servers' pprof, or empty
 }
 
-type measurement struct {
-	name  string
-	needs string // a program, or empty
-	run   func(*bench) error
+// These rows share a server, in this order.
+var served = []measurement[*server]{
+	{"print", (*server).print},
+	{"pandas", (*server).pandas},
+	{"callers", (*server).callers},
+	{"cell", (*server).cell},
+	{"idle", (*server).idle},
+	{"untouched", (*server).untouched},
+	{"thousand", (*server).thousand},
 }
 
-var measurements = []measurement{
-	{"print", "bwrap", (*bench).print},
-	{"pandas", "bwrap", (*bench).pandas},
-	{"cell", "", (*bench).cell},
-	{"callers", "bwrap", (*bench).callers},
-	{"gvisor", "runsc", (*bench).gvisor},
-	{"idle", "", (*bench).idle},
-	{"cold", "bwrap", (*bench).cold},
-	{"thousand", "", (*bench).thousand},
-	{"untouched", "", (*bench).untouched},
-	{"growth", "", (*bench).growth},
-	{"ledger", "", (*bench).ledger},
+// These start what they need.
+var apart = []measurement[*bench]{
+	{"cold", (*bench).cold},
+	{"gvisor", (*bench).gvisor},
+	{"growth", (*bench).growth},
+	{"ledger", (*bench).ledger},
+}
+
+type measurement[T any] struct {
+	name string
+	run  func(T) error
+}
+
+func wanted[T any](all []measurement[T], names *regexp.Regexp) []measurement[T] {
+	return slices.DeleteFunc(all, func(m measurement[T]) bool { return !names.MatchString(m.name) })
+}
+
+// measure goes on past a row that fails, as for want of its peer.
+func measure[T any](rows []measurement[T], on T) error {
+	var failures []error
+	for _, m := range rows {
+		if err := m.run(on); err != nil {
+			failures = append(failures, fmt.Errorf("%s: %w", m.name, err))
+		}
+	}
+	return errors.Join(failures...)
 }
 
 func main() {
@@ -64,7 +85,7 @@ func run() error {
 	flag.StringVar(&b.profile, "pprof", "", "an `address` at which each server offers /debug/pprof/")
 	only := flag.String("only", "", "measure only the rows whose names match this `regexp`")
 	flag.Parse()
-	wanted, err := regexp.Compile(*only)
+	names, err := regexp.Compile(*only)
 	if err != nil {
 		return err
 	}
@@ -80,19 +101,18 @@ func run() error {
 	}
 
 	fmt.Println("| Work | sealbox | Compared with | Ratio |\n|---|---|---|---|")
-	var failures []error
-	for _, m := range measurements {
-		if !wanted.MatchString(m.name) || b.ctx.Err() != nil {
-			continue
-		}
-		if _, err := exec.LookPath(m.needs); m.needs != "" && err != nil {
-			failures = append(failures, fmt.Errorf("%s: install %s", m.name, m.needs))
-		} else if err := m.run(b); err != nil {
-			failures = append(failures, fmt.Errorf("%s: %w", m.name, err))
-		}
+	if rows := wanted(served, names); len(rows) > 0 {
+		err = b.settled(func(s *server) error {
+			time.Sleep(spareBoxDelay)
+			return errors.Join(s.settle(), measure(rows, s))
+		})
 	}
-	return errors.Join(append(failures, b.ctx.Err())...)
+	return errors.Join(err, measure(wanted(apart, names), b))
 }
+
+// spareBoxDelay is longer than a server waits to replace the warm box that a
+// tenant took. Loading that would slow whichever side was being measured.
+const spareBoxDelay = 17 * time.Second
 
 // prepare finds the interpreter itself, so that no peer pays for a shim, and builds sealbox.
 func (b *bench) prepare() error {
