@@ -10,7 +10,7 @@ import sys
 import time
 from typing import Any
 
-from jupyter_client.manager import start_new_kernel  # type: ignore[import-not-found]
+from jupyter_client.manager import start_new_kernel
 
 
 def time_cell(client: Any, code: str, expected: str) -> int:
