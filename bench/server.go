@@ -3,12 +3,9 @@
 package main
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
-	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -28,7 +25,7 @@ type server struct {
 	process    *exec.Cmd
 	url, token string
 	keys       []receipt.Key
-	http       *http.Client
+	http       *connections
 
 	mu      sync.Mutex
 	answers []answer // not checked yet
@@ -44,7 +41,7 @@ type job struct{ code, stdout string }
 
 // withServer runs work against a server, then checks all the answers that it got.
 func (b *bench) withServer(work func(*server) error, flags ...string) error {
-	s := &server{bench: b, http: &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 16}}}
+	s := &server{bench: b}
 	home, err := os.MkdirTemp(b.dir, "home")
 	if err != nil {
 		return err
@@ -93,6 +90,7 @@ func (s *server) connect(home string) error {
 			return fmt.Errorf("sealbox serve did not start:\n%s", log)
 		}
 	}
+	s.http = &connections{address: strings.TrimPrefix(s.url, "http://"), idle: make(chan *connection, 16)}
 	token, err := output(s.sealbox(home, "token", "create", "--tenant", "bench"))
 	if err != nil {
 		return err
@@ -112,31 +110,21 @@ func (s *server) connect(home string) error {
 // call returns a task that runs the job in a sandbox, or with none as a
 // one-shot. Answers are checked later, so that calls follow with no pause.
 func (s *server) call(sandbox string, j job) task {
-	url := s.url + "/api/v1/executions"
+	path := "/api/v1/executions"
 	if sandbox != "" {
-		url = s.url + "/api/v1/sandboxes/" + sandbox + "/executions"
+		path = "/api/v1/sandboxes/" + sandbox + "/executions"
 	}
 	body, _ := json.Marshal(client.Request{Code: j.code})
+	request := s.http.post(path, s.token, body)
 	return func() error {
-		request, err := http.NewRequestWithContext(s.ctx, http.MethodPost, url, bytes.NewReader(body))
+		reply, err := s.http.send(request)
 		if err != nil {
-			return err
-		}
-		request.Header.Set("Authorization", "Bearer "+s.token)
-		request.Header.Set("Content-Type", "application/json")
-		response, err := s.http.Do(request)
-		if err != nil {
-			return err
-		}
-		defer response.Body.Close()
-		reply, err := io.ReadAll(response.Body)
-		if err == nil && response.StatusCode != http.StatusOK {
-			err = fmt.Errorf("%s: %s", response.Status, reply)
+			return errors.Join(s.ctx.Err(), err)
 		}
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		s.answers = append(s.answers, answer{reply, j})
-		return err
+		return nil
 	}
 }
 
