@@ -52,16 +52,32 @@ def compiled(sources: bytes) -> dict[str, bytes]:
     return modules
 
 
+def read_bundle() -> bytes:
+    return os.pread(BUNDLE_FD, os.fstat(BUNDLE_FD).st_size, 0)
+
+
+def compile_bundle(sources: bytes) -> None:
+    """Put bytecode in the bundle's place. A child does it, as every fork would pay for the heap that it leaves."""
+    if os.fork() == 0:
+        bytecode = marshal.dumps(compiled(sources))
+        os.ftruncate(BUNDLE_FD, 0)
+        os.pwrite(BUNDLE_FD, bytecode, 0)
+        os._exit(0)
+    try:
+        os.wait()
+    except ChildProcessError:
+        pass  # It has ended, and SIGCHLD is ignored.
+
+
 def install() -> None:
     if sys.path and sys.path[0] == "":
         del sys.path[0]
-    bundle = os.pread(BUNDLE_FD, os.fstat(BUNDLE_FD).st_size, 0).partition(b"\0")[2]
+    bundle = read_bundle().partition(b"\0")[2]
     if bundle[:1] == b"B":
         modules = marshal.loads(bundle[1:])
     else:
-        modules = compiled(bundle[1:])
-        os.ftruncate(BUNDLE_FD, 0)
-        os.pwrite(BUNDLE_FD, marshal.dumps(modules), 0)
+        compile_bundle(bundle[1:])
+        modules = marshal.loads(read_bundle())
     os.close(BUNDLE_FD)
     sys.meta_path.insert(0, Importer(modules))
 

@@ -4,7 +4,7 @@ import builtins
 import os
 import sys
 
-from . import execute, hooks, imports, streams, values
+from . import hooks, imports, streams, values
 from .call import WORKSPACE
 
 
@@ -18,7 +18,6 @@ def warm(names: list[str]) -> None:
     imports.install()
     hooks.install()
     builtins.display = values.display  # type: ignore[attr-defined]
-    execute.run(execute.build(b"len([1 + 1])", "<warm>"), {})
     if names:
         from . import libraries
 

@@ -1,7 +1,7 @@
-"""Goes through a script's usual steps while the guest waits for its call.
+"""Goes through a script's usual steps ahead of its call.
 
 A fork shares its memory until it touches it, and copying those pages is most
-of a short script's time. This copies them ahead, and leaves nothing else behind.
+of a short script's time. A rehearsal leaves nothing else behind.
 """
 
 import gc
@@ -13,11 +13,30 @@ from . import call, ending, execute, script, streams
 
 CODE = b"print(str(1 + 1)[:0], end='')"
 HEADER = marshal.dumps((CODE, b"", False, False, False, 1, (), (), b"", ()))
-# A guest that was forked for a call has it by then.
-PAUSE_SECONDS = 0.002
+# While calls come faster than this, a rehearsal takes more time from them than it saves.
+PAUSE_SECONDS = 0.025
+# With libraries it saves far more, so it is left out only for a guest that was forked for a call.
+LIBRARY_PAUSE_SECONDS = 0.002
+SPECIALIZED_AFTER = 10
 
 
-def run() -> None:
+def in_zygote() -> None:
+    """Let the interpreter specialize this code and fill its caches, which in a guest would copy their pages."""
+    for _ in range(SPECIALIZED_AFTER):
+        run_script()
+
+
+def in_guest() -> None:
+    """Copy the pages that a call will touch, unless it comes soon."""
+    libraries = sys.modules.get("_sealbox.libraries")
+    if select.select([call.CALL_FD], [], [], LIBRARY_PAUSE_SECONDS if libraries else PAUSE_SECONDS)[0]:
+        return
+    run_script()
+    if libraries:
+        libraries.rehearse()
+
+
+def run_script() -> None:
     stand_in = call.Call(HEADER, None)
     path = script.file_name(stand_in, "main.py")
     execute.may_import(CODE)
@@ -25,6 +44,3 @@ def run() -> None:
     streams.flush()
     gc.collect()
     ending.with_finalizers(gc.get_objects())
-    libraries = sys.modules.get("_sealbox.libraries")
-    if libraries and not select.select([call.CALL_FD], [], [], PAUSE_SECONDS)[0]:
-        libraries.rehearse()

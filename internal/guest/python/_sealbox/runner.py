@@ -19,7 +19,7 @@ def serve(cells: bool, rehearse: bool) -> "NoReturn":
     # A cell can be cancelled while it is still being read.
     _signal.pthread_sigmask(_signal.SIG_BLOCK, (_signal.SIGINT,))
     if rehearse and not cells:
-        rehearsal.run()
+        rehearsal.in_guest()
     first = call.read()
     os.chdir(call.WORKSPACE)
     call.share_cpus(first.cpus)

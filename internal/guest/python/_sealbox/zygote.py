@@ -13,7 +13,7 @@ import gc
 import os
 import sys
 
-from . import init, linux, preload
+from . import init, linux, preload, rehearsal
 from .confine import SCRATCH, Walls, mount_scratch
 
 CONTROL_FD = 3
@@ -35,6 +35,8 @@ def main() -> None:
     own_pids = os.open("/proc/self/ns/pid", os.O_RDONLY) if walls.pid else -1
     sys.stdout.flush()
     sys.stderr.flush()
+    gc.freeze()
+    rehearsal.in_zygote()
     gc.freeze()
     control.send(b"R")
 
