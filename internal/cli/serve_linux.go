@@ -19,6 +19,7 @@ import (
 	"github.com/sealbox-dev/sealbox/internal/policy"
 	"github.com/sealbox-dev/sealbox/internal/server"
 	"github.com/sealbox-dev/sealbox/internal/store"
+	"github.com/sealbox-dev/sealbox/internal/timerslack"
 )
 
 func serveCommand() *cobra.Command {
@@ -44,6 +45,7 @@ func (f *serveFlags) serve(cmd *cobra.Command) error {
 	ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGTERM, syscall.SIGINT)
 	defer stop()
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) // the log's reader may leave
+	timerslack.Widen()
 
 	h, err := home.Open()
 	if err != nil {

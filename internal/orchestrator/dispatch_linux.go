@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"github.com/sealbox-dev/sealbox/internal/channel"
+	"github.com/sealbox-dev/sealbox/internal/timerslack"
 )
 
 // serve reads the server's requests. This is all that a box can be asked:
@@ -26,6 +27,7 @@ func serve(end *channel.End) error {
 		return err
 	}
 	answer.send(&channel.SandboxOut{Body: &channel.SandboxOut_Ready{Ready: ready}})
+	timerslack.Widen() // only now, as the zygotes would inherit it
 
 	d := &dispatcher{end: end, box: b, sandboxes: map[uint64]*sandbox{}, requests: map[uint64]*request{}}
 	for {

@@ -18,6 +18,7 @@ import (
 
 	"github.com/sealbox-dev/sealbox/internal/box/rootfs"
 	"github.com/sealbox-dev/sealbox/internal/cgroup"
+	"github.com/sealbox-dev/sealbox/internal/timerslack"
 )
 
 // Spec describes a jail.
@@ -161,6 +162,7 @@ func (j *Jail) run(cmd *exec.Cmd) error {
 		// The kernel sends Pdeathsig when the thread that forked ends.
 		// This one ends with the jail, and its keyring with it.
 		runtime.LockOSThread()
+		timerslack.Restore()
 		err := leaveKeyring()
 		if err == nil {
 			err = explainRefusal(cmd.Start())
