@@ -57,7 +57,8 @@ func (c *connection) exchange(request []byte) ([]byte, error) {
 		return nil, err
 	}
 	defer response.Body.Close()
-	body, err := io.ReadAll(response.Body)
+	body := make([]byte, max(response.ContentLength, 0))
+	_, err = io.ReadFull(response.Body, body)
 	if err == nil && response.StatusCode != http.StatusOK {
 		err = fmt.Errorf("%s: %s", response.Status, body)
 	}

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"math"
 	"net/http"
 	"strconv"
@@ -87,7 +88,12 @@ func WriteJSON(w http.ResponseWriter, status int, value any) {
 
 func write(w http.ResponseWriter, status int, mediaType string, value any) {
 	w.Header().Set("Content-Type", mediaType)
-	encoder := json.NewEncoder(&sized{w, status})
+	Encode(&sized{w, status}, value)
+}
+
+// Encode writes a value as a reply has it, in one Write.
+func Encode(w io.Writer, value any) {
+	encoder := json.NewEncoder(w)
 	encoder.SetEscapeHTML(false)
 	if err := encoder.Encode(value); err != nil {
 		panic(http.ErrAbortHandler) // half a reply must not look whole

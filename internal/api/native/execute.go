@@ -17,7 +17,11 @@ func execute(x *exchange, request *client.Request) (*client.Result, error) {
 	}
 	call := engine.Call{Owner: x.Owner, Sandbox: x.id(), Request: *request, IdempotencyKey: x.key}
 	if !wantsEvents(x.r) {
-		return x.Engine.Execute(x.r.Context(), call)
+		result, err := x.Engine.Execute(x.r.Context(), call)
+		if x.answered = err == nil; x.answered {
+			writeResult(x.w, result)
+		}
+		return result, err
 	}
 
 	// The stream opens with its first event, so a refusal keeps its HTTP status.

@@ -1,0 +1,43 @@
+package service
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+)
+
+// What is done for speed must not show in a result.
+
+func TestGuestSleepsAsPreciselyAsAnyProcess(t *testing.T) {
+	t.Parallel()
+	usual := must(os.ReadFile("/proc/self/timerslack_ns"))
+	c := tenant(t, shared(t))
+	for _, sandbox := range []string{"", c.sandbox(t, memory)} {
+		c.run(t, sandbox, "print(open('/proc/self/timerslack_ns').read(), end='')", string(usual))
+	}
+}
+
+func TestLargeAndSmallFilesComeBackWholeInOneReply(t *testing.T) {
+	t.Parallel()
+	// Each remainder of three ends base64 differently.
+	sizes := []int{0, 1<<16 - 1, 1 << 16, 5, 1<<16 + 1, 3 << 20, 7}
+	var code strings.Builder
+	for i, size := range sizes {
+		fmt.Fprintf(&code, "open('%d', 'wb').write((bytes(range(%[1]d, 251)) * 20_000)[:%d])\n", i, size)
+	}
+	run := tenant(t, shared(t)).run(t, "", code.String()+"print('<&>')", "<&>\n")
+	if len(run.Files) != len(sizes) {
+		t.Fatalf("got %d files, want %d", len(run.Files), len(sizes))
+	}
+	for i, file := range run.Files {
+		want := make([]byte, sizes[i])
+		for at := range want {
+			want[at] = byte(i + at%(251-i))
+		}
+		if !bytes.Equal(file.Content, want) || file.Omitted {
+			t.Errorf("file %s has %d bytes that are not the %d written", file.Path, len(file.Content), len(want))
+		}
+	}
+}
