@@ -38,13 +38,16 @@ type Box struct {
 
 // Start makes a box, and returns it once a guest inside has probed its walls.
 func Start(ctx context.Context, backend Backend, options Options) (*Box, error) {
+	// Checking the bytecode's digest can overlap with the box's start.
+	cache, bytecode := newBytecodeCache(options), make(chan []byte, 1)
+	go func() { bytecode <- cache.load() }()
 	conn, err := backend.Start(ctx, options.Environment)
 	if err != nil {
 		return nil, err
 	}
 	b := &Box{conn: conn, shape: backend.Shape(), patience: patience, exchanges: map[uint64]*exchange{}, done: make(chan struct{})}
 	stop := context.AfterFunc(ctx, func() { b.destroy(fmt.Errorf("%w: %w", ErrDead, context.Cause(ctx))) })
-	err = b.setUp(options)
+	err = b.setUp(options, cache, <-bytecode)
 	if !stop() || err != nil {
 		b.destroy(err)
 		return nil, fmt.Errorf("starting a box: %w", b.Err())
@@ -53,11 +56,10 @@ func Start(ctx context.Context, backend Backend, options Options) (*Box, error) 
 	return b, nil
 }
 
-func (b *Box) setUp(options Options) (err error) {
+func (b *Box) setUp(options Options, cache bytecodeCache, bytecode []byte) (err error) {
 	if b.end, err = channel.Dial(b.conn.Stream); err != nil {
 		return err
 	}
-	cache := newBytecodeCache(options)
 	setup := &channel.Setup{
 		Python:    options.Environment.Python,
 		Variables: variables(options.Environment.Variables),
@@ -67,7 +69,7 @@ func (b *Box) setUp(options Options) (err error) {
 		GuestUid:  b.conn.GuestUID,
 		Warm:      uint32(options.Warm),
 		Limits:    options.Limits.message(),
-		Bytecode:  cache.load(),
+		Bytecode:  bytecode,
 	}
 	request := b.lastID.Add(1)
 	if err := b.end.Send(&channel.SandboxIn{Request: request, Body: &channel.SandboxIn_Setup{Setup: setup}}); err != nil {

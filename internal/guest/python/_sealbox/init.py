@@ -51,12 +51,12 @@ def receive(control: _socket.socket) -> tuple[bytes, list[int]]:
     return message, memoryview(attached[0][2]).cast("i").tolist() if attached else []
 
 
-def main(fd: int, walls: Walls) -> "NoReturn":
+def main(fd: int, last_fd: int, walls: Walls) -> "NoReturn":
     os.dup2(fd, CONTROL_FD)
     control = _socket.socket(_socket.AF_UNIX, _socket.SOCK_SEQPACKET, 0, CONTROL_FD)
     try:
         os.closerange(1, CONTROL_FD)
-        os.closerange(CONTROL_FD + 1, 1024)
+        os.closerange(CONTROL_FD + 1, last_fd + 1)
         _signal.signal(_signal.SIGCHLD, _signal.SIG_DFL)
         # Under another uid init could not be moved to its cgroup.
         for tasks in receive(control)[1]:

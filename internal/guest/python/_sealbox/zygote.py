@@ -16,10 +16,14 @@ import sys
 from . import init, linux, preload, rehearsal
 from .confine import SCRATCH, Walls, mount_scratch
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import NoReturn
+
 CONTROL_FD = 3
 
 
-def main() -> None:
+def main() -> "NoReturn":
     linux.check(linux.prctl(linux.PR_SET_DUMPABLE, 0, 0, 0, 0), "hiding the zygote")
     control = _socket.socket(_socket.AF_UNIX, _socket.SOCK_SEQPACKET, 0, CONTROL_FD)
     os.set_inheritable(CONTROL_FD, False)
@@ -33,6 +37,8 @@ def main() -> None:
             _signal.signal(number, _signal.SIG_DFL)
     _signal.signal(_signal.SIGCHLD, _signal.SIG_IGN)
     own_pids = os.open("/proc/self/ns/pid", os.O_RDONLY) if walls.pid else -1
+    # Some builds of Python close a range one number at a time.
+    last_fd = max(map(int, os.listdir("/proc/self/fd")))
     sys.stdout.flush()
     sys.stderr.flush()
     gc.freeze()
@@ -49,12 +55,13 @@ def main() -> None:
             pid = -(error.errno or 1)
         if pid == 0:
             control.detach()
-            init.main(fds[0], walls)
+            init.main(fds[0], max(last_fd, fds[0]), walls)
         if walls.pid:
             # Linux wants this before the next unshare. gVisor neither has nor needs it.
             linux.libc.setns(own_pids, linux.CLONE_NEWPID)
         os.close(fds[0])
         control.send(b"%d" % pid)
+    os._exit(0)  # The box is ending, and would wait for Python's own exit.
 
 
 def warm(modules: list[str], walls: Walls) -> None:
