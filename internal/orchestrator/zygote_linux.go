@@ -55,8 +55,8 @@ func startZygote(b *box, preload []string) (*zygote, error) {
 	if z.control, err = pollable(ours, "zygote"); err != nil {
 		return nil, err
 	}
-	_, err = fmt.Fprintf(z.control, "%s\n%s\n%d\n%s",
-		strings.Join(b.setup.Walls, " "), strings.Join(preload, " "), b.guestUID, b.setup.Seccomp)
+	_, err = fmt.Fprintf(z.control, "%s\n%s\n%d\n%d\n%s",
+		strings.Join(b.setup.Walls, " "), strings.Join(preload, " "), b.guestUID, b.setup.Warm, b.setup.Seccomp)
 	return z, err
 }
 

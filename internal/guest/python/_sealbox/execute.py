@@ -65,7 +65,8 @@ def run(pieces: "list[CodeType]", namespace: "dict[str, Any]") -> object:
 
             awaiting.run(code, namespace)
         else:
-            exec(code, namespace)
+            # Python 3.11 would speed a plain call up, and then leave it out of the recursion depth.
+            exec(*(code, namespace))
     return namespace.pop(VALUE, None)
 
 

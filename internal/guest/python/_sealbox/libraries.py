@@ -20,6 +20,7 @@ MODULES_AHEAD = 500
 def preload(names: list[str]) -> None:
     from . import cell, formats  # noqa: F401
 
+    pins = pages.reserve()
     hidden.install()
     bootstrap: Any = _frozen_importlib
     new_module = bootstrap._new_module
@@ -33,7 +34,7 @@ def preload(names: list[str]) -> None:
     deadline = time.monotonic() + 5
     while _thread._count() and time.monotonic() < deadline:
         time.sleep(0.001)
-    pages.collapse()
+    del pins
 
 
 def rehearse() -> None:

@@ -1,14 +1,26 @@
-"""Moves the zygote's memory to huge pages, which a fork and an exit pass over several times faster."""
+"""Arranges the zygote's memory so that a fork copies little of it."""
 
 import ctypes
 
 from . import linux
 
 HUGE = 2 << 20
+RESERVE = 48 << 20  # A little more than the usual libraries' objects take.
+ARENA, BLOCK = 1 << 20, 512  # Python's allocator divides the one into pieces of at most the other.
+EMPTY_BYTES = b"".__sizeof__()
 MADV_COLLAPSE = 25  # Linux 6.1. Elsewhere it fails, and nothing changes.
 
 
+def reserve() -> list[bytes]:
+    """Have Python take its arenas now, side by side, and keep them while the result is held.
+
+    Taken as libraries load, they would lie between those, each too small for a huge page.
+    """
+    return [bytes(BLOCK - EMPTY_BYTES) for _ in range(RESERVE // BLOCK)][:: ARENA // BLOCK // 2]
+
+
 def collapse() -> None:
+    """Move to huge pages, which a fork and an exit pass over several times faster."""
     with open("/proc/self/maps", "rb") as maps:
         regions = [line.split() for line in maps]
     for bounds, access, _, _, inode, *_ in regions:

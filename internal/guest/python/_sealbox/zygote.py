@@ -27,7 +27,7 @@ def main() -> "NoReturn":
     linux.check(linux.prctl(linux.PR_SET_DUMPABLE, 0, 0, 0, 0), "hiding the zygote")
     control = _socket.socket(_socket.AF_UNIX, _socket.SOCK_SEQPACKET, 0, CONTROL_FD)
     os.set_inheritable(CONTROL_FD, False)
-    names, modules, uid, seccomp = control.recv(1 << 16).split(b"\n", 3)
+    names, modules, uid, forks_ahead, seccomp = control.recv(1 << 16).split(b"\n", 4)
     walls = Walls(names.decode().split(), int(uid), seccomp)
     warm(modules.decode().split(), walls)
 
@@ -41,8 +41,8 @@ def main() -> "NoReturn":
     last_fd = max(map(int, os.listdir("/proc/self/fd")))
     sys.stdout.flush()
     sys.stderr.flush()
-    gc.freeze()
-    rehearsal.in_zygote()
+    if int(forks_ahead):
+        ready_for_many_forks()
     gc.freeze()
     control.send(b"R")
 
@@ -62,6 +62,16 @@ def main() -> "NoReturn":
         os.close(fds[0])
         control.send(b"%d" % pid)
     os._exit(0)  # The box is ending, and would wait for Python's own exit.
+
+
+def ready_for_many_forks() -> None:
+    """Spend some milliseconds that each guest will save a little of."""
+    from . import immortal, pages
+
+    immortal.immortalize()
+    gc.freeze()
+    rehearsal.in_zygote()
+    pages.collapse()
 
 
 def warm(modules: list[str], walls: Walls) -> None:
