@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"math"
 	"runtime"
 	"time"
 
@@ -246,8 +247,10 @@ func (c *call) finish() {
 	p, ended, cells := c.guest.init, c.ended, c.sandbox.cells()
 	ended.WallNs = uint64(time.Since(c.started))
 	c.drain()
-	if cells || p.group != nil {
-		c.noteCPU(p.cpu() - c.cpuStart)
+	var used usage
+	if cells || p.group != nil || c.ending == nil {
+		used = p.sample(math.MaxUint64)
+		c.noteCPU(used.cpu - c.cpuStart)
 	}
 	switch {
 	case c.ending != nil && c.ending.status.Exited():
@@ -263,7 +266,7 @@ func (c *call) finish() {
 			c.noteCPU(c.ending.cpu)
 		}
 	} else {
-		ended.PeakMemoryBytes = max(ended.PeakMemoryBytes, p.peakSince(c.oldPeak))
+		ended.PeakMemoryBytes = max(ended.PeakMemoryBytes, used.memory, p.peakSince(c.oldPeak))
 	}
 	ended.StateLost = cells && p.dead
 	outOfMemory, refusedForks := p.limitsHit()

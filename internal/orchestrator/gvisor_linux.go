@@ -113,9 +113,15 @@ func (v *gVisor) recycle(z *zygote, idle *initProcess) {
 
 // sample counts memory for the whole kernel, since gVisor would count a page
 // once for each fork that shares it.
-func (v *gVisor) sample() (used usage) {
+func (v *gVisor) sample() usage {
 	files := bytesIn(channel.WorkspaceDir)
-	used.memory = max(memoryOfOthers(), v.idleMemory+files) - v.idleMemory - files
+	memory := max(memoryOfOthers(), v.idleMemory+files) - v.idleMemory - files
+	used := v.sampleProcesses()
+	used.memory = memory
+	return used
+}
+
+func (v *gVisor) sampleProcesses() (used usage) {
 	// Among many busy processes each read is slow, and a deadline may be waiting.
 	enough := time.Now().Add(100 * time.Millisecond)
 	processes := processesOf("/proc", -1)

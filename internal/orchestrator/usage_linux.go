@@ -81,15 +81,15 @@ type usage struct {
 }
 
 func (p *initProcess) cpu() time.Duration {
+	if v := p.zygote.box.gVisor; v != nil && p.group == nil {
+		return v.sampleProcesses().cpu
+	}
 	return p.sample(math.MaxUint64).cpu
 }
 
 // peakSince returns the cgroup's peak if it is a new one, and else the memory in
 // use now: an old peak tells of another call, which may have had another owner.
 func (p *initProcess) peakSince(old uint64) uint64 {
-	if p.group == nil {
-		return p.sample(math.MaxUint64).memory
-	}
 	if peak := p.cgroupPeak(); peak > old {
 		return peak
 	}
