@@ -4,6 +4,7 @@ package main
 
 import (
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"io"
 	"strings"
@@ -25,40 +26,51 @@ func inTurn(tasks []task) task {
 	}
 }
 
-// thousand cannot alternate, as the thousand would weigh on the machine in the ten's turn too.
+// thousand makes and ends 990 sandboxes in each round, as they would weigh on the machine in the ten's turn too.
 func (s *server) thousand() error {
-	calls, err := s.notebooks(10)
+	_, ten, err := s.notebooks(10)
 	if err != nil {
 		return err
 	}
-	few, err := alternate(inTurn(calls).times(1000))
-	if err != nil {
-		return err
-	}
-	more, err := s.notebooks(990)
-	if err != nil {
-		return err
-	}
-	many, err := alternate(inTurn(calls).times(1000), inTurn(append(more, calls...)).times(1000))
+	var others []string
+	var all []task
+	samples, err := alternate(
+		func() (sample, error) {
+			for _, id := range others {
+				if err := s.DeleteSandbox(s.ctx, id); err != nil {
+					return nil, err
+				}
+			}
+			s.rest()
+			return inTurn(ten).times(2000)()
+		},
+		func() (_ sample, err error) {
+			if others, all, err = s.notebooks(990); err != nil {
+				return nil, err
+			}
+			s.rest()
+			return inTurn(ten).times(2000)()
+		},
+		func() (sample, error) { return inTurn(append(all, ten...)).times(2000)() },
+	)
 	if err == nil {
-		against("calls to 10 of 1,000 live `memory` sandboxes", many[0], "10 live", few[0])
-		against("calls to each of the 1,000 in turn", many[1], "10 live", few[0])
+		against("calls to 10 of 1,000 live `memory` sandboxes", samples[1], "10 live", samples[0])
+		against("calls to each of the 1,000 in turn", samples[2], "10 live", samples[0])
 	}
 	return err
 }
 
 // notebooks makes n memory sandboxes, and returns for each a call that reads its own variable.
-func (s *server) notebooks(n int) ([]task, error) {
-	calls := make([]task, n)
-	for i := range calls {
+func (s *server) notebooks(n int) (ids []string, calls []task, err error) {
+	for range n {
 		mine := rand.Text()
-		sandbox, err := s.notebook(job{fmt.Sprintf("mine = %q", mine), ""})
+		id, err := s.notebook(job{code: fmt.Sprintf("mine = %q", mine)})
 		if err != nil {
-			return nil, err
+			return nil, nil, err
 		}
-		calls[i] = s.call(sandbox, job{"print(mine)", mine + "\n"})
+		ids, calls = append(ids, id), append(calls, s.call(id, job{code: "print(mine)", stdout: mine + "\n"}))
 	}
-	return calls, nil
+	return ids, calls, nil
 }
 
 func (s *server) untouched() error {
@@ -92,44 +104,76 @@ type load struct {
 var loads = []load{
 	{"%d kB of output", 800, func(kB int) job {
 		line := strings.Repeat("x", 999)
-		return job{fmt.Sprintf("for _ in range(%d): print('x' * 999)", kB), strings.Repeat(line+"\n", kB)}
+		return job{code: fmt.Sprintf("for _ in range(%d): print('x' * 999)", kB), stdout: strings.Repeat(line+"\n", kB)}
 	}},
 	{"an output file of %d MB", 5, func(mB int) job {
-		return job{fmt.Sprintf("print(open('out', 'wb').write(b'0123456789' * %d))", mB*1e5), fmt.Sprintln(mB * 1e6)}
+		const code = "with open('out', 'wb') as file:\n for _ in range(%d): file.write(b'0123456789' * 10_000)"
+		return job{code: fmt.Sprintf(code, 10*mB), written: mB * 1e6}
 	}},
 	{"%d output files", 500, func(n int) job {
-		return job{fmt.Sprintf("for i in range(%d): open(f'f{i}', 'w').write(str(i))\nprint(i + 1)", n), fmt.Sprintln(n)}
+		return job{code: fmt.Sprintf("for i in range(%d): open(f'f{i}', 'w').write(f'{i:10}')", n), written: 10 * n}
 	}},
 }
 
-// growth gives each load a server of its own, and reads how far that raised its peak memory.
 func (b *bench) growth() error {
 	for _, l := range loads {
-		var taken [2]sample
-		var memory [2]float64
-		for i, size := range []int{l.usual, 10 * l.usual} {
-			err := b.settled(func(s *server) error {
-				before, err := megabytes("status", "VmRSS:", s.process.Process.Pid)
+		err := b.tenfold(fmt.Sprintf(l.format, 10*l.usual), "a tenth", 3, func(s *server, times int) (task, error) {
+			return s.call("", l.job(times*l.usual)), nil
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (b *bench) ledger() error {
+	return b.tenfold("a call and a look-up among 50,000 receipts", "5,000", 300, func(s *server, times int) (task, error) {
+		return s.fillLedger(times * 5_000)
+	})
+}
+
+// tenfold prints a row for two servers that take turns, one with ten times the other's work.
+func (b *bench) tenfold(work, usual string, calls int, prepare func(s *server, times int) (task, error)) error {
+	return b.settled(func(large *server) error {
+		return b.settled(func(small *server) error {
+			if err := errors.Join(small.awaitSpareBox(), large.settle()); err != nil {
+				return err
+			}
+			var samplers []sampler
+			var idle, peak [2]float64
+			servers := []*server{large, small}
+			for i, s := range servers {
+				var err error
+				if idle[i], err = megabytes("status", "VmRSS:", s.process.Process.Pid); err != nil {
+					return err
+				}
+				call, err := prepare(s, []int{10, 1}[i])
 				if err != nil {
 					return err
 				}
-				if taken[i], err = s.call("", l.job(size)).times(9)(); err != nil {
-					return err
-				}
-				memory[i], err = megabytes("status", "VmHWM:", s.process.Process.Pid)
-				memory[i] -= before
-				return err
-			})
+				samplers = append(samplers, s.checked(call.times(calls)))
+			}
+			samples, err := alternate(samplers...)
+			for i := 0; err == nil && i < len(servers); i++ {
+				peak[i], err = megabytes("status", "VmHWM:", servers[i].process.Process.Pid)
+			}
 			if err != nil {
 				return err
 			}
-		}
-		row(fmt.Sprintf(l.format, 10*l.usual),
-			fmt.Sprintf("%s, +%.0f MB", taken[1], memory[1]),
-			fmt.Sprintf("a tenth: %s, +%.0f MB", taken[0], memory[0]),
-			fmt.Sprintf("%.1fx the time, %.1fx the memory", taken[1].over(taken[0]), memory[1]/memory[0]))
+			cell := func(i int) string { return fmt.Sprintf("%s, %.0f MB (+%.0f)", samples[i], peak[i], peak[i]-idle[i]) }
+			row(work, cell(0), usual+": "+cell(1), fmt.Sprintf("%.1fx the time, %.1fx the memory", samples[0].over(samples[1]), peak[0]/peak[1]))
+			return nil
+		})
+	})
+}
+
+// checked checks a round's answers as it ends, so that large ones do not pile up.
+func (s *server) checked(round sampler) sampler {
+	return func() (sample, error) {
+		taken, err := round()
+		return taken, errors.Join(err, s.check())
 	}
-	return nil
 }
 
 // fillLedger makes n receipts, and returns a task that makes one more and reads the oldest.
@@ -151,34 +195,4 @@ func (s *server) fillLedger(n int) (task, error) {
 		_, err := s.ExecutionReceipt(s.ctx, oldest.ID)
 		return err
 	}, err
-}
-
-func (b *bench) ledger() error {
-	return b.settled(func(small *server) error {
-		return b.settled(func(large *server) error {
-			few, err := small.fillLedger(5_000)
-			if err != nil {
-				return err
-			}
-			many, err := large.fillLedger(50_000)
-			if err != nil {
-				return err
-			}
-			samples, err := alternate(many.times(300), few.times(300))
-			if err != nil {
-				return err
-			}
-			var memory [2]float64
-			for i, s := range []*server{large, small} {
-				if memory[i], err = megabytes("status", "VmHWM:", s.process.Process.Pid); err != nil {
-					return err
-				}
-			}
-			row("a call and a look-up among 50,000 receipts",
-				fmt.Sprintf("%s, %.0f MB", samples[0], memory[0]),
-				fmt.Sprintf("5,000: %s, %.0f MB", samples[1], memory[1]),
-				fmt.Sprintf("%.1fx the time, %.1fx the memory", samples[0].over(samples[1]), memory[0]/memory[1]))
-			return nil
-		})
-	})
 }

@@ -13,8 +13,8 @@ import (
 )
 
 var (
-	printSum  = job{"print(1+1)", "2\n"}
-	sumColumn = job{"import pandas as pd\nprint(pd.DataFrame({'a': range(1000)})['a'].sum())", "499500\n"}
+	printSum  = job{code: "print(1+1)", stdout: "2\n"}
+	sumColumn = job{code: "import pandas as pd\nprint(pd.DataFrame({'a': range(1000)})['a'].sum())", stdout: "499500\n"}
 )
 
 // settled is withServer, once the server is at rest.
@@ -37,6 +37,9 @@ func (s *server) pandas() error {
 
 func (b *bench) gvisor() error {
 	return b.settled(func(s *server) error {
+		if err := s.awaitSpareBox(); err != nil {
+			return err
+		}
 		return versus("the pandas one-shot on `gvisor`", s.call("", sumColumn).times(20), "`runsc do`", b.runscDo(sumColumn).times(2))
 	}, "--backend", "gvisor")
 }

@@ -20,7 +20,6 @@ import (
 	"slices"
 	"strings"
 	"syscall"
-	"time"
 )
 
 // bench is what every measurement needs.
@@ -102,17 +101,10 @@ func run() error {
 
 	fmt.Println("| Work | sealbox | Compared with | Ratio |\n|---|---|---|---|")
 	if rows := wanted(served, names); len(rows) > 0 {
-		err = b.settled(func(s *server) error {
-			time.Sleep(spareBoxDelay)
-			return errors.Join(s.settle(), measure(rows, s))
-		})
+		err = b.settled(func(s *server) error { return errors.Join(s.awaitSpareBox(), measure(rows, s)) })
 	}
 	return errors.Join(err, measure(wanted(apart, names), b))
 }
-
-// spareBoxDelay is longer than a server waits to replace the warm box that a
-// tenant took. Loading that would slow whichever side was being measured.
-const spareBoxDelay = 17 * time.Second
 
 // prepare finds the interpreter itself, so that no peer pays for a shim, and builds sealbox.
 func (b *bench) prepare() error {

@@ -36,8 +36,11 @@ type answer struct {
 	job  job
 }
 
-// A job is code and what it prints.
-type job struct{ code, stdout string }
+// A job is code, what it prints, and the bytes of the files that it makes.
+type job struct {
+	code, stdout string
+	written      int
+}
 
 // withServer runs work against a server, then checks all the answers that it got.
 func (b *bench) withServer(work func(*server) error, flags ...string) error {
@@ -128,7 +131,7 @@ func (s *server) call(sandbox string, j job) task {
 	}
 }
 
-// check verifies each answer's receipt, code, status and output.
+// check verifies each answer's receipt, code, status, output and files.
 func (s *server) check() error {
 	for _, a := range s.answers {
 		result, signed, err := receipt.OpenResult(a.body, s.keys)
@@ -139,6 +142,13 @@ func (s *server) check() error {
 			return fmt.Errorf("the receipt for %q names other code", a.job.code)
 		case result.Status != receipt.StatusOK || result.Stdout != a.job.stdout || len(result.Truncated) > 0:
 			return fmt.Errorf("%q ended %s with %.200q and %.500q", a.job.code, result.Status, result.Stdout, result.Stderr)
+		}
+		returned := 0
+		for _, file := range result.Files {
+			returned += len(file.Content)
+		}
+		if returned != a.job.written {
+			return fmt.Errorf("%q returned %d bytes of files, not %d", a.job.code, returned, a.job.written)
 		}
 	}
 	s.answers = nil
@@ -160,11 +170,24 @@ func (s *server) settle() error {
 		if err := s.call("", sumColumn)(); err != nil {
 			return err
 		}
-		for busy := true; busy && s.ctx.Err() == nil; {
-			before := ticks(family(s.process.Process.Pid))
-			time.Sleep(500 * time.Millisecond)
-			busy = ticks(family(s.process.Process.Pid)) > before+2
-		}
+		s.rest()
 	}
 	return nil
+}
+
+// awaitSpareBox outwaits a server's delay in replacing the warm box that a
+// tenant took. Loading that would slow whichever side was being measured.
+func (s *server) awaitSpareBox() error {
+	time.Sleep(17 * time.Second)
+	return s.settle()
+}
+
+// rest waits until the server and its boxes have nothing to do.
+func (s *server) rest() {
+	for busy := true; busy && s.ctx.Err() == nil; {
+		before := ticks(family(s.process.Process.Pid))
+		time.Sleep(500 * time.Millisecond)
+		change := ticks(family(s.process.Process.Pid)) - before // below zero if processes have ended
+		busy = change > 2 || change < 0
+	}
 }
