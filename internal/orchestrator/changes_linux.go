@@ -171,11 +171,16 @@ func (w *workspace) sendFile(r *request, name string, now, last *stamp) {
 		sum.Reset()
 	}
 	sendEntry(r, &channel.File{Path: []byte(name), Size: uint64(now.size), Executable: now.executable})
+	buf := make([]byte, min(channel.MaxChunk, now.size))
 	for at := int64(0); at < now.size; at += channel.MaxChunk {
+		if at > 0 {
+			r.flush() // the last chunk is in buf
+		}
+		data := buf[:min(channel.MaxChunk, now.size-at)]
 		// If a process in the background shortens the file, zeros make up the
 		// size announced, and the next call finds the change.
-		data := make([]byte, min(channel.MaxChunk, now.size-at))
-		_, _ = file.ReadAt(data, at)
+		n, _ := file.ReadAt(data, at)
+		clear(data[n:])
 		_, _ = sum.Write(data)
 		r.queue(&channel.SandboxOut{Body: &channel.SandboxOut_Chunk{Chunk: &channel.Chunk{Data: data}}}, len(data))
 	}
