@@ -8,6 +8,7 @@ import (
 	"errors"
 	"hash"
 	"io"
+	"slices"
 
 	"github.com/sealbox-dev/sealbox/internal/box"
 	"github.com/sealbox-dev/sealbox/internal/channel"
@@ -58,10 +59,17 @@ func (s *sink) Stderr(p []byte) { s.write(1, p) }
 func (s *sink) Report(p []byte) { _, _ = s.report.Write(p) }
 
 func (s *sink) write(stream int, p []byte) {
-	if p = p[:min(int64(len(p)), s.outputLimit-int64(len(s.output[stream])))]; len(p) > 0 {
-		s.output[stream] = append(s.output[stream], p...)
-		s.feed.output(stream, s.output[stream])
+	kept := s.output[stream]
+	room := s.outputLimit - int64(len(kept))
+	if p = p[:min(int64(len(p)), room)]; len(p) == 0 {
+		return
 	}
+	if len(p) > cap(kept)-len(kept) {
+		// append grows a long slice by a quarter, and so would copy the output five times over.
+		kept = slices.Grow(kept, int(min(int64(len(kept)+len(p)), room)))
+	}
+	s.output[stream] = append(kept, p...)
+	s.feed.output(stream, s.output[stream])
 }
 
 func (s *sink) Change(entry box.Entry) (io.WriteCloser, error) {
