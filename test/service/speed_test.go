@@ -41,3 +41,29 @@ func TestLargeAndSmallFilesComeBackWholeInOneReply(t *testing.T) {
 		}
 	}
 }
+
+func TestUntouchedFileIsNotReadAgain(t *testing.T) {
+	t.Parallel()
+	c := tenant(t, shared(t))
+	sandbox := c.sandbox(t, memory)
+	// A file that has just been written is looked at until its times can be trusted.
+	c.run(t, sandbox, `
+import ctypes, os, select, time
+file = os.open('data', os.O_RDWR | os.O_CREAT)
+os.write(file, bytes(1 << 20))
+time.sleep(0.1)
+`, "")
+	c.run(t, sandbox, `
+libc, IN_OPEN = ctypes.CDLL(None), 0x20
+opens = libc.inotify_init()
+assert libc.inotify_add_watch(opens, b'data', IN_OPEN) > 0
+`, "")
+	const wasOpened = "print(bool(select.select([opens], [], [], 0)[0]))"
+	for range 3 {
+		c.run(t, sandbox, wasOpened, "False\n")
+	}
+	if run := c.run(t, sandbox, "os.pwrite(file, b'1', 0)", ""); len(run.Files) != 1 {
+		t.Errorf("a changed file came back as %d files", len(run.Files))
+	}
+	c.run(t, sandbox, wasOpened, "True\n")
+}
