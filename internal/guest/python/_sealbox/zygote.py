@@ -37,13 +37,13 @@ def main() -> "NoReturn":
             _signal.signal(number, _signal.SIG_DFL)
     _signal.signal(_signal.SIGCHLD, _signal.SIG_IGN)
     own_pids = os.open("/proc/self/ns/pid", os.O_RDONLY) if walls.pid else -1
-    # Some builds of Python close a range one number at a time.
-    last_fd = max(map(int, os.listdir("/proc/self/fd")))
     sys.stdout.flush()
     sys.stderr.flush()
     if int(forks_ahead):
         ready_for_many_forks()
     gc.freeze()
+    # Init closes all up to this. Some builds of Python close a range one number at a time.
+    last_fd = max(map(int, os.listdir("/proc/self/fd")))
     control.send(b"R")
 
     while fds := init.receive(control)[1]:
