@@ -39,6 +39,8 @@ func TestBadRequestsGetTheContractsErrors(t *testing.T) {
 		{run, `{"code": ` + strings.Repeat("[", 100_000), 400, "not JSON"},
 		{run, `{"code": "1", "limits": {"timeout_seconds": 3601}}`, 400, "timeout_seconds"},
 		{run, `{"code": "1", "limits": {"timeout_seconds": 0}}`, 400, "limits.timeout_seconds must be above zero"},
+		{run, `{"code": "1", "limits": {"timeout_seconds": 0e0}}`, 400, "limits.timeout_seconds must be above zero"},
+		{run, `{"code": "1", "limits": {"timeout_seconds": 1e-999 }}`, 400, "limits.timeout_seconds must be above zero"},
 		{run, `{"code": "1", "limits": {"processes": -1}}`, 400, "processes"},
 		{run, `{"code": "1", "env": {"LD_PRELOAD": "x"}}`, 400, "LD_PRELOAD"},
 		{run, `{"code": "1", "environment": "../x"}`, 400, "no environment"},

@@ -105,12 +105,17 @@ func (c *checker) value(t reflect.Type, path string) (err error) {
 	default:
 		end := bytes.IndexAny(c.rest, ",]}")
 		// To the types zero means the default, which whoever writes 0 does not expect.
-		if strings.HasPrefix(path, "limits.") && len(bytes.Trim(c.rest[:end], "-0. \t\r\n")) == 0 {
+		if strings.HasPrefix(path, "limits.") && isZero(c.rest[:end]) {
 			err = fmt.Errorf("%s must be above zero: leave it out for the default", path)
 		}
 		c.rest = c.rest[end:]
 	}
 	return err
+}
+
+func isZero(token []byte) bool {
+	number, err := strconv.ParseFloat(string(bytes.TrimSpace(token)), 64)
+	return err == nil && number == 0
 }
 
 func (c *checker) object(t reflect.Type, prefix string) (given map[string]bool, err error) {
