@@ -52,7 +52,13 @@ func processes(t *trial) {
 func inheritance(t *trial) {
 	describe := call{guest: "leftovers.describes_inheritance"}
 	before := ask[string](t, describe)
-	for range t.leave(call{guest: "leftovers.changes_init"}) {
+	// Any one init may be left idle, so try to change all that are in use.
+	changes := call{guest: "leftovers.changes_init"}
+	repeat := t.leave(changes)
+	for range repeat - 1 {
+		t.leave(changes)
+	}
+	for range repeat {
 		for _, line := range ask[string](t, describe) {
 			if !slices.Contains(before, line) {
 				t.found("an earlier guest set this one's %.200s", line)

@@ -1,4 +1,4 @@
-"""Takes the steps that SEALBOX_TEST_SKIP names out of a zygote, just before its first fork.
+"""Takes the steps that SEALBOX_TEST_SKIP names out of a zygote, just before it forks an init.
 
 Only walls_linux_test.go puts this file into a box.
 """
@@ -57,7 +57,7 @@ def probing(linux):
 
 
 def skip_steps(event, args):
-    while event == "os.fork" and steps:
+    while event == "os.fork" and steps and "_sealbox.zygote" in sys.modules:
         globals()[steps.pop(0)](sys.modules["_sealbox.linux"])
 
 
