@@ -65,7 +65,7 @@ def main() -> "NoReturn":
 
 
 def ready_for_many_forks() -> None:
-    """Spend some milliseconds that each guest will save a little of."""
+    """Do work that only a long run of guests repays."""
     from . import immortal, pages
 
     immortal.immortalize()
