@@ -8,7 +8,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
 	"slices"
 	"strings"
 	"syscall"
@@ -40,7 +39,7 @@ type Server struct {
 	options         ServerOptions
 	binary, logFile string
 	process         *exec.Cmd
-	exited          chan struct{}
+	exited          <-chan struct{}
 }
 
 // StartServer returns a server that is ready for calls. Its package needs Main.
@@ -129,21 +128,10 @@ func (s *Server) Start(t testing.TB) {
 	if s.options.Backend != "" {
 		argv = append(argv, "--backend", s.options.Backend)
 	}
-	process, exited := s.command(argv), make(chan struct{})
+	process := s.command(argv)
 	process.Stdout, process.Stderr = log, log
-	process.SysProcAttr.Pdeathsig = syscall.SIGKILL
-	started := make(chan error)
-	go func() {
-		// Pdeathsig comes when the thread that forked ends, and a box that this
-		// process starts ends whichever thread it is given.
-		runtime.LockOSThread()
-		err := process.Start()
-		if started <- err; err == nil {
-			_ = process.Wait()
-			close(exited)
-		}
-	}()
-	if err := <-started; err != nil {
+	exited, err := StartChild(process, syscall.SIGKILL)
+	if err != nil {
 		t.Fatal(err)
 	}
 	s.process, s.exited = process, exited

@@ -22,6 +22,7 @@ const nobody = 65534
 type Postgres struct {
 	programs, dir string
 	process       *exec.Cmd
+	exited        <-chan struct{}
 	databases     atomic.Int64
 }
 
@@ -51,7 +52,7 @@ func StartPostgres(t testing.TB) *Postgres {
 func (p *Postgres) command(program string, args ...string) *exec.Cmd {
 	cmd := exec.Command(filepath.Join(p.programs, program), append([]string{"-D", filepath.Join(p.dir, "data")}, args...)...)
 	cmd.Dir = p.dir
-	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGQUIT}
+	cmd.SysProcAttr = new(syscall.SysProcAttr)
 	if os.Geteuid() == 0 { // which PostgreSQL refuses to be
 		cmd.SysProcAttr.Credential = &syscall.Credential{Uid: nobody, Gid: nobody}
 	}
@@ -62,7 +63,8 @@ func (p *Postgres) command(program string, args ...string) *exec.Cmd {
 func (p *Postgres) Start(t testing.TB) {
 	t.Helper()
 	p.process = p.command("postgres", "-k", p.dir, "-p", "5432", "-c", "listen_addresses=", "-c", "fsync=off", "-c", "shared_buffers=16MB")
-	if err := p.process.Start(); err != nil {
+	var err error
+	if p.exited, err = testkit.StartChild(p.process, syscall.SIGQUIT); err != nil {
 		t.Fatal(err)
 	}
 	testkit.Eventually(t, func() error { return p.exec("SELECT 1") })
@@ -72,7 +74,7 @@ func (p *Postgres) Start(t testing.TB) {
 func (p *Postgres) Stop() {
 	if p.process != nil && p.process.Process != nil {
 		_ = p.process.Process.Signal(syscall.SIGQUIT)
-		_ = p.process.Wait()
+		<-p.exited
 		p.process = nil
 	}
 }
