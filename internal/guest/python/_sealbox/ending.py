@@ -80,8 +80,12 @@ def free_objects() -> None:
         finalize(waiting)
 
 
+def has_finalizer(kind: type) -> bool:
+    return any("__del__" in vars(base) for base in kind.__mro__)
+
+
 def with_finalizers(objects: list[object]) -> list[object]:
-    kinds = {kind for kind in set(map(type, objects)) if any("__del__" in vars(base) for base in kind.__mro__)}
+    kinds = set(filter(has_finalizer, set(map(type, objects))))
     return [thing for thing in objects if type(thing) in kinds and not gc.is_finalized(thing)] if kinds else []
 
 

@@ -11,6 +11,8 @@ import gc
 import sys
 from types import CodeType, GetSetDescriptorType, MemberDescriptorType, MethodType, ModuleType
 
+from .ending import has_finalizer
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
@@ -53,8 +55,7 @@ def is_laid_out_as_known() -> bool:
 
 def is_function_or_class(kind: type) -> bool:
     """Of things that can be called, leave out those whose end can be noticed."""
-    has_finalizer = any("__del__" in vars(base) for base in kind.__mro__)
-    return not has_finalizer and not issubclass(kind, (MethodType, _weakref.ref))
+    return not has_finalizer(kind) and not issubclass(kind, (MethodType, _weakref.ref))
 
 
 def parts_of(things: "list[Any]") -> list[object]:
