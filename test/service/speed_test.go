@@ -4,8 +4,12 @@ import (
 	"bytes"
 	"fmt"
 	"os"
+	"os/exec"
+	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/sealbox-dev/sealbox/internal/testkit"
 )
 
 // What is done for speed must not show in a result.
@@ -66,4 +70,19 @@ assert libc.inotify_add_watch(opens, b'data', IN_OPEN) > 0
 		t.Errorf("a changed file came back as %d files", len(run.Files))
 	}
 	c.run(t, sandbox, wasOpened, "True\n")
+}
+
+func TestGuestHasNoDescriptorThatItsZygoteOpened(t *testing.T) {
+	t.Parallel()
+	venv := filepath.Join(must(os.MkdirTemp(testkit.Dir(), "")), "venv")
+	if out, err := exec.Command(testkit.Python(t), "-m", "venv", "--without-pip", venv).CombinedOutput(); err != nil {
+		testkit.Missing(t, "Python cannot make a venv: %v\n%s", err, out)
+	}
+	packages := must(filepath.Glob(venv + "/lib/*/site-packages"))[0]
+	const opens = "import os, sys; sys.held = os.dup2(0, 300)\n"
+	if err := os.WriteFile(packages+"/opens.pth", []byte(opens), 0o644); err != nil {
+		t.Fatal(err)
+	}
+	c := callerOf(testkit.StartServer(t, testkit.ServerOptions{Python: venv + "/bin/python"}))
+	c.run(t, "", "import os, sys; print(sys.held, os.path.exists('/proc/self/fd/300'))", "300 False\n")
 }
