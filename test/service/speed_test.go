@@ -16,7 +16,7 @@ import (
 
 func TestGuestSleepsAsPreciselyAsAnyProcess(t *testing.T) {
 	t.Parallel()
-	usual := must(os.ReadFile("/proc/self/timerslack_ns"))
+	usual := must(exec.Command("cat", "/proc/self/timerslack_ns").Output()) // only root may read it from another thread
 	c := tenant(t, shared(t))
 	for _, sandbox := range []string{"", c.sandbox(t, memory)} {
 		c.run(t, sandbox, "print(open('/proc/self/timerslack_ns').read(), end='')", string(usual))
