@@ -23,6 +23,10 @@ type (
 	Exception = receipt.Exception
 	// OutputFile is a file that a call made or changed.
 	OutputFile = receipt.OutputFile
+	// NotKept names something that a call wrote and its sandbox does not keep.
+	NotKept = receipt.NotKept
+	// Part is a stretch of a call's output, or one of its displays.
+	Part = receipt.Part
 	// Truncation says how much of an output was kept.
 	Truncation = receipt.Truncation
 	// Usage is what a call consumed.
@@ -64,6 +68,7 @@ type Request struct {
 	StdinBase64 []byte            `json:"stdin_base64,omitempty"`
 	Env         map[string]string `json:"env,omitempty"`
 	Files       []InputFile       `json:"files,omitempty"`
+	Cwd         string            `json:"cwd,omitempty"` // the working folder of this call
 
 	Nonce        string `json:"nonce,omitempty"`
 	InlineFiles  *bool  `json:"inline_files,omitempty"` // nil means true
@@ -101,6 +106,9 @@ type SandboxRequest struct {
 	TTLSeconds  int64  `json:"ttl_seconds,omitempty"`
 	Limits      Limits `json:"limits,omitzero"`
 	Rollback    bool   `json:"rollback,omitempty"`
+
+	Metadata map[string]string `json:"metadata,omitempty"` // the caller's own, to find the sandbox by
+	Env      map[string]string `json:"env,omitempty"`      // for every call, beneath the call's own
 }
 
 // SandboxUpdate sets a sandbox's remaining life, counted from now.
@@ -120,6 +128,8 @@ type Sandbox struct {
 	CreatedAt   time.Time `json:"created_at"`
 	ExpiresAt   time.Time `json:"expires_at"`
 	LastReceipt string    `json:"last_receipt,omitempty"` // the id of the newest receipt in its chain
+
+	Metadata map[string]string `json:"metadata,omitempty"`
 }
 
 // SandboxPage is a page of sandboxes. A list takes the query parameters limit
@@ -133,7 +143,30 @@ type SandboxPage struct {
 type FileInfo struct {
 	Path   string `json:"path"`
 	Size   int64  `json:"size"`
-	SHA256 string `json:"sha256"`
+	SHA256 string `json:"sha256"` // empty for a folder or a link
+	// PathBase64 has the bytes of a path that is not UTF-8. Path then has %XX for each odd byte.
+	PathBase64 []byte `json:"path_base64,omitempty"`
+
+	// A listing has the rest only if it was asked for all entries.
+
+	Type       string    `json:"type,omitempty"` // TypeFile, TypeFolder or TypeLink
+	Mode       string    `json:"mode,omitempty"` // in octal, as "644"
+	ModifiedAt time.Time `json:"modified_at,omitzero"`
+	Target     string    `json:"target,omitempty"` // of a link
+}
+
+// The types of entry.
+const (
+	TypeFile   = "file"
+	TypeFolder = "folder"
+	TypeLink   = "link"
+)
+
+// ArchiveInfo answers the upload of an archive.
+type ArchiveInfo struct {
+	Entries int    `json:"entries"` // the files, folders and links that it held
+	Size    int64  `json:"size"`    // of the archive as it was sent
+	SHA256  string `json:"sha256"`  // likewise
 }
 
 // FilePage is a page of files.

@@ -14,6 +14,7 @@ type Demands struct {
 	Variables string
 	Arguments *string
 	Verb      *string
+	Cwd       *string
 
 	Files     []File // each must be among the input files, with this path and digest
 	OnlyFiles bool   // and there must be no others
@@ -40,6 +41,7 @@ func (r *Receipt) Check(d Demands) error {
 		{"stdin", given(d.Stdin), asked.Stdin},
 		{"env", given(d.Variables), asked.Variables},
 		{"args", d.Arguments, asked.Arguments},
+		{"cwd", d.Cwd, asked.Cwd},
 		{"verb", d.Verb, asked.Verb},
 		{"language", given(d.Language), asked.Language},
 		{"environment", given(d.Environment), asked.Environment},
@@ -72,7 +74,8 @@ func given(s string) *string {
 func exceeds(got, want Limits) bool {
 	return over(got.TimeoutSeconds, want.TimeoutSeconds) || over(got.CPUSeconds, want.CPUSeconds) ||
 		over(got.MemoryMiB, want.MemoryMiB) || over(got.Processes, want.Processes) ||
-		over(got.WorkspaceMiB, want.WorkspaceMiB) || over(got.OutputBytes, want.OutputBytes)
+		over(got.WorkspaceMiB, want.WorkspaceMiB) || over(got.OutputBytes, want.OutputBytes) ||
+		over(got.WorkspaceEntries, want.WorkspaceEntries)
 }
 
 // over takes a limit of zero for none.

@@ -46,6 +46,10 @@ type Requested struct {
 	Changes   []Change `json:"changes,omitempty"`          // of a KindFileChange
 	Workspace string   `json:"workspace_sha256,omitempty"` // the workspace before the call
 
+	Cwd              string `json:"cwd,omitempty"`                      // as in the request
+	SandboxVariables string `json:"sandbox_variables_sha256,omitempty"` // VariablesDigest of the sandbox's env, if it has any
+	Tree             string `json:"tree_sha256,omitempty"`              // all that the sandbox kept before the call, links and modes too
+
 	// Verb names code of the server's own that was given the caller's code, to
 	// do what another protocol asked. The native API has none.
 	Verb          string `json:"verb,omitempty"`
@@ -66,6 +70,7 @@ type Observed struct {
 	Started     time.Time `json:"started_at"`
 	Finished    time.Time `json:"finished_at"`
 	Workspace   string    `json:"workspace_sha256,omitempty"` // the workspace afterwards
+	Tree        string    `json:"tree_sha256,omitempty"`      // all that the sandbox keeps afterwards
 	Removed     []string  `json:"removed,omitempty"`          // paths that the call removed
 	Reason      string    `json:"reason,omitempty"`           // a short code, for KindFailure and KindStateLost
 
@@ -156,4 +161,6 @@ type Limits struct {
 	Processes      int     `json:"processes,omitempty"`
 	WorkspaceMiB   int64   `json:"workspace_mib,omitempty"`
 	OutputBytes    int64   `json:"output_bytes,omitempty"`
+
+	WorkspaceEntries int `json:"workspace_entries,omitempty"` // files, folders and links
 }

@@ -25,6 +25,9 @@ type Result struct {
 	Error    *Exception   `json:"error,omitempty"`
 	Files    []OutputFile `json:"files"`
 
+	NotKept []NotKept `json:"not_kept,omitempty"`
+	Order   []Part    `json:"order,omitempty"` // absent if the result has only one kind of part
+
 	Truncated map[string]Truncation `json:"truncated,omitempty"` // by field: stdout, stderr, displays, files
 	LimitHit  string                `json:"limit_hit,omitempty"` // a field of Limits, by its JSON name
 
@@ -79,6 +82,30 @@ type OutputFile struct {
 	// Detached is where Record moves the Content of a file that is Omitted, for
 	// a server that delivers it by another way than the result's JSON.
 	Detached []byte `json:"-"`
+}
+
+// NotKept names something that a call wrote and its sandbox does not keep.
+type NotKept struct {
+	Path   string `json:"path"`
+	Reason string `json:"reason"`
+}
+
+// Part is a stretch of a call's output, or one of its displays. Each goes on
+// where the last of its type ended.
+type Part struct {
+	Type  string `json:"type"`            // stdout, stderr or display
+	Bytes int64  `json:"bytes,omitempty"` // of the raw stream
+}
+
+// UnmarshalJSON takes 2.0 for 2, as some libraries write it so.
+func (p *Part) UnmarshalJSON(data []byte) error {
+	var part struct {
+		Type  string
+		Bytes float64
+	}
+	err := json.Unmarshal(data, &part)
+	*p = Part{part.Type, int64(part.Bytes)}
+	return err
 }
 
 // Truncation says how much of an output was kept.
@@ -161,6 +188,10 @@ func (r *Receipt) Record(res *Result) {
 		o.Files[i] = File{Path: f.Path, Size: f.Size, SHA256: f.SHA256, Omitted: f.Omitted}
 	}
 
+	o.Others = nil
+	o.signOther("not_kept", res.NotKept, len(res.NotKept) > 0)
+	o.signOther("order", res.Order, len(res.Order) > 0)
+
 	r.Reported = Reported{Completed: r.Reported.Completed}
 	if e := res.Error; e != nil {
 		r.Reported.Error = &ReportedError{e.Name, Digest([]byte(e.Message)), Digest([]byte(e.Traceback))}
@@ -174,6 +205,19 @@ func (r *Receipt) Record(res *Result) {
 		displays[i], r.Reported.Displays[i] = portable(display)
 	}
 	res.Displays = displays
+}
+
+// signOther covers a member that older verifiers know only through Others.
+func (o *Observed) signOther(name string, member any, present bool) {
+	if !present {
+		return
+	}
+	if o.Others == nil {
+		o.Others = map[string]string{}
+	}
+	encoded, _ := json.Marshal(member) // strings and integers always encode
+	value, _ := parse(encoded)
+	o.Others[name] = jsonDigest(value)
 }
 
 func (r *Result) normalize() {

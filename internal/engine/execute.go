@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"path"
 	"runtime"
 	"sync"
 	"time"
@@ -143,7 +144,13 @@ func (x *execution) prepare(ctx context.Context) (err error) {
 		return err
 	}
 	x.guest.Cell, x.guest.Rollback = fixed.State == client.StateMemory, fixed.Rollback
-	x.guest.CPUs = CPUs()
+	x.guest.CPUs, x.guest.Shared = CPUs(), fixed.State == client.StateFiles
+	if x.asked.Cwd = r.Cwd; r.Cwd != "" {
+		x.guest.Cwd = absolute(r.Cwd)
+	}
+	for _, in := range x.inputs {
+		x.guest.Inputs = append(x.guest.Inputs, absolute(in.Path))
+	}
 	x.describe(&x.asked)
 	if x.sandbox != nil {
 		return nil
@@ -156,6 +163,13 @@ func (x *execution) prepare(ctx context.Context) (err error) {
 	}
 	_, err = x.engine.catalog.lookup(ctx, x.asked.Environment)
 	return err
+}
+
+func absolute(name string) string {
+	if path.IsAbs(name) {
+		return name
+	}
+	return path.Join("/workspace", name)
 }
 
 // maxThreads bounds the thread pools of numeric libraries, which would

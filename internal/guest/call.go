@@ -49,6 +49,13 @@ type Call struct {
 	Variables map[string]string
 	// Argv is what follows the script's name on its command line.
 	Argv []string
+	// Cwd is the working folder of this call: an absolute path, or empty for the usual one.
+	Cwd string
+	// Inputs are the absolute paths of the files that were written for this call.
+	Inputs []string
+	// Shared says that the files of earlier calls are there, and strangers may
+	// have written them. It is set in files sandboxes and nowhere else.
+	Shared bool
 	// Rollback keeps a standby copy of a cell's interpreter.
 	Rollback bool
 	// CPUs is the sandbox's share of processors, which sizes the thread pools
