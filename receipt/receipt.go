@@ -23,6 +23,7 @@ type Kind string
 const (
 	KindExecution  Kind = "execution"
 	KindFileChange Kind = "file_change" // the workspace was changed through the API; see Requested.Changes
+	KindSavedFiles Kind = "saved_files" // what a sandbox's processes wrote between calls was saved
 	KindFailure    Kind = "failure"     // a call failed without a result and may have run; see Observed.Reason
 	KindRefusal    Kind = "refusal"     // the policy refused and nothing ran; see Requested.Policy
 	KindStateLost  Kind = "state_lost"  // a sandbox's variables were lost between calls; see Observed.Reason
@@ -72,6 +73,7 @@ type Observed struct {
 	Workspace   string    `json:"workspace_sha256,omitempty"` // the workspace afterwards
 	Tree        string    `json:"tree_sha256,omitempty"`      // all that the sandbox keeps afterwards
 	Removed     []string  `json:"removed,omitempty"`          // paths that the call removed
+	NotKept     []NotKept `json:"not_kept,omitempty"`         // of a KindSavedFiles; a result's is among Others
 	Reason      string    `json:"reason,omitempty"`           // a short code, for KindFailure and KindStateLost
 
 	// Record sets the rest from a Result.
@@ -123,11 +125,12 @@ type File struct {
 
 // Change is one change to a workspace through the API.
 type Change struct {
-	Op     string `json:"op"` // put, remove, mkdir or move
+	Op     string `json:"op"` // put, unpack, remove, mkdir or move
 	Path   string `json:"path"`
 	To     string `json:"to,omitempty"`
 	Size   int64  `json:"size,omitempty"`
 	SHA256 string `json:"sha256,omitempty"`
+	Mode   string `json:"mode,omitempty"` // of a put, in octal
 }
 
 // Policy is the content policy's decision.

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/sealbox-dev/sealbox/internal/channel"
+	"github.com/sealbox-dev/sealbox/internal/workspace"
 )
 
 // exchange is a request that awaits its answer. An authentic frame may still
@@ -17,15 +18,27 @@ type exchange struct {
 	done   chan struct{}
 	err    error
 
-	// The rest is for an Exec.
+	progress func() // called now and then while changes come
+
+	// For an Exec or a Save.
+	changeSink ChangeSink
+	room       workspace.Usage // what the box may still send
+	changes    int
+	file       io.WriteCloser // nil once the sink has failed
+	fileLeft   int64
+
+	// For an Exec.
 	sink        Sink
 	outputLimit int64
 	kept        [3]int64 // by channel.Stream
-	room        int64    // for files
-	changes     int
-	file        io.WriteCloser // nil once the sink has failed
-	fileLeft    int64
 	outcome     Outcome
+}
+
+// expectChanges bounds them by the most that an honest box sends: each entry
+// may be removed, put, and named as not kept, and there may be several times too many.
+func (x *exchange) expectChanges(sink ChangeSink, limits Limits) {
+	room := limits.Room()
+	x.changeSink, x.room = sink, workspace.Usage{Bytes: room.Bytes, Entries: 8*room.Entries + 4096, Names: 8 * room.Names}
 }
 
 // take handles a frame, and reports whether it ends the exchange. An error destroys the box.
@@ -41,8 +54,8 @@ func (x *exchange) take(out *channel.SandboxOut) (last bool, err error) {
 		return true, nil
 	case x.sink != nil && out.GetOutput() != nil:
 		return false, x.takeOutput(out.GetOutput())
-	case x.sink != nil && out.GetFile() != nil:
-		return false, x.takeFile(out.GetFile())
+	case x.changeSink != nil && out.GetChange() != nil:
+		return false, x.takeChange(out.GetChange())
 	case x.sink != nil && out.GetEnded() != nil:
 		return true, x.takeEnded(out.GetEnded())
 	}
@@ -67,22 +80,30 @@ func (x *exchange) takeOutput(output *channel.Output) error {
 	return nil
 }
 
-func (x *exchange) takeFile(file *channel.File) error {
-	entry := Entry{Path: string(file.Path), Executable: file.Executable, Folder: file.Folder, Removed: file.Removed}
-	hasBytes := !file.Folder && !file.Removed
+func (x *exchange) takeChange(message *channel.Change) error {
+	change, err := workspace.ParseChange(message)
+	if err != nil {
+		return violation(err.Error())
+	}
+	if change.Op == workspace.Forget {
+		return violation("a change is one that only the server may send")
+	}
 	x.changes++
-	switch {
-	case !channel.ValidPath(entry.Path):
-		return violation("a file has a bad path")
-	case x.changes > 4*channel.MaxEntries || file.Size > uint64(x.room) || !hasBytes && file.Size > 0:
+	x.room.Bytes -= change.Size
+	x.room.Names -= int64(len(change.Path) + len(change.Target))
+	if x.changes > x.room.Entries || x.room.Bytes < 0 || x.room.Names < 0 {
 		return violation("files past their limit")
 	}
-	entry.Size = int64(file.Size)
-	x.room, x.fileLeft = x.room-entry.Size, entry.Size
-	if x.err == nil {
-		if x.file, x.err = x.sink.Change(entry); x.err != nil {
+	if x.changes%256 == 0 {
+		x.progress()
+	}
+	if x.fileLeft = change.Size; x.err == nil {
+		if x.file, x.err = x.changeSink.Change(change); x.err != nil {
 			x.file = nil
 		}
+	}
+	if len(message.Data) > 0 {
+		return x.takeChunk(message.Data)
 	}
 	if x.fileLeft == 0 {
 		x.closeFile()
@@ -125,7 +146,7 @@ func (x *exchange) takeEnded(ended *channel.Ended) error {
 		Wall: time.Duration(bounded(ended.WallNs)), CPU: time.Duration(bounded(ended.CpuNs)), PeakMemoryBytes: bounded(ended.PeakMemoryBytes),
 		StdoutTotal: bounded(ended.Totals[0]), StderrTotal: bounded(ended.Totals[1]), ReportTotal: bounded(ended.Totals[2]),
 		StateLost: ended.StateLost, RolledBack: ended.RolledBack,
-		ProcessesHit: ended.ProcessesHit, WorkspaceHit: ended.WorkspaceHit, FilesCut: ended.FilesCut,
+		ProcessesHit: ended.ProcessesHit, BytesHit: ended.BytesHit, EntriesHit: ended.EntriesHit,
 	}
 	if ended.ExitCode != nil {
 		x.outcome.ExitCode = new(int(*ended.ExitCode))

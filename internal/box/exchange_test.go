@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"slices"
 	"testing"
 	"time"
 
@@ -12,6 +13,7 @@ import (
 
 	"github.com/sealbox-dev/sealbox/internal/channel"
 	"github.com/sealbox-dev/sealbox/internal/environment"
+	"github.com/sealbox-dev/sealbox/internal/workspace"
 )
 
 // liar is a box that has the key, and answers a call with the frames that it is given.
@@ -47,21 +49,25 @@ func (l liar) Start(context.Context, *environment.Environment) (*Conn, error) {
 
 type nowhere struct{}
 
-func (nowhere) Stdout([]byte)                        {}
-func (nowhere) Stderr([]byte)                        {}
-func (nowhere) Report([]byte)                        {}
-func (nowhere) Change(Entry) (io.WriteCloser, error) { return nowhere{}, nil }
-func (nowhere) Write(p []byte) (int, error)          { return len(p), nil }
-func (nowhere) Close() error                         { return nil }
+func (nowhere) Stdout([]byte)                                   {}
+func (nowhere) Stderr([]byte)                                   {}
+func (nowhere) Report([]byte)                                   {}
+func (nowhere) Change(workspace.Change) (io.WriteCloser, error) { return nowhere{}, nil }
+func (nowhere) Write(p []byte) (int, error)                     { return len(p), nil }
+func (nowhere) Close() error                                    { return nil }
 
 func TestP3AuthenticFramesAreStillChecked(t *testing.T) {
 	type frames = []*channel.SandboxOut
 	ended := func(e *channel.Ended) *channel.SandboxOut {
 		return &channel.SandboxOut{Body: &channel.SandboxOut_Ended{Ended: e}}
 	}
-	file := func(path string, size uint64) *channel.SandboxOut {
-		return &channel.SandboxOut{Body: &channel.SandboxOut_File{File: &channel.File{Path: []byte(path), Size: size}}}
+	change := func(c *channel.Change) *channel.SandboxOut {
+		return &channel.SandboxOut{Body: &channel.SandboxOut_Change{Change: c}}
 	}
+	file := func(path string, size uint64) *channel.SandboxOut {
+		return change(&channel.Change{Path: []byte(path), Size: size})
+	}
+	name := []byte("a")
 	chunk := func(size int) *channel.SandboxOut {
 		return &channel.SandboxOut{Body: &channel.SandboxOut_Chunk{Chunk: &channel.Chunk{Data: make([]byte, size)}}}
 	}
@@ -80,6 +86,14 @@ func TestP3AuthenticFramesAreStillChecked(t *testing.T) {
 		"output not counted":     {output(1, 1), end},
 		"a path that climbs out": {file("../a", 0), end},
 		"an absolute path":       {file("/etc/a", 0), end},
+		"a root as a file":       {file("/tmp", 0), end},
+		"a root removed":         {change(&channel.Change{Op: uint32(workspace.Remove), Path: []byte(".")}), end},
+		"a hard link out":        {change(&channel.Change{Op: uint32(workspace.HardLink), Path: name, Target: []byte("../b")}), end},
+		"the server's own op":    {change(&channel.Change{Op: uint32(workspace.Forget), Path: name}), end},
+		"a reason of its own":    {change(&channel.Change{Op: uint32(workspace.Skip), Path: name, Reason: "see this"}), end},
+		"more data than size":    {change(&channel.Change{Path: name, Size: 1, Data: []byte("ab")}), end},
+		"a size past int64":      {file("a", 1<<63), end},
+		"too many changes":       append(slices.Repeat(frames{file("a", 0)}, 5000), end),
 		"too many bytes":         {file("a", 6), chunk(6), file("b", 6), chunk(6), end},
 		"a short file":           {file("a", 6), chunk(5), end},
 		"a long file":            {file("a", 6), chunk(7), end},

@@ -8,9 +8,8 @@ import (
 	"io"
 	"time"
 
-	"google.golang.org/protobuf/proto"
-
 	"github.com/sealbox-dev/sealbox/internal/channel"
+	"github.com/sealbox-dev/sealbox/internal/workspace"
 )
 
 // patience is how long past its limits a box may take over a request. After
@@ -40,29 +39,35 @@ func (s *Sandbox) Claim(ctx context.Context) error {
 	if s.box.shape.Capacity > 1 || !s.box.claimed.Swap(true) {
 		return nil
 	}
-	return s.Remove(ctx, "nothing")
+	return s.Write(ctx, nil, nil)
 }
 
-// Put writes a file from body, or makes a folder. It makes the folders above,
-// and replaces whatever is in the way. If it fails, the path holds nothing.
-func (s *Sandbox) Put(ctx context.Context, entry Entry, body io.Reader) error {
-	if !channel.ValidPath(entry.Path) {
-		return ErrBadPath
-	}
-	put := &channel.Put{Sandbox: s.id, Path: []byte(entry.Path), Executable: entry.Executable, Folder: entry.Folder}
-	if !entry.Folder {
-		put.Size = uint64(entry.Size)
-	}
-	return s.ask(ctx, new(exchange), &channel.SandboxIn{Body: &channel.SandboxIn_Put{Put: put}}, body, int64(put.Size), 0)
+// Write changes a sandbox's files. It makes the folders above each, and replaces
+// whatever is in the way. open gives a file's content, and an error in closing
+// that fails the Write. After a failure, any of the paths may hold nothing.
+func (s *Sandbox) Write(ctx context.Context, changes []workspace.Change, open func(workspace.Entry) (io.ReadCloser, error)) error {
+	write := &channel.Write{Sandbox: s.id, Changes: uint64(len(changes))}
+	return s.ask(ctx, new(exchange), &channel.SandboxIn{Body: &channel.SandboxIn_Write{Write: write}}, 0, func(parts *sender) error {
+		for _, change := range changes {
+			if err := parts.change(change, open); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
 }
 
-// Remove deletes a file, or a folder with all in it, if it is there.
-func (s *Sandbox) Remove(ctx context.Context, path string) error {
-	if !channel.ValidPath(path) {
-		return ErrBadPath
-	}
-	remove := &channel.Remove{Sandbox: s.id, Path: []byte(path)}
-	return s.ask(ctx, new(exchange), &channel.SandboxIn{Body: &channel.SandboxIn_Remove{Remove: remove}}, nil, 0, 0)
+// Put writes one file.
+func (s *Sandbox) Put(ctx context.Context, path string, size int64, content io.Reader) error {
+	file := workspace.Change{Entry: workspace.Entry{Path: path, Mode: workspace.FileMode, Size: size}}
+	return s.Write(ctx, []workspace.Change{file}, func(workspace.Entry) (io.ReadCloser, error) { return io.NopCloser(content), nil })
+}
+
+// Save collects what processes have written since the last call or Save. With last it ends them first.
+func (s *Sandbox) Save(ctx context.Context, last bool, sink ChangeSink) error {
+	x := new(exchange)
+	x.expectChanges(sink, s.spec.Limits)
+	return s.ask(ctx, x, &channel.SandboxIn{Body: &channel.SandboxIn_Save{Save: &channel.Save{Sandbox: s.id, Last: last}}}, 0, nil)
 }
 
 // Exec runs a call. Ending ctx stops the guest, and still gives an Outcome.
@@ -80,10 +85,13 @@ func (s *Sandbox) Exec(ctx context.Context, call Call, sink Sink) (Outcome, erro
 		Sandbox: s.id, Limits: call.Limits.message(), KeepState: call.KeepState, Gentle: call.Gentle,
 		Size: uint64(len(call.Payload)), Call: call.Payload[:head],
 	}
-	x := &exchange{sink: sink, outputLimit: call.Limits.OutputBytes, room: s.spec.Limits.WorkspaceBytes}
+	x := &exchange{sink: sink, outputLimit: call.Limits.OutputBytes}
+	x.expectChanges(sink, s.spec.Limits)
 	started, alive := time.Now(), s.box.Err() == nil
 	in := &channel.SandboxIn{Body: &channel.SandboxIn_Exec{Exec: exec}}
-	err := s.ask(ctx, x, in, bytes.NewReader(call.Payload[head:]), int64(len(call.Payload)-head), call.Limits.Timeout)
+	err := s.ask(ctx, x, in, call.Limits.Timeout, func(parts *sender) error {
+		return parts.chunks(bytes.NewReader(call.Payload[head:]), int64(len(call.Payload)-head))
+	})
 	if s.spec.State == OneShot {
 		s.Close()
 	}
@@ -109,25 +117,31 @@ func (s *Sandbox) Close() {
 	s.closed = true
 }
 
-// ask sends a request and size bytes of body, and waits for the whole answer.
-func (s *Sandbox) ask(ctx context.Context, x *exchange, in *channel.SandboxIn, body io.Reader, size int64, runs time.Duration) error {
+// ask sends a request and what body adds to it, and waits for the whole answer.
+func (s *Sandbox) ask(ctx context.Context, x *exchange, in *channel.SandboxIn, runs time.Duration, body func(*sender) error) error {
 	b := s.box
 	if s.closed {
 		return fmt.Errorf("%w: the sandbox is closed", ErrFailed)
 	}
+	giveUp := time.AfterFunc(runs+b.patience, func() { b.destroy(violation("the box did not answer a request")) })
+	defer giveUp.Stop()
+	x.progress = func() { giveUp.Reset(b.patience) }
 	if err := b.begin(x); err != nil {
 		return err
 	}
-	giveUp := time.AfterFunc(runs+b.patience, func() { b.destroy(violation("the box did not answer a request")) })
-	defer giveUp.Stop()
 
-	in.Request = x.number
-	frames := []proto.Message{in}
-	if !s.opened {
-		frames, s.opened = []proto.Message{s.opening(), in}, true
+	parts := &sender{ctx: ctx, box: b, exchange: x, progress: func() { giveUp.Reset(runs + b.patience) }}
+	if in.Request = x.number; !s.opened {
+		parts.queued, s.opened = append(parts.queued, s.opening()), true
 	}
-	b.send(frames...)
-	bodyErr := s.sendBody(ctx, x, body, size, func() { giveUp.Reset(runs + b.patience) })
+	parts.queued = append(parts.queued, in)
+	var bodyErr error
+	if body != nil {
+		bodyErr = body(parts)
+	}
+	if parts.flush(); errors.Is(bodyErr, errAnswered) {
+		bodyErr = nil
+	}
 	if bodyErr == nil {
 		select {
 		case <-x.done:
@@ -144,33 +158,10 @@ func (s *Sandbox) ask(ctx context.Context, x *exchange, in *channel.SandboxIn, b
 	}
 	// The box closes a one-shot by itself once it has run.
 	s.closed = s.spec.State == OneShot && x.sink != nil && x.err == nil
-	if bodyErr != nil && errors.Is(x.err, ErrFailed) {
+	if bodyErr != nil && (errors.Is(x.err, ErrFailed) || x.err == nil && x.sink == nil) {
 		return fmt.Errorf("%w: %w", ErrFailed, bodyErr)
 	}
 	return x.err
-}
-
-func (s *Sandbox) sendBody(ctx context.Context, x *exchange, body io.Reader, size int64, progress func()) error {
-	buf := make([]byte, min(size, channel.MaxChunk))
-	for size > 0 {
-		select {
-		case <-x.done:
-			return nil
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		default:
-		}
-		data := buf[:min(size, channel.MaxChunk)]
-		if _, err := io.ReadFull(body, data); err != nil {
-			return err
-		}
-		if !s.box.send(&channel.SandboxIn{Request: x.number, Body: &channel.SandboxIn_Chunk{Chunk: &channel.Chunk{Data: data}}}) {
-			return nil
-		}
-		size -= int64(len(data))
-		progress()
-	}
-	return nil
 }
 
 func (s *Sandbox) opening() *channel.SandboxIn {
@@ -182,6 +173,7 @@ func (s *Sandbox) opening() *channel.SandboxIn {
 func (l Limits) message() *channel.Limits {
 	return &channel.Limits{
 		TimeoutNs: uint64(l.Timeout), CpuNs: uint64(l.CPU), MemoryBytes: uint64(l.MemoryBytes),
-		Processes: uint32(l.Processes), WorkspaceBytes: uint64(l.WorkspaceBytes), OutputBytes: uint64(l.OutputBytes),
+		Processes: uint32(l.Processes), WorkspaceBytes: uint64(l.WorkspaceBytes), WorkspaceEntries: uint32(l.WorkspaceEntries),
+		OutputBytes: uint64(l.OutputBytes),
 	}
 }

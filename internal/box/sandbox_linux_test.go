@@ -102,7 +102,7 @@ func TestAPeakOfMemoryIsTheCallsOwn(t *testing.T) {
 func TestOnlyChangesComeBack(t *testing.T) {
 	s := open(t, start(t, nil), box.Files)
 	for _, name := range []string{"kept.txt", "a/b/gone.txt", "mapped.bin", "same.txt"} {
-		if err := s.Put(t.Context(), box.Entry{Path: name, Size: 2}, strings.NewReader("hi")); err != nil {
+		if err := s.Put(t.Context(), name, 2, strings.NewReader("hi")); err != nil {
 			t.Fatal(err)
 		}
 	}
@@ -112,17 +112,17 @@ func TestOnlyChangesComeBack(t *testing.T) {
 	}{
 		{"open('kept.txt').read(); open('same.txt', 'w').write('hi')", nil},
 		{"open('kept.txt', 'w').write('ho')", []string{"kept.txt"}},
-		{"import shutil; shutil.rmtree('a'); open('a', 'w')", []string{"-a/b/gone.txt", "-a/b", "-a", "a"}},
-		{"import os; os.symlink('/etc/passwd', 'link'); os.mkfifo('fifo'); os.mkdir('d'); os.symlink('/etc', 'd/etc')", []string{"d/"}},
+		{"import shutil; shutil.rmtree('a'); open('a', 'w')", []string{"-a", "a"}},
+		{"import os; os.symlink('/etc/passwd', 'link'); os.mkfifo('fifo'); os.mkdir('d'); os.symlink('/etc', 'd/etc')", []string{"fifo:fifo", "link", "d/", "d/etc"}},
 		{"import time; time.sleep(0.1)", nil},
 		{"import mmap; f = open('mapped.bin', 'r+b'); m = mmap.mmap(f.fileno(), 0); m[0] = m[0] + 1", []string{"mapped.bin"}},
-		{"open('sparse', 'w').truncate(1 << 40)", nil},
+		{"open('sparse', 'w').truncate(1 << 40)", []string{"sparse:workspace_mib"}},
 	} {
 		if r := run(t, s, script(step.code)); !slices.Equal(r.changes, step.want) || r.stderr.Len() > 0 {
 			t.Fatalf("%s: changes %q, want %q; stderr %s", step.code, r.changes, step.want, r.stderr.String())
 		}
 	}
-	if r := run(t, s, script("")); !r.FilesCut {
+	if r := run(t, s, script("")); !slices.Equal(r.changes, []string{"sparse:workspace_mib"}) {
 		t.Fatal("a file that was too large to send was not declared")
 	}
 }
@@ -131,7 +131,7 @@ func TestPutNeverFollowsAGuestsLink(t *testing.T) {
 	s := open(t, start(t, nil), box.Files)
 	run(t, s, script("import os; os.mkdir('real'); os.symlink('real', 'dir'); os.symlink('real/x', 'file')"))
 	for _, name := range []string{"dir/x", "file"} {
-		if err := s.Put(t.Context(), box.Entry{Path: name, Size: 2}, strings.NewReader("hi")); err != nil {
+		if err := s.Put(t.Context(), name, 2, strings.NewReader("hi")); err != nil {
 			t.Fatal(err)
 		}
 	}
@@ -144,10 +144,10 @@ func (zeros) Read(p []byte) (int, error) { clear(p); return len(p), nil }
 
 func TestAFailedPutSparesTheSandbox(t *testing.T) {
 	s := open(t, start(t, nil), box.Files)
-	if err := s.Put(t.Context(), box.Entry{Path: "big", Size: 2 * limits.WorkspaceBytes}, zeros{}); !errors.Is(err, box.ErrNoSpace) {
+	if err := s.Put(t.Context(), "big", 2*limits.WorkspaceBytes, zeros{}); !errors.Is(err, box.ErrNoSpace) {
 		t.Fatalf("a file larger than the workspace: %v", err)
 	}
-	if err := s.Put(t.Context(), box.Entry{Path: "short", Size: 9}, strings.NewReader("hi")); !errors.Is(err, box.ErrFailed) {
+	if err := s.Put(t.Context(), "short", 9, strings.NewReader("hi")); !errors.Is(err, box.ErrFailed) {
 		t.Fatalf("a body that ends early: %v", err)
 	}
 	run(t, s, script("import os; print(os.listdir())")).wantStdout(t, "[]\n")

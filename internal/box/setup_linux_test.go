@@ -16,12 +16,13 @@ import (
 	"github.com/sealbox-dev/sealbox/internal/environment"
 	"github.com/sealbox-dev/sealbox/internal/guest"
 	"github.com/sealbox-dev/sealbox/internal/testkit"
+	"github.com/sealbox-dev/sealbox/internal/workspace"
 )
 
 func TestMain(m *testing.M) { testkit.Main(m) }
 
 var limits = box.Limits{
-	Timeout: time.Minute, CPU: time.Minute, MemoryBytes: 256 << 20, Processes: 32, WorkspaceBytes: 64 << 20, OutputBytes: 1 << 20,
+	Timeout: time.Minute, CPU: time.Minute, MemoryBytes: 256 << 20, Processes: 32, WorkspaceBytes: 64 << 20, WorkspaceEntries: 10_000, OutputBytes: 1 << 20,
 }
 
 // altered is the namespaces backend with a test's change to each connection.
@@ -92,11 +93,15 @@ type nopCloser struct{ io.Writer }
 
 func (nopCloser) Close() error { return nil }
 
-func (r *result) Change(entry box.Entry) (io.WriteCloser, error) {
+func (r *result) Change(entry workspace.Change) (io.WriteCloser, error) {
 	switch {
-	case entry.Removed:
+	case workspace.IsRoot(entry.Path):
+	case entry.Op == workspace.Remove:
 		r.changes = append(r.changes, "-"+entry.Path)
-	case entry.Folder:
+	case entry.Op == workspace.Skip:
+		r.changes = append(r.changes, entry.Path+":"+entry.Reason)
+	case entry.Op == workspace.Touch:
+	case entry.Kind == workspace.Folder:
 		r.changes = append(r.changes, entry.Path+"/")
 	default:
 		r.changes = append(r.changes, entry.Path)

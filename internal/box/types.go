@@ -7,6 +7,7 @@ import (
 
 	"github.com/sealbox-dev/sealbox/internal/channel"
 	"github.com/sealbox-dev/sealbox/internal/environment"
+	"github.com/sealbox-dev/sealbox/internal/workspace"
 )
 
 // The errors of a box and its sandboxes wrap one of these.
@@ -30,13 +31,17 @@ type Options struct {
 
 // Limits bound a sandbox or a call. All must be set.
 type Limits struct {
-	Timeout        time.Duration
-	CPU            time.Duration
-	MemoryBytes    int64
-	Processes      int
-	WorkspaceBytes int64
-	OutputBytes    int64 // of stdout, and of stderr
+	Timeout          time.Duration
+	CPU              time.Duration
+	MemoryBytes      int64
+	Processes        int
+	WorkspaceBytes   int64
+	WorkspaceEntries int
+	OutputBytes      int64 // of stdout, and of stderr
 }
+
+// Room is what a workspace with these limits may hold.
+func (l Limits) Room() workspace.Usage { return workspace.Room(l.WorkspaceBytes, l.WorkspaceEntries) }
 
 // State says what a sandbox keeps between calls.
 type State = channel.State
@@ -56,16 +61,6 @@ type Spec struct {
 	Preloaded bool // fork from the zygote with Options.Preload, if there is one
 }
 
-// Entry is a file or folder in a workspace. Its path is clean, relative and
-// valid UTF-8, with forward slashes.
-type Entry struct {
-	Path       string
-	Size       int64
-	Executable bool
-	Folder     bool
-	Removed    bool // in a change: it is gone. Each entry below a folder has its own
-}
-
 // Call is one execution.
 type Call struct {
 	Payload []byte // from guest.Call.Encode
@@ -78,17 +73,22 @@ type Call struct {
 	Gentle bool
 }
 
-// A Sink takes what a call produces. Its methods run on the box's one reader,
-// so they must not wait for a client, and must not keep the bytes passed.
+// A ChangeSink takes the changes to a sandbox's files. It runs on the box's one
+// reader, so it must not wait for a client, and must not keep the bytes passed.
+type ChangeSink interface {
+	// Change is given what differs from what the server last wrote or was sent:
+	// removals first, and a folder before what it holds. For a change that has
+	// content it returns where the Size bytes go, which is closed after them or
+	// when the request fails. An error fails the request and spares the box.
+	Change(workspace.Change) (io.WriteCloser, error)
+}
+
+// A Sink takes all that a call produces, on the same terms.
 type Sink interface {
+	ChangeSink
 	Stdout([]byte)
 	Stderr([]byte)
 	Report([]byte) // for a guest.Reader; at most channel.MaxReport bytes in all
-	// Change is told of each entry that may differ from what the server last
-	// put or was sent; removals come first, and a folder before what it holds.
-	// For a file it returns where the Size bytes go, which is closed after them
-	// or when the call fails. An error fails the call and spares the box.
-	Change(Entry) (io.WriteCloser, error)
 }
 
 // Stop is why a call was ended from outside.
@@ -118,6 +118,6 @@ type Outcome struct {
 	StateLost    bool // a memory sandbox's interpreter died in this call
 	RolledBack   bool // it died, and its standby took over
 	ProcessesHit bool
-	WorkspaceHit bool
-	FilesCut     bool // some changes were not sent: too many, too large, or badly named
+	BytesHit     bool // the workspace is full
+	EntriesHit   bool
 }

@@ -233,18 +233,19 @@ func (Reason) EnumDescriptor() ([]byte, []int) {
 // SandboxIn travels from the server to the orchestrator, on descriptor 6.
 type SandboxIn struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Chosen by the server. Chunks and Cancel carry their request's number.
+	// Chosen by the server. Changes, chunks and Cancel carry their request's number.
 	Request uint64 `protobuf:"varint,1,opt,name=request,proto3" json:"request,omitempty"`
 	// Types that are valid to be assigned to Body:
 	//
 	//	*SandboxIn_Setup
 	//	*SandboxIn_Open
-	//	*SandboxIn_Put
+	//	*SandboxIn_Write
 	//	*SandboxIn_Chunk
-	//	*SandboxIn_Remove
+	//	*SandboxIn_Change
 	//	*SandboxIn_Exec
 	//	*SandboxIn_Cancel
 	//	*SandboxIn_Close
+	//	*SandboxIn_Save
 	Body          isSandboxIn_Body `protobuf_oneof:"body"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -312,10 +313,10 @@ func (x *SandboxIn) GetOpen() *Open {
 	return nil
 }
 
-func (x *SandboxIn) GetPut() *Put {
+func (x *SandboxIn) GetWrite() *Write {
 	if x != nil {
-		if x, ok := x.Body.(*SandboxIn_Put); ok {
-			return x.Put
+		if x, ok := x.Body.(*SandboxIn_Write); ok {
+			return x.Write
 		}
 	}
 	return nil
@@ -330,10 +331,10 @@ func (x *SandboxIn) GetChunk() *Chunk {
 	return nil
 }
 
-func (x *SandboxIn) GetRemove() *Remove {
+func (x *SandboxIn) GetChange() *Change {
 	if x != nil {
-		if x, ok := x.Body.(*SandboxIn_Remove); ok {
-			return x.Remove
+		if x, ok := x.Body.(*SandboxIn_Change); ok {
+			return x.Change
 		}
 	}
 	return nil
@@ -366,6 +367,15 @@ func (x *SandboxIn) GetClose() *Close {
 	return nil
 }
 
+func (x *SandboxIn) GetSave() *Save {
+	if x != nil {
+		if x, ok := x.Body.(*SandboxIn_Save); ok {
+			return x.Save
+		}
+	}
+	return nil
+}
+
 type isSandboxIn_Body interface {
 	isSandboxIn_Body()
 }
@@ -378,16 +388,16 @@ type SandboxIn_Open struct {
 	Open *Open `protobuf:"bytes,3,opt,name=open,proto3,oneof"`
 }
 
-type SandboxIn_Put struct {
-	Put *Put `protobuf:"bytes,4,opt,name=put,proto3,oneof"`
+type SandboxIn_Write struct {
+	Write *Write `protobuf:"bytes,4,opt,name=write,proto3,oneof"`
 }
 
 type SandboxIn_Chunk struct {
 	Chunk *Chunk `protobuf:"bytes,5,opt,name=chunk,proto3,oneof"`
 }
 
-type SandboxIn_Remove struct {
-	Remove *Remove `protobuf:"bytes,6,opt,name=remove,proto3,oneof"`
+type SandboxIn_Change struct {
+	Change *Change `protobuf:"bytes,6,opt,name=change,proto3,oneof"`
 }
 
 type SandboxIn_Exec struct {
@@ -402,21 +412,27 @@ type SandboxIn_Close struct {
 	Close *Close `protobuf:"bytes,9,opt,name=close,proto3,oneof"`
 }
 
+type SandboxIn_Save struct {
+	Save *Save `protobuf:"bytes,10,opt,name=save,proto3,oneof"`
+}
+
 func (*SandboxIn_Setup) isSandboxIn_Body() {}
 
 func (*SandboxIn_Open) isSandboxIn_Body() {}
 
-func (*SandboxIn_Put) isSandboxIn_Body() {}
+func (*SandboxIn_Write) isSandboxIn_Body() {}
 
 func (*SandboxIn_Chunk) isSandboxIn_Body() {}
 
-func (*SandboxIn_Remove) isSandboxIn_Body() {}
+func (*SandboxIn_Change) isSandboxIn_Body() {}
 
 func (*SandboxIn_Exec) isSandboxIn_Body() {}
 
 func (*SandboxIn_Cancel) isSandboxIn_Body() {}
 
 func (*SandboxIn_Close) isSandboxIn_Body() {}
+
+func (*SandboxIn_Save) isSandboxIn_Body() {}
 
 // SandboxOut travels from the orchestrator to the server, on descriptor 5.
 type SandboxOut struct {
@@ -427,7 +443,7 @@ type SandboxOut struct {
 	//
 	//	*SandboxOut_Ready
 	//	*SandboxOut_Output
-	//	*SandboxOut_File
+	//	*SandboxOut_Change
 	//	*SandboxOut_Chunk
 	//	*SandboxOut_Ended
 	//	*SandboxOut_Done
@@ -499,10 +515,10 @@ func (x *SandboxOut) GetOutput() *Output {
 	return nil
 }
 
-func (x *SandboxOut) GetFile() *File {
+func (x *SandboxOut) GetChange() *Change {
 	if x != nil {
-		if x, ok := x.Body.(*SandboxOut_File); ok {
-			return x.File
+		if x, ok := x.Body.(*SandboxOut_Change); ok {
+			return x.Change
 		}
 	}
 	return nil
@@ -556,8 +572,8 @@ type SandboxOut_Output struct {
 	Output *Output `protobuf:"bytes,3,opt,name=output,proto3,oneof"`
 }
 
-type SandboxOut_File struct {
-	File *File `protobuf:"bytes,4,opt,name=file,proto3,oneof"`
+type SandboxOut_Change struct {
+	Change *Change `protobuf:"bytes,4,opt,name=change,proto3,oneof"`
 }
 
 type SandboxOut_Chunk struct {
@@ -580,7 +596,7 @@ func (*SandboxOut_Ready) isSandboxOut_Body() {}
 
 func (*SandboxOut_Output) isSandboxOut_Body() {}
 
-func (*SandboxOut_File) isSandboxOut_Body() {}
+func (*SandboxOut_Change) isSandboxOut_Body() {}
 
 func (*SandboxOut_Chunk) isSandboxOut_Body() {}
 
@@ -761,15 +777,16 @@ func (x *Ready) GetBytecode() []byte {
 }
 
 type Limits struct {
-	state          protoimpl.MessageState `protogen:"open.v1"`
-	TimeoutNs      uint64                 `protobuf:"varint,1,opt,name=timeout_ns,json=timeoutNs,proto3" json:"timeout_ns,omitempty"`
-	CpuNs          uint64                 `protobuf:"varint,2,opt,name=cpu_ns,json=cpuNs,proto3" json:"cpu_ns,omitempty"`
-	MemoryBytes    uint64                 `protobuf:"varint,3,opt,name=memory_bytes,json=memoryBytes,proto3" json:"memory_bytes,omitempty"`
-	Processes      uint32                 `protobuf:"varint,4,opt,name=processes,proto3" json:"processes,omitempty"`
-	WorkspaceBytes uint64                 `protobuf:"varint,5,opt,name=workspace_bytes,json=workspaceBytes,proto3" json:"workspace_bytes,omitempty"`
-	OutputBytes    uint64                 `protobuf:"varint,6,opt,name=output_bytes,json=outputBytes,proto3" json:"output_bytes,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	state            protoimpl.MessageState `protogen:"open.v1"`
+	TimeoutNs        uint64                 `protobuf:"varint,1,opt,name=timeout_ns,json=timeoutNs,proto3" json:"timeout_ns,omitempty"`
+	CpuNs            uint64                 `protobuf:"varint,2,opt,name=cpu_ns,json=cpuNs,proto3" json:"cpu_ns,omitempty"`
+	MemoryBytes      uint64                 `protobuf:"varint,3,opt,name=memory_bytes,json=memoryBytes,proto3" json:"memory_bytes,omitempty"`
+	Processes        uint32                 `protobuf:"varint,4,opt,name=processes,proto3" json:"processes,omitempty"`
+	WorkspaceBytes   uint64                 `protobuf:"varint,5,opt,name=workspace_bytes,json=workspaceBytes,proto3" json:"workspace_bytes,omitempty"`
+	OutputBytes      uint64                 `protobuf:"varint,6,opt,name=output_bytes,json=outputBytes,proto3" json:"output_bytes,omitempty"`
+	WorkspaceEntries uint32                 `protobuf:"varint,7,opt,name=workspace_entries,json=workspaceEntries,proto3" json:"workspace_entries,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *Limits) Reset() {
@@ -840,6 +857,13 @@ func (x *Limits) GetWorkspaceBytes() uint64 {
 func (x *Limits) GetOutputBytes() uint64 {
 	if x != nil {
 		return x.OutputBytes
+	}
+	return 0
+}
+
+func (x *Limits) GetWorkspaceEntries() uint32 {
+	if x != nil {
+		return x.WorkspaceEntries
 	}
 	return 0
 }
@@ -922,33 +946,29 @@ func (x *Open) GetPreloaded() bool {
 	return false
 }
 
-// Put writes a file, whose bytes follow in chunks, or makes a folder.
-// Done or Failed answers it.
-type Put struct {
+// Write announces changes to a sandbox's files, which follow. Done or Failed answers it.
+type Write struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Sandbox       uint64                 `protobuf:"varint,1,opt,name=sandbox,proto3" json:"sandbox,omitempty"`
-	Path          []byte                 `protobuf:"bytes,2,opt,name=path,proto3" json:"path,omitempty"`
-	Size          uint64                 `protobuf:"varint,3,opt,name=size,proto3" json:"size,omitempty"`
-	Executable    bool                   `protobuf:"varint,4,opt,name=executable,proto3" json:"executable,omitempty"`
-	Folder        bool                   `protobuf:"varint,5,opt,name=folder,proto3" json:"folder,omitempty"`
+	Changes       uint64                 `protobuf:"varint,2,opt,name=changes,proto3" json:"changes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Put) Reset() {
-	*x = Put{}
+func (x *Write) Reset() {
+	*x = Write{}
 	mi := &file_channel_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Put) String() string {
+func (x *Write) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Put) ProtoMessage() {}
+func (*Write) ProtoMessage() {}
 
-func (x *Put) ProtoReflect() protoreflect.Message {
+func (x *Write) ProtoReflect() protoreflect.Message {
 	mi := &file_channel_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -960,42 +980,76 @@ func (x *Put) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Put.ProtoReflect.Descriptor instead.
-func (*Put) Descriptor() ([]byte, []int) {
+// Deprecated: Use Write.ProtoReflect.Descriptor instead.
+func (*Write) Descriptor() ([]byte, []int) {
 	return file_channel_proto_rawDescGZIP(), []int{6}
 }
 
-func (x *Put) GetSandbox() uint64 {
+func (x *Write) GetSandbox() uint64 {
 	if x != nil {
 		return x.Sandbox
 	}
 	return 0
 }
 
-func (x *Put) GetPath() []byte {
+func (x *Write) GetChanges() uint64 {
 	if x != nil {
-		return x.Path
-	}
-	return nil
-}
-
-func (x *Put) GetSize() uint64 {
-	if x != nil {
-		return x.Size
+		return x.Changes
 	}
 	return 0
 }
 
-func (x *Put) GetExecutable() bool {
-	if x != nil {
-		return x.Executable
-	}
-	return false
+// Save asks what processes in the background have written. The answer is any
+// number of Change, then Done; or Failed.
+type Save struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Sandbox uint64                 `protobuf:"varint,1,opt,name=sandbox,proto3" json:"sandbox,omitempty"`
+	// End every process first, so that nothing is written afterwards.
+	Last          bool `protobuf:"varint,2,opt,name=last,proto3" json:"last,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Put) GetFolder() bool {
+func (x *Save) Reset() {
+	*x = Save{}
+	mi := &file_channel_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Save) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Save) ProtoMessage() {}
+
+func (x *Save) ProtoReflect() protoreflect.Message {
+	mi := &file_channel_proto_msgTypes[7]
 	if x != nil {
-		return x.Folder
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Save.ProtoReflect.Descriptor instead.
+func (*Save) Descriptor() ([]byte, []int) {
+	return file_channel_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Save) GetSandbox() uint64 {
+	if x != nil {
+		return x.Sandbox
+	}
+	return 0
+}
+
+func (x *Save) GetLast() bool {
+	if x != nil {
+		return x.Last
 	}
 	return false
 }
@@ -1009,7 +1063,7 @@ type Chunk struct {
 
 func (x *Chunk) Reset() {
 	*x = Chunk{}
-	mi := &file_channel_proto_msgTypes[7]
+	mi := &file_channel_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1021,7 +1075,7 @@ func (x *Chunk) String() string {
 func (*Chunk) ProtoMessage() {}
 
 func (x *Chunk) ProtoReflect() protoreflect.Message {
-	mi := &file_channel_proto_msgTypes[7]
+	mi := &file_channel_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1034,7 +1088,7 @@ func (x *Chunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Chunk.ProtoReflect.Descriptor instead.
 func (*Chunk) Descriptor() ([]byte, []int) {
-	return file_channel_proto_rawDescGZIP(), []int{7}
+	return file_channel_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Chunk) GetData() []byte {
@@ -1044,62 +1098,9 @@ func (x *Chunk) GetData() []byte {
 	return nil
 }
 
-// Remove deletes a file, or a folder with all in it. Done or Failed answers it.
-type Remove struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Sandbox       uint64                 `protobuf:"varint,1,opt,name=sandbox,proto3" json:"sandbox,omitempty"`
-	Path          []byte                 `protobuf:"bytes,2,opt,name=path,proto3" json:"path,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Remove) Reset() {
-	*x = Remove{}
-	mi := &file_channel_proto_msgTypes[8]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Remove) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Remove) ProtoMessage() {}
-
-func (x *Remove) ProtoReflect() protoreflect.Message {
-	mi := &file_channel_proto_msgTypes[8]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Remove.ProtoReflect.Descriptor instead.
-func (*Remove) Descriptor() ([]byte, []int) {
-	return file_channel_proto_rawDescGZIP(), []int{8}
-}
-
-func (x *Remove) GetSandbox() uint64 {
-	if x != nil {
-		return x.Sandbox
-	}
-	return 0
-}
-
-func (x *Remove) GetPath() []byte {
-	if x != nil {
-		return x.Path
-	}
-	return nil
-}
-
 // Exec runs a call, which the orchestrator passes to the guest unread. What
 // does not fit in this frame follows in chunks. The answer is any number of
-// Output, then of File, then Ended; or Failed.
+// Output, then of Change, then Ended; or Failed.
 type Exec struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Sandbox uint64                 `protobuf:"varint,1,opt,name=sandbox,proto3" json:"sandbox,omitempty"`
@@ -1186,7 +1187,7 @@ func (x *Exec) GetGentle() bool {
 	return false
 }
 
-// Cancel ends the Exec with this request's number, or abandons its Put.
+// Cancel ends the Exec with this request's number, or abandons its Write.
 type Cancel struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -1320,32 +1321,39 @@ func (x *Output) GetData() []byte {
 	return nil
 }
 
-// File is a change in the workspace. A file's bytes follow in chunks.
-type File struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Path          []byte                 `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
-	Size          uint64                 `protobuf:"varint,2,opt,name=size,proto3" json:"size,omitempty"`
-	Executable    bool                   `protobuf:"varint,3,opt,name=executable,proto3" json:"executable,omitempty"`
-	Folder        bool                   `protobuf:"varint,4,opt,name=folder,proto3" json:"folder,omitempty"`
-	Removed       bool                   `protobuf:"varint,5,opt,name=removed,proto3" json:"removed,omitempty"`
+// Change is one change to a sandbox's files, in either direction. Its fields
+// are those of workspace.Change.
+type Change struct {
+	state           protoimpl.MessageState `protogen:"open.v1"`
+	Op              uint32                 `protobuf:"varint,1,opt,name=op,proto3" json:"op,omitempty"`
+	Path            []byte                 `protobuf:"bytes,2,opt,name=path,proto3" json:"path,omitempty"`
+	Kind            uint32                 `protobuf:"varint,3,opt,name=kind,proto3" json:"kind,omitempty"`
+	Mode            uint32                 `protobuf:"varint,4,opt,name=mode,proto3" json:"mode,omitempty"`
+	ModifiedSeconds int64                  `protobuf:"varint,5,opt,name=modified_seconds,json=modifiedSeconds,proto3" json:"modified_seconds,omitempty"`
+	ModifiedNanos   uint32                 `protobuf:"varint,6,opt,name=modified_nanos,json=modifiedNanos,proto3" json:"modified_nanos,omitempty"`
+	Size            uint64                 `protobuf:"varint,7,opt,name=size,proto3" json:"size,omitempty"`
+	Target          []byte                 `protobuf:"bytes,8,opt,name=target,proto3" json:"target,omitempty"`
+	Reason          string                 `protobuf:"bytes,9,opt,name=reason,proto3" json:"reason,omitempty"`
+	// The start of a file's content. The rest follows in chunks.
+	Data          []byte `protobuf:"bytes,10,opt,name=data,proto3" json:"data,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *File) Reset() {
-	*x = File{}
+func (x *Change) Reset() {
+	*x = Change{}
 	mi := &file_channel_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *File) String() string {
+func (x *Change) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*File) ProtoMessage() {}
+func (*Change) ProtoMessage() {}
 
-func (x *File) ProtoReflect() protoreflect.Message {
+func (x *Change) ProtoReflect() protoreflect.Message {
 	mi := &file_channel_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -1357,44 +1365,79 @@ func (x *File) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use File.ProtoReflect.Descriptor instead.
-func (*File) Descriptor() ([]byte, []int) {
+// Deprecated: Use Change.ProtoReflect.Descriptor instead.
+func (*Change) Descriptor() ([]byte, []int) {
 	return file_channel_proto_rawDescGZIP(), []int{13}
 }
 
-func (x *File) GetPath() []byte {
+func (x *Change) GetOp() uint32 {
+	if x != nil {
+		return x.Op
+	}
+	return 0
+}
+
+func (x *Change) GetPath() []byte {
 	if x != nil {
 		return x.Path
 	}
 	return nil
 }
 
-func (x *File) GetSize() uint64 {
+func (x *Change) GetKind() uint32 {
+	if x != nil {
+		return x.Kind
+	}
+	return 0
+}
+
+func (x *Change) GetMode() uint32 {
+	if x != nil {
+		return x.Mode
+	}
+	return 0
+}
+
+func (x *Change) GetModifiedSeconds() int64 {
+	if x != nil {
+		return x.ModifiedSeconds
+	}
+	return 0
+}
+
+func (x *Change) GetModifiedNanos() uint32 {
+	if x != nil {
+		return x.ModifiedNanos
+	}
+	return 0
+}
+
+func (x *Change) GetSize() uint64 {
 	if x != nil {
 		return x.Size
 	}
 	return 0
 }
 
-func (x *File) GetExecutable() bool {
+func (x *Change) GetTarget() []byte {
 	if x != nil {
-		return x.Executable
+		return x.Target
 	}
-	return false
+	return nil
 }
 
-func (x *File) GetFolder() bool {
+func (x *Change) GetReason() string {
 	if x != nil {
-		return x.Folder
+		return x.Reason
 	}
-	return false
+	return ""
 }
 
-func (x *File) GetRemoved() bool {
+func (x *Change) GetData() []byte {
 	if x != nil {
-		return x.Removed
+		return x.Data
 	}
-	return false
+	return nil
 }
 
 // Ended is what the orchestrator observed of a call.
@@ -1413,10 +1456,9 @@ type Ended struct {
 	// It died, and its standby took over.
 	RolledBack   bool `protobuf:"varint,9,opt,name=rolled_back,json=rolledBack,proto3" json:"rolled_back,omitempty"`
 	ProcessesHit bool `protobuf:"varint,10,opt,name=processes_hit,json=processesHit,proto3" json:"processes_hit,omitempty"`
-	// The workspace is full, or held more than could be sent.
-	WorkspaceHit bool `protobuf:"varint,11,opt,name=workspace_hit,json=workspaceHit,proto3" json:"workspace_hit,omitempty"`
-	// Some changes in the workspace were not sent.
-	FilesCut      bool `protobuf:"varint,12,opt,name=files_cut,json=filesCut,proto3" json:"files_cut,omitempty"`
+	// The workspace ran out of bytes, or of entries.
+	BytesHit      bool `protobuf:"varint,11,opt,name=bytes_hit,json=bytesHit,proto3" json:"bytes_hit,omitempty"`
+	EntriesHit    bool `protobuf:"varint,12,opt,name=entries_hit,json=entriesHit,proto3" json:"entries_hit,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1521,16 +1563,16 @@ func (x *Ended) GetProcessesHit() bool {
 	return false
 }
 
-func (x *Ended) GetWorkspaceHit() bool {
+func (x *Ended) GetBytesHit() bool {
 	if x != nil {
-		return x.WorkspaceHit
+		return x.BytesHit
 	}
 	return false
 }
 
-func (x *Ended) GetFilesCut() bool {
+func (x *Ended) GetEntriesHit() bool {
 	if x != nil {
-		return x.FilesCut
+		return x.EntriesHit
 	}
 	return false
 }
@@ -1627,24 +1669,26 @@ var File_channel_proto protoreflect.FileDescriptor
 
 const file_channel_proto_rawDesc = "" +
 	"\n" +
-	"\rchannel.proto\x12\x0fsealbox.channel\"\xa7\x03\n" +
+	"\rchannel.proto\x12\x0fsealbox.channel\"\xda\x03\n" +
 	"\tSandboxIn\x12\x18\n" +
 	"\arequest\x18\x01 \x01(\x04R\arequest\x12.\n" +
 	"\x05setup\x18\x02 \x01(\v2\x16.sealbox.channel.SetupH\x00R\x05setup\x12+\n" +
-	"\x04open\x18\x03 \x01(\v2\x15.sealbox.channel.OpenH\x00R\x04open\x12(\n" +
-	"\x03put\x18\x04 \x01(\v2\x14.sealbox.channel.PutH\x00R\x03put\x12.\n" +
+	"\x04open\x18\x03 \x01(\v2\x15.sealbox.channel.OpenH\x00R\x04open\x12.\n" +
+	"\x05write\x18\x04 \x01(\v2\x16.sealbox.channel.WriteH\x00R\x05write\x12.\n" +
 	"\x05chunk\x18\x05 \x01(\v2\x16.sealbox.channel.ChunkH\x00R\x05chunk\x121\n" +
-	"\x06remove\x18\x06 \x01(\v2\x17.sealbox.channel.RemoveH\x00R\x06remove\x12+\n" +
+	"\x06change\x18\x06 \x01(\v2\x17.sealbox.channel.ChangeH\x00R\x06change\x12+\n" +
 	"\x04exec\x18\a \x01(\v2\x15.sealbox.channel.ExecH\x00R\x04exec\x121\n" +
 	"\x06cancel\x18\b \x01(\v2\x17.sealbox.channel.CancelH\x00R\x06cancel\x12.\n" +
-	"\x05close\x18\t \x01(\v2\x16.sealbox.channel.CloseH\x00R\x05closeB\x06\n" +
-	"\x04body\"\xfe\x02\n" +
+	"\x05close\x18\t \x01(\v2\x16.sealbox.channel.CloseH\x00R\x05close\x12+\n" +
+	"\x04save\x18\n" +
+	" \x01(\v2\x15.sealbox.channel.SaveH\x00R\x04saveB\x06\n" +
+	"\x04body\"\x84\x03\n" +
 	"\n" +
 	"SandboxOut\x12\x18\n" +
 	"\arequest\x18\x01 \x01(\x04R\arequest\x12.\n" +
 	"\x05ready\x18\x02 \x01(\v2\x16.sealbox.channel.ReadyH\x00R\x05ready\x121\n" +
-	"\x06output\x18\x03 \x01(\v2\x17.sealbox.channel.OutputH\x00R\x06output\x12+\n" +
-	"\x04file\x18\x04 \x01(\v2\x15.sealbox.channel.FileH\x00R\x04file\x12.\n" +
+	"\x06output\x18\x03 \x01(\v2\x17.sealbox.channel.OutputH\x00R\x06output\x121\n" +
+	"\x06change\x18\x04 \x01(\v2\x17.sealbox.channel.ChangeH\x00R\x06change\x12.\n" +
 	"\x05chunk\x18\x05 \x01(\v2\x16.sealbox.channel.ChunkH\x00R\x05chunk\x12.\n" +
 	"\x05ended\x18\x06 \x01(\v2\x16.sealbox.channel.EndedH\x00R\x05ended\x12+\n" +
 	"\x04done\x18\a \x01(\v2\x15.sealbox.channel.DoneH\x00R\x04done\x121\n" +
@@ -1662,7 +1706,7 @@ const file_channel_proto_rawDesc = "" +
 	"\bbytecode\x18\t \x01(\fR\bbytecode\"9\n" +
 	"\x05Ready\x12\x14\n" +
 	"\x05walls\x18\x01 \x03(\tR\x05walls\x12\x1a\n" +
-	"\bbytecode\x18\x02 \x01(\fR\bbytecode\"\xcb\x01\n" +
+	"\bbytecode\x18\x02 \x01(\fR\bbytecode\"\xf8\x01\n" +
 	"\x06Limits\x12\x1d\n" +
 	"\n" +
 	"timeout_ns\x18\x01 \x01(\x04R\ttimeoutNs\x12\x15\n" +
@@ -1670,26 +1714,22 @@ const file_channel_proto_rawDesc = "" +
 	"\fmemory_bytes\x18\x03 \x01(\x04R\vmemoryBytes\x12\x1c\n" +
 	"\tprocesses\x18\x04 \x01(\rR\tprocesses\x12'\n" +
 	"\x0fworkspace_bytes\x18\x05 \x01(\x04R\x0eworkspaceBytes\x12!\n" +
-	"\foutput_bytes\x18\x06 \x01(\x04R\voutputBytes\"\xb9\x01\n" +
+	"\foutput_bytes\x18\x06 \x01(\x04R\voutputBytes\x12+\n" +
+	"\x11workspace_entries\x18\a \x01(\rR\x10workspaceEntries\"\xb9\x01\n" +
 	"\x04Open\x12\x18\n" +
 	"\asandbox\x18\x01 \x01(\x04R\asandbox\x12,\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x16.sealbox.channel.StateR\x05state\x12/\n" +
 	"\x06limits\x18\x03 \x01(\v2\x17.sealbox.channel.LimitsR\x06limits\x12\x1a\n" +
 	"\brollback\x18\x04 \x01(\bR\brollback\x12\x1c\n" +
-	"\tpreloaded\x18\x05 \x01(\bR\tpreloaded\"\x7f\n" +
-	"\x03Put\x12\x18\n" +
+	"\tpreloaded\x18\x05 \x01(\bR\tpreloaded\";\n" +
+	"\x05Write\x12\x18\n" +
+	"\asandbox\x18\x01 \x01(\x04R\asandbox\x12\x18\n" +
+	"\achanges\x18\x02 \x01(\x04R\achanges\"4\n" +
+	"\x04Save\x12\x18\n" +
 	"\asandbox\x18\x01 \x01(\x04R\asandbox\x12\x12\n" +
-	"\x04path\x18\x02 \x01(\fR\x04path\x12\x12\n" +
-	"\x04size\x18\x03 \x01(\x04R\x04size\x12\x1e\n" +
-	"\n" +
-	"executable\x18\x04 \x01(\bR\n" +
-	"executable\x12\x16\n" +
-	"\x06folder\x18\x05 \x01(\bR\x06folder\"\x1b\n" +
+	"\x04last\x18\x02 \x01(\bR\x04last\"\x1b\n" +
 	"\x05Chunk\x12\x12\n" +
-	"\x04data\x18\x01 \x01(\fR\x04data\"6\n" +
-	"\x06Remove\x12\x18\n" +
-	"\asandbox\x18\x01 \x01(\x04R\asandbox\x12\x12\n" +
-	"\x04path\x18\x02 \x01(\fR\x04path\"\xb0\x01\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data\"\xb0\x01\n" +
 	"\x04Exec\x12\x18\n" +
 	"\asandbox\x18\x01 \x01(\x04R\asandbox\x12/\n" +
 	"\x06limits\x18\x02 \x01(\v2\x17.sealbox.channel.LimitsR\x06limits\x12\x12\n" +
@@ -1703,15 +1743,19 @@ const file_channel_proto_rawDesc = "" +
 	"\asandbox\x18\x01 \x01(\x04R\asandbox\"M\n" +
 	"\x06Output\x12/\n" +
 	"\x06stream\x18\x01 \x01(\x0e2\x17.sealbox.channel.StreamR\x06stream\x12\x12\n" +
-	"\x04data\x18\x02 \x01(\fR\x04data\"\x80\x01\n" +
-	"\x04File\x12\x12\n" +
-	"\x04path\x18\x01 \x01(\fR\x04path\x12\x12\n" +
-	"\x04size\x18\x02 \x01(\x04R\x04size\x12\x1e\n" +
-	"\n" +
-	"executable\x18\x03 \x01(\bR\n" +
-	"executable\x12\x16\n" +
-	"\x06folder\x18\x04 \x01(\bR\x06folder\x12\x18\n" +
-	"\aremoved\x18\x05 \x01(\bR\aremoved\"\x95\x03\n" +
+	"\x04data\x18\x02 \x01(\fR\x04data\"\xfe\x01\n" +
+	"\x06Change\x12\x0e\n" +
+	"\x02op\x18\x01 \x01(\rR\x02op\x12\x12\n" +
+	"\x04path\x18\x02 \x01(\fR\x04path\x12\x12\n" +
+	"\x04kind\x18\x03 \x01(\rR\x04kind\x12\x12\n" +
+	"\x04mode\x18\x04 \x01(\rR\x04mode\x12)\n" +
+	"\x10modified_seconds\x18\x05 \x01(\x03R\x0fmodifiedSeconds\x12%\n" +
+	"\x0emodified_nanos\x18\x06 \x01(\rR\rmodifiedNanos\x12\x12\n" +
+	"\x04size\x18\a \x01(\x04R\x04size\x12\x16\n" +
+	"\x06target\x18\b \x01(\fR\x06target\x12\x16\n" +
+	"\x06reason\x18\t \x01(\tR\x06reason\x12\x12\n" +
+	"\x04data\x18\n" +
+	" \x01(\fR\x04data\"\x91\x03\n" +
 	"\x05Ended\x12 \n" +
 	"\texit_code\x18\x01 \x01(\x05H\x00R\bexitCode\x88\x01\x01\x12\x16\n" +
 	"\x06signal\x18\x02 \x01(\x05R\x06signal\x12)\n" +
@@ -1725,9 +1769,10 @@ const file_channel_proto_rawDesc = "" +
 	"\vrolled_back\x18\t \x01(\bR\n" +
 	"rolledBack\x12#\n" +
 	"\rprocesses_hit\x18\n" +
-	" \x01(\bR\fprocessesHit\x12#\n" +
-	"\rworkspace_hit\x18\v \x01(\bR\fworkspaceHit\x12\x1b\n" +
-	"\tfiles_cut\x18\f \x01(\bR\bfilesCutB\f\n" +
+	" \x01(\bR\fprocessesHit\x12\x1b\n" +
+	"\tbytes_hit\x18\v \x01(\bR\bbytesHit\x12\x1f\n" +
+	"\ventries_hit\x18\f \x01(\bR\n" +
+	"entriesHitB\f\n" +
 	"\n" +
 	"_exit_code\"\x06\n" +
 	"\x04Done\"S\n" +
@@ -1780,14 +1825,14 @@ var file_channel_proto_goTypes = []any{
 	(*Ready)(nil),      // 7: sealbox.channel.Ready
 	(*Limits)(nil),     // 8: sealbox.channel.Limits
 	(*Open)(nil),       // 9: sealbox.channel.Open
-	(*Put)(nil),        // 10: sealbox.channel.Put
-	(*Chunk)(nil),      // 11: sealbox.channel.Chunk
-	(*Remove)(nil),     // 12: sealbox.channel.Remove
+	(*Write)(nil),      // 10: sealbox.channel.Write
+	(*Save)(nil),       // 11: sealbox.channel.Save
+	(*Chunk)(nil),      // 12: sealbox.channel.Chunk
 	(*Exec)(nil),       // 13: sealbox.channel.Exec
 	(*Cancel)(nil),     // 14: sealbox.channel.Cancel
 	(*Close)(nil),      // 15: sealbox.channel.Close
 	(*Output)(nil),     // 16: sealbox.channel.Output
-	(*File)(nil),       // 17: sealbox.channel.File
+	(*Change)(nil),     // 17: sealbox.channel.Change
 	(*Ended)(nil),      // 18: sealbox.channel.Ended
 	(*Done)(nil),       // 19: sealbox.channel.Done
 	(*Failed)(nil),     // 20: sealbox.channel.Failed
@@ -1795,31 +1840,32 @@ var file_channel_proto_goTypes = []any{
 var file_channel_proto_depIdxs = []int32{
 	6,  // 0: sealbox.channel.SandboxIn.setup:type_name -> sealbox.channel.Setup
 	9,  // 1: sealbox.channel.SandboxIn.open:type_name -> sealbox.channel.Open
-	10, // 2: sealbox.channel.SandboxIn.put:type_name -> sealbox.channel.Put
-	11, // 3: sealbox.channel.SandboxIn.chunk:type_name -> sealbox.channel.Chunk
-	12, // 4: sealbox.channel.SandboxIn.remove:type_name -> sealbox.channel.Remove
+	10, // 2: sealbox.channel.SandboxIn.write:type_name -> sealbox.channel.Write
+	12, // 3: sealbox.channel.SandboxIn.chunk:type_name -> sealbox.channel.Chunk
+	17, // 4: sealbox.channel.SandboxIn.change:type_name -> sealbox.channel.Change
 	13, // 5: sealbox.channel.SandboxIn.exec:type_name -> sealbox.channel.Exec
 	14, // 6: sealbox.channel.SandboxIn.cancel:type_name -> sealbox.channel.Cancel
 	15, // 7: sealbox.channel.SandboxIn.close:type_name -> sealbox.channel.Close
-	7,  // 8: sealbox.channel.SandboxOut.ready:type_name -> sealbox.channel.Ready
-	16, // 9: sealbox.channel.SandboxOut.output:type_name -> sealbox.channel.Output
-	17, // 10: sealbox.channel.SandboxOut.file:type_name -> sealbox.channel.File
-	11, // 11: sealbox.channel.SandboxOut.chunk:type_name -> sealbox.channel.Chunk
-	18, // 12: sealbox.channel.SandboxOut.ended:type_name -> sealbox.channel.Ended
-	19, // 13: sealbox.channel.SandboxOut.done:type_name -> sealbox.channel.Done
-	20, // 14: sealbox.channel.SandboxOut.failed:type_name -> sealbox.channel.Failed
-	8,  // 15: sealbox.channel.Setup.limits:type_name -> sealbox.channel.Limits
-	0,  // 16: sealbox.channel.Open.state:type_name -> sealbox.channel.State
-	8,  // 17: sealbox.channel.Open.limits:type_name -> sealbox.channel.Limits
-	8,  // 18: sealbox.channel.Exec.limits:type_name -> sealbox.channel.Limits
-	1,  // 19: sealbox.channel.Output.stream:type_name -> sealbox.channel.Stream
-	2,  // 20: sealbox.channel.Ended.stop:type_name -> sealbox.channel.Stop
-	3,  // 21: sealbox.channel.Failed.reason:type_name -> sealbox.channel.Reason
-	22, // [22:22] is the sub-list for method output_type
-	22, // [22:22] is the sub-list for method input_type
-	22, // [22:22] is the sub-list for extension type_name
-	22, // [22:22] is the sub-list for extension extendee
-	0,  // [0:22] is the sub-list for field type_name
+	11, // 8: sealbox.channel.SandboxIn.save:type_name -> sealbox.channel.Save
+	7,  // 9: sealbox.channel.SandboxOut.ready:type_name -> sealbox.channel.Ready
+	16, // 10: sealbox.channel.SandboxOut.output:type_name -> sealbox.channel.Output
+	17, // 11: sealbox.channel.SandboxOut.change:type_name -> sealbox.channel.Change
+	12, // 12: sealbox.channel.SandboxOut.chunk:type_name -> sealbox.channel.Chunk
+	18, // 13: sealbox.channel.SandboxOut.ended:type_name -> sealbox.channel.Ended
+	19, // 14: sealbox.channel.SandboxOut.done:type_name -> sealbox.channel.Done
+	20, // 15: sealbox.channel.SandboxOut.failed:type_name -> sealbox.channel.Failed
+	8,  // 16: sealbox.channel.Setup.limits:type_name -> sealbox.channel.Limits
+	0,  // 17: sealbox.channel.Open.state:type_name -> sealbox.channel.State
+	8,  // 18: sealbox.channel.Open.limits:type_name -> sealbox.channel.Limits
+	8,  // 19: sealbox.channel.Exec.limits:type_name -> sealbox.channel.Limits
+	1,  // 20: sealbox.channel.Output.stream:type_name -> sealbox.channel.Stream
+	2,  // 21: sealbox.channel.Ended.stop:type_name -> sealbox.channel.Stop
+	3,  // 22: sealbox.channel.Failed.reason:type_name -> sealbox.channel.Reason
+	23, // [23:23] is the sub-list for method output_type
+	23, // [23:23] is the sub-list for method input_type
+	23, // [23:23] is the sub-list for extension type_name
+	23, // [23:23] is the sub-list for extension extendee
+	0,  // [0:23] is the sub-list for field type_name
 }
 
 func init() { file_channel_proto_init() }
@@ -1830,17 +1876,18 @@ func file_channel_proto_init() {
 	file_channel_proto_msgTypes[0].OneofWrappers = []any{
 		(*SandboxIn_Setup)(nil),
 		(*SandboxIn_Open)(nil),
-		(*SandboxIn_Put)(nil),
+		(*SandboxIn_Write)(nil),
 		(*SandboxIn_Chunk)(nil),
-		(*SandboxIn_Remove)(nil),
+		(*SandboxIn_Change)(nil),
 		(*SandboxIn_Exec)(nil),
 		(*SandboxIn_Cancel)(nil),
 		(*SandboxIn_Close)(nil),
+		(*SandboxIn_Save)(nil),
 	}
 	file_channel_proto_msgTypes[1].OneofWrappers = []any{
 		(*SandboxOut_Ready)(nil),
 		(*SandboxOut_Output)(nil),
-		(*SandboxOut_File)(nil),
+		(*SandboxOut_Change)(nil),
 		(*SandboxOut_Chunk)(nil),
 		(*SandboxOut_Ended)(nil),
 		(*SandboxOut_Done)(nil),

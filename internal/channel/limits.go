@@ -2,12 +2,10 @@ package channel
 
 // Bounds that both ends of the channel hold each other to.
 const (
-	MaxChunk   = 256 << 10 // payload bytes in one message
-	MaxFrame   = 1 << 20   // a whole message
-	MaxCall    = 256 << 20 // a call's code, stdin and variables together
-	MaxReport  = 64 << 20  // kept of a call's value, displays and error
-	MaxEntries = 20_000    // files and folders that are tracked in a workspace
-	MaxPath    = 1024      // bytes of a path in a workspace
+	MaxChunk  = 256 << 10 // payload bytes in one message
+	MaxFrame  = 1 << 20   // a whole message
+	MaxCall   = 256 << 20 // a call's code, stdin and variables together
+	MaxReport = 64 << 20  // kept of a call's value, displays and error
 )
 
 // The orchestrator's descriptors for SandboxOut and SandboxIn.

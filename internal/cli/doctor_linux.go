@@ -92,7 +92,7 @@ func diagnose(ctx context.Context, h home.Home, flags engineFlags) (d diagnosis,
 	started, err := box.Start(ctx, config.Backend, box.Options{
 		Environment: config.Environment,
 		CacheDir:    config.CacheDir,
-		Limits:      box.Limits{MemoryBytes: 256 * mib, Processes: 16, WorkspaceBytes: mib},
+		Limits:      box.Limits{MemoryBytes: 256 * mib, Processes: 16, WorkspaceBytes: mib, WorkspaceEntries: 16},
 	})
 	if err != nil {
 		return d, err

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"io"
+	"maps"
 	"slices"
 	"strings"
 	"unicode/utf8"
@@ -69,12 +70,6 @@ const (
 	maxVariables = mib // bytes of variables and arguments together; Linux allows about two
 )
 
-// input is a file to write before the code runs.
-type input struct {
-	receipt.File
-	content []byte
-}
-
 // delivery is a call's content. The policy judges, the receipt names and the
 // box is sent these same bytes.
 type delivery struct {
@@ -100,15 +95,20 @@ func checkOwner(owner Owner) error {
 }
 
 // unpack checks a call, and returns its content.
-func (b *Bounds) unpack(call *Call) (delivery, error) {
+func (b *Bounds) unpack(call *Call, sandboxEnv map[string]string, limits client.Limits) (delivery, error) {
 	r := &call.Request
+	env := r.Env
+	if len(sandboxEnv) > 0 {
+		env = maps.Clone(sandboxEnv)
+		maps.Copy(env, r.Env)
+	}
 	d := delivery{guest: guest.Call{
 		Code: r.CodeBytes(), Name: r.Filename, Language: guest.Language(cmp.Or(r.Language, client.Python)),
-		Stdin: r.StdinBytes(), Variables: r.Env, Argv: r.Args, Verb: call.Verb, Args: call.VerbArgs,
+		Stdin: r.StdinBytes(), Variables: env, Argv: r.Args, Verb: call.Verb, Args: call.VerbArgs,
 	}}
 	g := &d.guest
 	extras := 0
-	for name, value := range r.Env {
+	for name, value := range env {
 		extras += len(name) + len(value) + 2
 	}
 	for _, arg := range slices.Concat(r.Args, call.VerbArgs) {
@@ -135,11 +135,17 @@ func (b *Bounds) unpack(call *Call) (delivery, error) {
 	if err := cmp.Or(checkName("the nonce", r.Nonce), checkFilename(r.Filename)); err != nil {
 		return d, err
 	}
-	if err := guest.CheckVariables(r.Env); err != nil {
+	if err := guest.CheckVariables(env); err != nil {
 		return d, invalid("%v", err)
 	}
 	var err error
-	d.inputs, err = b.unpackFiles(r.Files)
+	if g.Cwd, err = checkCwd(r.Cwd); err != nil {
+		return d, err
+	}
+	d.inputs, err = b.unpackFiles(r.Files, limits)
+	for _, in := range d.inputs {
+		g.Inputs = append(g.Inputs, workspace.Absolute(in.Path))
+	}
 	return d, err
 }
 
@@ -151,57 +157,17 @@ func checkFilename(name string) error {
 	return nil
 }
 
-func (b *Bounds) unpackFiles(files []client.InputFile) ([]input, error) {
-	if len(files) == 0 {
-		return nil, nil
-	}
-	if len(files) > channel.MaxEntries {
-		return nil, tooLarge(nil, "there are %d files, above the limit of %d", len(files), channel.MaxEntries)
-	}
-	var total int64
-	for _, file := range files {
-		total += int64(len(file.Content) + len(file.ContentBase64))
-	}
-	if total > b.InlineBytes {
-		return nil, tooLarge(nil, "the files have %d bytes, above the limit of %d: upload them to a sandbox instead", total, b.InlineBytes)
-	}
-	inputs, taken := make([]input, len(files)), make(map[string]bool, len(files))
-	for i, file := range files {
-		path, err := workspace.Clean(file.Path)
-		switch {
-		case err != nil:
-			return nil, invalid("files[%d].path %.80q: %v", i, file.Path, err)
-		case taken[path]:
-			return nil, invalid("files[%d].path %.80q is given twice", i, path)
-		case file.Content != "" && len(file.ContentBase64) > 0:
-			return nil, invalid("files[%d]: give content or content_base64, not both", i)
-		}
-		taken[path] = true
-		content := file.Bytes()
-		inputs[i] = input{receipt.File{Path: path, Size: int64(len(content)), SHA256: receipt.Digest(content)}, content}
-	}
-	for _, in := range inputs {
-		for folder := workspace.Parent(in.Path); folder != ""; folder = workspace.Parent(folder) {
-			if taken[folder] {
-				return nil, invalid("files: %.80q is a file, so %.80q cannot be inside it", folder, in.Path)
-			}
-		}
-	}
-	return inputs, nil
-}
-
 // describe fills in what a receipt says of the content.
 func (d *delivery) describe(asked *receipt.Requested) {
 	g := &d.guest
 	asked.Language = string(g.Language)
 	asked.Code, asked.Stdin = receipt.Digest(g.Code), receipt.Digest(g.Stdin)
-	asked.Variables = receipt.VariablesDigest(g.Variables)
 	asked.Arguments = receipt.ArgumentsDigest(g.Name, g.Argv)
 	if g.Verb != "" {
 		asked.Verb, asked.VerbArguments = g.Verb, receipt.ArgumentsDigest(g.Verb, g.Args)
 	}
 	for _, in := range d.inputs {
-		asked.Files = append(asked.Files, in.File)
+		asked.Files = append(asked.Files, receipt.File{Path: in.given, Size: in.Size, SHA256: in.SHA256})
 	}
 }
 

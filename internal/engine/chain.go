@@ -3,7 +3,6 @@ package engine
 import (
 	"context"
 	"errors"
-	"slices"
 
 	"github.com/sealbox-dev/sealbox/internal/store"
 	"github.com/sealbox-dev/sealbox/internal/workspace"
@@ -17,6 +16,11 @@ func (s *sandbox) requested() receipt.Requested {
 	return receipt.Requested{
 		Tenant: s.owner.Tenant, Subject: s.owner.Subject, Sandbox: s.id, State: s.settings.State, Environment: s.settings.Environment,
 	}
+}
+
+func (s *sandbox) noteFilesBefore(asked *receipt.Requested) {
+	digests := s.files.Digests()
+	asked.Workspace, asked.Tree = digests.Workspace, digests.Tree
 }
 
 // loseVariables declares that the interpreter is gone, if there was one.
@@ -56,7 +60,9 @@ func (s *sandbox) append(ctx context.Context, n *entry, next store.Progress) err
 		return s.closed
 	}
 	next.Sequence = s.record.Sequence + 1
-	n.Observed.Sequence, n.Observed.Previous, n.Observed.Workspace = next.Sequence, s.record.Head, s.files.Digest()
+	digests := s.files.Digests()
+	n.Observed.Sequence, n.Observed.Previous = next.Sequence, s.record.Head
+	n.Observed.Workspace, n.Observed.Tree = digests.Workspace, digests.Tree
 	n.commit.Epoch, n.commit.Previous, n.commit.Progress = s.record.Epoch, s.record.Head, next
 	if err := s.check(s.engine.record(ctx, n)); err != nil {
 		return err
@@ -68,12 +74,12 @@ func (s *sandbox) append(ctx context.Context, n *entry, next store.Progress) err
 // appendEdit commits an edit of the manifest with its entry, or undoes it. It
 // removes whichever blobs, old or new, are sure to be unnamed afterwards.
 func (s *sandbox) appendEdit(ctx context.Context, n *entry, next store.Progress, edit *workspace.Edit, newBlobs []string) error {
-	delta := edit.Delta()
-	n.commit.Remove = delta.Removed
-	named := make(map[string]bool, len(delta.Put))
-	for _, file := range delta.Put {
-		n.commit.Put = append(n.commit.Put, store.File(file))
-		named[file.Blob] = true
+	n.commit.Files = edit.Delta()
+	logged := s.logged + n.commit.Files.Len()
+	// Rewriting the manifest costs no more than the deltas since the last time did.
+	if logged > 2*s.files.Usage().Entries+1024 {
+		n.commit.Files, n.commit.Whole = s.files.Whole(), true
+		logged = n.commit.Files.Len()
 	}
 	if err := s.append(ctx, n, next); err != nil {
 		edit.Undo()
@@ -82,7 +88,7 @@ func (s *sandbox) appendEdit(ctx context.Context, n *entry, next store.Progress,
 		}
 		return err
 	}
-	s.freed = append(append(s.freed, delta.Freed...), slices.DeleteFunc(newBlobs, func(name string) bool { return named[name] })...)
+	s.freed, s.logged = append(s.freed, edit.Unnamed(newBlobs)...), logged
 	s.removeFreed()
 	return nil
 }
@@ -93,7 +99,7 @@ const manyBlobs = 64
 
 func (s *sandbox) removeFreed() {
 	switch {
-	case s.pinned:
+	case s.pins > 0:
 		return
 	case len(s.freed) >= manyBlobs:
 		go s.blobs.Remove(s.freed...)
@@ -101,6 +107,14 @@ func (s *sandbox) removeFreed() {
 		s.blobs.Remove(s.freed...)
 	}
 	s.freed = nil
+}
+
+// unpin ends a use of blobs that were named when it began. It takes mu itself.
+func (s *sandbox) unpin() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.pins--
+	s.removeFreed()
 }
 
 // check closes this copy if the store says that it is no longer the holder's.

@@ -105,12 +105,12 @@ const mib = 1 << 20
 // DefaultLimits returns the limits of a call on a server with default
 // settings. CPU time has no bound of its own.
 func DefaultLimits() client.Limits {
-	return client.Limits{TimeoutSeconds: 30, MemoryMiB: 1024, Processes: 256, WorkspaceMiB: 1024, OutputBytes: 8 * mib}
+	return client.Limits{TimeoutSeconds: 30, MemoryMiB: 1024, Processes: 256, WorkspaceMiB: 1024, WorkspaceEntries: 250_000, OutputBytes: 8 * mib}
 }
 
 // DefaultMax returns the most that a call may ask of a server with default settings.
 func DefaultMax() client.Limits {
-	return client.Limits{TimeoutSeconds: 3600, MemoryMiB: 4096, Processes: 1024, WorkspaceMiB: 4096, OutputBytes: 64 * mib}
+	return client.Limits{TimeoutSeconds: 3600, MemoryMiB: 4096, Processes: 1024, WorkspaceMiB: 4096, WorkspaceEntries: 1_000_000, OutputBytes: 64 * mib}
 }
 
 func (c *Config) complete() error {
@@ -168,11 +168,12 @@ func (c *Config) completeLimits() error {
 	}
 	ceiling, d := DefaultMax(), c.Defaults
 	c.Max = fill(c.Max, client.Limits{
-		TimeoutSeconds: max(ceiling.TimeoutSeconds, d.TimeoutSeconds),
-		MemoryMiB:      max(ceiling.MemoryMiB, d.MemoryMiB),
-		Processes:      max(ceiling.Processes, d.Processes),
-		WorkspaceMiB:   max(ceiling.WorkspaceMiB, d.WorkspaceMiB),
-		OutputBytes:    max(ceiling.OutputBytes, d.OutputBytes),
+		TimeoutSeconds:   max(ceiling.TimeoutSeconds, d.TimeoutSeconds),
+		MemoryMiB:        max(ceiling.MemoryMiB, d.MemoryMiB),
+		Processes:        max(ceiling.Processes, d.Processes),
+		WorkspaceMiB:     max(ceiling.WorkspaceMiB, d.WorkspaceMiB),
+		WorkspaceEntries: max(ceiling.WorkspaceEntries, d.WorkspaceEntries),
+		OutputBytes:      max(ceiling.OutputBytes, d.OutputBytes),
 	})
 	c.Defaults = fill(d, Clamp(DefaultLimits(), c.Max))
 	return nil

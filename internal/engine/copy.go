@@ -7,8 +7,10 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"hash"
 	"io"
 	"maps"
+	"os"
 	"slices"
 
 	"github.com/sealbox-dev/sealbox/client"
@@ -20,7 +22,10 @@ import (
 
 // checkSeat gives up a seat whose box has died, and brings the chain up to date.
 func (s *sandbox) checkSeat(ctx context.Context) error {
-	if s.seat != nil && s.seat.host.dead() {
+	s.mu.Lock()
+	rebuild := s.rebuild
+	s.mu.Unlock()
+	if s.seat != nil && (rebuild || s.seat.host.dead()) {
 		s.unseat(nil)
 	}
 	s.mu.Lock()
@@ -54,8 +59,8 @@ func (s *sandbox) takeSeat(ctx context.Context) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.stale = map[string]struct{}{}
-	for file := range s.files.List("", "") {
-		s.stale[file.Path] = struct{}{}
+	for path := range s.files.Paths() {
+		s.stale[path] = struct{}{}
 	}
 	return nil
 }
@@ -70,7 +75,7 @@ func (s *sandbox) unseat(cause error) {
 	s.spare.Store(false)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.stale = nil
+	s.stale, s.rebuild = nil, false
 	s.loseVariables(lostBox)
 }
 
@@ -88,90 +93,111 @@ func (s *sandbox) vacate() bool {
 	return true
 }
 
-// soil notes that the box's copy may differ at a path and above it. It needs mu.
-func (s *sandbox) soil(path string) {
-	for ; s.stale != nil && path != ""; path = workspace.Parent(path) {
+// markStale notes that the box's copy may differ at a path and above it. It needs mu.
+func (s *sandbox) markStale(path string) {
+	for ; s.stale != nil && path != "" && !s.isStale(path); path = workspace.Parent(path) {
 		s.stale[path] = struct{}{}
 	}
 }
 
-// A syncStep puts an entry into the box, or removes what is at its path.
-type syncStep struct {
-	workspace.Entry
-	remove bool
+func (s *sandbox) isStale(path string) bool {
+	_, stale := s.stale[path]
+	return stale
+}
+
+func (s *sandbox) markDelta(delta workspace.Delta) {
+	for _, entry := range delta.Put {
+		s.markStale(entry.Path)
+	}
+	for _, path := range delta.Removed {
+		s.markStale(path)
+	}
 }
 
 // planSync lists what makes the box's copy match the manifest of this moment,
 // whose blobs then stay until sync is done. It needs mu.
-func (s *sandbox) planSync() []syncStep {
+func (s *sandbox) planSync() []workspace.Change {
 	if len(s.stale) == 0 {
 		return nil
 	}
-	var removals, puts []syncStep
-	for _, path := range slices.Sorted(maps.Keys(s.stale)) {
-		if file, ok := s.files.Get(path); ok {
-			puts = append(puts, syncStep{Entry: file})
-		} else {
-			removals = append(removals, syncStep{workspace.Entry{Path: path}, true})
+	// A file is written once, and its other names are linked to that.
+	first := map[string]string{}
+	for _, path := range slices.Collect(maps.Keys(s.stale)) {
+		if file, _ := s.files.Get(path); file.Linked {
+			if _, seen := first[file.Blob]; !seen {
+				first[file.Blob] = ""
+				for name := range s.files.Names(file) {
+					s.markStale(name)
+				}
+			}
 		}
 	}
-	s.stale, s.pinned = map[string]struct{}{}, true
-	return append(removals, puts...) // so that there is room
+	var removals, puts []workspace.Change
+	for _, path := range slices.Sorted(maps.Keys(s.stale)) {
+		entry, found := s.files.Get(path)
+		switch folder, _ := s.files.Get(workspace.Parent(path)); {
+		case !found && folder.Kind == workspace.Folder:
+			removals = append(removals, workspace.Change{Op: workspace.Remove, Entry: File{Path: path}})
+		case !found, workspace.IsRoot(path) && entry.ModTime.IsZero():
+		case entry.Linked && first[entry.Blob] != "":
+			puts = append(puts, workspace.Change{Op: workspace.HardLink, Entry: File{Path: path, Target: first[entry.Blob]}})
+		default:
+			if puts = append(puts, workspace.Change{Entry: entry}); entry.Linked {
+				first[entry.Blob] = path
+			}
+		}
+	}
+	changes := append(removals, puts...) // so that there is room
+	if s.stale = map[string]struct{}{}; len(changes) > 0 {
+		s.pins++
+	}
+	return changes
 }
 
-func (s *sandbox) sync(ctx context.Context, steps []syncStep) error {
-	if len(steps) == 0 {
+func (s *sandbox) sync(ctx context.Context, changes []workspace.Change, open func(File) (io.ReadCloser, error)) error {
+	if len(changes) == 0 {
 		return nil
 	}
-	defer func() {
+	defer s.unpin()
+	err := s.seat.write(ctx, changes, open)
+	if err != nil {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		for _, undone := range steps {
-			s.soil(undone.Path)
+		for _, undone := range changes {
+			s.markStale(undone.Path)
 		}
-		s.pinned = false
-		s.removeFreed()
-	}()
-	removed := map[string]bool{}
-	for ; len(steps) > 0; steps = steps[1:] {
-		var err error
-		switch step := steps[0]; {
-		case step.Folder:
-			err = s.seat.put(ctx, box.Entry{Path: step.Path, Folder: true}, nil)
-		case !step.remove:
-			err = s.send(ctx, step.Entry)
-		default:
-			if removed[step.Path] = true; !removed[workspace.Parent(step.Path)] {
-				err = s.seat.sandbox.Remove(context.WithoutCancel(ctx), step.Path)
-			}
-			if errors.Is(err, box.ErrBadPath) { // a process keeps making it again, so it is the guest's now
-				err = nil
-			}
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// send puts a file into the box, and checks on the way that the disk still has
-// the bytes that were judged and signed for.
-func (s *sandbox) send(ctx context.Context, file workspace.Entry) error {
-	blob, err := s.blobs.Open(file.Blob)
-	if err != nil {
-		return damaged(file.Path, err)
-	}
-	defer blob.Close()
-	sum := sha256.New()
-	if info, err := blob.Stat(); err != nil || info.Size() != file.Size {
-		return damaged(file.Path, cmp.Or(err, errors.New("its blob has another size")))
-	}
-	err = s.seat.put(ctx, box.Entry{Path: file.Path, Size: file.Size, Executable: file.Executable}, io.TeeReader(blob, sum))
-	if err == nil && hex.EncodeToString(sum.Sum(nil)) != file.SHA256 {
-		return damaged(file.Path, errors.New("its blob has another digest"))
 	}
 	return err
+}
+
+// openChecked reads a blob for the box. Closing it fails unless the disk still
+// had the bytes that were judged and signed for.
+func (s *sandbox) openChecked(file File) (io.ReadCloser, error) {
+	blob, err := s.blobs.Content(file)
+	if err != nil {
+		return nil, damaged(file.Path, err)
+	}
+	if info, err := blob.Stat(); err != nil || info.Size() != file.Size {
+		_ = blob.Close()
+		return nil, damaged(file.Path, cmp.Or(err, errors.New("its blob has another size")))
+	}
+	sum := sha256.New()
+	return &checkedBlob{io.TeeReader(blob, sum), blob, sum, file}, nil
+}
+
+type checkedBlob struct {
+	io.Reader
+	blob *os.File
+	sum  hash.Hash
+	file File
+}
+
+func (c *checkedBlob) Close() error {
+	_ = c.blob.Close()
+	if hex.EncodeToString(c.sum.Sum(nil)) != c.file.SHA256 {
+		return damaged(c.file.Path, errors.New("its blob has another digest"))
+	}
+	return nil
 }
 
 func damaged(path string, cause error) *Error {

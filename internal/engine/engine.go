@@ -111,7 +111,7 @@ type Observation struct {
 	State     client.State
 	Language  string
 
-	Status client.Status // empty if there is no result
+	Status client.Status // empty if there is no result, unless the caller gave up
 	Code   string        // the problem's, if there is no result
 	Usage  client.Usage
 

@@ -1,12 +1,10 @@
 package engine
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"net/http"
-	"path"
 	"runtime"
 	"sync"
 	"time"
@@ -54,8 +52,9 @@ type execution struct {
 	sink  sink
 	seen  Observation
 
-	stored     []workspace.Entry // the inputs, as blobs
-	handedOver bool              // a commit has been tried, and has seen to the new blobs
+	staged     workspace.Delta // what they changed in the box
+	placed     time.Time       // when the inputs were written
+	handedOver bool            // a commit has been tried, and has seen to the new blobs
 
 	started bool // guarded by the sandbox's mu
 
@@ -140,36 +139,27 @@ func (x *execution) prepare(ctx context.Context) (err error) {
 	if x.asked.Limits, err = config.callLimits(r.Limits, fixed.Limits, x.call.Longest); err != nil {
 		return err
 	}
-	if x.delivery, err = config.Bounds.unpack(x.call); err != nil {
+	if x.delivery, err = config.Bounds.unpack(x.call, fixed.Env, x.asked.Limits); err != nil {
 		return err
 	}
 	x.guest.Cell, x.guest.Rollback = fixed.State == client.StateMemory, fixed.Rollback
 	x.guest.CPUs, x.guest.Shared = CPUs(), fixed.State == client.StateFiles
-	if x.asked.Cwd = r.Cwd; r.Cwd != "" {
-		x.guest.Cwd = absolute(r.Cwd)
-	}
-	for _, in := range x.inputs {
-		x.guest.Inputs = append(x.guest.Inputs, absolute(in.Path))
-	}
 	x.describe(&x.asked)
+	x.asked.Cwd, x.asked.Variables, x.placed = r.Cwd, receipt.VariablesDigest(r.Env), time.Now().UTC()
+	if len(fixed.Env) > 0 {
+		x.asked.SandboxVariables = receipt.VariablesDigest(fixed.Env)
+	}
 	if x.sandbox != nil {
 		return nil
 	}
 	x.asked.Workspace = workspace.EmptyDigest
-	if len(x.inputs) > 0 {
-		if err := fitInputs(workspace.Load(nil), x.inputs, x.asked.Limits.WorkspaceMiB); err != nil {
+	if len(x.inputs) > 0 || r.Cwd != "" {
+		if err := x.tryInputs(workspace.Load().Edit()); err != nil {
 			return err
 		}
 	}
 	_, err = x.engine.catalog.lookup(ctx, x.asked.Environment)
 	return err
-}
-
-func absolute(name string) string {
-	if path.IsAbs(name) {
-		return name
-	}
-	return path.Join("/workspace", name)
 }
 
 // maxThreads bounds the thread pools of numeric libraries, which would
@@ -205,31 +195,16 @@ func (x *execution) newEntry(seat *seat) *entry {
 	return n
 }
 
-func (x *execution) putInputs(ctx context.Context, seat *seat) error {
-	for _, in := range x.inputs {
-		if err := seat.put(ctx, box.Entry{Path: in.Path, Size: in.Size}, bytes.NewReader(in.content)); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
 // start is the point after which a call has an entry in the ledger, whatever happens.
 func (x *execution) start() {
-	limits := x.asked.Limits
-	x.sink = sink{
-		feed: x.feed, outputLimit: limits.OutputBytes, save: x.call.SaveFile,
-		room: limits.WorkspaceMiB * mib, inlineRoom: x.engine.config.Bounds.InlineBytes,
-	}
+	x.sink = sink{feed: x.feed, outputLimit: x.asked.Limits.OutputBytes, save: x.call.SaveFile, inlineRoom: x.engine.config.Bounds.InlineBytes}
 	if inline := x.call.Request.InlineFiles; inline != nil && !*inline {
 		x.sink.inlineRoom = -1
 	}
 	if x.sandbox != nil {
 		x.sink.blobs = x.sandbox.blobs
 	}
-	if x.feed != nil {
-		x.sink.report.OnDisplay = func(bundle guest.Bundle) { x.feed.display(bundle) }
-	}
+	x.sink.report.OnDisplay = x.sink.display
 	x.seen.Started = time.Now()
 	x.feed.started(x.id)
 }
@@ -240,7 +215,7 @@ func (x *execution) exec(ctx context.Context, seat *seat, keepState bool) (box.O
 	x.seen.Ended = time.Now()
 	if err != nil && outcome.Signal != 0 {
 		x.sink.dropChanges() // the guest took its box down while those were on their way
-		outcome.FilesCut = true
+		x.sink.interrupted = true
 		return outcome, nil
 	}
 	if ctx.Err() != nil && errors.Is(err, box.ErrFailed) && errors.Is(err, context.Cause(ctx)) {
@@ -258,8 +233,8 @@ func (x *execution) fault(ctx context.Context, outcome *box.Outcome) error {
 }
 
 // conclude makes the result, and makes n its receipt.
-func (x *execution) conclude(n *entry, outcome box.Outcome, files []*change, generation int64, lost bool) *client.Result {
-	result, completed := x.sink.result(x.id, outcome, files)
+func (x *execution) conclude(n *entry, outcome box.Outcome, out *outputs, generation int64, lost bool) *client.Result {
+	result, completed := x.sink.result(x.id, outcome, out)
 	result.Generation, result.StateLost = generation, lost
 	for i := range result.Files {
 		result.Files[i].Omitted = result.Files[i].Omitted || x.call.Detach
@@ -296,7 +271,9 @@ func (x *execution) observe(ctx context.Context, result *client.Result, err erro
 		e.health.passed()
 	} else {
 		failure := explain(err)
-		seen.Code = failure.Problem.Code
+		if seen.Code = failure.Problem.Code; errors.Is(err, context.Canceled) {
+			seen.Status, seen.Code = client.StatusCancelled, "" // by its caller, which is no fault of the server's
+		}
 		if failure.Problem.Status >= http.StatusInternalServerError && !seen.Admitted.IsZero() && !errors.Is(err, context.Canceled) {
 			e.health.doubt()
 			e.config.Log.ErrorContext(ctx, "a call failed", "execution", x.id, "tenant", x.call.Owner.Tenant, "error", failure)

@@ -140,7 +140,7 @@ func (e *Engine) keepAnswer(answer store.Answer, result *client.Result) (*store.
 	blobs := e.answersUntil(answer.ExpiresAt)
 	blob := blobs.Create()
 	err := cmp.Or(json.NewEncoder(blob).Encode(result), blob.Close())
-	if answer.Blob = blob.Entry("").Blob; err == nil {
+	if answer.Blob = blob.Name(); err == nil {
 		err = blobs.Sync(answer.Blob)
 	}
 	if err != nil {

@@ -4,12 +4,10 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"slices"
 	"time"
 
 	"github.com/sealbox-dev/sealbox/client"
 	"github.com/sealbox-dev/sealbox/internal/box"
-	"github.com/sealbox-dev/sealbox/internal/channel"
 	"github.com/sealbox-dev/sealbox/internal/workspace"
 )
 
@@ -22,7 +20,7 @@ func (x *execution) runKept(ctx context.Context) (*client.Result, error) {
 	s := x.sandbox
 	defer func() { s.spare.Store(s.seat != nil && !s.live()) }()
 	n, err := x.stage(ctx)
-	// A new copy of the workspace is rid of what a guest filled the last one with unseen.
+	// Retry once in a new copy: a background process may have filled the old one.
 	if errors.Is(err, errDiedEarly) || errors.Is(err, box.ErrNoSpace) && s.seat == nil {
 		n, err = x.stage(ctx)
 	}
@@ -49,6 +47,11 @@ func (x *execution) runKept(ctx context.Context) (*client.Result, error) {
 		return nil, x.fail(ctx, n, err, nil)
 	}
 	if err := cmp.Or(x.fault(ctx, &outcome), x.syncBlobs()); err != nil {
+		if errors.Is(err, ErrDraining) && !s.shared() {
+			// Among these is all that was written in the background, and the box is about to go.
+			_ = s.commitSaved(ctx, &x.sink)
+			x.sink.changes = nil
+		}
 		return nil, x.fail(ctx, n, err, &outcome)
 	}
 	result, err := x.commit(ctx, n, outcome)
@@ -76,29 +79,38 @@ func (x *execution) stage(ctx context.Context) (*entry, error) {
 		return nil, err
 	}
 
+	if x.guest.Cwd != "" {
+		s.save(ctx, false) // a process may have made the folder
+	}
+	if s.seat == nil {
+		return nil, diedEarly(box.ErrDead)
+	}
+
 	s.mu.Lock()
-	x.asked.Workspace = s.files.Digest()
+	s.noteFilesBefore(&x.asked)
 	n := x.newEntry(s.seat)
 	n.Observed.Fresh = s.settings.State == client.StateFiles && s.record.Sequence == 0
-	err := fitInputs(s.files, x.inputs, x.asked.Limits.WorkspaceMiB)
-	var steps []syncStep
+	// The box is sent the manifest as it would be with the call's files.
+	edit := s.files.Edit()
+	x.placed = time.Now().UTC()
+	err := x.tryInputs(edit)
+	var changes []workspace.Change
 	if err == nil {
-		steps = s.planSync()
+		x.staged = edit.Delta()
+		s.markDelta(x.staged)
+		changes = s.planSync()
 	}
+	edit.Undo()
 	s.mu.Unlock()
 	if err != nil {
 		return nil, err
 	}
 
-	if err = s.sync(ctx, steps); err == nil {
+	if err = s.sync(ctx, changes, x.openInput(s.openChecked)); err == nil {
 		err = x.storeInputs()
-	}
-	if err == nil {
-		err = x.putInputs(ctx, s.seat)
 	}
 	if err != nil {
 		x.abandon(err, nil)
-		x.stored = nil
 		return nil, diedEarly(err)
 	}
 	return n, nil
@@ -128,28 +140,12 @@ func (x *execution) restart(ctx context.Context) error {
 	return cmp.Or(err, x.checkGeneration())
 }
 
-// storeInputs keeps the call's files as blobs, which the commit will name.
-func (x *execution) storeInputs() error {
+func (x *execution) newBlobs() []string {
+	names := x.sink.newBlobs()
 	for _, in := range x.inputs {
-		blob := x.sandbox.blobs.Create()
-		_, err := blob.Write(in.content)
-		err = cmp.Or(err, blob.Close())
-		x.stored = append(x.stored, blob.Entry(in.Path))
-		if err != nil {
-			return err
-		}
+		names = append(names, blobNames([]File{in.File})...)
 	}
-	return nil
-}
-
-func (x *execution) newBlobs() (names []string) {
-	for _, in := range x.stored {
-		names = append(names, in.Blob)
-	}
-	for _, c := range x.sink.changes {
-		names = append(names, c.Blob)
-	}
-	return slices.DeleteFunc(names, func(name string) bool { return name == "" })
+	return names
 }
 
 func (x *execution) syncBlobs() error { return x.sandbox.blobs.Sync(x.newBlobs()...) }
@@ -162,9 +158,14 @@ func (x *execution) commit(ctx context.Context, n *entry, outcome box.Outcome) (
 	if err := s.settle(ctx); err != nil {
 		return nil, err
 	}
-	edit := s.files.Edit()
-	files, removed := x.apply(edit)
-	n.Observed.Removed = removed
+	var replaced []string
+	m := s.merge(func(edit *workspace.Edit) { replaced = placeInputs(edit, x.inputs, x.placed) }, x.sink.changes, false)
+	for _, link := range replaced {
+		m.skip(link, workspace.ReasonReplaced)
+	}
+	s.listSaved(m)
+	m.inline(x.sink.inlineRoom)
+	n.Observed.Removed = m.listRemoved()
 
 	next := s.record.Progress
 	lost := next.Lost
@@ -175,62 +176,15 @@ func (x *execution) commit(ctx context.Context, n *entry, outcome box.Outcome) (
 		}
 		lost, next.Live, next.Lost = lost || died, !died, x.call.Gentle && (lost || died)
 	}
-	result := x.conclude(n, outcome, files, next.Generation, lost)
-	if err := s.appendEdit(ctx, n, next, edit, x.newBlobs()); err != nil {
+	result := x.conclude(n, outcome, &m.outputs, next.Generation, lost)
+	if err := s.appendEdit(ctx, n, next, m.edit, x.newBlobs()); err != nil {
 		x.handedOver = true
 		return nil, err
 	}
-	result.Receipt = n.envelope
+	m.settleCopy()
+	clear(s.unlisted)
+	s.unnamed, s.savedAt, result.Receipt = nil, time.Now(), n.envelope
 	return result, nil
-}
-
-// apply puts the call's files and then the guest's changes into the manifest,
-// and returns the files that differ from what the guest was given, and the
-// paths that it took out of the manifest.
-func (x *execution) apply(edit *workspace.Edit) (files []*change, removed []string) {
-	s, now := x.sandbox, time.Now()
-	for _, in := range x.stored {
-		in.ModTime = now
-		edit.Put(in)
-	}
-	slices.Sort(x.sink.removed)
-	for _, path := range slices.Backward(x.sink.removed) {
-		// It may have been past the bounds, or an upload may just have put something in it.
-		if _, kept := s.files.Get(path); kept && !s.files.HasChildren(path) {
-			edit.Remove(path)
-			removed = append(removed, path)
-		}
-	}
-	slices.Reverse(removed)
-	put := func(c *change) {
-		old, existed := s.files.Get(c.Path)
-		if existed && old.Folder == c.Folder && old.SHA256 == c.SHA256 && old.Executable == c.Executable {
-			return
-		}
-		c.ModTime = now
-		if edit.Put(c.Entry); !c.Folder {
-			files = append(files, c)
-		}
-	}
-	// Sparse files and hard links take more room here than in the box. What
-	// does not grow goes first, so that only a real excess is left out.
-	var growing []*change
-	for _, c := range x.sink.changes {
-		if old, existed := s.files.Get(c.Path); existed && c.Size <= old.Size {
-			put(c)
-		} else {
-			growing = append(growing, c)
-		}
-	}
-	for _, c := range growing {
-		_, existed := s.files.Get(c.Path)
-		if c.Size <= s.roomFor(c.Path) && (existed || s.files.Len() < channel.MaxEntries) {
-			put(c)
-		} else {
-			x.sink.cut++
-		}
-	}
-	return files, removed
 }
 
 // abandon undoes in the box what a call without a result did to the workspace.
@@ -248,14 +202,15 @@ func (x *execution) abandon(cause error, outcome *box.Outcome) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, in := range x.inputs {
-		s.soil(in.Path)
-	}
+	s.markDelta(x.staged)
 	for _, c := range x.sink.changes {
-		s.soil(c.Path)
-	}
-	for _, path := range x.sink.removed {
-		s.soil(path)
+		if c.Op == workspace.Skip {
+			continue
+		}
+		s.markStale(c.Path)
+		if old, _ := s.files.Get(c.Path); old.Kind == workspace.Folder && (c.Op != workspace.Put || c.Kind != workspace.Folder) {
+			s.markDelta(workspace.Delta{Put: s.files.Tree(c.Path)})
+		}
 	}
 	s.record.Live = true
 }
@@ -275,23 +230,4 @@ func (x *execution) fail(ctx context.Context, n *entry, cause error, outcome *bo
 		return cause
 	}
 	return withReceipt(explain(cause), failure)
-}
-
-// fitInputs refuses files that a workspace has no place for. It changes nothing.
-func fitInputs(files *workspace.Manifest, inputs []input, limitMiB int64) error {
-	if len(inputs) == 0 {
-		return checkFootprint(files, limitMiB)
-	}
-	edit := files.Edit()
-	defer edit.Undo()
-	for _, in := range inputs {
-		if err := checkFileFits(files, in.Path); err != nil {
-			return err
-		}
-		edit.Put(workspace.Entry{Path: in.Path, Size: in.Size, SHA256: in.SHA256})
-		if err := checkEntries(files); err != nil {
-			return err
-		}
-	}
-	return checkFootprint(files, limitMiB)
 }

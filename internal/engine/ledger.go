@@ -11,6 +11,7 @@ import (
 	"github.com/sealbox-dev/sealbox/client"
 	"github.com/sealbox-dev/sealbox/internal/policy"
 	"github.com/sealbox-dev/sealbox/internal/store"
+	"github.com/sealbox-dev/sealbox/internal/workspace"
 	"github.com/sealbox-dev/sealbox/receipt"
 )
 
@@ -29,7 +30,7 @@ type Ledger interface {
 	Claim(ctx context.Context, id string, epoch int64, holder string) (store.Sandbox, error)
 	UpdateSandbox(ctx context.Context, id string, epoch int64, expiresAt time.Time, spec []byte) error
 	DeleteSandbox(ctx context.Context, id string, epoch int64) error
-	Files(ctx context.Context, sandbox string) ([]store.File, error)
+	Files(ctx context.Context, sandbox string) ([]workspace.Delta, error)
 
 	PutRunning(ctx context.Context, r store.Running) error
 	Running(ctx context.Context, execution string) (store.Running, error)

@@ -27,6 +27,7 @@ func checkLimits(asked, ceiling client.Limits, whose string) error {
 		{"memory_mib", float64(asked.MemoryMiB), float64(ceiling.MemoryMiB), mostMiB},
 		{"processes", float64(asked.Processes), float64(ceiling.Processes), 1 << 22},
 		{"workspace_mib", float64(asked.WorkspaceMiB), float64(ceiling.WorkspaceMiB), mostMiB},
+		{"workspace_entries", float64(asked.WorkspaceEntries), float64(ceiling.WorkspaceEntries), 1 << 30},
 		{"output_bytes", float64(asked.OutputBytes), float64(ceiling.OutputBytes), 1 << 60},
 	} {
 		switch {
@@ -44,12 +45,13 @@ func checkLimits(asked, ceiling client.Limits, whose string) error {
 // fill gives each unset limit its value in defaults.
 func fill(l, defaults client.Limits) client.Limits {
 	return client.Limits{
-		TimeoutSeconds: cmp.Or(l.TimeoutSeconds, defaults.TimeoutSeconds),
-		CPUSeconds:     cmp.Or(l.CPUSeconds, defaults.CPUSeconds),
-		MemoryMiB:      cmp.Or(l.MemoryMiB, defaults.MemoryMiB),
-		Processes:      cmp.Or(l.Processes, defaults.Processes),
-		WorkspaceMiB:   cmp.Or(l.WorkspaceMiB, defaults.WorkspaceMiB),
-		OutputBytes:    cmp.Or(l.OutputBytes, defaults.OutputBytes),
+		TimeoutSeconds:   cmp.Or(l.TimeoutSeconds, defaults.TimeoutSeconds),
+		CPUSeconds:       cmp.Or(l.CPUSeconds, defaults.CPUSeconds),
+		MemoryMiB:        cmp.Or(l.MemoryMiB, defaults.MemoryMiB),
+		Processes:        cmp.Or(l.Processes, defaults.Processes),
+		WorkspaceMiB:     cmp.Or(l.WorkspaceMiB, defaults.WorkspaceMiB),
+		WorkspaceEntries: cmp.Or(l.WorkspaceEntries, defaults.WorkspaceEntries),
+		OutputBytes:      cmp.Or(l.OutputBytes, defaults.OutputBytes),
 	}
 }
 
@@ -57,12 +59,13 @@ func fill(l, defaults client.Limits) client.Limits {
 func Clamp(l, ceiling client.Limits) client.Limits {
 	ceiling = fill(ceiling, l)
 	return client.Limits{
-		TimeoutSeconds: min(l.TimeoutSeconds, ceiling.TimeoutSeconds),
-		CPUSeconds:     min(l.CPUSeconds, ceiling.CPUSeconds),
-		MemoryMiB:      min(l.MemoryMiB, ceiling.MemoryMiB),
-		Processes:      min(l.Processes, ceiling.Processes),
-		WorkspaceMiB:   min(l.WorkspaceMiB, ceiling.WorkspaceMiB),
-		OutputBytes:    min(l.OutputBytes, ceiling.OutputBytes),
+		TimeoutSeconds:   min(l.TimeoutSeconds, ceiling.TimeoutSeconds),
+		CPUSeconds:       min(l.CPUSeconds, ceiling.CPUSeconds),
+		MemoryMiB:        min(l.MemoryMiB, ceiling.MemoryMiB),
+		Processes:        min(l.Processes, ceiling.Processes),
+		WorkspaceMiB:     min(l.WorkspaceMiB, ceiling.WorkspaceMiB),
+		WorkspaceEntries: min(l.WorkspaceEntries, ceiling.WorkspaceEntries),
+		OutputBytes:      min(l.OutputBytes, ceiling.OutputBytes),
 	}
 }
 
@@ -84,7 +87,7 @@ func (c *Config) callLimits(asked, sandbox client.Limits, longest bool) (client.
 // stay open, for its calls to choose, unless they were asked for.
 func (c *Config) sandboxLimits(asked client.Limits) (client.Limits, error) {
 	d := c.Defaults
-	sizes := client.Limits{MemoryMiB: d.MemoryMiB, Processes: d.Processes, WorkspaceMiB: d.WorkspaceMiB}
+	sizes := client.Limits{MemoryMiB: d.MemoryMiB, Processes: d.Processes, WorkspaceMiB: d.WorkspaceMiB, WorkspaceEntries: d.WorkspaceEntries}
 	return fill(asked, sizes), checkLimits(asked, c.Max, "the server's limit")
 }
 
@@ -92,12 +95,13 @@ func boxLimits(l client.Limits) box.Limits {
 	// More than every processor can use before the timeout.
 	unbounded := min((l.TimeoutSeconds+2)*float64(max(runtime.NumCPU(), 256)), mostSeconds)
 	return box.Limits{
-		Timeout:        seconds(l.TimeoutSeconds),
-		CPU:            seconds(cmp.Or(l.CPUSeconds, unbounded)),
-		MemoryBytes:    l.MemoryMiB * mib,
-		Processes:      l.Processes,
-		WorkspaceBytes: l.WorkspaceMiB * mib,
-		OutputBytes:    l.OutputBytes,
+		Timeout:          seconds(l.TimeoutSeconds),
+		CPU:              seconds(cmp.Or(l.CPUSeconds, unbounded)),
+		MemoryBytes:      l.MemoryMiB * mib,
+		Processes:        l.Processes,
+		WorkspaceBytes:   l.WorkspaceMiB * mib,
+		WorkspaceEntries: l.WorkspaceEntries,
+		OutputBytes:      l.OutputBytes,
 	}
 }
 

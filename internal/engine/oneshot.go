@@ -7,6 +7,7 @@ import (
 
 	"github.com/sealbox-dev/sealbox/client"
 	"github.com/sealbox-dev/sealbox/internal/box"
+	"github.com/sealbox-dev/sealbox/internal/workspace"
 )
 
 func (x *execution) runOneShot(ctx context.Context) (*client.Result, error) {
@@ -60,18 +61,35 @@ func (x *execution) stageOneShot(ctx context.Context) (*seat, error) {
 	return seat, nil
 }
 
-func (x *execution) outputsOfOneShot() (files []*change) {
-	if len(x.sink.changes) == 0 {
+func (x *execution) putInputs(ctx context.Context, seat *seat) error {
+	if len(x.inputs) == 0 {
 		return nil
+	}
+	changes := make([]workspace.Change, len(x.inputs))
+	for i, in := range x.inputs {
+		changes[i].Entry = File{Path: in.Path, Size: in.Size, Mode: workspace.FileMode}
+	}
+	return seat.write(ctx, changes, x.openInput(nil))
+}
+
+// outputsOfOneShot returns the files that differ from the call's own.
+func (x *execution) outputsOfOneShot() *outputs {
+	out := new(outputs)
+	if len(x.sink.changes) == 0 {
+		return out
 	}
 	given := make(map[string]string, len(x.inputs))
 	for _, in := range x.inputs {
 		given[in.Path] = in.SHA256
 	}
 	for _, c := range x.sink.changes {
-		if !c.Folder && (c.SHA256 != given[c.Path] || c.Executable) {
-			files = append(files, c)
+		switch {
+		case c.HasContent() && workspace.Below(c.Path, workspace.Root) && (c.SHA256 != given[c.Path] || c.Executable()):
+			out.files = append(out.files, c)
+		case c.Op == workspace.Skip && c.Reason != workspace.ReasonSocket && c.Reason != workspace.ReasonFIFO:
+			out.skip(c.Path, c.Reason)
+			out.lost++
 		}
 	}
-	return files
+	return out
 }

@@ -98,7 +98,7 @@ func (e *Engine) probe(ctx context.Context) error {
 	}
 	var out sink
 	outcome, err := seat.sandbox.Exec(ctx, box.Call{Payload: guest.Call{Code: []byte("6 * 7")}.Encode(), Limits: limits}, &out)
-	if result, _ := out.result("", outcome, nil); err == nil {
+	if result, _ := out.result("", outcome, new(outputs)); err == nil {
 		if value, _ := result.Value.Text("text/plain"); result.Status != client.StatusOK || value != "42" {
 			err = unavailable(fmt.Errorf("%w: its status is %s", box.ErrFailed, result.Status), "a test execution gave a wrong answer")
 		}

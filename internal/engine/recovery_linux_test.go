@@ -172,7 +172,7 @@ func TestDamagedBlobIsNeverDelivered(t *testing.T) {
 	r := shared(t)
 	id := r.files()
 	r.put(id, "f", "judged")
-	blob := must(r.StatFile(t.Context(), ann, id, "f")).Blob
+	blob := must(r.StatFile(t.Context(), ann, id, "f", false)).Blob
 	r.ok(os.WriteFile(filepath.Join(r.config.BlobDir, "workspaces", id, blob), []byte("forged"), 0o600))
 	r.refused(second(r.try(t.Context(), engine.Call{Sandbox: id})), client.CodeUnavailable, `"f"`)
 	r.put(id, "f", "again")

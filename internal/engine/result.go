@@ -3,12 +3,12 @@ package engine
 import (
 	"cmp"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/sealbox-dev/sealbox/client"
 	"github.com/sealbox-dev/sealbox/internal/box"
 	"github.com/sealbox-dev/sealbox/internal/guest"
+	"github.com/sealbox-dev/sealbox/internal/workspace"
 )
 
 const sigint = 2
@@ -39,7 +39,7 @@ func status(seen *box.Outcome, said *guest.Report) client.Status {
 }
 
 // limitHit names the limit that ended a call, or else one that it ran into.
-func limitHit(seen *box.Outcome, outputCut bool) string {
+func limitHit(seen *box.Outcome, out *outputs, outputCut bool) string {
 	switch {
 	case seen.Stop == box.StopTimeout:
 		return "timeout_seconds"
@@ -49,8 +49,12 @@ func limitHit(seen *box.Outcome, outputCut bool) string {
 		return "memory_mib"
 	case seen.ProcessesHit:
 		return "processes"
-	case seen.WorkspaceHit || seen.FilesCut:
-		return "workspace_mib"
+	case seen.EntriesHit:
+		return workspace.ReasonEntries
+	case seen.BytesHit:
+		return workspace.ReasonBytes
+	case out.limit != "":
+		return out.limit
 	case outputCut:
 		return "output_bytes"
 	}
@@ -58,8 +62,7 @@ func limitHit(seen *box.Outcome, outputCut bool) string {
 }
 
 // result puts together all of a result but its generation and its envelope.
-// The files are those of the sink's changes that really are changes.
-func (s *sink) result(id string, seen box.Outcome, files []*change) (result *client.Result, completed bool) {
+func (s *sink) result(id string, seen box.Outcome, out *outputs) (result *client.Result, completed bool) {
 	said := s.report.Report()
 	result = &client.Result{
 		ID: id, Status: status(&seen, &said), ExitCode: seen.ExitCode, Signal: seen.Signal,
@@ -78,13 +81,10 @@ func (s *sink) result(id string, seen box.Outcome, files []*change) (result *cli
 	}
 	result.SetOutput(s.output[0], s.output[1])
 
-	result.Files = make([]client.OutputFile, 0, len(files))
-	for _, c := range files {
-		result.Files = append(result.Files, client.OutputFile{
-			Path: c.Path, Size: c.Size, SHA256: c.SHA256, Content: c.content, Omitted: c.content == nil,
-		})
+	if slices.ContainsFunc(s.order, func(part client.Part) bool { return part.Type != s.order[0].Type }) {
+		result.Order = s.order
 	}
-	slices.SortFunc(result.Files, func(a, b client.OutputFile) int { return strings.Compare(a.Path, b.Path) })
+	result.Files, result.NotKept = out.listFiles(), out.listNotKept()
 
 	truncate := func(field string, kept, total int64) {
 		if total > kept {
@@ -96,12 +96,13 @@ func (s *sink) result(id string, seen box.Outcome, files []*change) (result *cli
 	}
 	truncate("stdout", int64(len(s.output[0])), seen.StdoutTotal)
 	truncate("stderr", int64(len(s.output[1])), seen.StderrTotal)
-	seen.FilesCut = seen.FilesCut || s.cut > 0
-	result.LimitHit = limitHit(&seen, result.Truncated != nil)
+	result.LimitHit = limitHit(&seen, out, result.Truncated != nil)
+	truncate("not_kept", int64(len(result.NotKept)), int64(len(out.notKept)))
 	// How many more there were is not known, so these totals are lower bounds.
-	if kept := int64(len(result.Files)); seen.FilesCut {
-		truncate("files", kept, kept+max(s.cut, 1))
+	if s.interrupted {
+		out.lost++
 	}
+	truncate("files", int64(len(result.Files)), int64(len(out.files))+out.lost)
 	if kept := int64(len(result.Displays)); said.Cut {
 		truncate("displays", kept, kept+1)
 	}

@@ -31,12 +31,24 @@ type spec struct {
 	Labels map[string]string `json:"labels,omitempty"`
 }
 
+// readSpec gives a sandbox the default of any limit that is newer than it is.
+func (c *Config) readSpec(record store.Sandbox) (made spec, err error) {
+	if err := json.Unmarshal(record.Spec, &made); err != nil {
+		return made, fmt.Errorf("reading sandbox %s: %w", record.ID, err)
+	}
+	made.Limits, _ = c.sandboxLimits(made.Limits) // it may be older than the server's maximum too
+	return made, nil
+}
+
 // settings never change.
 type settings struct {
 	State       client.State  `json:"state"`
 	Environment string        `json:"environment"`
 	Limits      client.Limits `json:"limits"`
 	Rollback    bool          `json:"rollback,omitempty"`
+
+	Metadata map[string]string `json:"metadata,omitempty"`
+	Env      map[string]string `json:"env,omitempty"`
 }
 
 // A sandbox is this replica's working copy of a kept sandbox that it holds.
@@ -53,9 +65,10 @@ type sandbox struct {
 	lastUsed time.Time
 	expires  time.Time
 
-	turn  turn        // held by whoever uses the box
-	seat  *seat       // guarded by turn; nil while no box has a copy
-	spare atomic.Bool // the last call left a seat and no variables
+	turn    turn        // held by whoever uses the box
+	seat    *seat       // guarded by turn; nil while no box has a copy
+	savedAt time.Time   // guarded by turn
+	spare   atomic.Bool // the last call left a seat and no variables
 
 	uploads atomic.Int32 // under way
 
@@ -68,18 +81,35 @@ type sandbox struct {
 	closed error    // why nothing more can be done with this copy
 	ending bool     // it is being deleted
 
-	stale  map[string]struct{} // paths at which the box's copy may differ; nil without a seat
-	pinned bool                // the box is being sent blobs
-	freed  []string            // blobs to remove once it no longer is
+	stale   map[string]struct{} // paths at which the box's copy may differ; nil without a seat
+	rebuild bool                // it may differ in ways that have no path
+	pins    int                 // how many are reading blobs
+	freed   []string            // blobs to remove once none is
+	logged  int                 // paths in the stored deltas
+
+	// What was saved between calls, for the next result to tell.
+	unlisted map[string]string // blobs, by path
+	unnamed  []client.NotKept
 }
 
-func (e *Engine) newSandbox(record store.Sandbox, made spec, files []workspace.Entry) *sandbox {
-	return &sandbox{
+func (e *Engine) newSandbox(record store.Sandbox, made spec, deltas []workspace.Delta) *sandbox {
+	s := &sandbox{
 		engine: e, id: record.ID, owner: record.Owner, settings: made.settings, blobs: e.blobsOf(record.ID),
 		lastUsed: time.Now(), expires: record.ExpiresAt, turn: make(turn, 1),
-		record: record, labels: made.Labels, files: workspace.Load(files), calls: map[*execution]struct{}{},
+		record: record, labels: made.Labels, files: workspace.Load(deltas...), calls: map[*execution]struct{}{},
+		unlisted: map[string]string{},
 	}
+	for _, delta := range deltas {
+		s.logged += delta.Len()
+	}
+	return s
 }
+
+// room is what the sandbox's files may take.
+func (s *sandbox) room() workspace.Usage { return boxLimits(s.settings.Limits).Room() }
+
+// shared reports whether strangers may use the sandbox, so that its box must hold nothing but the manifest.
+func (s *sandbox) shared() bool { return s.settings.State == client.StateFiles }
 
 func (e *Engine) workspacesDir() string { return filepath.Join(e.config.BlobDir, "workspaces") }
 
@@ -119,6 +149,13 @@ func (e *Engine) use(owner Owner, id string) (*sandbox, error) {
 	s.users++
 	s.lastUsed = now
 	return s, nil
+}
+
+// hold keeps a sandbox that is in use loaded, until one more call of done.
+func (e *Engine) hold(s *sandbox) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	s.users++
 }
 
 func (e *Engine) done(s *sandbox) {
@@ -192,9 +229,9 @@ func (e *Engine) claim(ctx context.Context, before store.Sandbox) (*sandbox, err
 	if err != nil {
 		return nil, fenced(err)
 	}
-	var made spec
-	if err := json.Unmarshal(record.Spec, &made); err != nil {
-		return nil, fmt.Errorf("reading sandbox %s: %w", record.ID, err)
+	made, err := e.config.readSpec(record)
+	if err != nil {
+		return nil, err
 	}
 	stored, err := ledger.Files(ctx, record.ID)
 	if err != nil {
@@ -209,11 +246,10 @@ func (e *Engine) claim(ctx context.Context, before store.Sandbox) (*sandbox, err
 		return nil, err
 	}
 
-	files, named := make([]workspace.Entry, len(stored)), make(map[string]bool, len(stored))
-	for i, file := range stored {
-		files[i], named[file.Blob] = workspace.Entry(file), true
+	s, named := e.newSandbox(record, made, stored), map[string]bool{}
+	for _, file := range s.files.Whole().Put {
+		named[file.Blob] = true
 	}
-	s := e.newSandbox(record, made, files)
 	s.blobs.Remove(slices.DeleteFunc(leftovers, func(name string) bool { return named[name] })...)
 
 	for _, call := range running {

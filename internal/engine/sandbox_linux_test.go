@@ -202,7 +202,7 @@ func TestOwnersAreApart(t *testing.T) {
 				r.DeleteSandbox(ctx, other, id),
 				r.DeleteTenantSandbox(ctx, "other", id),
 				third(r.Files(ctx, other, id, engine.FileQuery{})),
-				second(r.StatFile(ctx, other, id, "f")),
+				second(r.StatFile(ctx, other, id, "f", false)),
 				third(r.OpenFile(ctx, other, id, "f")),
 				second(r.PutFile(ctx, other, id, engine.Upload{Path: "f", Content: strings.NewReader("")})),
 				second(r.MakeFolder(ctx, other, id, "d")),

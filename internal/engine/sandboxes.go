@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/sealbox-dev/sealbox/client"
+	"github.com/sealbox-dev/sealbox/internal/guest"
 	"github.com/sealbox-dev/sealbox/internal/store"
 )
 
@@ -53,6 +54,7 @@ func (e *Engine) checkSandbox(ctx context.Context, owner Owner, asked NewSandbox
 	r := asked.Request
 	made = spec{settings{
 		State: cmp.Or(r.State, client.StateFiles), Environment: cmp.Or(r.Environment, DefaultEnvironment), Rollback: r.Rollback,
+		Metadata: maps.Clone(r.Metadata), Env: maps.Clone(r.Env),
 	}, maps.Clone(asked.Labels)}
 	switch {
 	case made.State == client.StateNone:
@@ -68,7 +70,7 @@ func (e *Engine) checkSandbox(ctx context.Context, owner Owner, asked NewSandbox
 	if ttl = e.config.Bounds.TTL; r.TTLSeconds != 0 {
 		ttl, err = e.checkTTL(r.TTLSeconds)
 	}
-	err = cmp.Or(err, checkOwner(owner), checkLabels(made.Labels), checkName("the idempotency key", asked.IdempotencyKey))
+	err = cmp.Or(err, checkOwner(owner), checkLabels(made.Labels), checkLabels(made.Metadata), checkEnv(made.Env), checkName("the idempotency key", asked.IdempotencyKey))
 	if err == nil {
 		_, err = e.catalog.lookup(ctx, made.Environment)
 	}
@@ -89,6 +91,14 @@ func checkLabels(labels map[string]string) error {
 	}
 	if size > maxLabels {
 		return tooLarge(nil, "the sandbox's metadata has %d bytes, above the limit of %d", size, maxLabels)
+	}
+	return nil
+}
+
+// checkEnv holds a sandbox's variables to what bash takes. A call in Python checks them again.
+func checkEnv(env map[string]string) error {
+	if err := guest.CheckVariables(env); err != nil {
+		return invalid("%v", err)
 	}
 	return nil
 }
@@ -127,7 +137,7 @@ func describe(record store.Sandbox, made spec) Sandbox {
 	return Sandbox{client.Sandbox{
 		ID: record.ID, State: made.State, Environment: made.Environment, Subject: record.Owner.Subject,
 		Generation: record.Generation, Limits: made.Limits, Rollback: made.Rollback,
-		CreatedAt: record.CreatedAt, ExpiresAt: record.ExpiresAt, LastReceipt: record.Head,
+		CreatedAt: record.CreatedAt, ExpiresAt: record.ExpiresAt, LastReceipt: record.Head, Metadata: made.Metadata,
 	}, record.Owner, made.Labels}
 }
 
@@ -208,6 +218,7 @@ func (e *Engine) UpdateSandbox(ctx context.Context, owner Owner, id string, upda
 type SandboxQuery struct {
 	AllSubjects bool              // all of the tenant's, for its administrator
 	Labels      map[string]string // each must match
+	Metadata    map[string]string // likewise
 	Page
 }
 
@@ -221,7 +232,7 @@ func (e *Engine) Sandboxes(ctx context.Context, owner Owner, query SandboxQuery)
 	if query.AllSubjects {
 		subject = nil
 	}
-	if len(query.Labels) > 0 {
+	if len(query.Labels)+len(query.Metadata) > 0 {
 		batch = max(batch, 256)
 	}
 	page = []Sandbox{}
@@ -231,11 +242,11 @@ func (e *Engine) Sandboxes(ctx context.Context, owner Owner, query SandboxQuery)
 			return nil, "", explain(err)
 		}
 		for _, record := range records {
-			var made spec
-			if err := json.Unmarshal(record.Spec, &made); err != nil {
+			made, err := e.config.readSpec(record)
+			if err != nil {
 				return nil, "", explain(err)
 			}
-			if after = record.ID; !hasLabels(made.Labels, query.Labels) {
+			if after = record.ID; !hasLabels(made.Labels, query.Labels) || !hasLabels(made.Metadata, query.Metadata) {
 				continue
 			}
 			if len(page) == size {
@@ -295,7 +306,7 @@ func (s *sandbox) destroy(ctx context.Context) error {
 
 	var entries int
 	err := s.locked(func() error {
-		entries = s.files.Len()
+		entries = s.files.Usage().Entries
 		_ = s.settle(ctx) // a full disk must not keep anyone from making room
 		err := s.check(s.engine.config.Store.DeleteSandbox(ctx, s.id, s.record.Epoch))
 		if s.ending = err == nil; err == nil {
@@ -316,12 +327,22 @@ func (s *sandbox) destroy(ctx context.Context) error {
 	return nil
 }
 
+func (s *sandbox) checkNoCalls() error {
+	if len(s.calls) > 0 {
+		return busy("the sandbox is running a call")
+	}
+	return nil
+}
+
 // release frees the sandbox for another replica, once its calls are done, and
 // its uploads too unless patience ends first.
 func (s *sandbox) release(patience context.Context) {
 	ctx := context.WithoutCancel(patience)
 	for idle := false; !idle; {
 		_ = s.turn.take(ctx)
+		if s.locked(s.checkNoCalls) == nil {
+			s.save(ctx, true)
+		}
 		s.mu.Lock()
 		if idle = len(s.calls) == 0 && (s.uploads.Load() == 0 || patience.Err() != nil); idle && s.closed == nil {
 			// What is not stored now, the next holder finds and declares.

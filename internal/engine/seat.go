@@ -10,6 +10,7 @@ import (
 
 	"github.com/sealbox-dev/sealbox/internal/box"
 	"github.com/sealbox-dev/sealbox/internal/environment"
+	"github.com/sealbox-dev/sealbox/internal/workspace"
 )
 
 // A seat is a sandbox's place in a box.
@@ -63,12 +64,16 @@ func (e *Engine) spareSeats() []*sandbox {
 	return spare
 }
 
-// put is never abandoned half-way, which would pass for a failure of the box.
-func (s *seat) put(ctx context.Context, entry box.Entry, content io.Reader) error {
+// write is never abandoned half-way, which would pass for a failure of the box.
+func (s *seat) write(ctx context.Context, changes []workspace.Change, open func(File) (io.ReadCloser, error)) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	return s.sandbox.Put(context.WithoutCancel(ctx), entry, content)
+	err := s.sandbox.Write(context.WithoutCancel(ctx), changes, open)
+	if own, ok := errors.AsType[*Error](err); ok {
+		return own // the server's disk has failed, not the box
+	}
+	return err
 }
 
 // errDiedEarly says that a box died before it was sent a call, which can go to another.

@@ -4,55 +4,42 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
-	"encoding/json"
-	"errors"
 	"hash"
 	"io"
 	"slices"
 
-	"github.com/sealbox-dev/sealbox/internal/box"
-	"github.com/sealbox-dev/sealbox/internal/channel"
+	"github.com/sealbox-dev/sealbox/client"
 	"github.com/sealbox-dev/sealbox/internal/guest"
 	"github.com/sealbox-dev/sealbox/internal/workspace"
 )
 
-// maxPathBytes bounds the paths of one call's changes. They go into its
-// receipt, so without it a guest could fill the ledger's disk with names.
-const maxPathBytes = 4 * mib
-
-// A sink gathers what a call produces. It holds the box to the call's limits
-// itself, since what a box sends is authentic but not trusted.
+// A sink gathers what a call produces. The box package has held it to the call's limits.
 type sink struct {
 	feed        *feed
-	outputLimit int64
 	output      [2][]byte
+	outputLimit int64
 	report      guest.Reader
+	order       []client.Part
 
 	blobs      workspace.Blobs // empty in a one-shot
 	save       func(string, bool) (io.WriteCloser, error)
 	inlineRoom int64 // negative if no file is wanted inline
-	room       int64
 
-	removed []string
-	changes []*change
-	cut     int64 // files that were dropped
-	named   int   // bytes of paths, as JSON
+	changes     []*change
+	interrupted bool // the box ended while they were on their way
 	// err is the first failure to keep a file. The rest are still listed, so
 	// that the box's copy can be put right.
 	err error
 }
 
-// A change is a file or folder that a guest made or changed.
+// A change is one that a guest made.
 type change struct {
-	workspace.Entry
-	sink    *sink
+	workspace.Change
 	content []byte // nil unless it goes inline
-	written int64
-
-	blob  *workspace.Writer // in a kept sandbox
-	hash  hash.Hash         // in a one-shot
-	saved io.WriteCloser
 }
+
+// maxParts bounds a result's order. What comes later is listed by type, as if nothing were mixed.
+const maxParts = 4096
 
 func (s *sink) Stdout(p []byte) { s.write(0, p) }
 func (s *sink) Stderr(p []byte) { s.write(1, p) }
@@ -60,114 +47,111 @@ func (s *sink) Report(p []byte) { _, _ = s.report.Write(p) }
 
 func (s *sink) write(stream int, p []byte) {
 	kept := s.output[stream]
-	room := s.outputLimit - int64(len(kept))
-	if p = p[:min(int64(len(p)), room)]; len(p) == 0 {
-		return
-	}
 	if len(p) > cap(kept)-len(kept) {
 		// append grows a long slice by a quarter, and so would copy the output five times over.
-		kept = slices.Grow(kept, int(min(int64(len(kept)+len(p)), room)))
+		kept = slices.Grow(kept, min(len(kept)+len(p), max(int(s.outputLimit)-len(kept), 0)))
 	}
 	s.output[stream] = append(kept, p...)
+	s.notePart(client.Part{Type: streamEvents[stream], Bytes: int64(len(p))})
 	s.feed.output(stream, s.output[stream])
 }
 
-func (s *sink) Change(entry box.Entry) (io.WriteCloser, error) {
-	path, err := workspace.Clean(entry.Path)
-	switch {
-	case err != nil || path != entry.Path || entry.Size < 0:
-		s.cut++
-	case entry.Removed:
-		if len(s.removed) < 2*channel.MaxEntries {
-			s.removed = append(s.removed, path)
+func (s *sink) display(bundle guest.Bundle) {
+	s.notePart(client.Part{Type: client.EventDisplay})
+	s.feed.display(bundle)
+}
+
+func (s *sink) notePart(part client.Part) {
+	for i := len(s.order) - 1; part.Type != client.EventDisplay && i >= 0; i-- {
+		if s.order[i].Type == part.Type && (i == len(s.order)-1 || i >= maxParts) {
+			s.order[i].Bytes += part.Bytes
+			return
 		}
-	case len(s.changes) >= channel.MaxEntries || !entry.Folder && entry.Size > s.room || !s.name(path):
-		s.cut++
-	case entry.Folder:
-		s.changes = append(s.changes, &change{Entry: workspace.Entry{Path: path, Folder: true}})
-	default:
-		return s.begin(entry), nil
+		if i < maxParts {
+			break
+		}
 	}
-	return discard{}, nil
+	s.order = append(s.order, part)
 }
 
-// name counts a path, and reports whether there was room for it.
-func (s *sink) name(path string) bool {
-	encoded, _ := json.Marshal(path) // a string always encodes
-	s.named += len(encoded)
-	return s.named <= maxPathBytes
-}
-
-func (s *sink) begin(entry box.Entry) *change {
-	c := &change{Entry: workspace.Entry{Path: entry.Path, Size: entry.Size, Executable: entry.Executable}, sink: s}
+func (s *sink) Change(made workspace.Change) (io.WriteCloser, error) {
+	c := &change{Change: made}
 	s.changes = append(s.changes, c)
-	s.room -= entry.Size
-	if entry.Size <= s.inlineRoom {
-		s.inlineRoom -= entry.Size
-		c.content = make([]byte, 0, entry.Size)
+	if !c.HasContent() {
+		return nil, nil
 	}
+	if c.Size <= s.inlineRoom && workspace.Below(c.Path, workspace.Root) {
+		s.inlineRoom -= c.Size
+		c.content = make([]byte, 0, c.Size)
+	}
+	w := &contentWriter{sink: s, change: c}
 	if s.blobs != "" {
-		c.blob = s.blobs.Create()
-		return c
+		w.blob = s.blobs.Create()
+		return w, nil
 	}
-	c.hash = sha256.New()
+	w.hash = sha256.New()
 	if s.save != nil && s.err == nil {
 		var err error
-		if c.saved, err = s.save(entry.Path, entry.Executable); err != nil {
-			c.saved, s.err = nil, err
+		if w.saved, err = s.save(workspace.Text(c.Path), c.Executable()); err != nil {
+			w.saved, s.err = nil, err
 		}
 	}
-	return c
+	return w, nil
+}
+
+// newBlobs names those that the changes have brought.
+func (s *sink) newBlobs() (names []string) {
+	for _, c := range s.changes {
+		if c.HasContent() && c.Blob != "" {
+			names = append(names, c.Blob)
+		}
+	}
+	return names
 }
 
 func (s *sink) dropChanges() {
-	for _, c := range s.changes {
-		s.blobs.Remove(c.Blob)
-	}
-	s.changes, s.removed, s.err = nil, nil, nil
+	s.blobs.Remove(s.newBlobs()...)
+	s.changes, s.err = nil, nil
 }
 
-func (c *change) Write(p []byte) (int, error) {
-	if c.written += int64(len(p)); c.written > c.Size {
-		return 0, errors.New("a file is longer than the box said")
-	}
-	if c.sink.err != nil {
+// A contentWriter takes the bytes of one file.
+type contentWriter struct {
+	sink   *sink
+	change *change
+
+	blob  *workspace.Writer // in a kept sandbox
+	hash  hash.Hash         // in a one-shot
+	saved io.WriteCloser
+}
+
+func (w *contentWriter) Write(p []byte) (int, error) {
+	if w.sink.err != nil {
 		return len(p), nil
 	}
-	if c.content != nil {
-		c.content = append(c.content, p...)
+	if w.change.content != nil {
+		w.change.content = append(w.change.content, p...)
 	}
-	if c.blob != nil {
-		_, c.sink.err = c.blob.Write(p)
+	if w.blob != nil {
+		_, w.sink.err = w.blob.Write(p)
 		return len(p), nil
 	}
-	c.hash.Write(p)
-	if c.saved != nil {
-		_, c.sink.err = c.saved.Write(p)
+	w.hash.Write(p)
+	if w.saved != nil {
+		_, w.sink.err = w.saved.Write(p)
 	}
 	return len(p), nil
 }
 
-func (c *change) Close() error {
-	var err error
-	if c.blob != nil {
-		err = c.blob.Close()
-		stored := c.blob.Entry(c.Path)
-		c.SHA256, c.Blob = stored.SHA256, stored.Blob
+func (w *contentWriter) Close() (err error) {
+	if w.blob != nil {
+		err = w.blob.Close()
+		w.blob.Describe(&w.change.Entry)
 	} else {
-		c.SHA256 = hex.EncodeToString(c.hash.Sum(nil))
-		if c.saved != nil {
-			err = c.saved.Close()
+		w.change.SHA256 = hex.EncodeToString(w.hash.Sum(nil))
+		if w.saved != nil {
+			err = w.saved.Close()
 		}
 	}
-	if c.written != c.Size {
-		err = errors.New("a file is shorter than the box said")
-	}
-	c.sink.err = cmp.Or(c.sink.err, err)
+	w.sink.err = cmp.Or(w.sink.err, err)
 	return nil
 }
-
-type discard struct{}
-
-func (discard) Write(p []byte) (int, error) { return len(p), nil }
-func (discard) Close() error                { return nil }

@@ -62,7 +62,14 @@ func (s *sandbox) tidy(ctx context.Context) {
 		return
 	}
 	defer s.turn.release()
-	if s.checkSeat(ctx) != nil || !idle || s.live() {
+	if s.checkSeat(ctx) != nil {
+		return
+	}
+	if s.live() && time.Since(s.savedAt) >= min(saveEvery, e.config.Pool.Idle) {
+		s.savedAt = time.Now()
+		e.background.Go(func() { s.saveWhenFree(ctx) })
+	}
+	if !idle || s.live() {
 		return
 	}
 	// All that it has is in the store, from where the next request loads it.

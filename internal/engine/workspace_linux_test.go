@@ -2,6 +2,7 @@ package engine_test
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/sealbox-dev/sealbox/client"
@@ -52,12 +53,14 @@ if os.fork() == 0:
 func TestLongPathsCannotSwellAReceipt(t *testing.T) {
 	r := shared(t)
 	id := r.files()
-	// As JSON each file's path has 6,005 bytes, and the three folders' have 9,009 together.
-	const kept = (4<<20 - 9009) / 6005
+	// As JSON each file's path has 6,005 bytes.
+	const kept = 4 << 20 / 6005
 	got := r.run(id, `import os
 for i in range(3): os.mkdir('\1' * 250); os.chdir('\1' * 250)
 for i in range(800): open('\1' * 249 + f'{i:06}', 'w').close()`)
 	r.equal("the files", []any{got.Truncated["files"].Kept, got.Truncated["files"].Total}, []any{kept, 800})
+	r.equal("the files kept", len(strings.Fields(r.list(id))), 800)
 	got = r.run(id, "import shutil; shutil.rmtree('\\1' * 250)")
-	r.equal("the paths removed", len(got.signed.Observed.Removed), kept+3)
+	r.equal("the paths removed", len(got.signed.Observed.Removed), 3+(4<<20-9009)/6005) // the folders' have 9,009 together
+	r.equal("what is left", r.list(id), "")
 }

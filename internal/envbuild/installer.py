@@ -21,7 +21,7 @@ import threading
 import urllib.parse
 import zipfile
 
-BUILD = "/tmp/build"
+BUILD = "/dev/shm/build"  # A sandbox sends what is in /tmp to the server after each cell.
 VENV = f"{BUILD}/venv"
 ANSWER = "/workspace/answer"
 
@@ -83,6 +83,7 @@ def install(arguments: list[str], inherit: bool, address: str) -> int:
         "PYTHONUNBUFFERED": "1",
     }
     variables = {name: value for name, value in os.environ.items() if not name.startswith("PIP_")} | settings
+    variables["HOME"] = variables["TMPDIR"] = os.path.dirname(BUILD)
     with subprocess.Popen(command, env=variables, cwd=BUILD, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as child:
         for line in child.stdout or ():
             events.put({"say": line.decode(errors="replace").rstrip().replace(address, "")[:2000]})

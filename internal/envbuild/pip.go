@@ -16,7 +16,6 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/sealbox-dev/sealbox/internal/box"
 )
 
 //go:embed installer.py
@@ -91,8 +90,7 @@ func (m *mirror) argument(requirement string) (string, error) {
 // runPip installs the job's packages in the session, where they then wait.
 func (b *builder) runPip(ctx context.Context, s *session, job *pipJob) error {
 	if b.Requirements != nil {
-		entry := box.Entry{Path: "requirements.txt", Size: int64(len(b.Requirements))}
-		if err := s.sandbox.Put(ctx, entry, bytes.NewReader(b.Requirements)); err != nil {
+		if err := s.sandbox.Put(ctx, "requirements.txt", int64(len(b.Requirements)), bytes.NewReader(b.Requirements)); err != nil {
 			return err
 		}
 	}
@@ -167,5 +165,5 @@ func (b *builder) answer(ctx context.Context, s *session, m *mirror, link string
 	if err != nil {
 		return "", err
 	}
-	return "answer(True)\n", s.sandbox.Put(ctx, box.Entry{Path: "answer", Size: length}, io.NewSectionReader(file, 0, length))
+	return "answer(True)\n", s.sandbox.Put(ctx, "answer", length, io.NewSectionReader(file, 0, length))
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/sealbox-dev/sealbox/internal/box"
 	"github.com/sealbox-dev/sealbox/internal/environment"
 	"github.com/sealbox-dev/sealbox/internal/guest"
+	"github.com/sealbox-dev/sealbox/internal/workspace"
 )
 
 // A session is one memory sandbox, alone in its box.
@@ -26,7 +27,7 @@ func (b *builder) startSession(ctx context.Context, env *environment.Environment
 	limits := box.Limits{
 		Timeout: time.Hour, CPU: 24 * time.Hour, Processes: 1024, OutputBytes: 1 << 20,
 		// What a build writes is held in memory, beside pip and any compiler.
-		MemoryBytes: b.MaxBytes + 2<<30, WorkspaceBytes: b.MaxBytes + 64<<20,
+		MemoryBytes: b.MaxBytes + 2<<30, WorkspaceBytes: b.MaxBytes + 64<<20, WorkspaceEntries: 1024,
 	}
 	started, err := box.Start(ctx, b.Backend, box.Options{Environment: env, Limits: limits})
 	if err != nil {
@@ -77,7 +78,7 @@ func (s *cellSink) Stdout(p []byte) { _, _ = s.stdout.Write(p) } // a reader tha
 func (s *cellSink) Stderr([]byte)   {}
 func (s *cellSink) Report(p []byte) { _, _ = s.report.Write(p) }
 
-func (s *cellSink) Change(box.Entry) (io.WriteCloser, error) { return discard{}, nil }
+func (s *cellSink) Change(workspace.Change) (io.WriteCloser, error) { return discard{}, nil }
 
 type discard struct{}
 

@@ -182,7 +182,8 @@ func (c *call) check() {
 	c.ended.PeakMemoryBytes = max(c.ended.PeakMemoryBytes, used.memory, c.guest.init.charged())
 	c.ended.ProcessesHit = c.ended.ProcessesHit || used.tasks > c.limits.Processes
 	c.noteCPU(used.cpu - c.cpuStart)
-	fits := c.guest.init.spareFiles(c.sandbox.workspace, c.limits) && used.memory <= c.limits.MemoryBytes
+	full := c.sandbox.volume.fullness()
+	fits := c.guest.init.spareFiles(full, c.limits) && used.memory <= c.limits.MemoryBytes
 	switch {
 	case c.phase <= interrupted && !fits:
 		c.stop(channel.Stop_STOP_MEMORY)
@@ -203,6 +204,11 @@ func (c *call) check() {
 	case c.phase == running && c.request.ctx.Err() != nil:
 		c.guest.init.tell(nudgeCells, 0)
 	}
+}
+
+// noteFullness names a limit that a write may have run into.
+func (c *call) noteFullness(full fullness) {
+	c.ended.BytesHit, c.ended.EntriesHit = c.ended.BytesHit || full.noBytes, c.ended.EntriesHit || full.noMoreInodes
 }
 
 // noteCPU believes no more than the processors could give: gVisor counts time spent waiting for one.

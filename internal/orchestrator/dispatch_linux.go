@@ -66,10 +66,10 @@ func (d *dispatcher) dispatch(in *channel.SandboxIn) error {
 			return fmt.Errorf("%w: a sandbox was opened twice", channel.ErrViolation)
 		}
 		d.sandboxes[body.Open.Sandbox] = &sandbox{box: d.box, spec: body.Open}
-	case *channel.SandboxIn_Put:
-		return d.start(in.Request, body.Put.Sandbox, func(s *sandbox, r *request) error { return s.put(r, body.Put) })
-	case *channel.SandboxIn_Remove:
-		return d.start(in.Request, body.Remove.Sandbox, func(s *sandbox, r *request) error { return s.remove(r, body.Remove) })
+	case *channel.SandboxIn_Write:
+		return d.start(in.Request, body.Write.Sandbox, func(s *sandbox, r *request) error { return s.write(r, body.Write) })
+	case *channel.SandboxIn_Save:
+		return d.start(in.Request, body.Save.Sandbox, func(s *sandbox, r *request) error { return s.save(r, body.Save) })
 	case *channel.SandboxIn_Exec:
 		id := body.Exec.Sandbox
 		err := d.start(in.Request, id, func(s *sandbox, r *request) error { return s.exec(r, body.Exec) })
@@ -77,9 +77,9 @@ func (d *dispatcher) dispatch(in *channel.SandboxIn) error {
 			delete(d.sandboxes, id)
 		}
 		return err
-	case *channel.SandboxIn_Chunk:
+	case *channel.SandboxIn_Chunk, *channel.SandboxIn_Change:
 		if r := d.find(in.Request); r != nil {
-			r.deliver(body.Chunk.Data)
+			r.deliver(in)
 		}
 	case *channel.SandboxIn_Cancel:
 		if r := d.find(in.Request); r != nil {
@@ -102,7 +102,7 @@ func (d *dispatcher) start(number, id uint64, work func(*sandbox, *request) erro
 	if s == nil || d.find(number) != nil {
 		return fmt.Errorf("%w: a request repeats a number or names no open sandbox", channel.ErrViolation)
 	}
-	r := &request{end: d.end, number: number, chunks: make(chan []byte, 4)}
+	r := &request{end: d.end, number: number, parts: make(chan *channel.SandboxIn, 16)}
 	r.ctx, r.cancel = context.WithCancel(context.Background())
 	d.mu.Lock()
 	d.requests[number] = r

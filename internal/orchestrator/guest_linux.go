@@ -20,15 +20,15 @@ type guest struct {
 	marker  int // in a memory sandbox
 	calls   uint32
 
-	workspace *workspace // a one-shot's, until its sandbox takes it
+	volume *volume // a one-shot's, until its sandbox takes it
 }
 
 // spawning describes a guest to fork.
 type spawning struct {
-	cells     bool
-	probe     bool
-	limits    *channel.Limits
-	workspace *workspace // a kept one, or nil
+	cells  bool
+	probe  bool
+	limits *channel.Limits
+	volume *volume // a kept one, or nil
 }
 
 // spawn has an idle init fork a guest. If that is nil or will not, a new init does.
@@ -99,7 +99,7 @@ func (g *guest) fork(want spawning) error {
 			return err
 		}
 	}
-	if err := g.init.command(kind, want.probe, processes, want.limits.WorkspaceBytes, theirs...); err != nil {
+	if err := g.init.command(kind, flagsOf(want), processes, want.limits.WorkspaceBytes, theirs...); err != nil {
 		// Init may have left the reason before it ended.
 		if _, why := g.init.next(); why != nil {
 			return why
@@ -107,6 +107,16 @@ func (g *guest) fork(want spawning) error {
 		return fmt.Errorf("asking init for a guest: %w", err)
 	}
 	return nil
+}
+
+func flagsOf(want spawning) (flags byte) {
+	if want.probe {
+		flags |= flagProbe
+	}
+	if want.volume != nil {
+		flags |= flagKept
+	}
+	return flags
 }
 
 // pipe makes a pipe, keeps one end in ours, and returns the guest's.
@@ -135,14 +145,14 @@ func (g *guest) pipe(ours *int) (theirs int, err error) {
 
 // workspaceMount returns a detached mount for the guest to attach.
 func (g *guest) workspaceMount(want spawning) (int, error) {
-	if want.workspace != nil {
-		return unix.OpenTree(want.workspace.dir, "", unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_EMPTY_PATH)
+	if want.volume != nil {
+		return unix.OpenTree(want.volume.mount, "", unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_EMPTY_PATH)
 	}
 	var err error
-	if g.workspace, err = newWorkspace(g.init.zygote.box.guestUID, want.limits.WorkspaceBytes); err != nil {
+	if g.volume, err = newVolume(g.init.zygote.box.guestUID, want.limits, 1); err != nil {
 		return 0, err
 	}
-	return unix.FcntlInt(uintptr(g.workspace.dir), unix.F_DUPFD_CLOEXEC, 0)
+	return unix.FcntlInt(uintptr(g.volume.mount), unix.F_DUPFD_CLOEXEC, 0)
 }
 
 func (g *guest) awaitGreeting() error {
@@ -183,7 +193,7 @@ func (g *guest) closePipes() {
 func (g *guest) discard() {
 	g.init.end()
 	g.closePipes()
-	if g.workspace != nil {
-		g.workspace.close()
+	if g.volume != nil {
+		g.volume.close()
 	}
 }

@@ -25,6 +25,12 @@ const (
 	limitProcesses = 'L'
 )
 
+// The flags of a command that forks.
+const (
+	flagProbe = 1 << iota
+	flagKept
+)
+
 // initProcess is a sandbox's init, with its cgroup.
 type initProcess struct {
 	zygote  *zygote
@@ -37,6 +43,7 @@ type initProcess struct {
 
 	processes uint32 // the interpreter's resource limit, where there is no cgroup
 	files     uint64 // what the cgroup is charged for the workspace, which is not the guest's memory
+	inodes    uint64 // the fewest that the workspace has had under this init; 0 if it was never looked at
 
 	// The cgroup's counters when they were last read.
 	oomKills, forksRefused uint64
@@ -80,14 +87,11 @@ func (p *initProcess) attach(b *box) (err error) {
 	if err != nil {
 		return err
 	}
-	return p.command(joinGroup, false, 0, 0, fds...)
+	return p.command(joinGroup, 0, 0, 0, fds...)
 }
 
-func (p *initProcess) command(kind byte, probe bool, number uint32, size uint64, fds ...int) error {
-	record := [16]byte{kind}
-	if probe {
-		record[1] = 1
-	}
+func (p *initProcess) command(kind, flags byte, number uint32, size uint64, fds ...int) error {
+	record := [16]byte{kind, flags}
 	binary.LittleEndian.PutUint32(record[4:], number)
 	binary.LittleEndian.PutUint64(record[8:], size)
 	var rights []byte
@@ -99,7 +103,7 @@ func (p *initProcess) command(kind byte, probe bool, number uint32, size uint64,
 
 // tell sends a command about the interpreter. If init has died, the caller will hear of it.
 func (p *initProcess) tell(kind byte, number uint32) {
-	_ = p.command(kind, false, number, 0)
+	_ = p.command(kind, 0, number, 0)
 }
 
 // next returns init's next message, or nil if there is none yet.

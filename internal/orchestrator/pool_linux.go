@@ -21,7 +21,8 @@ type pool struct {
 // oneShot returns a guest for a one-shot, forked ahead if one fits the limits.
 func (z *zygote) oneShot(limits *channel.Limits) (*guest, error) {
 	usual := z.box.setup.Limits
-	if limits.WorkspaceBytes == usual.WorkspaceBytes && (z.box.group != nil || limits.Processes == usual.Processes) {
+	sameVolume := limits.WorkspaceBytes == usual.WorkspaceBytes && limits.WorkspaceEntries == usual.WorkspaceEntries
+	if sameVolume && (z.box.group != nil || limits.Processes == usual.Processes) {
 		if g := z.takeWarm(); g != nil {
 			return g, nil
 		}

@@ -11,44 +11,65 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/sealbox-dev/sealbox/internal/channel"
+	"github.com/sealbox-dev/sealbox/internal/inside/tree"
 )
 
-// request is one request in progress: its chunks in, and its answers out.
+// request is one request in progress: its parts in, and its answers out.
 type request struct {
 	end    *channel.End
 	number uint64
 	ctx    context.Context
 	cancel context.CancelFunc
-	chunks chan []byte
+	parts  chan *channel.SandboxIn // its changes and chunks
 
 	queued      []proto.Message
 	queuedBytes int
 }
 
-func (r *request) deliver(chunk []byte) {
+func (r *request) deliver(part *channel.SandboxIn) {
 	select {
-	case r.chunks <- chunk:
+	case r.parts <- part:
 	case <-r.ctx.Done():
 	}
 }
 
-// receive writes the request's next size bytes to w.
-func (r *request) receive(w io.Writer, size uint64) error {
-	for size > 0 {
-		select {
-		case chunk := <-r.chunks:
-			if uint64(len(chunk)) > size {
-				return errors.New("the server sent more bytes than it announced")
-			}
-			if _, err := w.Write(chunk); err != nil {
-				return err
-			}
-			size -= uint64(len(chunk))
-		case <-r.ctx.Done():
-			return r.ctx.Err()
-		}
+func (r *request) next() (*channel.SandboxIn, error) {
+	select {
+	case part := <-r.parts:
+		return part, nil
+	case <-r.ctx.Done():
+		return nil, r.ctx.Err()
 	}
-	return nil
+}
+
+// body returns size bytes: first, and then the request's next chunks.
+func (r *request) body(first []byte, size uint64) io.Reader {
+	return &body{r, first, size - uint64(len(first))}
+}
+
+type body struct {
+	request *request
+	unread  []byte
+	left    uint64
+}
+
+func (b *body) Read(p []byte) (int, error) {
+	if len(b.unread) == 0 {
+		if b.left == 0 {
+			return 0, io.EOF
+		}
+		part, err := b.request.next()
+		if err != nil {
+			return 0, err
+		}
+		if b.unread = part.GetChunk().GetData(); len(b.unread) == 0 || uint64(len(b.unread)) > b.left {
+			return 0, errors.New("the server sent other bytes than it announced")
+		}
+		b.left -= uint64(len(b.unread))
+	}
+	n := copy(p, b.unread)
+	b.unread = b.unread[n:]
+	return n, nil
 }
 
 // queue holds an answer of about size bytes back, so that a short call costs one write.
@@ -79,18 +100,14 @@ func (r *request) done() {
 	r.send(&channel.SandboxOut{Body: &channel.SandboxOut_Done{Done: &channel.Done{}}})
 }
 
-var (
-	errBadPath   = errors.New("the path cannot be used in a workspace")
-	errWriting   = errors.New("writing to the workspace")
-	errStateLost = errors.New("the interpreter has died")
-)
+var errStateLost = errors.New("the interpreter has died")
 
 func (r *request) fail(err error) {
 	failed := &channel.Failed{Message: strings.ToValidUTF8(err.Error(), "?")}
 	switch {
-	case errors.Is(err, unix.ENOSPC) && errors.Is(err, errWriting):
+	case errors.Is(err, unix.ENOSPC) && errors.Is(err, tree.ErrWriting):
 		failed.Reason = channel.Reason_REASON_NO_SPACE
-	case errors.Is(err, errBadPath), errors.Is(err, unix.ENAMETOOLONG):
+	case errors.Is(err, tree.ErrBadPath), errors.Is(err, unix.ENAMETOOLONG):
 		failed.Reason = channel.Reason_REASON_BAD_PATH
 	case errors.Is(err, errStateLost):
 		failed.Reason = channel.Reason_REASON_STATE_LOST

@@ -2,13 +2,18 @@ package orchestrator
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"io"
 	"sync"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/sealbox-dev/sealbox/internal/channel"
+	"github.com/sealbox-dev/sealbox/internal/inside/tree"
 )
 
 // idleWatch is how often the watchdog looks at an interpreter between calls.
@@ -19,13 +24,13 @@ type sandbox struct {
 	box  *box
 	spec *channel.Open
 
-	mu        sync.Mutex
-	err       error // why it cannot be used
-	workspace *workspace
-	guest     *guest       // a one-shot's, or the interpreter of a memory sandbox
-	init      *initProcess // idle, from the last script
-	watchdog  *time.Timer
-	spent     bool // a one-shot that has had its call
+	mu       sync.Mutex
+	err      error // why it cannot be used
+	volume   *volume
+	guest    *guest       // a one-shot's, or the interpreter of a memory sandbox
+	init     *initProcess // idle, from the last script
+	watchdog *time.Timer
+	spent    bool // a one-shot that has had its call
 }
 
 func (s *sandbox) oneShot() bool   { return s.spec.State == channel.State_STATE_NONE }
@@ -36,14 +41,14 @@ func (s *sandbox) zygote() *zygote { return s.box.zygote(s.spec.Preloaded) }
 func (s *sandbox) serve(r *request, work func(*sandbox, *request) error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.err == nil && s.workspace == nil {
+	if s.err == nil && s.volume == nil {
 		s.err = s.open()
 	}
 	err := s.err
 	if err == nil {
 		err = work(s, r)
 	}
-	r.cancel() // lets go of the reader, if it still has chunks for this request
+	r.cancel() // lets go of the reader, if it still has parts for this request
 	if err != nil {
 		r.fail(err)
 	}
@@ -56,35 +61,46 @@ func (s *sandbox) open() (err error) {
 	if s.spec.Limits == nil {
 		return errors.New("the sandbox was given no limits")
 	}
-	size := s.spec.Limits.WorkspaceBytes
 	switch {
 	case !s.box.hasMount:
-		s.workspace, err = s.box.shared.claim(size)
+		s.volume, err = s.box.shared.claim(s.spec)
 	case !s.oneShot():
-		s.workspace, err = s.box.newKeptWorkspace(size)
+		s.volume, err = s.box.newKeptVolume(s.spec)
 	default:
 		if s.guest, err = s.zygote().oneShot(s.spec.Limits); err == nil {
-			s.workspace, s.guest.workspace = s.guest.workspace, nil
+			s.volume, s.guest.volume = s.guest.volume, nil
+			err = s.box.track(s.volume, s.spec, func(string) (int, error) { return unix.FcntlInt(uintptr(s.volume.mount), unix.F_DUPFD_CLOEXEC, 0) })
 		}
 	}
 	return err
 }
 
-func (s *sandbox) put(r *request, put *channel.Put) error {
-	s.workspace.resize(s.spec.Limits.WorkspaceBytes) // the last call may have asked for less
-	if err := s.workspace.put(r, put); err != nil {
+func (s *sandbox) write(r *request, write *channel.Write) error {
+	s.volume.resize(s.spec.Limits) // the last call may have asked for less
+	var failed error
+	if err := cmp.Or(s.volume.Write(r.changes(write.Changes, &failed)), failed); err != nil {
 		return err
 	}
 	r.done()
 	return nil
 }
 
-func (s *sandbox) remove(r *request, remove *channel.Remove) error {
-	if err := s.workspace.remove(string(remove.Path)); err != nil {
-		return err
+func (s *sandbox) save(r *request, save *channel.Save) error {
+	if save.Last {
+		s.dropGuest()
 	}
+	s.scan(r)
 	r.done()
 	return nil
+}
+
+// scan tells the server what has changed in the sandbox's files, and reports whether anything has.
+func (s *sandbox) scan(r *request) bool {
+	var inspect tree.Inspect
+	if s.cells() && s.guest != nil && !s.guest.init.dead {
+		inspect = s.guest.init.inspect
+	}
+	return s.volume.Scan(inspect, r.sendChange)
 }
 
 func (s *sandbox) exec(r *request, exec *channel.Exec) error {
@@ -92,9 +108,8 @@ func (s *sandbox) exec(r *request, exec *channel.Exec) error {
 	if exec.Limits == nil || exec.Size > channel.MaxCall || exec.Size < uint64(len(exec.Call)) {
 		return errors.New("the call has no limits or a bad size")
 	}
-	payload := bytes.NewBuffer(binary.LittleEndian.AppendUint64(make([]byte, 0, 8+exec.Size), exec.Size))
-	payload.Write(exec.Call)
-	if err := r.receive(payload, exec.Size-uint64(len(exec.Call))); err != nil && r.ctx.Err() == nil {
+	payload := bytes.NewBuffer(binary.LittleEndian.AppendUint64(make([]byte, 0, 8+exec.Size+bytes.MinRead), exec.Size))
+	if _, err := io.Copy(payload, r.body(exec.Call, exec.Size)); err != nil && r.ctx.Err() == nil {
 		return err
 	}
 	if err := s.readyGuest(exec); err != nil {
@@ -106,7 +121,9 @@ func (s *sandbox) exec(r *request, exec *channel.Exec) error {
 		s.dropGuest()
 		return err
 	}
-	s.workspace.sendChanges(r, ended, s.spec.Limits.WorkspaceBytes)
+	if s.scan(r) || ended.GetExitCode() != 0 {
+		c.noteFullness(s.volume.fullness())
+	}
 	r.send(&channel.SandboxOut{Body: &channel.SandboxOut_Ended{Ended: ended}})
 
 	// The caller has its answer, so the rest costs it nothing.
@@ -130,14 +147,15 @@ func (s *sandbox) readyGuest(exec *channel.Exec) (err error) {
 	if s.cells() && s.guest == nil && exec.KeepState {
 		return errStateLost
 	}
-	s.workspace.resize(exec.Limits.WorkspaceBytes)
+	s.volume.resize(exec.Limits)
 	if s.guest == nil || s.oneShot() {
-		s.workspace.settle()
+		if err := s.volume.BeforeGuest(); err != nil {
+			return err
+		}
 	}
 	if s.guest != nil {
 		return nil
 	}
-	s.workspace.unlock()
 	if s.box.shared != nil {
 		if err := s.box.shared.renewScratch(exec.Limits.WorkspaceBytes); err != nil {
 			return fmt.Errorf("renewing scratch space: %w", err)
@@ -151,11 +169,11 @@ func (s *sandbox) readyGuest(exec *channel.Exec) (err error) {
 	z := s.zygote()
 	switch {
 	case s.cells():
-		s.guest, err = z.spawn(z.takeIdle(), spawning{cells: true, limits: s.spec.Limits, workspace: s.workspace})
+		s.guest, err = z.spawn(z.takeIdle(), spawning{cells: true, limits: s.spec.Limits, volume: s.volume})
 	case s.oneShot():
 		s.guest, err = z.oneShot(exec.Limits)
 	default:
-		s.guest, err = z.spawn(s.init, spawning{limits: exec.Limits, workspace: s.workspace})
+		s.guest, err = z.spawn(s.init, spawning{limits: exec.Limits, volume: s.volume})
 		s.init = nil
 	}
 	return err
@@ -193,10 +211,10 @@ var errClosed = errors.New("the sandbox is closed")
 func (s *sandbox) tearDown() {
 	s.err = errClosed
 	s.dropGuest()
-	if s.workspace == nil {
+	if s.volume == nil {
 		return
 	}
-	s.workspace.close()
+	s.volume.close()
 	if s.box.shared != nil {
 		defer s.box.shared.claimed.Unlock()
 	}
@@ -208,10 +226,10 @@ func (s *sandbox) tearDown() {
 	case s.box.gVisor != nil:
 		s.box.gVisor.recycle(s.zygote(), s.init)
 	case s.init != nil:
-		s.init.files = 0
+		s.init.files, s.init.inodes = 0, 0
 		s.init.zygote.keepIdle(s.init)
 	}
-	s.workspace, s.init = nil, nil
+	s.volume, s.init = nil, nil
 	if s.oneShot() {
 		s.zygote().refill()
 	}

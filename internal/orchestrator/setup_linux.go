@@ -12,6 +12,7 @@ import (
 
 	"github.com/sealbox-dev/sealbox/internal/cgroup"
 	"github.com/sealbox-dev/sealbox/internal/channel"
+	"github.com/sealbox-dev/sealbox/internal/inside/tree"
 )
 
 // box is what all of an orchestrator's sandboxes share.
@@ -25,6 +26,9 @@ type box struct {
 
 	bare      *zygote
 	preloaded atomic.Pointer[zygote] // nil until it is warm
+
+	links   map[string]string // the backend's, to an environment that lies below a scratch folder
+	watcher func() *tree.Watcher
 
 	shared   *sharedPlaces // nil where each guest has a mount namespace
 	gVisor   *gVisor       // nil on any other kernel
@@ -49,8 +53,14 @@ func setUp(setup *channel.Setup) (*box, *channel.Ready, error) {
 	b.keepDir = sync.OnceValue(func() error {
 		return unix.Mount("tmpfs", channel.KeepDir, "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, "mode=700")
 	})
+	b.links = scratchLinks()
+	b.watcher = sync.OnceValue(func() *tree.Watcher {
+		w := tree.NewWatcher(ownProc)
+		w.EachFile = b.gVisor != nil
+		return w
+	})
 	if !b.hasMount {
-		b.shared = newSharedPlaces(b.guestUID)
+		b.shared = &sharedPlaces{box: b, mounted: map[string]bool{}}
 		if err := b.shared.renewScratch(setup.Limits.WorkspaceBytes); err != nil {
 			return nil, nil, err
 		}

@@ -10,64 +10,104 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sealbox-dev/sealbox/internal/channel"
+	"github.com/sealbox-dev/sealbox/internal/inside/tree"
+	"github.com/sealbox-dev/sealbox/internal/workspace"
 )
 
 // sharedPlaces are the folders that guests can write in a box without mount
 // namespaces. One sandbox has them at a time, and each starts empty.
 type sharedPlaces struct {
-	uid     int
+	box     *box
 	claimed sync.Mutex
 	mounted map[string]bool
-	unsized bool              // the box may not mount, so the folders keep the backend's sizes
-	size    uint64            // the workspace's limit
-	links   map[string]string // the backend's, to an environment that lies below such a folder
+	unsized bool   // the box may not mount, so the folders keep the backend's sizes
+	size    uint64 // the workspace's limit
+	kept    bool   // their sandbox keeps /tmp and the home
 }
 
-func newSharedPlaces(uid int) *sharedPlaces {
-	s := &sharedPlaces{uid: uid, mounted: map[string]bool{}, links: map[string]string{}}
+// scratchLinks returns the links that the backend has put in the scratch folders.
+func scratchLinks() map[string]string {
+	links := map[string]string{}
 	for _, dir := range []string{channel.TempDir, channel.SharedDir, channel.HomeDir} {
 		entries, _ := os.ReadDir(dir)
 		for _, entry := range entries {
 			link := path.Join(dir, entry.Name())
 			if target, err := os.Readlink(link); err == nil {
-				s.links[link] = target
+				links[link] = target
 			}
 		}
 	}
-	return s
+	return links
 }
 
-// claim waits until the last sandbox is gone, and returns an empty workspace.
+// claim waits until the last sandbox is gone, and returns an empty volume.
 // Its sandbox unlocks claimed once it has closed that.
-func (s *sharedPlaces) claim(size uint64) (*workspace, error) {
+func (s *sharedPlaces) claim(spec *channel.Open) (*volume, error) {
 	s.claimed.Lock()
-	s.size = size
-	err := s.renew(channel.WorkspaceDir, 0o755, size)
-	dir := -1
-	if err == nil {
-		dir, err = openFolder(unix.AT_FDCWD, channel.WorkspaceDir)
-	}
-	if err != nil {
-		s.claimed.Unlock()
-		return nil, fmt.Errorf("renewing the workspace: %w", err)
-	}
-	release := func() {
+	s.size, s.kept = spec.Limits.WorkspaceBytes, spec.State != channel.State_STATE_NONE
+	v := &volume{release: func() {
 		// This frees their memory now, rather than when the next sandbox comes.
 		for dir := range s.mounted {
 			s.unmount(dir)
 		}
+	}}
+	err := s.renewKept()
+	if err == nil {
+		v.mount, err = tree.OpenFolder(unix.AT_FDCWD, channel.WorkspaceDir)
 	}
-	return &workspace{dir: dir, uid: s.uid, size: size, release: release, known: map[string]*stamp{}}, nil
+	if err == nil {
+		err = s.box.track(v, spec, func(root string) (int, error) { return tree.OpenFolder(unix.AT_FDCWD, workspace.Absolute(root)) })
+	}
+	if err != nil {
+		v.close()
+		s.claimed.Unlock()
+		return nil, fmt.Errorf("renewing the workspace: %w", err)
+	}
+	return v, nil
 }
 
+// renewKept renews the folders that last as long as the sandbox.
+func (s *sharedPlaces) renewKept() (err error) {
+	if !s.kept {
+		return s.renew(channel.WorkspaceDir, workspace.RootMode(workspace.Root), s.size)
+	}
+	if s.box.gVisor == nil {
+		for _, root := range workspace.Roots() {
+			err = errors.Join(err, s.renew(workspace.Absolute(root), workspace.RootMode(root), s.size))
+		}
+		return err
+	}
+	// One tmpfs holds them all, so that they share its size.
+	whole := path.Join(channel.KeepDir, "volume")
+	if err := errors.Join(os.MkdirAll(whole, 0o700), s.renew(whole, 0o700, s.size)); err != nil {
+		return err
+	}
+	dir, err := tree.OpenFolder(unix.AT_FDCWD, whole)
+	if err != nil {
+		return err
+	}
+	defer closeAll(dir)
+	err = makeKeptFolders(dir, s.box.guestUID)
+	for root, name := range keptFolders {
+		place := workspace.Absolute(root)
+		if s.unmount(place); err == nil {
+			err = unix.Mount(path.Join(whole, name), place, "", unix.MS_BIND, "")
+			s.mounted[place] = err == nil
+		}
+	}
+	return err
+}
+
+// renewScratch renews the folders that last as long as a guest.
 func (s *sharedPlaces) renewScratch(size uint64) error {
-	err := errors.Join(
-		s.renew(channel.TempDir, 0o1777, size),
-		s.renew(channel.SharedDir, 0o1777, size),
-		s.renew(channel.HomeDir, 0o700, size),
-	)
-	for link, target := range s.links {
-		err = errors.Join(err, os.Symlink(target, link))
+	err := s.renew(channel.SharedDir, 0o1777, size)
+	if !s.kept {
+		err = errors.Join(err, s.renew(channel.TempDir, 0o1777, size), s.renew(channel.HomeDir, 0o700, size))
+	}
+	for link, target := range s.box.links {
+		if !s.kept || !workspace.IsClean(link) {
+			err = errors.Join(err, os.Symlink(target, link))
+		}
 	}
 	return err
 }
@@ -75,20 +115,20 @@ func (s *sharedPlaces) renewScratch(size uint64) error {
 // renew mounts a new tmpfs on dir, or empties it in a box that may not mount.
 func (s *sharedPlaces) renew(dir string, mode uint32, size uint64) error {
 	s.unmount(dir)
-	options := fmt.Sprintf("mode=%o,uid=%d,gid=%d,size=%d", mode, s.uid, s.uid, size)
+	options := fmt.Sprintf("mode=%o,uid=%d,gid=%d,size=%d", mode, s.box.guestUID, s.box.guestUID, size)
 	if unix.Mount("tmpfs", dir, "tmpfs", 0, options) == nil {
 		s.mounted[dir] = true
 		return nil
 	}
 	s.unsized = true
-	fd, err := openFolder(unix.AT_FDCWD, dir)
+	fd, err := tree.OpenFolder(unix.AT_FDCWD, dir)
 	if err != nil {
 		return err
 	}
 	defer closeAll(fd)
 	entries, err := os.ReadDir(dir)
 	for _, entry := range entries {
-		err = errors.Join(err, removeAll(fd, entry.Name()))
+		err = errors.Join(err, tree.RemoveAll(fd, entry.Name()))
 	}
 	// Sticky and root's, the folder lets a guest leave nothing in its attributes.
 	return errors.Join(err, unix.Chmod(dir, 0o1777), unix.UtimesNano(dir, nil))
@@ -100,8 +140,11 @@ func (s *sharedPlaces) unbounded() uint64 {
 	if s == nil || !s.unsized {
 		return 0
 	}
-	excess := max(bytesIn(channel.WorkspaceDir), s.size) - s.size
-	return excess + bytesIn(channel.TempDir) + bytesIn(channel.SharedDir) + bytesIn(channel.HomeDir)
+	files, scratch := bytesIn(channel.WorkspaceDir), bytesIn(channel.TempDir)+bytesIn(channel.HomeDir)
+	if s.kept {
+		files, scratch = files+scratch, 0
+	}
+	return max(files, s.size) - s.size + scratch + bytesIn(channel.SharedDir)
 }
 
 func bytesIn(mount string) uint64 {

@@ -2,11 +2,14 @@ package orchestrator
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
 	"os"
+	"path"
 	"runtime"
+	"slices"
 	"strconv"
 	"time"
 
@@ -32,19 +35,19 @@ func (p *initProcess) limit(limits *channel.Limits) error {
 
 // spareFiles keeps the workspace, which has a limit of its own, from using up
 // the cgroup's memory. It reports whether the rest is within the limit.
-func (p *initProcess) spareFiles(w *workspace, limits *channel.Limits) bool {
-	var fs unix.Statfs_t
-	if p.group == nil || unix.Fstatfs(w.dir, &fs) != nil {
+func (p *initProcess) spareFiles(full fullness, limits *channel.Limits) bool {
+	if p.group == nil {
 		return true
 	}
-	const step = 1 << 20
-	files := (fs.Blocks - fs.Bfree) * uint64(fs.Bsize)
+	const step, inodeSize = 1 << 20, 1280 // the kernel's, with its name
+	files := full.bytes
 	if files >= step {
 		// Uploads, and what an earlier init's guests wrote, are charged elsewhere.
 		shared, _ := p.group.Shared()
 		files = min(files, shared)
 	}
-	p.files = files / step * step
+	p.inodes = min(cmp.Or(p.inodes, full.inodes), full.inodes)
+	p.files = (files + (full.inodes-p.inodes)*inodeSize) / step * step
 	return !errors.Is(p.limit(limits), cgroup.ErrInUse)
 }
 
@@ -122,12 +125,10 @@ func (p *initProcess) sample(memoryLimit uint64) (used usage) {
 	if b.gVisor != nil {
 		return b.gVisor.sample()
 	}
-	var folders []string
-	if b.hasPID {
-		folders = processesOf(fmt.Sprintf("/proc/%d/root/proc", p.process.Pid), -1)
-	} else {
+	folders := p.guests()
+	if !b.hasPID {
 		// Init's own times include those of all that it has reaped.
-		folders = append(processesOf("/proc", b.guestUID), fmt.Sprint("/proc/", p.process.Pid))
+		folders = append(folders, fmt.Sprint("/proc/", p.process.Pid))
 	}
 	files := b.shared.unbounded()
 	used.memory = files
@@ -138,9 +139,7 @@ func (p *initProcess) sample(memoryLimit uint64) (used usage) {
 	// Forks share most of their pages, and counting each once is slow.
 	if used.memory > memoryLimit {
 		used.memory = files
-		if !b.hasPID && b.hasUID {
-			defer readAs(b.guestUID)()
-		}
+		defer b.readAsGuest()()
 		for _, folder := range folders {
 			used.memory += proportionalSize(folder)
 		}
@@ -148,14 +147,36 @@ func (p *initProcess) sample(memoryLimit uint64) (used usage) {
 	return used
 }
 
-// readAs lets this goroutine read a uid's memory maps without CAP_SYS_PTRACE, which a Pod lacks.
-func readAs(uid int) (undo func()) {
+// guests returns the /proc folders of the sandbox's processes. In a PID namespace init is among them.
+func (p *initProcess) guests() []string {
+	switch b := p.zygote.box; {
+	case b.gVisor != nil:
+		return processesOf("/proc", -1)
+	case b.hasPID:
+		return processesOf(fmt.Sprintf("/proc/%d/root/proc", p.process.Pid), -1)
+	default:
+		return processesOf("/proc", b.guestUID)
+	}
+}
+
+// inspect is a tree.Inspect.
+func (p *initProcess) inspect(look func(processes []string)) {
+	guests := slices.DeleteFunc(p.guests(), func(folder string) bool { return path.Base(folder) == "1" })
+	defer p.zygote.box.readAsGuest()()
+	look(guests)
+}
+
+// readAsGuest lets this goroutine read guests' memory maps without CAP_SYS_PTRACE, which a plain Pod lacks.
+func (b *box) readAsGuest() (undo func()) {
+	if b.hasPID || !b.hasUID {
+		return func() {}
+	}
 	become := func(id int) {
 		_, _ = unix.Setfsgid(id), unix.Setfsuid(id)
 		_ = unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0) // the change resets it to the host's setting
 	}
 	runtime.LockOSThread()
-	become(uid)
+	become(b.guestUID)
 	return func() {
 		become(0)
 		runtime.UnlockOSThread()

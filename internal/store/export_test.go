@@ -7,7 +7,11 @@ import (
 
 // MigrateFurther applies the steps of a release that is yet to come.
 func (s *Store) MigrateFurther(ctx context.Context, steps ...string) error {
-	return s.migrate(ctx, append(migrations(), steps...))
+	all := migrations()
+	for _, step := range steps {
+		all = append(all, migration{sql: step})
+	}
+	return s.migrate(ctx, all)
 }
 
 // Text returns what a query's one column holds, row by row.

@@ -1,10 +1,12 @@
 package store_test
 
 import (
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -12,6 +14,7 @@ import (
 
 	"github.com/sealbox-dev/sealbox/internal/store"
 	"github.com/sealbox-dev/sealbox/internal/testkit"
+	"github.com/sealbox-dev/sealbox/internal/workspace"
 )
 
 func TestSandboxesAreListedByOwner(t *testing.T) {
@@ -36,36 +39,41 @@ func TestSandboxesAreListedByOwner(t *testing.T) {
 func TestCommitChangesEverythingTogether(t *testing.T) {
 	onEachDatabase(t, func(t *testing.T, d database) {
 		ctx, s := t.Context(), d.open(t)
-		file := func(path, blob string) store.File {
-			return store.File{Path: path, Size: 1 << 40, SHA256: "00", Blob: blob, Executable: true, ModTime: now}
+		file := func(path, blob string) workspace.Entry {
+			return workspace.Entry{Path: path, Size: 1 << 40, SHA256: "00", Blob: blob, Mode: 0o4711, ModTime: now.Add(1), Linked: true}
 		}
 		first := step(newSandbox(t, s, "s", alice))
-		first.Put = []store.File{file("é", "1"), file("a", "1"), file("B", "1"), file("x", "1")}
+		first.Files.Put = []workspace.Entry{file("é", "1"), file("\xff", "1"), file(strings.Repeat(rand.Text(), 300), "1"), file("x", "1")}
 		check(t, s.Commit(ctx, first))
 
 		second := step(must(s.Sandbox(ctx, "s")))
 		running := store.Running{Execution: second.Receipt.Execution, Sandbox: "s", Holder: "a", Owner: alice, Facts: []byte("f"), ExpiresAt: later}
 		check(t, s.PutRunning(ctx, running))
 		wantEqual(t, must(s.RunningIn(ctx, "s")), []store.Running{running})
-		second.Remove, second.Put, second.Finished = []string{"x", "é"}, []store.File{file("a", "2"), file("é", "2")}, running.Execution
+		second.Files, second.Finished = workspace.Delta{Removed: []string{"x"}, Put: []workspace.Entry{file("é", "2")}}, running.Execution
 
 		broken := *second
 		broken.Answer = &store.Answer{Key: "\x00"} // its last statement fails
 		wantError(t, s.Commit(ctx, &broken), store.ErrInvalid)
 		wantEqual(t, must(s.Running(ctx, running.Execution)), running)
-		wantEqual(t, len(must(s.Files(ctx, "s"))), 4)
+		wantEqual(t, must(s.Files(ctx, "s")), []workspace.Delta{first.Files})
 
 		check(t, s.Commit(ctx, second))
 		check(t, s.Close())
 		s = d.open(t)
 		wantEqual(t, must(s.Sandbox(ctx, "s")).Progress, second.Progress)
-		wantEqual(t, must(s.Files(ctx, "s")), []store.File{file("B", "1"), file("a", "2"), file("é", "2")})
+		wantEqual(t, must(s.Files(ctx, "s")), []workspace.Delta{first.Files, second.Files})
 		wantError(t, failure(s.Running(ctx, running.Execution)), store.ErrNotFound)
+
+		third := step(must(s.Sandbox(ctx, "s")))
+		third.Files.Put, third.Whole = []workspace.Entry{file("é", "2")}, true
+		check(t, s.Commit(ctx, third))
+		wantEqual(t, must(s.Files(ctx, "s")), []workspace.Delta{third.Files})
 
 		check(t, s.DeleteSandbox(ctx, "s", 1))
 		wantEqual(t, must(s.Files(ctx, "s")), nil)
-		wantEqual(t, must(s.Chain(ctx, "s", 0, 9)), []store.Receipt{first.Receipt, second.Receipt})
-		wantEqual(t, must(s.Chain(ctx, "s", 1, 9)), []store.Receipt{second.Receipt})
+		wantEqual(t, must(s.Chain(ctx, "s", 0, 2)), []store.Receipt{first.Receipt, second.Receipt})
+		wantEqual(t, must(s.Chain(ctx, "s", 1, 9)), []store.Receipt{second.Receipt, third.Receipt})
 		wantEqual(t, must(s.Receipt(ctx, first.Receipt.ID)), first.Receipt)
 		wantEqual(t, must(s.ReceiptOf(ctx, first.Receipt.Execution)), first.Receipt)
 		wantError(t, failure(s.Receipt(ctx, first.Receipt.ID[:32])), store.ErrNotFound)

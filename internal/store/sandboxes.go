@@ -93,7 +93,7 @@ func (s *Store) DeleteSandbox(ctx context.Context, id string, epoch int64) error
 	return s.rescue(ctx, func(db session) error {
 		err := db.fenced(id, `DELETE FROM sandboxes WHERE id = $1 AND epoch = $2`, epoch)
 		if err == nil {
-			_, err = db.exec(`DELETE FROM files WHERE sandbox = $1`, id)
+			_, err = db.exec(deleteDeltas, id)
 		}
 		if err == nil {
 			_, err = db.exec(`DELETE FROM running WHERE sandbox = $1`, id)

@@ -10,11 +10,17 @@ import (
 // ErrNewerSchema is Open's error for a database that a later release has used.
 var ErrNewerSchema = errors.New("the database was written by a newer sealbox")
 
+// A migration is SQL, and then any work that SQL cannot do.
+type migration struct {
+	sql  string
+	then func(session) error
+}
+
 // migrations lists the steps from an empty database to today's schema, whose
 // version is their count. Add steps; never change one that was released.
 // Times are milliseconds since 1970, and 0 is none.
-func migrations() []string {
-	return []string{`
+func migrations() []migration {
+	return []migration{{sql: `
 CREATE TABLE tokens (
 	hash            {bytes} PRIMARY KEY,
 	id              {text} NOT NULL UNIQUE,
@@ -101,10 +107,18 @@ CREATE TABLE records (
 	PRIMARY KEY (kind, tenant, subject, name)
 );
 CREATE INDEX records_by_expiry ON records (expires_at)`,
-	}
+	}, {sql: `
+CREATE TABLE manifests (
+	sandbox  {text} NOT NULL,
+	sequence BIGINT NOT NULL,
+	delta    {bytes} NOT NULL,
+	PRIMARY KEY (sandbox, sequence)
+)`,
+		then: moveFilesToManifests,
+	}}
 }
 
-func (s *Store) migrate(ctx context.Context, steps []string) error {
+func (s *Store) migrate(ctx context.Context, steps []migration) error {
 	var version int
 	if s.row(ctx, `SELECT version FROM schema_version`, nil, &version) == nil && version == len(steps) {
 		return nil // without writing, so that a server starts on a full disk
@@ -120,7 +134,11 @@ func (s *Store) migrate(ctx context.Context, steps []string) error {
 		types := s.dialect.Types()
 		fill := strings.NewReplacer("{text}", types.Text, "{bytes}", types.Bytes, "{serial}", types.Serial, "{clustered}", types.Clustered)
 		for i := version; i < len(steps); i++ {
-			if _, err := db.exec(fill.Replace(steps[i])); err != nil {
+			_, err := db.exec(fill.Replace(steps[i].sql))
+			if err == nil && steps[i].then != nil {
+				err = steps[i].then(db)
+			}
+			if err != nil {
 				return fmt.Errorf("migrating to schema version %d: %w", i+1, err)
 			}
 		}

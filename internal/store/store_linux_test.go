@@ -64,7 +64,7 @@ func TestFirstStartsAtOnceMigrateOnce(t *testing.T) {
 			})
 		}
 		starts.Wait()
-		wantEqual(t, must(d.open(t).Text(t.Context(), `SELECT version FROM schema_version`)), []string{"1"})
+		wantEqual(t, must(d.open(t).Text(t.Context(), `SELECT version FROM schema_version`)), []string{"2"})
 	})
 }
 
@@ -73,7 +73,7 @@ func TestMigrationKeepsDataAndANewerSchemaIsRefused(t *testing.T) {
 		ctx, s := t.Context(), d.open(t)
 		sandbox := newSandbox(t, s, "s", alice)
 		const add = `ALTER TABLE sandboxes ADD COLUMN note {text} NOT NULL DEFAULT 'new'`
-		if err := s.MigrateFurther(ctx, add, `not SQL`); err == nil || !strings.Contains(err.Error(), "version 3") {
+		if err := s.MigrateFurther(ctx, add, `not SQL`); err == nil || !strings.Contains(err.Error(), "version 4") {
 			t.Fatalf("a broken migration gave %v", err)
 		}
 		d.open(t) // it left nothing half done

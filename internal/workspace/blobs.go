@@ -17,7 +17,7 @@ import (
 // Blobs is a folder of one sandbox's file contents, made on first use.
 //
 // A blob is written once, under a name that is never used again, and belongs
-// to one manifest entry. So a blob that a commit has freed can be deleted at
+// to one file. So a blob that a commit has freed can be deleted at
 // any later time, even by a replica that has since lost the sandbox.
 type Blobs string
 
@@ -73,9 +73,12 @@ func (w *Writer) Close() error {
 	return file.Close()
 }
 
-// Entry describes what has been written, as the file at a path.
-func (w *Writer) Entry(path string) Entry {
-	return Entry{Path: path, Size: w.size, SHA256: hex.EncodeToString(w.hash.Sum(nil)), Blob: w.name}
+// Name is that of the blob, or empty while nothing has been written.
+func (w *Writer) Name() string { return w.name }
+
+// Describe makes an entry name what has been written.
+func (w *Writer) Describe(file *Entry) {
+	file.Size, file.SHA256, file.Blob = w.size, hex.EncodeToString(w.hash.Sum(nil)), w.name
 }
 
 // Discard deletes what has been written.
@@ -94,17 +97,26 @@ func (b Blobs) makeFolder() error {
 }
 
 // Open reads a blob. It stays readable if it is removed meanwhile.
-func (b Blobs) Open(name string) (*os.File, error) {
-	if name == "" {
+func (b Blobs) Open(name string) (*os.File, error) { return os.Open(b.path(name)) }
+
+// Content is Open for a file, which may be empty and have no blob.
+func (b Blobs) Content(file Entry) (*os.File, error) {
+	if file.Size == 0 {
 		return os.Open(os.DevNull)
 	}
-	return os.Open(b.path(name))
+	return b.Open(file.Blob)
 }
+
+// manyToSync blobs take longer to flush one by one than their whole disk does.
+const manyToSync = 512
 
 // Sync makes blobs durable. Several at once share the journal's commits.
 func (b Blobs) Sync(names ...string) error {
 	if len(names) == 0 {
 		return nil
+	}
+	if len(names) >= manyToSync {
+		return syncAll(string(b))
 	}
 	var (
 		next    atomic.Int64

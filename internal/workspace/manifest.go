@@ -4,52 +4,62 @@ import (
 	"iter"
 	"maps"
 	"slices"
-	"time"
 )
 
-// Entry is a file or a folder.
-type Entry struct {
-	Path       string
-	Size       int64
-	SHA256     string // lower-case hex; empty for a folder
-	Blob       string // where the content is kept; empty if there is none
-	Executable bool
-	Folder     bool
-	ModTime    time.Time
-}
-
-const pageSize = 4096
-
-// Footprint is the room that a file of this size takes in a box, which keeps
-// it in whole pages.
-func Footprint(size int64) int64 {
-	return (size + pageSize - 1) / pageSize * pageSize
-}
-
-// A Manifest lists a workspace. Every entry's parent is a folder in it. It is
-// not safe for concurrent use, even by readers.
+// A Manifest lists what a sandbox keeps. It always has the roots, and every
+// other entry's parent is a folder in it. It is not safe for concurrent use,
+// even by readers.
 type Manifest struct {
-	entries   map[string]Entry
-	children  map[string]map[string]struct{}
-	footprint int64
-	digest    digest
-	sorted    []string // nil when out of date
+	entries  map[string]Entry
+	children pathSets // by folder
+	names    pathSets // by the blob of a hard-linked file
+	usage    Usage
+	digests  digests
+	sorted   []string // nil when out of date
 }
 
-// Load makes a manifest of the entries that another one held.
-func Load(entries []Entry) *Manifest {
-	m := &Manifest{entries: map[string]Entry{}, children: map[string]map[string]struct{}{}}
-	for _, entry := range entries {
-		m.set(entry)
+type pathSets map[string]map[string]struct{}
+
+func (s pathSets) add(key, path string) {
+	if s[key] == nil {
+		s[key] = map[string]struct{}{}
+	}
+	s[key][path] = struct{}{}
+}
+
+func (s pathSets) remove(key, path string) {
+	if delete(s[key], path); len(s[key]) == 0 {
+		delete(s, key)
+	}
+}
+
+// Load makes the manifest that a series of deltas has led to.
+func Load(deltas ...Delta) *Manifest {
+	m := &Manifest{entries: map[string]Entry{}, children: pathSets{}, names: pathSets{}}
+	for _, root := range Roots() {
+		m.set(Entry{Path: root, Kind: Folder, Mode: RootMode(root)})
+	}
+	for _, delta := range deltas {
+		for _, path := range delta.Removed {
+			m.unset(path)
+		}
+		for _, entry := range delta.Put {
+			m.set(entry)
+		}
 	}
 	return m
 }
 
-// Len counts files and folders.
-func (m *Manifest) Len() int { return len(m.entries) }
+// RootMode is the mode that a kept folder starts with.
+func RootMode(root string) uint32 {
+	return map[string]uint32{Root: FolderMode, Temp: 0o1777, Home: 0o700}[root]
+}
 
-// Footprint is the room that all the files take in a box.
-func (m *Manifest) Footprint() int64 { return m.footprint }
+// Whole returns the one delta from which Load makes this manifest.
+func (m *Manifest) Whole() Delta { return Delta{Put: slices.Collect(maps.Values(m.entries))} }
+
+// Usage is what the entries take. The roots do not count.
+func (m *Manifest) Usage() Usage { return m.usage }
 
 // Get returns the entry at a clean path.
 func (m *Manifest) Get(path string) (Entry, bool) {
@@ -57,13 +67,19 @@ func (m *Manifest) Get(path string) (Entry, bool) {
 	return entry, ok
 }
 
+// Paths yields every path, in no order.
+func (m *Manifest) Paths() iter.Seq[string] { return maps.Keys(m.entries) }
+
+// Names yields every path of a hard-linked file, in no order.
+func (m *Manifest) Names(file Entry) iter.Seq[string] { return maps.Keys(m.names[file.Blob]) }
+
 // List yields, in the order of their paths, the entries inside a folder at any
 // depth whose paths sort after the given one.
 func (m *Manifest) List(folder, after string) iter.Seq[Entry] {
 	if m.sorted == nil {
 		m.sorted = slices.Sorted(maps.Keys(m.entries))
 	}
-	if folder != "" {
+	if folder != Root {
 		after = max(after, folder+"/")
 	}
 	start, found := slices.BinarySearch(m.sorted, after)
@@ -72,45 +88,11 @@ func (m *Manifest) List(folder, after string) iter.Seq[Entry] {
 	}
 	return func(yield func(Entry) bool) {
 		for _, path := range m.sorted[start:] {
-			if !Below(path, folder) || !yield(m.entries[path]) {
+			// The other roots sort among the workspace's names.
+			if below := Below(path, folder); below && !yield(m.entries[path]) || !below && folder != Root {
 				return
 			}
 		}
-	}
-}
-
-// Digest identifies the names, kinds and contents in the workspace. It costs
-// nothing if nothing has changed.
-func (m *Manifest) Digest() string { return m.digest.of(m.entries) }
-
-func (m *Manifest) set(entry Entry) {
-	old, existed := m.entries[entry.Path]
-	m.entries[entry.Path] = entry
-	m.footprint += Footprint(entry.Size) - Footprint(old.Size)
-	m.digest.touch(entry.Path)[entry.Path] = struct{}{}
-	if existed {
-		return
-	}
-	m.sorted = nil
-	parent := Parent(entry.Path)
-	if m.children[parent] == nil {
-		m.children[parent] = map[string]struct{}{}
-	}
-	m.children[parent][entry.Path] = struct{}{}
-}
-
-func (m *Manifest) unset(path string) {
-	old, existed := m.entries[path]
-	if !existed {
-		return
-	}
-	delete(m.entries, path)
-	delete(m.digest.touch(path), path)
-	m.footprint -= Footprint(old.Size)
-	m.sorted = nil
-	parent := Parent(path)
-	if delete(m.children[parent], path); len(m.children[parent]) == 0 {
-		delete(m.children, parent)
 	}
 }
 
@@ -129,15 +111,64 @@ func (m *Manifest) Tree(path string) []Entry {
 	return tree
 }
 
-// HasChildren reports whether anything is inside a folder.
-func (m *Manifest) HasChildren(folder string) bool { return len(m.children[folder]) > 0 }
-
-// FileAbove returns the file, if any, that stands where a path needs a folder.
-func (m *Manifest) FileAbove(path string) (string, bool) {
+// Blocker returns the file or link, if any, that stands where a path needs a folder.
+func (m *Manifest) Blocker(path string) (Entry, bool) {
 	for p := Parent(path); p != ""; p = Parent(p) {
 		if entry, ok := m.Get(p); ok {
-			return p, !entry.Folder
+			return entry, entry.Kind != Folder
 		}
 	}
-	return "", false
+	return Entry{}, false
+}
+
+func (m *Manifest) set(entry Entry) {
+	old, existed := m.entries[entry.Path]
+	m.entries[entry.Path] = entry
+	if existed {
+		m.release(old)
+	} else {
+		m.sorted = nil
+		m.children.add(Parent(entry.Path), entry.Path)
+	}
+	m.charge(entry)
+	// Times are in no digest, and a folder's changes with each file made in it.
+	if old.ModTime = entry.ModTime; old != entry {
+		m.digests.add(entry.Path)
+	}
+}
+
+func (m *Manifest) unset(path string) {
+	if old, existed := m.entries[path]; existed {
+		delete(m.entries, path)
+		m.sorted = nil
+		m.children.remove(Parent(path), path)
+		m.release(old)
+		m.digests.remove(path)
+	}
+}
+
+// charge and release count a file's content once, however many names it has.
+func (m *Manifest) charge(entry Entry) {
+	m.count(entry, 1)
+	if entry.Linked {
+		m.names.add(entry.Blob, entry.Path)
+	}
+}
+
+func (m *Manifest) release(entry Entry) {
+	if entry.Linked {
+		m.names.remove(entry.Blob, entry.Path)
+	}
+	m.count(entry, -1)
+}
+
+func (m *Manifest) count(entry Entry, sign int64) {
+	if IsRoot(entry.Path) {
+		return
+	}
+	m.usage.Entries += int(sign)
+	m.usage.Names += sign * int64(len(entry.Path)+len(entry.Target))
+	if !entry.Linked || len(m.names[entry.Blob]) == 0 {
+		m.usage.Bytes += sign * entry.Footprint()
+	}
 }

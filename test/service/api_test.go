@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -24,7 +25,7 @@ func TestSandboxLife(t *testing.T) {
 		t.Errorf("got %+v", made)
 	}
 	at := created.header.Get("Location")
-	if got := decode[client.Sandbox](t, c.send(t, "GET "+at, ""), 200); got != made {
+	if got := decode[client.Sandbox](t, c.send(t, "GET "+at, ""), 200); !reflect.DeepEqual(got, made) {
 		t.Errorf("made %+v, and read %+v", made, got)
 	}
 	if later := decode[client.Sandbox](t, c.send(t, "PATCH "+at, `{"ttl_seconds": 86400}`), 200); later.ExpiresAt.Sub(made.CreatedAt) < 24*time.Hour {

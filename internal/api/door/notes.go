@@ -25,10 +25,21 @@ func Notes(res *client.Result) []string {
 	if res.StateLost {
 		notes = append(notes, "The interpreter was restarted: variables and imports from earlier calls are gone. Files are kept.")
 	}
+	if len(res.NotKept) > 0 {
+		const shown = 5
+		var paths []string
+		for _, lost := range res.NotKept[:min(len(res.NotKept), shown)] {
+			paths = append(paths, fmt.Sprintf("%.120q (%s)", lost.Path, lost.Reason))
+		}
+		if len(res.NotKept) > shown {
+			paths = append(paths, "and more")
+		}
+		notes = append(notes, "The sandbox does not keep "+strings.Join(paths, ", ")+".")
+	}
 	for _, field := range slices.Sorted(maps.Keys(res.Truncated)) {
 		if cut := res.Truncated[field]; field == "stdout" || field == "stderr" {
 			notes = append(notes, fmt.Sprintf("Only the first %d of %d bytes of %s were kept.", cut.Kept, cut.Total, field))
-		} else {
+		} else if field != "not_kept" {
 			notes = append(notes, "Some "+field+" were past the limits, and were left out.")
 		}
 	}

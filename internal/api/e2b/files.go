@@ -16,8 +16,8 @@ import (
 	"github.com/sealbox-dev/sealbox/client"
 	"github.com/sealbox-dev/sealbox/internal/api"
 	"github.com/sealbox-dev/sealbox/internal/api/door"
-	"github.com/sealbox-dev/sealbox/internal/channel"
 	"github.com/sealbox-dev/sealbox/internal/engine"
+	"github.com/sealbox-dev/sealbox/internal/workspace"
 )
 
 const (
@@ -35,17 +35,19 @@ func absolute(name string) string {
 	return path.Join(home, name)
 }
 
-// place returns where a client's path is in the workspace, whose own place is "".
+// place returns a client's path as the engine has it.
 func (r *request) place(name string) (string, error) {
 	if r.state == client.StateNone {
 		return "", door.Invalidf("this token keeps nothing between calls, so its sandboxes have no files")
 	}
-	for _, root := range []string{home, channel.WorkspaceDir} {
-		if rest, ok := strings.CutPrefix(absolute(name)+"/", root+"/"); ok {
-			return strings.TrimSuffix(rest, "/"), nil
-		}
+	place, err := workspace.Clean(absolute(name))
+	if errors.Is(err, workspace.ErrOutside) {
+		return "", door.Invalidf("%.80q is not supported: files are read and written below %s and %s only", name, home, workspace.Temp)
 	}
-	return "", door.Invalidf("%.80q is not supported: files are read and written below %s only", name, home)
+	if err != nil {
+		return "", door.Invalidf("%.80q: %v", name, err)
+	}
+	return place, nil
 }
 
 // current is place, once the server has what background commands have written.
@@ -96,8 +98,7 @@ func (r *request) upload() error {
 		if err != nil {
 			return err
 		}
-		old, _ := r.service.Engine.StatFile(r.Context(), r.caller.Owner, r.sandbox.ID, place)
-		file := engine.Upload{Path: place, Content: content, Size: size, Executable: old.Executable}
+		file := engine.Upload{Path: place, Content: content, Size: size}
 		written = append(written, object{"name": path.Base(place), "type": "file", "path": absolute(name)})
 		_, err = r.service.Engine.PutFile(r.Context(), r.caller.Owner, r.sandbox.ID, file)
 		return err
@@ -169,16 +170,24 @@ type entry struct {
 	Owner       string    `json:"owner"`
 	Group       string    `json:"group"`
 	Modified    time.Time `json:"modifiedTime"`
+	Target      string    `json:"symlinkTarget,omitempty"`
 }
 
-func entryOf(file engine.File) entry {
-	kind, mode, name := "FILE_TYPE_FILE", fs.FileMode(0o644), path.Join(home, file.Path)
-	if file.Folder {
-		kind, mode = "FILE_TYPE_DIRECTORY", fs.ModeDir|0o755
-	} else if file.Executable {
-		mode = 0o755
+// entryOf gives a link the type of what it leads to, as clients know no other.
+func (r *request) entryOf(file engine.File) entry {
+	name := absolute(workspace.Text(file.Path))
+	kind, mode := "FILE_TYPE_FILE", fs.FileMode(file.Mode).Perm()
+	switch file.Kind {
+	case workspace.Folder:
+		kind, mode = "FILE_TYPE_DIRECTORY", mode|fs.ModeDir
+	case workspace.Link:
+		mode |= fs.ModeSymlink
+		if end, _ := r.service.Engine.StatFile(r.Context(), r.caller.Owner, r.sandbox.ID, file.Path, true); end.Kind == workspace.Folder {
+			kind = "FILE_TYPE_DIRECTORY"
+		}
+	case workspace.File:
 	}
-	return entry{path.Base(name), kind, name, file.Size, uint32(mode.Perm()), mode.String(), user, user, file.ModTime.UTC()}
+	return entry{path.Base(name), kind, name, file.Size, uint32(mode.Perm()), mode.String(), user, user, door.ModTime(file), workspace.Text(file.Target)}
 }
 
 type pathRequest struct {
@@ -191,8 +200,8 @@ func (r *request) stat(in pathRequest) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	file, err := r.service.Engine.StatFile(r.Context(), r.caller.Owner, r.sandbox.ID, place)
-	return object{"entry": entryOf(file)}, err
+	file, err := r.service.Engine.StatFile(r.Context(), r.caller.Owner, r.sandbox.ID, place, false)
+	return object{"entry": r.entryOf(file)}, err
 }
 
 func (r *request) listDir(in pathRequest) (any, error) {
@@ -200,13 +209,13 @@ func (r *request) listDir(in pathRequest) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	query := engine.FileQuery{Folder: place, Depth: int(max(in.Depth, 1)), Folders: true, Page: engine.Page{Limit: 1000}}
+	query := engine.FileQuery{Folder: place, Depth: int(max(in.Depth, 1)), All: true, Page: engine.Page{Limit: 1000}}
 	entries := []entry{}
 	for {
 		var page []engine.File
 		page, query.Cursor, err = r.service.Engine.Files(r.Context(), r.caller.Owner, r.sandbox.ID, query)
 		for _, file := range page {
-			entries = append(entries, entryOf(file))
+			entries = append(entries, r.entryOf(file))
 		}
 		if err != nil || query.Cursor == "" {
 			return object{"entries": entries}, err
@@ -219,12 +228,9 @@ func (r *request) makeDir(in pathRequest) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	if place == "" {
-		return nil, &refusal{"already_exists", home + " already exists"}
-	}
 	defer r.sync()
 	folder, err := r.service.Engine.MakeFolder(r.Context(), r.caller.Owner, r.sandbox.ID, place)
-	return object{"entry": entryOf(folder)}, err
+	return object{"entry": r.entryOf(folder)}, err
 }
 
 func (r *request) move(in struct{ Source, Destination string }) (any, error) {
@@ -235,7 +241,7 @@ func (r *request) move(in struct{ Source, Destination string }) (any, error) {
 	}
 	defer r.sync()
 	file, err := r.service.Engine.MoveFile(r.Context(), r.caller.Owner, r.sandbox.ID, from, to)
-	return object{"entry": entryOf(file)}, err
+	return object{"entry": r.entryOf(file)}, err
 }
 
 // remove succeeds for what is already gone, as E2B's does.

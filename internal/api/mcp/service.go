@@ -107,11 +107,7 @@ func (l *local) Files(ctx context.Context, sandbox string) iter.Seq2[client.File
 	return all(func(page engine.Page) ([]engine.File, string, error) {
 		found, next, err := l.engine.Files(ctx, l.owner(ctx), sandbox, engine.FileQuery{Page: page})
 		return found, next, l.told(ctx, err)
-	}, infoOf)
-}
-
-func infoOf(file engine.File) client.FileInfo {
-	return client.FileInfo{Path: file.Path, Size: file.Size, SHA256: file.SHA256}
+	}, door.FileInfo)
 }
 
 // all yields the items of every page.
@@ -148,7 +144,7 @@ func (l *local) PutFile(ctx context.Context, sandbox, name string, content io.Re
 		return nil, err
 	}
 	file, err := l.engine.PutFile(ctx, l.owner(ctx), sandbox, engine.Upload{Path: name, Content: content})
-	return new(infoOf(file)), l.told(ctx, err)
+	return new(door.FileInfo(file)), l.told(ctx, err)
 }
 
 func (l *local) GetFile(ctx context.Context, sandbox, name string) (io.ReadCloser, error) {

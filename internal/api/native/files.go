@@ -2,40 +2,91 @@ package native
 
 import (
 	"errors"
+	"io"
 	"net/http"
+	"strconv"
 	"time"
 
 	"github.com/sealbox-dev/sealbox/client"
 	"github.com/sealbox-dev/sealbox/internal/api"
+	"github.com/sealbox-dev/sealbox/internal/api/door"
 	"github.com/sealbox-dev/sealbox/internal/engine"
+	"github.com/sealbox-dev/sealbox/internal/workspace"
 )
 
 func (x *exchange) path() string { return x.r.PathValue("path") }
 
-func fileInfo(file engine.File) client.FileInfo {
-	return client.FileInfo{Path: file.Path, Size: file.Size, SHA256: file.SHA256}
-}
-
-func listFiles(x *exchange, _ *nothing) (client.FilePage, error) {
-	found, next, err := x.Engine.Files(x.r.Context(), x.Owner, x.id(), engine.FileQuery{Page: x.page})
-	page := client.FilePage{Files: make([]client.FileInfo, len(found)), NextCursor: next}
+func listFiles(x *exchange, _ *nothing) (page client.FilePage, err error) {
+	query := engine.FileQuery{Folder: x.query.Get("path"), Page: x.page}
+	if x.query.Has("all") {
+		if query.All, err = strconv.ParseBool(x.query.Get("all")); err != nil {
+			return page, invalid("all must be true or false")
+		}
+	}
+	found, next, err := x.Engine.Files(x.r.Context(), x.Owner, x.id(), query)
+	page = client.FilePage{Files: make([]client.FileInfo, len(found)), NextCursor: next}
 	for i, file := range found {
-		page.Files[i] = fileInfo(file)
+		if page.Files[i] = door.FileInfo(file); query.All {
+			describeEntry(&page.Files[i], file)
+		}
 	}
 	return page, err
 }
 
-func putFile(x *exchange, _ *rawBytes) (client.FileInfo, error) {
+func describeEntry(info *client.FileInfo, entry engine.File) {
+	info.Type = [...]string{workspace.File: client.TypeFile, workspace.Folder: client.TypeFolder, workspace.Link: client.TypeLink}[entry.Kind]
+	info.Mode, info.Target, info.ModifiedAt = engine.Octal(entry.Mode), workspace.Text(entry.Target), door.ModTime(entry)
+}
+
+// upload returns a request's body as one for a path.
+func (x *exchange) upload(path string) (engine.Upload, error) {
 	if x.r.Header.Get("Content-Range") != "" || x.r.Header.Get("Content-Encoding") != "" {
-		return client.FileInfo{}, invalid("send the whole file as it is, with no Content-Range or Content-Encoding")
+		return engine.Upload{}, invalid("send the whole file as it is, with no Content-Range or Content-Encoding")
 	}
-	file, err := x.Engine.PutFile(x.r.Context(), x.Owner, x.id(), engine.Upload{Path: x.path(), Content: api.Body(x.r), Size: x.r.ContentLength})
+	return engine.Upload{Path: path, Content: api.Body(x.r), Size: x.r.ContentLength}, nil
+}
+
+// bodyProblem prefers the body's own account of a failure, such as that it came too slowly.
+func bodyProblem(err error) error {
 	if failed, ok := errors.AsType[*engine.Error](err); ok {
 		if why, ok := errors.AsType[*client.Problem](failed.Cause); ok {
-			err = why // the body's own account, such as that it came too slowly
+			return why
 		}
 	}
-	return fileInfo(file), err
+	return err
+}
+
+func putFile(x *exchange, _ *rawBytes) (client.FileInfo, error) {
+	upload, err := x.upload(x.path())
+	if err != nil {
+		return client.FileInfo{}, err
+	}
+	if x.query.Has("mode") {
+		mode, err := strconv.ParseUint(x.query.Get("mode"), 8, 32)
+		if err != nil || mode > workspace.ModeBits {
+			return client.FileInfo{}, invalid("mode must be in octal and at most 7777, such as 644 or 755")
+		}
+		upload.Mode = new(uint32(mode))
+	}
+	file, err := x.Engine.PutFile(x.r.Context(), x.Owner, x.id(), upload)
+	return door.FileInfo(file), bodyProblem(err)
+}
+
+func putArchive(x *exchange, _ *rawBytes) (client.ArchiveInfo, error) {
+	upload, err := x.upload(x.query.Get("path"))
+	if err != nil {
+		return client.ArchiveInfo{}, err
+	}
+	info, err := x.Engine.PutArchive(x.r.Context(), x.Owner, x.id(), upload)
+	return info, bodyProblem(err)
+}
+
+// beginDownload marks a reply whose name and bytes a guest chose: no header
+// repeats the one, and no browser renders the other.
+func (x *exchange) beginDownload(mediaType string) {
+	x.w.Header().Set("Content-Type", mediaType)
+	x.w.Header().Set("Content-Disposition", "attachment")
+	x.answered = true
 }
 
 func getFile(x *exchange, _ *nothing) (rawBytes, error) {
@@ -44,14 +95,21 @@ func getFile(x *exchange, _ *nothing) (rawBytes, error) {
 		return rawBytes{}, err
 	}
 	defer content.Close()
-	// A guest chose the name and the bytes: no header repeats the one, and no browser renders the other.
-	header := x.w.Header()
-	header.Set("Content-Type", "application/octet-stream")
-	header.Set("Content-Disposition", "attachment")
-	header.Set("ETag", `"`+file.SHA256+`"`)
+	x.beginDownload("application/octet-stream")
+	x.w.Header().Set("ETag", `"`+file.SHA256+`"`)
 	http.ServeContent(x.w, x.r, "", time.Time{}, content)
-	x.answered = true
 	return rawBytes{}, nil
+}
+
+func getArchive(x *exchange, _ *nothing) (rawBytes, error) {
+	err := x.Engine.GetArchive(x.r.Context(), x.Owner, x.id(), x.query.Get("path"), func() io.Writer {
+		x.beginDownload("application/x-tar")
+		return x.w
+	})
+	if err != nil && x.answered {
+		panic(http.ErrAbortHandler) // a part of an archive must not pass for the whole
+	}
+	return rawBytes{}, err
 }
 
 func deleteFile(x *exchange, _ *nothing) (nothing, error) {

@@ -4,6 +4,7 @@ package native
 import (
 	"encoding/json"
 	"net/http"
+	"net/url"
 	"reflect"
 	"strconv"
 	"sync"
@@ -31,17 +32,22 @@ func operations() []operation {
 		define(get, "/receipts/{id}", "getReceipt", "Get a receipt by its id", receiptByID),
 
 		define(post, "/sandboxes", "createSandbox", "Make a sandbox that is kept between calls", createSandbox, creates, idempotent),
-		define(get, "/sandboxes", "listSandboxes", "List sandboxes, oldest first", listSandboxes, paged),
+		define(get, "/sandboxes", "listSandboxes", "List sandboxes, oldest first", listSandboxes, paged,
+			takes("metadata.KEY", "string", "Lists only the sandboxes whose metadata has this value for KEY, which may be any key.")),
 		define(get, "/sandboxes/{id}", "getSandbox", "Describe a sandbox", getSandbox),
 		define(patch, "/sandboxes/{id}", "updateSandbox", "Set a sandbox's life, counted from now", updateSandbox),
 		define(remove, "/sandboxes/{id}", "deleteSandbox", "End a sandbox; its receipts are kept", deleteSandbox),
 		define(post, "/sandboxes/{id}/executions", "executeInSandbox", "Run code in a sandbox; simultaneous calls queue", execute, executes, idempotent),
 		define(get, "/sandboxes/{id}/receipts", "listReceipts", "List a sandbox's chain of receipts, oldest first", listReceipts, paged),
 
-		define(get, "/sandboxes/{id}/files", "listFiles", "List a workspace's files", listFiles, paged),
-		define(put, "/sandboxes/{id}/files/{path...}", "putFile", "Write a file, and make its folders", putFile),
+		define(get, "/sandboxes/{id}/files", "listFiles", "List a sandbox's files", listFiles, paged, inFolder,
+			takes("all", "boolean", "Lists folders and links too, and gives each entry's type, mode, time and target.")),
+		define(put, "/sandboxes/{id}/files/{path...}", "putFile", "Write a file, and make its folders", putFile,
+			takes("mode", "string", "In octal, such as 755. Without it, a file that is replaced keeps its own.")),
 		define(get, "/sandboxes/{id}/files/{path...}", "getFile", "Read a file", getFile),
 		define(remove, "/sandboxes/{id}/files/{path...}", "deleteFile", "Delete a file, or a folder with all in it", deleteFile),
+		define(put, "/sandboxes/{id}/archive", "putArchive", "Unpack a tar, plain or gzipped, into a folder", putArchive, inFolder),
+		define(get, "/sandboxes/{id}/archive", "getArchive", "Read a folder as a tar", getArchive, inFolder),
 
 		define(get, "/environments", "listEnvironments", "List the environments, with their packages and digests", listEnvironments),
 		define(get, "/keys", "listKeys", "List the public keys, the active one first", listKeys, public),
@@ -58,7 +64,16 @@ type operation struct {
 	handle         func(*exchange) error
 
 	public, paged, idempotent, executes bool
+	query                               []parameter
 }
+
+type parameter struct{ name, kind, description string }
+
+func takes(name, kind, description string) func(*operation) {
+	return func(op *operation) { op.query = append(op.query, parameter{name, kind, description}) }
+}
+
+var inFolder = takes("path", "string", "The folder: the workspace unless given.")
 
 func public(op *operation)     { op.public = true }
 func paged(op *operation)      { op.paged = true }
@@ -79,6 +94,7 @@ type exchange struct {
 	r *http.Request
 
 	given    map[string]bool // the body's fields that have a value
+	query    url.Values
 	page     engine.Page
 	key      string // for idempotency
 	answered bool   // by the handler itself
@@ -129,8 +145,14 @@ func (op *operation) read(x *exchange, body any) (err error) {
 			return err
 		}
 	}
+	if op.paged || len(op.query) > 0 {
+		// A pair that cannot be read must not be dropped: it may be the path, or a filter.
+		if x.query, err = url.ParseQuery(x.r.URL.RawQuery); err != nil {
+			return invalid("the query cannot be read: %v", err)
+		}
+	}
 	if op.paged {
-		if x.page, err = readPage(x.r); err != nil {
+		if x.page, err = readPage(x.query); err != nil {
 			return err
 		}
 	}
@@ -148,8 +170,7 @@ func (op *operation) read(x *exchange, body any) (err error) {
 	return err
 }
 
-func readPage(r *http.Request) (page engine.Page, err error) {
-	query := r.URL.Query()
+func readPage(query url.Values) (page engine.Page, err error) {
 	page = engine.Page{Cursor: query.Get("cursor"), Limit: usualPage}
 	if query.Has("limit") {
 		if page.Limit, err = strconv.Atoi(query.Get("limit")); err != nil || page.Limit < 1 {

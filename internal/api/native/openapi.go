@@ -107,7 +107,10 @@ func (op operation) parameters() []object {
 		add("path", "id", "string", "As the server gave it.")
 	}
 	if strings.Contains(op.path, "{path...}") {
-		add("path", "path", "string", "Relative to the workspace. Its slashes may be sent as they are.")
+		add("path", "path", "string", "Relative to the workspace, or absolute with its first slash sent as %2F. Other slashes may be sent as they are.")
+	}
+	for _, p := range op.query {
+		add("query", p.name, p.kind, p.description)
 	}
 	if op.paged {
 		add("query", "limit", "integer", "Entries on a page: "+strconv.Itoa(usualPage)+" unless given, at most "+strconv.Itoa(largestPage)+".")

@@ -24,7 +24,15 @@ func listSandboxes(x *exchange, _ *nothing) (client.SandboxPage, error) {
 	if strings.Trim(x.page.Cursor, "0123456789abcdef") != "" {
 		return client.SandboxPage{}, invalid("the cursor is not one that this list gave")
 	}
-	found, next, err := x.Engine.Sandboxes(x.r.Context(), x.Owner, engine.SandboxQuery{AllSubjects: x.Admin, Page: x.page})
+	query := engine.SandboxQuery{AllSubjects: x.Admin, Metadata: map[string]string{}, Page: x.page}
+	for name, values := range x.query {
+		if key, filters := strings.CutPrefix(name, "metadata."); filters && len(values) > 1 {
+			return client.SandboxPage{}, invalid("%.80q is given twice", name)
+		} else if filters {
+			query.Metadata[key] = values[0]
+		}
+	}
+	found, next, err := x.Engine.Sandboxes(x.r.Context(), x.Owner, query)
 	page := client.SandboxPage{Sandboxes: make([]client.Sandbox, len(found)), NextCursor: next}
 	for i, sandbox := range found {
 		page.Sandboxes[i] = sandbox.Sandbox

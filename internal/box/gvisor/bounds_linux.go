@@ -13,7 +13,8 @@ import (
 const (
 	spareMemory     = 128 << 20
 	spareThreads    = 1024
-	threadsPerGuest = 16 // on the host, for each process or thread inside
+	entryMemory     = 2 << 10 // what gVisor and the orchestrator hold for each file
+	threadsPerGuest = 16      // on the host, for each process or thread inside
 	// mostThreads holds without a cgroup too. The ptrace platform can want a
 	// thread for each pair of busy processes.
 	mostThreads = 8192
@@ -37,7 +38,7 @@ func (b *bounds) limit(limits box.Limits) (err error) {
 		}
 	}
 	// A call with a small workspace limit may find the files of one with a larger.
-	b.files = max(b.files, limits.WorkspaceBytes)
+	b.files = max(b.files, limits.WorkspaceBytes+int64(limits.WorkspaceEntries)*entryMemory)
 	err = b.group.SetLimits(b.idle+b.files+limits.MemoryBytes+spareMemory, spareThreads+threadsPerGuest*limits.Processes)
 	if errors.Is(err, cgroup.ErrInUse) {
 		return nil // the earlier limit stands, and the watchdog has the new one

@@ -12,6 +12,8 @@ from .linux import check
 GUEST_UID = 1000
 WORKSPACE = b"/workspace"
 SCRATCH = ((b"/tmp", b"1777"), (b"/dev/shm", b"1777"), (b"/home/sandbox", b"700"))
+# Where each folder of a kept sandbox's volume belongs. The last covers the volume itself.
+KEPT = ((b"/tmp", b"/tmp"), (b"/home", b"/home/sandbox"), (b"/workspace", WORKSPACE))
 WRITABLE = (WORKSPACE, *(folder for folder, _ in SCRATCH))
 
 SIOCSIFFLAGS = 0x8914
@@ -108,7 +110,7 @@ def take_uid(uid: int) -> None:
     os.setresuid(uid, uid, uid)
 
 
-def confine_guest(walls: Walls, workspace_fd: int, processes: int, scratch_bytes: int) -> None:
+def confine_guest(walls: Walls, workspace_fd: int, processes: int, scratch_bytes: int, kept: bool) -> None:
     os.setsid()
     if walls.namespaces:
         check(linux.unshare(walls.namespaces), "making the guest's namespaces")
@@ -117,7 +119,9 @@ def confine_guest(walls: Walls, workspace_fd: int, processes: int, scratch_bytes
         moved = linux.syscall(linux.SYS_MOVE_MOUNT, workspace_fd, b"", linux.AT_FDCWD, WORKSPACE, flags)
         check(moved, "mounting the workspace")
         os.close(workspace_fd)
-        mount_scratch(walls, scratch_bytes)
+        for name, folder in KEPT if kept else ():
+            check(linux.mount(WORKSPACE + name, folder, None, linux.MS_BIND, None), "mounting a kept folder")
+        mount_scratch(walls, scratch_bytes, kept)
     if walls.network:
         raise_loopback()
     if walls.uid and not walls.user:
@@ -137,12 +141,15 @@ def confine_guest(walls: Walls, workspace_fd: int, processes: int, scratch_bytes
     check(linux.prctl(linux.PR_SET_DUMPABLE, 1, 0, 0, 0), "giving the guest its /proc entries")
 
 
-def mount_scratch(walls: Walls, size: int) -> None:
+def mount_scratch(walls: Walls, size: int, kept: bool = False) -> None:
     for folder, mode in SCRATCH:
+        if kept and folder != b"/dev/shm":
+            continue
         options = b"mode=%s,size=%d,nr_inodes=200000" % (mode, size)
         check(linux.mount(b"tmpfs", folder, b"tmpfs", linux.MS_NOSUID | linux.MS_NODEV, options), "mounting scratch")
-    for target, link in walls.links:
-        os.symlink(target, link)
+        for target, link in walls.links:
+            if link.startswith(folder):
+                os.symlink(target, link)
 
 
 def raise_loopback() -> None:

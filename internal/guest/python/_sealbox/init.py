@@ -30,8 +30,9 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import NoReturn
 
-# The kind, whether to probe, a pid or a limit on processes, and the size of scratch space.
-COMMAND = _struct.Struct("<c?xxIQ")
+# The kind, flags, a pid or a limit on processes, and the size of scratch space.
+COMMAND = _struct.Struct("<cBxxIQ")
+PROBE, KEPT = 1, 2
 
 # With all below it closed, the descriptors for a guest arrive as 1, 2, 3 and
 # so on: stdout, stderr, call, report, then the workspace and the marker pipe.
@@ -82,7 +83,7 @@ def serve(control: _socket.socket, walls: Walls) -> bytes | None:
         message, fds = receive(control)
         if not message:
             return None
-        kind, probe, processes, scratch_bytes = COMMAND.unpack(message)
+        kind, flags, processes, scratch_bytes = COMMAND.unpack(message)
         pid = os.fork()
         # A gap in the pids means that the last guest made a process or a thread.
         # The next guest would see the gap, so this init serves no other.
@@ -90,7 +91,7 @@ def serve(control: _socket.socket, walls: Walls) -> bytes | None:
         if walls.pid and (pid or os.getpid()) != expected:
             return None
         if pid == 0:
-            become_guest(control, walls, fds[-1] if kind == b"C" else None, probe, processes, scratch_bytes)
+            become_guest(control, walls, fds[-1] if kind == b"C" else None, flags, processes, scratch_bytes)
             return bytes(kind)
         if walls.mount:
             os.close(fds.pop(WORKSPACE_FD - 1))
@@ -106,13 +107,13 @@ def serve(control: _socket.socket, walls: Walls) -> bytes | None:
 
 
 def become_guest(
-    control: _socket.socket, walls: Walls, marker_fd: int | None, probe: bool, processes: int, scratch_bytes: int
+    control: _socket.socket, walls: Walls, marker_fd: int | None, flags: int, processes: int, scratch_bytes: int
 ) -> None:
-    if probe:
+    if probe := flags & PROBE:
         from .probe import Probe
 
         prober = Probe(walls)
-    confine_guest(walls, WORKSPACE_FD, processes, scratch_bytes)
+    confine_guest(walls, WORKSPACE_FD, processes, scratch_bytes, bool(flags & KEPT))
     os.set_inheritable(CALL_FD, False)
     os.set_inheritable(REPORT_FD, False)
     if marker_fd is not None:

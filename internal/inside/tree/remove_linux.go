@@ -1,4 +1,4 @@
-package orchestrator
+package tree
 
 import (
 	"errors"
@@ -14,6 +14,7 @@ import (
 const (
 	mostTries       = 100
 	longestRemoving = 30 * time.Second
+	mostAtOnce      = 1 << 18 // names of one folder
 )
 
 // insist repeats a step for as long as it finds its paths changed under it.
@@ -26,14 +27,14 @@ func insist(step func() error) error {
 			return err
 		}
 	}
-	return errBadPath
+	return ErrBadPath
 }
 
 // spareName returns a name that no guest can foresee.
 func spareName() string { return ".sealbox-" + strconv.FormatUint(rand.Uint64(), 36) }
 
-// removeAll removes a name from a folder, with all that is below it.
-func removeAll(parent int, name string) error {
+// RemoveAll removes a name from a folder, with all that is below it.
+func RemoveAll(parent int, name string) error {
 	deadline := time.Now().Add(longestRemoving)
 	return insist(func() error {
 		err := removeOne(parent, name)
@@ -60,20 +61,21 @@ func removeOne(parent int, name string) error {
 // empty removes what it can from a folder. It moves deeper folders up rather
 // than descend: a descriptor for each level would let a guest use up the box's.
 func empty(parent int, name string, deadline time.Time) {
-	top, err := openFolder(parent, name)
+	top, err := OpenFolder(parent, name)
 	if err != nil {
 		return
 	}
-	defer closeAll(top)
-	for names := new(listing).readNames(top); len(names) > 0 && time.Now().Before(deadline); names = names[1:] {
+	defer closeFD(top)
+	for names, _ := readNames(top, mostAtOnce); len(names) > 0 && time.Now().Before(deadline); names = names[1:] {
 		if removeOne(top, names[0]) == nil {
 			continue
 		}
-		dir, err := openFolder(top, names[0])
+		dir, err := OpenFolder(top, names[0])
 		if err != nil {
 			continue
 		}
-		for _, child := range new(listing).readNames(dir) {
+		children, _ := readNames(dir, mostAtOnce)
+		for _, child := range children {
 			if removeOne(dir, child) == nil {
 				continue
 			}
@@ -81,7 +83,7 @@ func empty(parent int, name string, deadline time.Time) {
 				names = append(names, moved)
 			}
 		}
-		closeAll(dir)
+		closeFD(dir)
 		_ = removeOne(top, names[0]) // or else the next try does
 	}
 }
