@@ -134,12 +134,14 @@ os.chmod('/workspace', 0)`
 		id := r.files()
 		for _, sandbox := range []string{"", id} {
 			got := r.run(sandbox, code)
-			r.equal("the result", []any{got.Status, got.paths(), got.Truncated["files"].Kept}, "[ok new\nline plain 2]")
+			r.equal("the result", []any{got.Status, got.paths(), got.LimitHit},
+				[]any{"ok", "%FF " + strings.Repeat(strings.Repeat("d", 200)+"/", 12) + "deep new\nline plain", "workspace_mib"})
+			r.equal("what is not kept", got.NotKept[len(got.NotKept)-1], "{sparse workspace_mib}")
 		}
 		r.refused(third(r.OpenFile(t.Context(), ann, id, "link")), client.CodeNotFound, "link")
 		r.put(id, "root/tmp/x", "inside")
 		r.put(id, "fifo", "no longer")
-		r.prints(id, "import os; print(os.path.islink('root'), open('root/tmp/x').read(), open('fifo').read())", "False inside no longer")
+		r.prints(id, "import os; print(os.path.islink('root'), open('/tmp/x').read(), open('fifo').read())", "True inside no longer")
 		r.ok(r.DeleteSandbox(t.Context(), ann, id))
 	})
 }
@@ -163,7 +165,7 @@ func TestBadRequestsNameTheirCause(t *testing.T) {
 		"memory_mib":      {Limits: client.Limits{MemoryMiB: -1}},
 		"nonce":           {Nonce: "a\x00"},
 		`".."`:            file("a/../../b"),
-		"relative":        file("/etc/passwd"),
+		"outside":         file("/etc/passwd"),
 		"twice":           file("a", "./a"),
 		"inside it":       file("a", "a/b"),
 		"cannot be":       file("a/b", "a"),

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/base64"
+	"errors"
 	"io"
 	"slices"
 	"strings"
@@ -18,20 +19,25 @@ import (
 // changes from its next call on. Each change is an entry in the chain.
 type File = workspace.Entry
 
+var errBadLink = errors.New("a link leads nowhere that the sandbox keeps")
+
 // resolve returns where a caller's path leads. The empty path is the workspace.
 func resolve(files *workspace.Manifest, given string, followLast bool) (string, error) {
 	path, err := workspace.Clean(cmp.Or(given, workspace.Root))
-	if err == nil {
-		path, err = files.Resolve(path, followLast)
-	}
 	if err != nil {
 		return "", invalid("%.80q: %v", given, err)
+	}
+	if path, err = files.Resolve(path, followLast); err != nil {
+		return "", conflict(errBadLink, "%.80q: %v", given, err)
 	}
 	return path, nil
 }
 
 func find(files *workspace.Manifest, given string, followLast bool) (File, error) {
 	path, err := resolve(files, given, followLast)
+	if errors.Is(err, errBadLink) {
+		return File{}, notFound(ErrNoFile, "there is no file %v", err)
+	}
 	if err != nil {
 		return File{}, err
 	}

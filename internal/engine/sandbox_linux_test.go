@@ -16,7 +16,7 @@ import (
 	"github.com/sealbox-dev/sealbox/receipt"
 )
 
-func TestFilesSandboxKeepsOnlyItsWorkspace(t *testing.T) {
+func TestFilesSandboxKeepsOnlyItsFiles(t *testing.T) {
 	onEachBackend(t, func(t *testing.T, r rig) {
 		id := r.files()
 		first := r.do(id, client.Request{
@@ -25,7 +25,7 @@ func TestFilesSandboxKeepsOnlyItsWorkspace(t *testing.T) {
 		})
 		r.equal("the first call", []any{first.paths(), first.signed.Observed.Fresh}, "[d/a gone true]")
 		r.put(id, "up/b", "B")
-		next := r.prints(id, "import os; os.remove('gone'); print('x' in dir(), os.path.exists('/tmp/t'), *(open(p).read() for p in ['d/a', 'up/b', 'given']))", "False False A B G")
+		next := r.prints(id, "import os; os.remove('gone'); print('x' in dir(), os.path.exists('/tmp/t'), *(open(p).read() for p in ['d/a', 'up/b', 'given']))", "False True A B G")
 		r.equal("the next call", []any{next.paths(), next.signed.Observed.Fresh, next.signed.Observed.Removed}, "[ false [gone]]")
 		r.ok(r.RemoveFile(t.Context(), ann, id, "d"))
 		got := r.do(id, client.Request{Language: client.Bash, Code: "ls; rm given; mkdir given; echo -n C > given/c"})
@@ -36,7 +36,7 @@ func TestFilesSandboxKeepsOnlyItsWorkspace(t *testing.T) {
 		r.ok(r.DeleteSandbox(t.Context(), ann, id))
 		r.equal("the blobs afterwards", r.blobs(id), 0)
 		chain := r.wantChain(id, "execution", "file_change", "execution", "file_change", "execution")
-		r.equal("the upload", chain[1].Requested.Changes, []receipt.Change{{Op: "put", Path: "up/b", Size: 1, SHA256: receipt.Digest([]byte("B"))}})
+		r.equal("the upload", chain[1].Requested.Changes, []receipt.Change{{Op: "put", Path: "up/b", Size: 1, SHA256: receipt.Digest([]byte("B")), Mode: "644"}})
 		for i, entry := range chain[1:] {
 			r.equal("a starting workspace", entry.Requested.Workspace, chain[i].Observed.Workspace)
 			r.equal("a change of workspace", entry.Requested.Workspace != entry.Observed.Workspace, true)
@@ -104,7 +104,8 @@ func TestCallsCannotExceedTheirSandbox(t *testing.T) {
 func TestUnlistedFilesCannotBlockAnUpload(t *testing.T) {
 	r := shared(t)
 	id := r.create(client.SandboxRequest{Limits: client.Limits{WorkspaceMiB: 1}})
-	r.equal("the files", r.run(id, "open(b'\\xff', 'wb').write(bytes(1 << 20))").paths(), "")
+	got := r.run(id, "import os\nfor _ in range(50): os.mkdir('d' * 200); os.chdir('d' * 200)\nopen('deep', 'wb').write(bytes(1 << 20))")
+	r.equal("the call", []any{got.paths(), got.NotKept[0].Reason}, "[ path_too_long]")
 	r.put(id, "f", "fits")
 	r.prints(id, "print(open('f').read())", "fits")
 }

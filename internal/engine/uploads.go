@@ -139,6 +139,9 @@ func (e *Engine) PutFile(ctx context.Context, owner Owner, id string, upload Upl
 	content := File{Size: max(upload.Size, 0)}
 	put := func(edit *workspace.Edit) (receipt.Change, []File, error) {
 		path, err := resolve(edit.Manifest, upload.Path, true)
+		if errors.Is(err, errBadLink) { // if it is the last name, the file takes its place
+			path, err = resolve(edit.Manifest, upload.Path, false)
+		}
 		if err == nil {
 			err = checkFileFits(edit.Manifest, path)
 		}
@@ -149,7 +152,7 @@ func (e *Engine) PutFile(ctx context.Context, owner Owner, id string, upload Upl
 		file.Path, file.Mode, file.ModTime = path, workspace.FileMode, time.Now().UTC()
 		if old, found := edit.Get(path); upload.Mode != nil {
 			file.Mode = *upload.Mode
-		} else if found {
+		} else if found && old.Kind == workspace.File {
 			file.Mode = old.Mode
 		}
 		edit.Put(file)

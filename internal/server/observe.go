@@ -3,6 +3,7 @@ package server
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"log/slog"
@@ -38,6 +39,9 @@ func redact(_ []string, attr slog.Attr) slog.Attr {
 	return attr
 }
 
+// statusCallerLeft is what logs and metrics say, as nginx's do, of a request that its caller gave up.
+const statusCallerLeft = 499
+
 // An observer stands in front of all routes. It paces, counts, traces and logs
 // each request, and keeps a panic to the request that caused it.
 type observer struct {
@@ -64,6 +68,9 @@ func (o *observer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		abort := o.recovered(paced, r, recover())
 		paced.arm()
 		status, took := cmp.Or(paced.status, http.StatusOK), time.Since(start)
+		if status == http.StatusServiceUnavailable && errors.Is(visit.Cause, context.Canceled) && ctx.Err() != nil {
+			status = statusCallerLeft
+		}
 		o.metrics.inFlight.Dec()
 		if !replica.Forwarded(ctx) {
 			o.metrics.request(visit.Route, status, took)
