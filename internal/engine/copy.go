@@ -10,7 +10,6 @@ import (
 	"hash"
 	"io"
 	"maps"
-	"os"
 	"slices"
 
 	"github.com/sealbox-dev/sealbox/client"
@@ -124,8 +123,8 @@ func (s *sandbox) planSync() []workspace.Change {
 	first := map[string]string{}
 	for _, path := range slices.Collect(maps.Keys(s.stale)) {
 		if file, _ := s.files.Get(path); file.Linked {
-			if _, seen := first[file.Blob]; !seen {
-				first[file.Blob] = ""
+			if _, seen := first[file.Inode()]; !seen {
+				first[file.Inode()] = ""
 				for name := range s.files.Names(file) {
 					s.markStale(name)
 				}
@@ -139,11 +138,11 @@ func (s *sandbox) planSync() []workspace.Change {
 		case !found && folder.Kind == workspace.Folder:
 			removals = append(removals, workspace.Change{Op: workspace.Remove, Entry: File{Path: path}})
 		case !found, workspace.IsRoot(path) && entry.ModTime.IsZero():
-		case entry.Linked && first[entry.Blob] != "":
-			puts = append(puts, workspace.Change{Op: workspace.HardLink, Entry: File{Path: path, Target: first[entry.Blob]}})
+		case entry.Linked && first[entry.Inode()] != "":
+			puts = append(puts, workspace.Change{Op: workspace.HardLink, Entry: File{Path: path, Target: first[entry.Inode()]}})
 		default:
 			if puts = append(puts, workspace.Change{Entry: entry}); entry.Linked {
-				first[entry.Blob] = path
+				first[entry.Inode()] = path
 			}
 		}
 	}
@@ -177,17 +176,13 @@ func (s *sandbox) openChecked(file File) (io.ReadCloser, error) {
 	if err != nil {
 		return nil, damaged(file.Path, err)
 	}
-	if info, err := blob.Stat(); err != nil || info.Size() != file.Size {
-		_ = blob.Close()
-		return nil, damaged(file.Path, cmp.Or(err, errors.New("its blob has another size")))
-	}
 	sum := sha256.New()
 	return &checkedBlob{io.TeeReader(blob, sum), blob, sum, file}, nil
 }
 
 type checkedBlob struct {
 	io.Reader
-	blob *os.File
+	blob io.Closer
 	sum  hash.Hash
 	file File
 }

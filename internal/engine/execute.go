@@ -52,6 +52,7 @@ type execution struct {
 	sink  sink
 	seen  Observation
 
+	inputBlobs []string
 	staged     workspace.Delta // what they changed in the box
 	placed     time.Time       // when the inputs were written
 	handedOver bool            // a commit has been tried, and has seen to the new blobs
@@ -202,7 +203,7 @@ func (x *execution) start() {
 		x.sink.inlineRoom = -1
 	}
 	if x.sandbox != nil {
-		x.sink.blobs = x.sandbox.blobs
+		x.sink.batch.Blobs = x.sandbox.blobs
 	}
 	x.sink.report.OnDisplay = x.sink.display
 	x.seen.Started = time.Now()
@@ -229,7 +230,7 @@ func (x *execution) fault(ctx context.Context, outcome *box.Outcome) error {
 	if outcome.Stop == box.StopCancel && errors.Is(context.Cause(ctx), ErrDraining) {
 		return ErrDraining
 	}
-	return x.sink.err
+	return cmp.Or(x.sink.err, x.sink.batch.Close())
 }
 
 // conclude makes the result, and makes n its receipt.

@@ -45,7 +45,7 @@ func (r rig) shown(sandbox string) string {
 		if entry.Kind == workspace.File {
 			inode := entry.Path
 			if entry.Linked {
-				inode = entry.Blob
+				inode = entry.Inode()
 			}
 			if _, seen := first[inode]; !seen {
 				first[inode] = len(first)

@@ -148,14 +148,14 @@ func (x *execution) openInput(rest func(File) (io.ReadCloser, error)) func(File)
 }
 
 // storeInputs keeps the call's files as blobs, which the commit will name.
-func (x *execution) storeInputs() error {
-	for i := range x.inputs {
-		blob := x.sandbox.blobs.Create()
-		_, err := blob.Write(x.inputs[i].content)
+func (x *execution) storeInputs() (err error) {
+	batch := workspace.Batch{Blobs: x.sandbox.blobs}
+	for i := 0; err == nil && i < len(x.inputs); i++ {
+		blob := batch.Store(&x.inputs[i].File)
+		_, err = blob.Write(x.inputs[i].content)
 		err = cmp.Or(err, blob.Close())
-		if blob.Describe(&x.inputs[i].File); err != nil {
-			return err
-		}
 	}
-	return nil
+	err = cmp.Or(err, batch.Close())
+	x.inputBlobs = batch.Made()
+	return err
 }

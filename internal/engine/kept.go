@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/sealbox-dev/sealbox/client"
@@ -50,7 +51,7 @@ func (x *execution) runKept(ctx context.Context) (*client.Result, error) {
 		if errors.Is(err, ErrDraining) && !s.shared() {
 			// Among these is all that was written in the background, and the box is about to go.
 			_ = s.commitSaved(ctx, &x.sink)
-			x.sink.changes = nil
+			x.sink = sink{}
 		}
 		return nil, x.fail(ctx, n, err, &outcome)
 	}
@@ -140,13 +141,7 @@ func (x *execution) restart(ctx context.Context) error {
 	return cmp.Or(err, x.checkGeneration())
 }
 
-func (x *execution) newBlobs() []string {
-	names := x.sink.newBlobs()
-	for _, in := range x.inputs {
-		names = append(names, blobNames([]File{in.File})...)
-	}
-	return names
-}
+func (x *execution) newBlobs() []string { return slices.Concat(x.sink.newBlobs(), x.inputBlobs) }
 
 func (x *execution) syncBlobs() error { return x.sandbox.blobs.Sync(x.newBlobs()...) }
 

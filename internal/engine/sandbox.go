@@ -88,7 +88,7 @@ type sandbox struct {
 	logged  int                 // paths in the stored deltas
 
 	// What was saved between calls, for the next result to tell.
-	unlisted map[string]string // blobs, by path
+	unlisted map[string]string // digests, by path
 	unnamed  []client.NotKept
 }
 

@@ -39,7 +39,7 @@ func (s *sandbox) save(ctx context.Context, last bool) {
 		return
 	}
 	ctx = context.WithoutCancel(ctx)
-	out := &sink{blobs: s.blobs, inlineRoom: -1}
+	out := &sink{batch: workspace.Batch{Blobs: s.blobs}, inlineRoom: -1}
 	err := s.seat.sandbox.Save(ctx, last, out)
 	if err != nil {
 		out.dropChanges()
@@ -78,7 +78,7 @@ func (s *sandbox) commitSaved(ctx context.Context, out *sink) error {
 	}
 	m.settleCopy()
 	for _, file := range entries {
-		s.unlisted[file.Path] = file.Blob
+		s.unlisted[file.Path] = file.SHA256
 	}
 	s.unnamed = append(s.unnamed, m.notKept[:min(len(m.notKept), maxNotKept-len(s.unnamed))]...)
 	return nil
@@ -87,8 +87,8 @@ func (s *sandbox) commitSaved(ctx context.Context, out *sink) error {
 // listSaved adds to a call's outputs what was saved since the last call, as
 // some clients learn of files only from results. It needs mu.
 func (s *sandbox) listSaved(m *merge) {
-	for path, blob := range s.unlisted {
-		if file, found := s.files.Get(path); found && file.Kind == workspace.File && file.Blob == blob && !m.written[path] {
+	for path, digest := range s.unlisted {
+		if file, found := s.files.Get(path); found && file.SHA256 == digest && !m.written[path] {
 			m.files = append(m.files, &change{Change: workspace.Change{Entry: file}})
 		}
 	}

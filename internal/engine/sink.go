@@ -21,7 +21,7 @@ type sink struct {
 	report      guest.Reader
 	order       []client.Part
 
-	blobs      workspace.Blobs // empty in a one-shot
+	batch      workspace.Batch // without blobs in a one-shot
 	save       func(string, bool) (io.WriteCloser, error)
 	inlineRoom int64 // negative if no file is wanted inline
 
@@ -85,32 +85,29 @@ func (s *sink) Change(made workspace.Change) (io.WriteCloser, error) {
 		c.content = make([]byte, 0, c.Size)
 	}
 	w := &contentWriter{sink: s, change: c}
-	if s.blobs != "" {
-		w.blob = s.blobs.Create()
+	if s.batch.Blobs != "" {
+		w.to = s.batch.Store(&c.Entry)
 		return w, nil
 	}
 	w.hash = sha256.New()
 	if s.save != nil && s.err == nil {
 		var err error
-		if w.saved, err = s.save(workspace.Text(c.Path), c.Executable()); err != nil {
-			w.saved, s.err = nil, err
+		if w.to, err = s.save(workspace.Text(c.Path), c.Executable()); err != nil {
+			w.to, s.err = nil, err
 		}
 	}
 	return w, nil
 }
 
-// newBlobs names those that the changes have brought.
-func (s *sink) newBlobs() (names []string) {
-	for _, c := range s.changes {
-		if c.HasContent() && c.Blob != "" {
-			names = append(names, c.Blob)
-		}
-	}
-	return names
+// newBlobs names those that the changes have brought, once they have all come.
+func (s *sink) newBlobs() []string {
+	s.err = cmp.Or(s.err, s.batch.Close())
+	return s.batch.Made()
 }
 
 func (s *sink) dropChanges() {
-	s.blobs.Remove(s.newBlobs()...)
+	s.batch.Blobs.Remove(s.newBlobs()...)
+	s.batch = workspace.Batch{Blobs: s.batch.Blobs}
 	s.changes, s.err = nil, nil
 }
 
@@ -119,9 +116,8 @@ type contentWriter struct {
 	sink   *sink
 	change *change
 
-	blob  *workspace.Writer // in a kept sandbox
-	hash  hash.Hash         // in a one-shot
-	saved io.WriteCloser
+	to   io.WriteCloser // nil if they go only into the result
+	hash hash.Hash      // in a one-shot
 }
 
 func (w *contentWriter) Write(p []byte) (int, error) {
@@ -131,27 +127,21 @@ func (w *contentWriter) Write(p []byte) (int, error) {
 	if w.change.content != nil {
 		w.change.content = append(w.change.content, p...)
 	}
-	if w.blob != nil {
-		_, w.sink.err = w.blob.Write(p)
-		return len(p), nil
+	if w.hash != nil {
+		w.hash.Write(p)
 	}
-	w.hash.Write(p)
-	if w.saved != nil {
-		_, w.sink.err = w.saved.Write(p)
+	if w.to != nil {
+		_, w.sink.err = w.to.Write(p)
 	}
 	return len(p), nil
 }
 
-func (w *contentWriter) Close() (err error) {
-	if w.blob != nil {
-		err = w.blob.Close()
-		w.blob.Describe(&w.change.Entry)
-	} else {
+func (w *contentWriter) Close() error {
+	if w.hash != nil {
 		w.change.SHA256 = hex.EncodeToString(w.hash.Sum(nil))
-		if w.saved != nil {
-			err = w.saved.Close()
-		}
 	}
-	w.sink.err = cmp.Or(w.sink.err, err)
+	if w.to != nil {
+		w.sink.err = cmp.Or(w.sink.err, w.to.Close())
+	}
 	return nil
 }

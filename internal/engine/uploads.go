@@ -162,14 +162,15 @@ func (e *Engine) PutFile(ctx context.Context, owner Owner, id string, upload Upl
 		if _, err := s.try(put, new(receipt.Requested)); err != nil {
 			return err
 		}
-		blob := s.blobs.Create()
+		// A batch's first file has a blob of its own, whatever its size turns out to be.
+		batch := &workspace.Batch{Blobs: s.blobs}
+		blob := batch.Store(&content)
 		_, err := io.Copy(blob, io.LimitReader(uploadReader{upload.Content}, s.room().Bytes+1))
 		if err = cmp.Or(err, blob.Close()); err != nil {
-			blob.Discard()
+			s.blobs.Remove(batch.Made()...)
 			return err
 		}
-		blob.Describe(&content)
-		_, err = s.change(ctx, blobNames([]File{content}), put)
+		_, err = s.change(ctx, batch.Made(), put)
 		return err
 	})
 	return file, err
@@ -177,15 +178,6 @@ func (e *Engine) PutFile(ctx context.Context, owner Owner, id string, upload Upl
 
 // Octal spells a mode as the API does.
 func Octal(mode uint32) string { return strconv.FormatUint(uint64(mode), 8) }
-
-func blobNames(files []File) (names []string) {
-	for _, file := range files {
-		if file.Blob != "" {
-			names = append(names, file.Blob)
-		}
-	}
-	return names
-}
 
 // uploadReader tells the sender's failures from the disk's.
 type uploadReader struct{ io.Reader }
@@ -212,12 +204,11 @@ func (e *Engine) PutArchive(ctx context.Context, owner Owner, id string, upload 
 			return err
 		}
 		sum, size := sha256.New(), new(counter)
+		batch := &workspace.Batch{Blobs: s.blobs}
 		var err error
-		members, err = workspace.ReadArchive(io.TeeReader(uploadReader{upload.Content}, io.MultiWriter(sum, size)), s.blobs, s.room())
-		var made []string
-		for _, member := range members {
-			made = append(made, blobNames([]File{member.Entry})...)
-		}
+		members, err = workspace.ReadArchive(io.TeeReader(uploadReader{upload.Content}, io.MultiWriter(sum, size)), batch, s.room())
+		err = cmp.Or(err, batch.Close())
+		made := batch.Made()
 		if err != nil {
 			s.blobs.Remove(made...)
 			return archiveProblem(err, s.settings.Limits)

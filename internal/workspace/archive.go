@@ -20,10 +20,9 @@ type LimitError struct{ Limit string }
 
 func (e *LimitError) Error() string { return "the archive is past limits." + e.Limit }
 
-// ReadArchive reads a tar, plain or gzipped, and stores its files as blobs. It
-// returns changes whose paths are relative to wherever it is unpacked. After
-// an error it returns those that have a blob to remove.
-func ReadArchive(archive io.Reader, blobs Blobs, room Usage) (members []Change, err error) {
+// ReadArchive reads a tar, plain or gzipped, and stores its files in a batch.
+// It returns changes whose paths are relative to wherever it is unpacked.
+func ReadArchive(archive io.Reader, batch *Batch, room Usage) (members []Change, err error) {
 	buffered := bufio.NewReaderSize(archive, 64<<10)
 	if magic, _ := buffered.Peek(2); string(magic) != "\x1f\x8b" {
 		archive = buffered
@@ -58,10 +57,9 @@ func ReadArchive(archive io.Reader, blobs Blobs, room Usage) (members []Change, 
 			return members, &LimitError{limit}
 		}
 		if member.HasContent() {
-			blob := blobs.Create()
+			blob := batch.Store(&member.Entry)
 			_, err = io.Copy(blob, memberReader{reader})
 			err = cmp.Or(err, blob.Close())
-			blob.Describe(&member.Entry)
 		}
 		if members = append(members, member); err != nil {
 			return members, err
@@ -123,7 +121,7 @@ func WriteArchive(to io.Writer, folder string, entries []Entry, blobs Blobs) err
 	archive, written := tar.NewWriter(buffered), map[string]string{}
 	for _, entry := range entries {
 		header := &tar.Header{Name: Relative(entry.Path, folder), Mode: int64(entry.Mode), ModTime: entry.ModTime, Format: tar.FormatPAX}
-		switch first, linked := written[entry.Blob]; {
+		switch first, linked := written[entry.Inode()]; {
 		case entry.Kind == Folder:
 			header.Typeflag, header.Name = tar.TypeDir, path.Clean(header.Name)+"/"
 		case entry.Kind == Link:
@@ -132,7 +130,7 @@ func WriteArchive(to io.Writer, folder string, entries []Entry, blobs Blobs) err
 			header.Typeflag, header.Linkname = tar.TypeLink, first
 		default:
 			if header.Typeflag, header.Size = tar.TypeReg, entry.Size; entry.Linked {
-				written[entry.Blob] = header.Name
+				written[entry.Inode()] = header.Name
 			}
 		}
 		if err := archive.WriteHeader(header); err != nil {

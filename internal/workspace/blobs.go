@@ -1,11 +1,13 @@
 package workspace
 
 import (
+	"cmp"
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
 	"hash"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -16,8 +18,8 @@ import (
 
 // Blobs is a folder of one sandbox's file contents, made on first use.
 //
-// A blob is written once, under a name that is never used again, and belongs
-// to one file. So a blob that a commit has freed can be deleted at
+// A blob is written once, under a name that is never used again. So a
+// blob that a commit has freed can be deleted at
 // any later time, even by a replica that has since lost the sandbox.
 type Blobs string
 
@@ -99,12 +101,27 @@ func (b Blobs) makeFolder() error {
 // Open reads a blob. It stays readable if it is removed meanwhile.
 func (b Blobs) Open(name string) (*os.File, error) { return os.Open(b.path(name)) }
 
-// Content is Open for a file, which may be empty and have no blob.
-func (b Blobs) Content(file Entry) (*os.File, error) {
+// Content reads a file's bytes, on the same terms.
+func (b Blobs) Content(file Entry) (io.ReadSeekCloser, error) {
+	name := b.path(file.Blob)
 	if file.Size == 0 {
-		return os.Open(os.DevNull)
+		name = os.DevNull
 	}
-	return b.Open(file.Blob)
+	blob, err := os.Open(name)
+	if err != nil {
+		return nil, err
+	}
+	info, err := blob.Stat()
+	if err != nil || info.Size() < file.Offset+file.Size || !file.Packed && info.Size() != file.Size {
+		return nil, errors.Join(cmp.Or(err, errors.New("its blob has another size")), blob.Close())
+	}
+	if !file.Packed {
+		return blob, nil // as a file, so that the kernel can send it
+	}
+	return struct {
+		io.ReadSeeker
+		io.Closer
+	}{io.NewSectionReader(blob, file.Offset, file.Size), blob}, nil
 }
 
 // manyToSync blobs take longer to flush one by one than their whole disk does.

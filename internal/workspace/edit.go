@@ -134,7 +134,7 @@ func (e *Edit) Unnamed(made []string) []string {
 		unnamed[blob] = struct{}{}
 	}
 	for _, old := range e.before {
-		if old != nil && len(e.names[old.Blob]) == 0 {
+		if old != nil && e.sharers[old.Blob] == 0 {
 			unnamed[old.Blob] = struct{}{}
 		}
 	}

@@ -1,6 +1,9 @@
 package workspace
 
-import "time"
+import (
+	"strconv"
+	"time"
+)
 
 // Kind is the type of an entry.
 type Kind uint8
@@ -24,7 +27,10 @@ type Entry struct {
 	Size   int64
 	SHA256 string // lower-case hex
 	Blob   string // names the content on disk; an empty file needs none
-	// Linked says that the file may have other names: the entries with the same Blob.
+	// Packed says that the blob holds other files too, and this one from Offset.
+	Packed bool
+	Offset int64
+	// Linked says that the file may have other names: the entries with the same Inode.
 	Linked bool
 }
 
@@ -36,6 +42,9 @@ const (
 	// ModeBits are all that a Mode can have.
 	ModeBits = 0o7777
 )
+
+// Inode tells the content of a linked file from that of any other.
+func (e Entry) Inode() string { return e.Blob + "@" + strconv.FormatInt(e.Offset, 10) }
 
 // Executable reports whether the entry is a file that its owner may run.
 func (e Entry) Executable() bool { return e.Kind == File && e.Mode&0o100 != 0 }

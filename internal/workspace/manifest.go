@@ -11,8 +11,9 @@ import (
 // even by readers.
 type Manifest struct {
 	entries  map[string]Entry
-	children pathSets // by folder
-	names    pathSets // by the blob of a hard-linked file
+	children pathSets       // by folder
+	names    pathSets       // by the Inode of a hard-linked file
+	sharers  map[string]int // counts the entries that name a blob, if several may
 	usage    Usage
 	digests  digests
 	sorted   []string // nil when out of date
@@ -35,7 +36,7 @@ func (s pathSets) remove(key, path string) {
 
 // Load makes the manifest that a series of deltas has led to.
 func Load(deltas ...Delta) *Manifest {
-	m := &Manifest{entries: map[string]Entry{}, children: pathSets{}, names: pathSets{}}
+	m := &Manifest{entries: map[string]Entry{}, children: pathSets{}, names: pathSets{}, sharers: map[string]int{}}
 	for _, root := range Roots() {
 		m.set(Entry{Path: root, Kind: Folder, Mode: RootMode(root)})
 	}
@@ -71,7 +72,7 @@ func (m *Manifest) Get(path string) (Entry, bool) {
 func (m *Manifest) Paths() iter.Seq[string] { return maps.Keys(m.entries) }
 
 // Names yields every path of a hard-linked file, in no order.
-func (m *Manifest) Names(file Entry) iter.Seq[string] { return maps.Keys(m.names[file.Blob]) }
+func (m *Manifest) Names(file Entry) iter.Seq[string] { return maps.Keys(m.names[file.Inode()]) }
 
 // List yields, in the order of their paths, the entries inside a folder at any
 // depth whose paths sort after the given one.
@@ -151,13 +152,13 @@ func (m *Manifest) unset(path string) {
 func (m *Manifest) charge(entry Entry) {
 	m.count(entry, 1)
 	if entry.Linked {
-		m.names.add(entry.Blob, entry.Path)
+		m.names.add(entry.Inode(), entry.Path)
 	}
 }
 
 func (m *Manifest) release(entry Entry) {
 	if entry.Linked {
-		m.names.remove(entry.Blob, entry.Path)
+		m.names.remove(entry.Inode(), entry.Path)
 	}
 	m.count(entry, -1)
 }
@@ -166,9 +167,14 @@ func (m *Manifest) count(entry Entry, sign int64) {
 	if IsRoot(entry.Path) {
 		return
 	}
+	if entry.Linked || entry.Packed {
+		if m.sharers[entry.Blob] += int(sign); m.sharers[entry.Blob] == 0 {
+			delete(m.sharers, entry.Blob)
+		}
+	}
 	m.usage.Entries += int(sign)
 	m.usage.Names += sign * int64(len(entry.Path)+len(entry.Target))
-	if !entry.Linked || len(m.names[entry.Blob]) == 0 {
+	if !entry.Linked || len(m.names[entry.Inode()]) == 0 {
 		m.usage.Bytes += sign * entry.Footprint()
 	}
 }

@@ -124,9 +124,13 @@ func TestEditsAgreeWithTheirDeltas(t *testing.T) {
 				edit.Put(Entry{Path: from, Kind: Link, Target: to})
 			case 4, 5:
 				edit.Link(from, to)
+			case 6:
+				made, before[name] = append(made, name), 0
+				edit.Put(Entry{Path: from, Size: 1, SHA256: name, Blob: name})
 			default:
 				made, before[name] = append(made, name), 0
-				edit.Put(Entry{Path: from, Size: 1 + random.Int64N(9000), SHA256: name, Blob: name, Mode: random.Uint32N(0o1000)})
+				edit.Put(Entry{Path: path(), Size: 1, SHA256: name, Blob: name, Packed: true, Offset: 9000})
+				edit.Put(Entry{Path: from, Size: 1 + random.Int64N(9000), SHA256: name, Blob: name, Packed: true, Mode: random.Uint32N(0o1000)})
 			}
 			m.Digests()
 		}
@@ -158,8 +162,11 @@ func compare(t *testing.T, m *Manifest, stored map[string]Entry) {
 		used             Usage
 		inA, inWorkspace []Entry
 	)
-	for _, footprint := range blobsOf(m) {
-		used.Bytes += footprint
+	counted := map[string]bool{}
+	for _, entry := range stored {
+		if !counted[entry.Inode()] {
+			counted[entry.Inode()], used.Bytes = true, used.Bytes+entry.Footprint()
+		}
 	}
 	for _, path := range slices.Sorted(maps.Keys(stored)) {
 		if IsRoot(path) {
@@ -191,13 +198,38 @@ func FuzzReadArchive(f *testing.F) {
 	f.Add(seed.Bytes())
 	f.Add([]byte("\x1f\x8b"))
 	f.Fuzz(func(t *testing.T, archive []byte) {
-		members, err := ReadArchive(bytes.NewReader(archive), Blobs(t.TempDir()), Room(1<<16, 8))
+		members, err := ReadArchive(bytes.NewReader(archive), &Batch{Blobs: Blobs(t.TempDir())}, Room(1<<16, 8))
 		for _, member := range members {
 			if !IsClean(member.Path) || member.Path[0] == '/' || member.Mode > ModeBits || member.Size > 1<<16 || len(members) > 9 {
 				t.Fatalf("%+v, %v", member, err)
 			}
 		}
 	})
+}
+
+func TestABatchPacksSmallFiles(t *testing.T) {
+	batch, files := &Batch{Blobs: Blobs(t.TempDir())}, make([]Entry, 2000)
+	content := func(i int) string { return strings.Repeat(fmt.Sprint(i), []int{0, 1, 20, 100}[i%4]) }
+	for i := range files {
+		files[i].Size = int64(len(content(i)))
+		w := batch.Store(&files[i])
+		if _, err := io.WriteString(w, content(i)); err != nil || w.Close() != nil {
+			t.Fatal(err)
+		}
+	}
+	if err := batch.Close(); err != nil || len(batch.Made()) > unpacked {
+		t.Fatalf("%d blobs, %v", len(batch.Made()), err)
+	}
+	for i, file := range files {
+		blob, err := batch.Blobs.Content(file)
+		if err != nil {
+			t.Fatal(err)
+		}
+		got, err := io.ReadAll(blob)
+		if blob.Close(); err != nil || string(got) != content(i) || file.SHA256 != fmt.Sprintf("%x", sha256.Sum256(got)) {
+			t.Fatalf("file %d came back as %q, %v", i, got, err)
+		}
+	}
 }
 
 func TestBlobs(t *testing.T) {
