@@ -9,6 +9,7 @@ import (
 	"io"
 	"strings"
 
+	"github.com/sealbox-dev/sealbox/client"
 	"github.com/sealbox-dev/sealbox/receipt"
 )
 
@@ -92,6 +93,43 @@ func (s *server) untouched() error {
 		against("a call beside 500 MB of untouched files", samples[0], "no files", samples[1])
 	}
 	return err
+}
+
+// entries measures a call that writes one file through a temporary name, as editors and git do.
+func (s *server) entries() error {
+	const fill = `import os
+for i in range(99_000):
+    if i % 99 == 0: os.makedirs(f'{i // 99}')
+    with open(f'{i // 99}/{i}', 'w') as file: file.write('x')`
+	edit := job{code: "import os\nwith open('new', 'wb') as file: file.write(os.urandom(8))\nos.rename('new', 'out')", written: 8}
+	for _, state := range []client.State{client.StateFiles, client.StateMemory} {
+		var ids [2]string
+		for i := range ids {
+			made, err := s.CreateSandbox(s.ctx, client.SandboxRequest{State: state})
+			if err != nil {
+				return err
+			}
+			ids[i] = made.ID
+		}
+		filled, err := s.RunIn(s.ctx, ids[0], client.Request{Code: fill, InlineFiles: new(false), Limits: client.Limits{TimeoutSeconds: 600}})
+		if err != nil || len(filled.Files) != 99_000 {
+			return errors.Join(errors.New("the files were not made"), err)
+		}
+		for _, work := range []struct {
+			name string
+			job
+		}{{"prints", printSum}, {"replaces a file", edit}} {
+			samples, err := alternate(s.call(ids[0], work.job).times(100), s.call(ids[1], work.job).times(100))
+			if err != nil {
+				return err
+			}
+			against(fmt.Sprintf("a `%s` call that %s, beside 100,000 untouched entries", state, work.name), samples[0], "none", samples[1])
+		}
+		if err := errors.Join(s.DeleteSandbox(s.ctx, ids[0]), s.DeleteSandbox(s.ctx, ids[1])); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // A load is a job that comes in sizes.

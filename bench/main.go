@@ -39,6 +39,7 @@ var served = []measurement[*server]{
 	{"cell", (*server).cell},
 	{"idle", (*server).idle},
 	{"untouched", (*server).untouched},
+	{"entries", (*server).entries},
 	{"thousand", (*server).thousand},
 }
 
