@@ -16,6 +16,8 @@ type Demands struct {
 	Verb      *string
 	Cwd       *string
 
+	SandboxVariables *string // a digest, or "" for a sandbox with no env
+
 	Files     []File // each must be among the input files, with this path and digest
 	OnlyFiles bool   // and there must be no others
 
@@ -40,6 +42,7 @@ func (r *Receipt) Check(d Demands) error {
 		{"code", given(d.Code), asked.Code},
 		{"stdin", given(d.Stdin), asked.Stdin},
 		{"env", given(d.Variables), asked.Variables},
+		{"sandbox_env", d.SandboxVariables, asked.SandboxVariables},
 		{"args", d.Arguments, asked.Arguments},
 		{"cwd", d.Cwd, asked.Cwd},
 		{"verb", d.Verb, asked.Verb},

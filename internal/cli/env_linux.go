@@ -28,6 +28,7 @@ type envCreate struct {
 	backend, requirements string
 	maxSize               size
 	quiet                 bool
+	guard                 envGuard
 }
 
 func envCreateCommand() *cobra.Command {
@@ -50,8 +51,9 @@ func envCreateCommand() *cobra.Command {
 	flags.StringVar(&o.Image, "image", "", "an OCI image: a registry's `REF`, a tarball or a layout folder")
 	flags.StringVar(&o.Index, "index-url", "", "the package index's `URL` (default: $PIP_INDEX_URL, or PyPI)")
 	flags.Var(&c.maxSize, "max-size", "the most that it may take on disk (default 16GiB)")
-	flags.StringVar(&c.backend, "backend", cmp.Or(os.Getenv("SEALBOX_BACKEND"), "namespaces"), "what confines the build: `namespaces` or gvisor")
+	choiceVar(flags, &c.backend, "backend", cmp.Or(os.Getenv("SEALBOX_BACKEND"), "namespaces"), "what confines the build: `namespaces` or gvisor")
 	flags.BoolVarP(&c.quiet, "quiet", "q", false, "show no progress")
+	c.guard.add(cmd, "replace")
 	cmd.MarkFlagsMutuallyExclusive("wheels", "index-url")
 	return cmd
 }
@@ -66,6 +68,7 @@ func (c *envCreate) run(cmd *cobra.Command, args []string) error {
 	}
 	o := c.options
 	o.Dir, o.Name, o.MaxBytes = h.Environments(), args[0], int64(c.maxSize)
+	o.Allow = func(ctx context.Context) error { return c.guard.check(ctx, h, o.Name) }
 	o.Index = cmp.Or(o.Index, os.Getenv("PIP_INDEX_URL"))
 	if c.requirements != "" {
 		if o.Requirements, err = readText(c.requirements, maxRequirements); err != nil {
@@ -175,7 +178,8 @@ func listEnvironments() ([]listedEnvironment, error) {
 }
 
 func envRemoveCommand() *cobra.Command {
-	return &cobra.Command{
+	var guard envGuard
+	cmd := &cobra.Command{
 		Use:     "remove NAME",
 		Aliases: []string{"rm"},
 		Short:   "Remove an environment; a Python that it only named is left alone",
@@ -185,14 +189,22 @@ func envRemoveCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			err = envbuild.Remove(h.Environments(), args[0])
+			if err := guard.check(cmd.Context(), h, args[0]); err != nil {
+				return err
+			}
+			spared, err := envbuild.Remove(h.Environments(), args[0])
 			if errors.Is(err, environment.ErrNotFound) {
 				return withHint(err, "`sealbox env list` shows them")
 			} else if err != nil {
 				return err
 			}
+			if spared {
+				fmt.Fprintln(cmd.ErrOrStderr(), "sealbox: a box still runs on its files; a later `env create` or `env remove` clears them away")
+			}
 			_, err = fmt.Fprintln(cmd.OutOrStdout(), "Removed", args[0])
 			return err
 		},
 	}
+	guard.add(cmd, "remove")
+	return cmd
 }

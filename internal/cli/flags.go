@@ -22,7 +22,7 @@ type engineFlags struct {
 
 func (f *engineFlags) add(cmd *cobra.Command) {
 	flags := cmd.Flags()
-	flags.StringVar(&f.backend, "backend", cmp.Or(os.Getenv("SEALBOX_BACKEND"), "namespaces"), "the outer wall's `NAME`: namespaces, gvisor or kubernetes")
+	choiceVar(flags, &f.backend, "backend", cmp.Or(os.Getenv("SEALBOX_BACKEND"), "namespaces"), "the outer wall's `NAME`: namespaces, gvisor or kubernetes")
 	flags.StringVar(&f.python, "python", os.Getenv("SEALBOX_PYTHON"), "the `PATH` of the Python to run (default: python3 on PATH)")
 	flags.StringVar(&f.env, "env", os.Getenv("SEALBOX_ENV"), "the `NAME` of an environment from 'sealbox env create'")
 	flags.StringVar(&f.policy, "policy", os.Getenv("SEALBOX_POLICY"), "a content policy `FILE`")
@@ -99,4 +99,17 @@ func homeKeys() ([]receipt.Key, error) {
 		return nil, err
 	}
 	return ring.Trusted()
+}
+
+// parseVariables reads the NAME=VALUE pairs of a flag.
+func parseVariables(cmd *cobra.Command, flag string, pairs []string) (map[string]string, error) {
+	variables := map[string]string{}
+	for _, pair := range pairs {
+		name, value, ok := strings.Cut(pair, "=")
+		if !ok {
+			return nil, usageError(cmd, fmt.Errorf("--%s takes NAME=VALUE, not %q", flag, pair))
+		}
+		variables[name] = value
+	}
+	return variables, nil
 }

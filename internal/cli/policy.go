@@ -43,17 +43,17 @@ func policyCommand() *cobra.Command {
 	flags.StringVar(&c.stdin, "stdin", "", "a `FILE` that is the call's standard input")
 	flags.StringArrayVar(&c.files, "file", nil, "the `PATH` of an upload; repeatable")
 	flags.StringArrayVar(&c.variables, "var", nil, "a variable, as `NAME=VALUE`; repeatable")
-	flags.StringVar(&c.input.Language, "language", "python", "`python` or bash")
+	choiceVar(flags, &c.input.Language, "language", "", "`python` or bash (default: as for run)")
 	flags.StringVar(&c.input.Tenant, "tenant", "", "the tenant's `NAME`")
 	flags.StringVar(&c.input.Subject, "subject", "", "the end user's `NAME`")
-	flags.StringVar(&c.input.State, "state", "none", "the sandbox's state: `none`, files or memory")
+	choiceVar(flags, &c.input.State, "state", "none", "the sandbox's state: `none`, files or memory")
 	flags.StringVar(&c.input.Environment, "env", "default", "the environment's `NAME`")
 	flags.BoolVar(&c.json, "json", false, "print the decision as JSON")
 	return group("policy", "Work with content policies", check)
 }
 
 func (c *policyCheck) run(cmd *cobra.Command, args []string) error {
-	if !cmd.Flags().Changed("policy") && (len(args) == 2 || c.policy == "" && len(args) == 1 && filepath.Ext(args[0]) == ".toml") {
+	if !cmd.Flags().Changed("policy") && (len(args) == 2 || c.policy == "" && len(args) == 1 && strings.EqualFold(filepath.Ext(args[0]), ".toml")) {
 		c.policy, args = args[0], args[1:]
 	}
 	hasCode := cmd.Flags().Changed("code")
@@ -62,7 +62,7 @@ func (c *policyCheck) run(cmd *cobra.Command, args []string) error {
 		return usageError(cmd, errors.New("name the policy with --policy FILE"))
 	case len(args) > 1 || len(args) == 1 && hasCode:
 		return usageError(cmd, errors.New("give one file of code, or -c"))
-	case c.input.Language != "python" && c.input.Language != "bash":
+	case c.input.Language != "" && c.input.Language != "python" && c.input.Language != "bash":
 		return usageError(cmd, fmt.Errorf("the language %q is neither python nor bash", c.input.Language))
 	}
 	loaded, err := policy.Load(c.policy)
@@ -102,13 +102,16 @@ func (c *policyCheck) run(cmd *cobra.Command, args []string) error {
 }
 
 func (c *policyCheck) read(args []string) (err error) {
+	var file string
 	if len(args) == 1 {
-		code, err := readInput(args[0], maxPolicyInput)
+		file = args[0]
+		code, err := readInput(file, maxPolicyInput)
 		if err != nil {
 			return err
 		}
 		c.input.Code = string(code)
 	}
+	c.input.Language = cmp.Or(c.input.Language, languageOf(file, []byte(c.input.Code)))
 	if c.stdin != "" {
 		if c.input.Stdin, err = readInput(c.stdin, maxPolicyInput); err != nil {
 			return err

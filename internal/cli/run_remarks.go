@@ -10,6 +10,8 @@ import (
 	"github.com/sealbox-dev/sealbox/client"
 )
 
+const maxNotKeptShown = 5
+
 // remarks says what the output and the exit code do not.
 func remarks(res *client.Result, hadStdin, saving bool) (notes []string) {
 	switch {
@@ -27,6 +29,8 @@ func remarks(res *client.Result, hadStdin, saving bool) (notes []string) {
 		notes = append(notes, "the code reached its limit of processes; raise it with --processes")
 	case res.LimitHit == "workspace_mib":
 		notes = append(notes, "the workspace filled up; enlarge it with --disk")
+	case res.LimitHit == "workspace_entries":
+		notes = append(notes, "the workspace has as many files, folders and links as it may; allow more with --entries")
 	case res.Error != nil && res.Error.Name == "EOFError" && !hadStdin:
 		notes = append(notes, "the code's stdin was empty; give it one with --stdin FILE, or yours with --stdin -")
 	case res.Error != nil:
@@ -43,6 +47,13 @@ func remarks(res *client.Result, hadStdin, saving bool) (notes []string) {
 		if _, ok := res.Truncated[name]; ok {
 			notes = append(notes, "some "+name+" were too many or too large to return")
 		}
+	}
+	for i, lost := range res.NotKept {
+		if i == maxNotKeptShown {
+			notes = append(notes, fmt.Sprintf("%d more were not kept; --json lists them", len(res.NotKept)-i))
+			break
+		}
+		notes = append(notes, fmt.Sprintf("%q was not kept: %s", lost.Path, lost.Reason))
 	}
 	if res.StateLost {
 		notes = append(notes, "the sandbox's variables were lost")

@@ -1,14 +1,12 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
-	"math"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
-	"time"
 	"unicode/utf8"
 
 	"github.com/spf13/cobra"
@@ -24,11 +22,11 @@ const (
 
 // requestFlags are the flags of run that make up its request.
 type requestFlags struct {
-	code, stdin, nonce, language string
-	files, variables             []string
-	timeout, cpu                 seconds
-	memory, disk, output         size
-	processes                    int
+	code, stdin, nonce, language, cwd string
+	files, variables                  []string
+	timeout, cpu                      seconds
+	memory, disk, output              size
+	processes, entries                int
 }
 
 func (f *requestFlags) add(cmd *cobra.Command) {
@@ -37,20 +35,22 @@ func (f *requestFlags) add(cmd *cobra.Command) {
 	flags.StringArrayVar(&f.files, "file", nil, "copy the file or folder at `PATH` into the workspace; repeatable")
 	flags.StringVar(&f.stdin, "stdin", "", "give the code this `FILE` as stdin, or yours with -")
 	flags.StringArrayVar(&f.variables, "var", nil, "set an environment variable, as `NAME=VALUE`; repeatable")
-	flags.StringVar(&f.language, "language", "", "the code's `LANGUAGE`, python or bash (default: bash for FILE.sh, else python)")
+	flags.StringVar(&f.cwd, "cwd", "", "run the code in this `DIR` of the sandbox (default: the workspace)")
+	choiceVar(flags, &f.language, "language", "", "the code's `LANGUAGE`, python or bash (default: by its extension or #! line, else python)")
 	flags.StringVar(&f.nonce, "nonce", "", "put this `NONCE` in the receipt")
 	flags.Var(&f.timeout, "timeout", "stop the code after this `DURATION` (default 30s)")
 	flags.Var(&f.cpu, "cpu", "stop the code after this `DURATION` of CPU time")
 	flags.Var(&f.memory, "memory", "limit memory to this `SIZE` (default 1GiB)")
 	flags.Var(&f.disk, "disk", "limit the workspace to this `SIZE` (default 1GiB)")
+	flags.IntVar(&f.entries, "entries", 0, "limit the workspace to `N` files, folders and links (default 250000)")
 	flags.Var(&f.output, "max-output", "keep this `SIZE` of stdout, and of stderr (default 8MiB)")
 	flags.IntVar(&f.processes, "processes", 0, "allow `N` processes and threads (default 256)")
 }
 
 func (f *requestFlags) build(cmd *cobra.Command, args []string) (req client.Request, err error) {
-	req = client.Request{Nonce: f.nonce, Language: f.language, Args: args, Limits: client.Limits{
+	req = client.Request{Nonce: f.nonce, Cwd: f.cwd, Args: args, Limits: client.Limits{
 		TimeoutSeconds: float64(f.timeout), CPUSeconds: float64(f.cpu), Processes: f.processes,
-		MemoryMiB: f.memory.mebibytes(), WorkspaceMiB: f.disk.mebibytes(), OutputBytes: int64(f.output),
+		MemoryMiB: f.memory.mebibytes(), WorkspaceMiB: f.disk.mebibytes(), WorkspaceEntries: f.entries, OutputBytes: int64(f.output),
 	}}
 	code := []byte(f.code)
 	if !cmd.Flags().Changed("code") {
@@ -66,25 +66,18 @@ func (f *requestFlags) build(cmd *cobra.Command, args []string) (req client.Requ
 		if req.Args = args[1:]; args[0] != "-" {
 			req.Filename = strings.ToValidUTF8(filepath.Base(args[0]), "_")
 		}
-		if f.language == "" && filepath.Ext(args[0]) == ".sh" {
-			req.Language = client.Bash
-		}
 	}
+	req.Language = cmp.Or(f.language, languageOf(req.Filename, code))
 	if req.Code = string(code); !utf8.Valid(code) {
 		req.Code, req.CodeBase64 = "", code
 	}
-	for _, text := range slices.Concat(req.Args, f.variables, f.files, []string{f.nonce}) {
+	for _, text := range slices.Concat(req.Args, f.variables, f.files, []string{f.nonce, f.cwd}) {
 		if !utf8.ValidString(text) {
 			return req, fmt.Errorf("%q is not UTF-8", text)
 		}
 	}
-	req.Env = map[string]string{}
-	for _, pair := range f.variables {
-		name, value, ok := strings.Cut(pair, "=")
-		if !ok {
-			return req, usageError(cmd, fmt.Errorf("--var takes NAME=VALUE, not %q", pair))
-		}
-		req.Env[name] = value
+	if req.Env, err = parseVariables(cmd, "var", f.variables); err != nil {
+		return req, err
 	}
 	return req, f.readInputs(cmd, &req)
 }
@@ -111,44 +104,4 @@ func (f *requestFlags) readInputs(cmd *cobra.Command, req *client.Request) (err 
 		req.Files = append(req.Files, client.InputFile{Path: input.path, ContentBase64: content})
 	}
 	return nil
-}
-
-// seconds is a flag's duration. A bare number counts seconds.
-type seconds float64
-
-func (s *seconds) Type() string   { return "duration" }
-func (s *seconds) String() string { return strconv.FormatFloat(float64(*s), 'g', -1, 64) }
-
-func (s *seconds) Set(text string) error {
-	d, err := time.ParseDuration(text)
-	if err != nil {
-		d, err = time.ParseDuration(text + "s")
-	}
-	if err != nil || d <= 0 {
-		return errors.New("want a positive duration, such as 30s or 5m")
-	}
-	*s = seconds(d.Seconds())
-	return nil
-}
-
-// size is a flag's count of bytes. K, M and G are powers of 1024 however they
-// are spelt, as in docker run.
-type size int64
-
-func (s *size) Type() string     { return "size" }
-func (s *size) String() string   { return strconv.FormatInt(int64(*s), 10) }
-func (s *size) mebibytes() int64 { return (int64(*s) + mib - 1) / mib }
-
-func (s *size) Set(text string) error {
-	number := strings.TrimRight(strings.ToLower(text), "kmgtib ")
-	unit := strings.TrimSpace(strings.ToLower(text)[len(number):])
-	n, err := strconv.ParseFloat(number, 64)
-	for power, prefix := range []string{"b", "k", "m", "g", "t"} {
-		bytes := math.Ldexp(n, 10*power)
-		if err == nil && bytes >= 1 && bytes < 1<<50 && slices.Contains([]string{prefix, prefix + "b", prefix + "i", prefix + "ib"}, unit) {
-			*s = size(bytes)
-			return nil
-		}
-	}
-	return errors.New("want a positive size with its unit, such as 512MiB or 2GiB")
 }

@@ -36,23 +36,24 @@ type serveFlags struct {
 type limitFlags struct {
 	timeout, cpu              time.Duration
 	memory, workspace, output size
-	processes                 int
+	processes, entries        int
 }
 
 func (l *limitFlags) add(flags *pflag.FlagSet, prefix, which string, defaults client.Limits) {
 	usage := func(what string, value any) string { return fmt.Sprintf("the %s %s (default %v)", which, what, value) }
-	flags.DurationVar(&l.timeout, prefix+"timeout", 0, usage("time of a call", time.Duration(defaults.TimeoutSeconds)*time.Second))
-	flags.DurationVar(&l.cpu, prefix+"cpu", 0, usage("processor time of a call", "unbounded"))
+	periodVar(flags, &l.timeout, prefix+"timeout", 0, usage("time of a call", time.Duration(defaults.TimeoutSeconds)*time.Second))
+	periodVar(flags, &l.cpu, prefix+"cpu", 0, usage("processor time of a call", "unbounded"))
 	flags.Var(&l.memory, prefix+"memory", usage("memory of a sandbox", formatSize(defaults.MemoryMiB*mib)))
 	flags.IntVar(&l.processes, prefix+"processes", 0, usage("count of a sandbox's processes and threads", defaults.Processes))
 	flags.Var(&l.workspace, prefix+"workspace", usage("size of a workspace", formatSize(defaults.WorkspaceMiB*mib)))
+	flags.IntVar(&l.entries, prefix+"workspace-entries", 0, usage("count of a workspace's files, folders and links", defaults.WorkspaceEntries))
 	flags.Var(&l.output, prefix+"output", usage("size of stdout, and of stderr", formatSize(defaults.OutputBytes)))
 }
 
 func (l *limitFlags) limits() client.Limits {
 	return client.Limits{
 		TimeoutSeconds: l.timeout.Seconds(), CPUSeconds: l.cpu.Seconds(), Processes: l.processes,
-		MemoryMiB: l.memory.mebibytes(), WorkspaceMiB: l.workspace.mebibytes(), OutputBytes: int64(l.output),
+		MemoryMiB: l.memory.mebibytes(), WorkspaceMiB: l.workspace.mebibytes(), WorkspaceEntries: l.entries, OutputBytes: int64(l.output),
 	}
 }
 
@@ -64,7 +65,7 @@ func (f *serveFlags) add(cmd *cobra.Command) {
 	flags.StringSliceVar(&f.preload, "preload", nil, "`MODULES` to import ahead of need, or none (default: those of "+strings.Join(guest.DefaultPreload(), ",")+" that are installed)")
 	s.Database.AddFlags(flags)
 	flags.BoolVar(&s.Database.Sync, "sync", false, "make each SQLite commit wait for the disk, so that a power cut loses nothing")
-	flags.DurationVar(&s.Retention, "retention", 0, "how long receipts are kept, such as 720h (default: for ever)")
+	periodVar(flags, &s.Retention, "retention", 0, "how long receipts are kept, such as 30d (default: for ever)")
 	flags.StringVar(&s.TLSCert, "tls-cert", "", "a PEM `FILE` with the certificate chain")
 	flags.StringVar(&s.TLSKey, "tls-key", "", "a PEM `FILE` with its private key")
 
@@ -72,9 +73,9 @@ func (f *serveFlags) add(cmd *cobra.Command) {
 	f.most.add(flags, "max-", "greatest", engine.DefaultMax())
 	flags.Var(&f.code, "max-code", "the greatest size of a call's code (default 4 MiB)")
 	flags.Var(&f.inline, "max-inline", "the greatest size of the files in a request, of its stdin, and of the files in a result (default 100 MiB)")
-	flags.DurationVar(&f.bounds.TTL, "ttl", 0, "the usual life of a sandbox (default 1h)")
-	flags.DurationVar(&f.bounds.MaxTTL, "max-ttl", 0, "the greatest life of a sandbox, from now (default 336h)")
-	flags.DurationVar(&f.bounds.AnswerTTL, "idempotency-ttl", 0, "how long the answer to an Idempotency-Key is kept (default 24h)")
+	periodVar(flags, &f.bounds.TTL, "ttl", 0, "the usual life of a sandbox (default 1h)")
+	periodVar(flags, &f.bounds.MaxTTL, "max-ttl", 0, "the greatest life of a sandbox, from now (default 14d)")
+	periodVar(flags, &f.bounds.AnswerTTL, "idempotency-ttl", 0, "how long the answer to an Idempotency-Key is kept (default 24h)")
 
 	q, p := &f.quotas, &f.pool
 	flags.IntVar(&q.Slots, "slots", 0, "calls that run at once while the processors are busy (default: 4 for each)")
@@ -86,13 +87,13 @@ func (f *serveFlags) add(cmd *cobra.Command) {
 	flags.IntVar(&p.Warm, "warm-boxes", 0, "unused boxes kept ready (default 1, or 2 if each sandbox needs one)")
 	flags.IntVar(&p.MaxBoxes, "max-boxes", 0, "boxes in all (default 256)")
 	flags.IntVar(&p.MaxIdle, "max-idle-boxes", 0, "used boxes kept with nothing in them (default 16)")
-	flags.DurationVar(&p.Idle, "idle", 0, "after which an idle box is reclaimed (default 5m)")
+	periodVar(flags, &p.Idle, "idle", 0, "after which an idle box is reclaimed (default 5m)")
 
-	flags.DurationVar(&s.ClientTimeout, "client-timeout", 10*time.Second, "how long a client may stall while sending; six times that while reading")
-	flags.DurationVar(&s.DrainDelay, "drain-delay", 0, "how long after SIGTERM calls are still taken, while /readyz fails")
-	flags.DurationVar(&s.DrainTimeout, "drain-timeout", 45*time.Second, "how long running calls then get to finish")
+	periodVar(flags, &s.ClientTimeout, "client-timeout", 10*time.Second, "how long a client may stall while sending; six times that while reading")
+	periodVar(flags, &s.DrainDelay, "drain-delay", 0, "how long after SIGTERM calls are still taken, while /readyz fails")
+	periodVar(flags, &s.DrainTimeout, "drain-timeout", 45*time.Second, "how long running calls then get to finish")
 	flags.TextVar(&f.logLevel, "log-level", slog.LevelInfo, "the `LEVEL`: debug (a line for each request), info, warn or error")
-	flags.StringVar(&f.logFormat, "log-format", "text", "the `FORMAT`: text or json")
+	choiceVar(flags, &f.logFormat, "log-format", "text", "the `FORMAT`: text or json")
 	flags.StringVar(&s.MetricsListen, "metrics-listen", "", "move /metrics to this `ADDR`, and serve /debug/pprof/ there")
 	flags.StringVar(&s.OTLPEndpoint, "otlp-endpoint", "", "send traces to the OTLP/HTTP collector at this `URL`")
 	flags.StringVar(&s.ReplicaListen, "replica-listen", "", "the `ADDR` at which other replicas reach this one")
@@ -122,7 +123,7 @@ func (f *serveFlags) resolve(cmd *cobra.Command) (err error) {
 		case !flag.Changed || !slices.Contains([]string{"int", "duration"}, flag.Value.Type()):
 		case strings.HasPrefix(value, "-"):
 			err = fmt.Errorf("%s cannot be negative", flag.Name)
-		case (value == "0" || value == "0s") && !slices.Contains(mayBeZero, flag.Name):
+		case value == "0" && !slices.Contains(mayBeZero, flag.Name):
 			err = fmt.Errorf("%s must be above zero", flag.Name)
 		}
 	})
@@ -142,7 +143,7 @@ func (f *serveFlags) apply(cmd *cobra.Command, config *engine.Config) {
 
 	if cmd.Flags().Changed("preload") {
 		for _, module := range f.preload {
-			if module = strings.TrimSpace(module); module != "" && module != "none" {
+			if module = strings.TrimSpace(module); module != "" && !strings.EqualFold(module, "none") {
 				config.Preload = append(config.Preload, module)
 			}
 		}

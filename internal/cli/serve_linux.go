@@ -71,6 +71,9 @@ func (f *serveFlags) serve(cmd *cobra.Command) error {
 	case err != nil:
 		return err
 	}
+	if err := writeServed(h, config.Database.Address, f.engine.env); err != nil {
+		config.Log.WarnContext(ctx, "`sealbox env` will need this server's settings to find its sandboxes", "error", err)
+	}
 	if cmd.Flags().Changed("preload") {
 		s.CheckPreload(ctx)
 	}

@@ -55,7 +55,7 @@ func createTokenCommand() *cobra.Command {
 	flags.StringVar(&token.Subject, "subject", "", "pin it to the end user with this `NAME`")
 	flags.BoolVar(&token.RequireSubject, "require-subject", false, "refuse requests with no Sealbox-Subject header")
 	flags.BoolVar(&token.Admin, "admin", false, "let it list and end all of the tenant's sandboxes")
-	flags.StringVar(&token.State, "state", "", "what Vertex, E2B and MCP clients keep between calls: `none`, files or memory (default: what they expect)")
+	choiceVar(flags, &token.State, "state", "", "what Vertex, E2B and MCP clients keep between calls: `none`, files or memory (default: what they expect)")
 	flags.StringVar(&token.Name, "name", "", "a `NOTE` for the list")
 	return withStore(cmd, func(db *store.Store, _ []string) error {
 		_, secret, err := db.CreateToken(cmd.Context(), token)

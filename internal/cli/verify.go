@@ -10,10 +10,10 @@ import (
 )
 
 type verifyFlags struct {
-	keys, files                 []string
-	code, stdin, nonce, subject string
-	fresh, json                 bool
-	bundle                      string
+	keys, files, sandboxVariables    []string
+	code, stdin, nonce, subject, cwd string
+	fresh, json                      bool
+	bundle                           string
 }
 
 func verifyCommand() *cobra.Command {
@@ -49,6 +49,8 @@ the demands are made of the last.`,
 	flags.StringVar(&f.stdin, "stdin", "", "demand that stdin was this `FILE`")
 	flags.StringVar(&f.nonce, "nonce", "", "demand this `NONCE`")
 	flags.StringVar(&f.subject, "subject", "", "demand that the call was for the end user of this `NAME`")
+	flags.StringVar(&f.cwd, "cwd", "", "demand that the call asked for this working `DIR`")
+	flags.StringArrayVar(&f.sandboxVariables, "sandbox-var", nil, "demand that the sandbox was made with just these variables, each as `NAME=VALUE`; repeatable")
 	flags.BoolVar(&f.fresh, "fresh", false, "demand that no earlier code can have shaped the call")
 	flags.BoolVar(&f.json, "json", false, "print the outcome as JSON")
 	flags.StringVar(&f.bundle, "export-bundle", "", "write the verified receipt to `FILE` (- for stdout) as a Sigstore bundle")
@@ -83,7 +85,7 @@ func (f *verifyFlags) verify(cmd *cobra.Command, names []string) (*proof, error)
 	if err := last.Receipt.Check(demands); err != nil {
 		return nil, last.blame(err)
 	}
-	for _, name := range []string{"code", "file", "stdin", "nonce", "subject", "fresh"} {
+	for _, name := range []string{"code", "file", "stdin", "nonce", "subject", "cwd", "sandbox-var", "fresh"} {
 		if cmd.Flags().Changed(name) && (name != "fresh" || f.fresh) {
 			p.Demands = append(p.Demands, name)
 		}
@@ -105,7 +107,16 @@ func (f *verifyFlags) demands(cmd *cobra.Command, r *receipt.Receipt) (receipt.D
 	if given("subject") {
 		d.Subject = &f.subject
 	}
-	var err error
+	if given("cwd") {
+		d.Cwd = &f.cwd
+	}
+	variables, err := parseVariables(cmd, "sandbox-var", f.sandboxVariables)
+	if err != nil {
+		return d, err
+	}
+	if given("sandbox-var") {
+		d.SandboxVariables = new(receipt.VariablesDigest(variables))
+	}
 	if given("code") {
 		d.Code, err = digestFile(f.code)
 	}

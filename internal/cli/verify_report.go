@@ -75,6 +75,8 @@ func (s *saved) describe() []string {
 	add(asked.Sandbox != "", "sandbox", "%s (%s), entry %d", asked.Sandbox, asked.State, seen.Sequence)
 	add(asked.Code != "", "code", "%s (%s)", asked.Code, asked.Language)
 	add(asked.Verb != "", "through", "%s", asked.Verb)
+	add(asked.Cwd != "", "cwd", "%q", asked.Cwd)
+	add(asked.SandboxVariables != "", "env", "%s (the sandbox's own)", asked.SandboxVariables)
 	add(asked.Nonce != "", "nonce", "%q", asked.Nonce)
 	for _, f := range asked.Files {
 		add(true, "input", "%s %q", f.SHA256, f.Path)
@@ -84,6 +86,11 @@ func (s *saved) describe() []string {
 	}
 	if p := asked.Policy; p != nil {
 		add(true, "policy", "%s", strings.TrimSpace(p.Digest+": "+p.Decision+" "+p.Rule))
+	}
+	add(asked.Tree != "", "before", "%s (all that the sandbox kept)", asked.Tree)
+	add(seen.Tree != "", "after", "%s (all that it keeps)", seen.Tree)
+	for _, lost := range s.notKept {
+		add(true, "not kept", "%q: %s", lost.Path, lost.Reason)
 	}
 	add(seen.Reason != "", "reason", "%s", seen.Reason)
 	add(ran, "status", "%s", seen.Status)

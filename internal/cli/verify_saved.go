@@ -35,6 +35,7 @@ type saved struct {
 	Result  *receipt.Result  `json:"result,omitempty"` // if it was embedded, so that callers can use what was checked
 
 	envelope receipt.Envelope
+	notKept  []receipt.NotKept
 	foreign  bool // the file is another protocol's reply
 }
 
@@ -106,7 +107,7 @@ func (m members) has(key string) bool { return m[key] != nil }
 
 func (s *saved) openResult(data []byte, trusted []receipt.Key) (res *receipt.Result, err error) {
 	if res, s.Receipt, err = receipt.OpenResult(data, trusted); err == nil {
-		s.envelope = res.Receipt
+		s.envelope, s.notKept = res.Receipt, res.NotKept
 	}
 	return res, err
 }

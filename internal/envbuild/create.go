@@ -46,12 +46,23 @@ type Options struct {
 	Wheels string
 	Index  string // DefaultIndex if empty
 
+	// Allow may be nil. It is asked before the build, and again before the
+	// result takes the name. Its error ends Create.
+	Allow func(context.Context) error
+
 	MaxBytes int64
 	Backend  box.Backend
 	Progress func(line string) // may be nil; a line can hold a package's own text
 }
 
 func (o *Options) installs() bool { return len(o.Pip) > 0 || o.Requirements != nil || o.Wheels != "" }
+
+func (o *Options) allow(ctx context.Context) error {
+	if o.Allow == nil {
+		return nil
+	}
+	return o.Allow(ctx)
+}
 
 type builder struct {
 	Options
@@ -74,6 +85,9 @@ func Create(ctx context.Context, options Options) (*environment.Environment, err
 	if options.Name == environment.Default {
 		return nil, errors.New(`"default" is the name of whichever Python a command is given: choose another, and pass it as --env`)
 	}
+	if err := options.allow(ctx); err != nil {
+		return nil, err
+	}
 	options.MaxBytes = cmp.Or(options.MaxBytes, DefaultMaxBytes)
 	build, err := beginBuild(options.Dir)
 	if err != nil {
@@ -87,6 +101,9 @@ func Create(ctx context.Context, options Options) (*environment.Environment, err
 		return nil, ctx.Err()
 	}
 	if err != nil {
+		return nil, err
+	}
+	if err := options.allow(ctx); err != nil {
 		return nil, err
 	}
 	if err := build.publish(options.Name, record); err != nil {

@@ -10,6 +10,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -19,6 +20,7 @@ import (
 
 const (
 	buildPrefix   = ".build-"
+	removedPrefix = ".removed-"
 	versionPrefix = "v-"
 )
 
@@ -43,7 +45,7 @@ func beginBuild(dir string) (*build, error) {
 	defer all.Close()
 	sweep(dir)
 
-	b := &build{dir: dir, id: strings.ToLower(rand.Text()[:16])}
+	b := &build{dir: dir, id: newID()}
 	b.path = filepath.Join(dir, buildPrefix+b.id)
 	if err = errors.Join(os.MkdirAll(b.version(), 0o755), os.Mkdir(b.scratch(), 0o700)); err == nil {
 		b.held, err = lock(b.path, unix.LOCK_EX)
@@ -54,6 +56,8 @@ func beginBuild(dir string) (*build, error) {
 	}
 	return b, nil
 }
+
+func newID() string { return strings.ToLower(rand.Text()[:16]) }
 
 func (b *build) version() string { return filepath.Join(b.path, versionPrefix+b.id) }
 func (b *build) scratch() string { return filepath.Join(b.path, "scratch") }
@@ -96,27 +100,37 @@ func (b *build) publish(name string, record environment.Record) error {
 }
 
 // Remove deletes an environment. It leaves alone a Python that it only named.
-func Remove(dir, name string) error {
+// Files that a box is running on are spared until a later sweep.
+func Remove(dir, name string) (spared bool, err error) {
 	folder := filepath.Join(dir, name)
 	notFound := fmt.Errorf("%w as %.80q", environment.ErrNotFound, name)
 	if environment.CheckName(name) != nil || !exists(dir) {
-		return notFound
+		return false, notFound
 	}
 	all, err := lock(dir, unix.LOCK_EX)
 	if err != nil {
-		return err
+		return false, err
 	}
 	defer all.Close()
-	defer sweep(dir)
+	sweep(dir)
 	if err := os.Remove(filepath.Join(folder, environment.RecordFile)); errors.Is(err, fs.ErrNotExist) {
-		return notFound
+		return false, notFound
 	} else if err != nil {
-		return err
+		return false, err
 	}
-	return os.RemoveAll(folder)
+	// Mounts follow the move, and no new box can start on the old path.
+	removed := filepath.Join(dir, removedPrefix+newID())
+	if err := os.Rename(folder, removed); err != nil {
+		return false, err
+	}
+	if slices.ContainsFunc(versions(removed), mounted) {
+		return true, nil
+	}
+	return false, os.RemoveAll(removed)
 }
 
-// sweep clears away what a killed command left. The caller has locked dir.
+// sweep clears away what a killed command left, or a box no longer needs. The
+// caller has locked dir.
 func sweep(dir string) {
 	entries, _ := os.ReadDir(dir)
 	for _, entry := range entries {
@@ -126,6 +140,10 @@ func sweep(dir string) {
 				_ = os.RemoveAll(folder)
 				_ = abandoned.Close()
 			}
+		} else if slices.ContainsFunc(versions(folder), mounted) {
+			continue
+		} else if strings.HasPrefix(entry.Name(), removedPrefix) {
+			_ = os.RemoveAll(folder)
 		} else if _, err := os.Stat(filepath.Join(folder, environment.RecordFile)); entry.IsDir() && errors.Is(err, fs.ErrNotExist) {
 			for _, version := range versions(folder) {
 				_ = os.RemoveAll(filepath.Join(folder, version))

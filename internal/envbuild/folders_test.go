@@ -3,11 +3,14 @@
 package envbuild
 
 import (
+	"context"
 	"errors"
 	"os"
 	"path/filepath"
 	"testing"
 
+	"github.com/sealbox-dev/sealbox/internal/box/gvisor"
+	"github.com/sealbox-dev/sealbox/internal/box/jail"
 	"github.com/sealbox-dev/sealbox/internal/envbuild/envtest"
 	"github.com/sealbox-dev/sealbox/internal/environment"
 	"github.com/sealbox-dev/sealbox/internal/testkit"
@@ -47,10 +50,51 @@ func TestReplacingSparesVersionsInUse(t *testing.T) {
 		t.Errorf("left %v", left)
 	}
 
-	check(t, Remove(o.Dir, "e"))
+	must(Remove(o.Dir, "e"))
 	for _, name := range []string{"e", "..", ""} {
-		if err := Remove(o.Dir, name); !errors.Is(err, environment.ErrNotFound) || !exists(o.Dir) || tree(o.Dir) != "" {
+		if _, err := Remove(o.Dir, name); !errors.Is(err, environment.ErrNotFound) || !exists(o.Dir) || tree(o.Dir) != "" {
 			t.Errorf("removing %q gave %v, and left %s", name, err, tree(o.Dir))
 		}
+	}
+}
+
+func TestRemovingSparesARunningBox(t *testing.T) {
+	o := options(t)
+	o.Wheels = t.TempDir()
+	envtest.WriteWheel(t, o.Wheels, "late", "1.0", "", "late.py=")
+	for _, backend := range []string{"namespaces", "gvisor"} {
+		t.Run(backend, func(t *testing.T) {
+			running := &builder{Options: o}
+			if running.MaxBytes = 1 << 30; backend == "gvisor" {
+				testkit.Need(t, "runsc")
+				running.Backend = must(gvisor.New(jail.Options{}))
+				defer running.Backend.Close()
+			}
+			s := must(running.startSession(t.Context(), must(Create(t.Context(), o))))
+			spared := must(Remove(o.Dir, "e"))
+			must(beginBuild(o.Dir)).end() // which sweeps
+			if err := s.run(t.Context(), "import late", nil, 100, os.Stdout); err != nil || !spared || len(must(environment.List(o.Dir))) > 0 {
+				t.Errorf("in the box: %v; spared: %t", err, spared)
+			}
+			s.close()
+			if must(beginBuild(o.Dir)).end(); tree(o.Dir) != "" {
+				t.Errorf("left %.500s", tree(o.Dir))
+			}
+		})
+	}
+}
+
+func TestARefusalAfterTheBuildChangesNothing(t *testing.T) {
+	o := options(t)
+	must(Create(t.Context(), o))
+	before, refusal, asked := tree(o.Dir), errors.New("in use"), 0
+	o.Allow = func(context.Context) error {
+		if asked++; asked == 1 {
+			return nil
+		}
+		return refusal
+	}
+	if _, err := Create(t.Context(), o); !errors.Is(err, refusal) || tree(o.Dir) != before {
+		t.Errorf("got %v", err)
 	}
 }

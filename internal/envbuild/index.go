@@ -17,7 +17,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"time"
 
 	"golang.org/x/net/html"
 )
@@ -25,10 +24,7 @@ import (
 // DefaultIndex is where packages come from when no other index is named.
 const DefaultIndex = "https://pypi.org/simple"
 
-const (
-	maxPageBytes = 64 << 20
-	stallTime    = 2 * time.Minute
-)
+const maxPageBytes = 64 << 20
 
 var errNotListed = errors.New("not found")
 
@@ -39,6 +35,7 @@ var projectName = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompi
 // project's page, and a file that such a page or the user has listed.
 type mirror struct {
 	index    *url.URL // nil with no network
+	client   *http.Client
 	maxBytes int64
 	watch    func(context.Context, io.Reader) io.Reader
 
@@ -154,11 +151,6 @@ func (m *mirror) copy(ctx context.Context, to io.Writer, from io.Reader) error {
 }
 
 func (m *mirror) get(ctx context.Context, address *url.URL, read func(body io.Reader, base *url.URL) error) error {
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	stall := time.AfterFunc(stallTime, func() { cancel(fmt.Errorf("no data for %s", stallTime)) })
-	defer stall.Stop()
-
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address.String(), nil)
 	if err != nil {
 		return err
@@ -168,17 +160,14 @@ func (m *mirror) get(ctx context.Context, address *url.URL, read func(body io.Re
 		password, _ := user.Password()
 		request.SetBasicAuth(user.Username(), password)
 	}
-	response, err := http.DefaultClient.Do(request)
+	response, err := m.client.Do(request)
 	if err != nil {
 		return fmt.Errorf("%w at %s: %w", ErrIndex, address.Host, errors.Unwrap(err))
 	}
 	defer response.Body.Close()
 	switch response.StatusCode {
 	case http.StatusOK:
-		return read(&meter{ctx: ctx, source: response.Body, spend: func(int64) error {
-			stall.Reset(stallTime)
-			return nil
-		}}, response.Request.URL)
+		return read(response.Body, response.Request.URL)
 	case http.StatusNotFound:
 		return errNotListed
 	}

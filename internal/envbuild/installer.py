@@ -92,7 +92,8 @@ def install(arguments: list[str], inherit: bool, address: str) -> int:
 
 
 def site_packages() -> str:
-    return f"{VENV}/lib/python{sys.version_info.major}.{sys.version_info.minor}/site-packages"
+    question = "import sysconfig; print(sysconfig.get_path('purelib'), end='')"
+    return subprocess.check_output([f"{VENV}/bin/python", "-c", question], text=True)
 
 
 def start() -> None:

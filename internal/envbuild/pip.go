@@ -11,6 +11,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/http"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -38,7 +39,7 @@ type pipJob struct {
 }
 
 func (b *builder) planPip() (*pipJob, error) {
-	m := &mirror{maxBytes: b.MaxBytes, watch: b.watch, local: map[string]string{}, remote: map[string]*url.URL{}}
+	m := &mirror{client: &http.Client{Transport: b.transport()}, maxBytes: b.MaxBytes, watch: b.watch, local: map[string]string{}, remote: map[string]*url.URL{}}
 	job := &pipJob{mirror: m, Port: relayPort, Inherit: b.Python != "" || b.Image != ""}
 	job.Arguments = []string{"--no-warn-script-location", "--index-url=" + relay + "/simple/"}
 	if b.Wheels != "" {

@@ -192,3 +192,20 @@ func TestMirrorServesOnlyWhatIsListed(t *testing.T) {
 		t.Errorf("asked for %q, and made %s", asked, &page)
 	}
 }
+
+func TestFreeThreadedPython(t *testing.T) {
+	python := os.Getenv("SEALBOX_TEST_FREE_THREADED_PYTHON")
+	if python == "" {
+		testkit.Missing(t, "SEALBOX_TEST_FREE_THREADED_PYTHON does not name a free-threaded Python")
+	}
+	o, base := options(t), t.TempDir()+"/venv"
+	check(t, exec.Command(python, "-m", "venv", "--without-pip", base).Run())
+	check(t, os.WriteFile(must(filepath.Glob(base + "/lib/python*t/site-packages"))[0]+"/inherited.py", nil, 0o644))
+	o.Python, o.Wheels = base, t.TempDir()
+	envtest.WriteWheel(t, o.Wheels, "added", "1.0", "", "added.py=")
+	env, err := Create(t.Context(), o)
+	check(t, err)
+	if got := run(t, o, env, "import added, inherited, sys; print(sys._is_gil_enabled())"); got != "False" || len(env.Packages) != 1 {
+		t.Errorf("got %q, with %v", got, env.Packages)
+	}
+}

@@ -85,7 +85,7 @@ func finishVenv(root *os.Root, base *environment.Environment, python string, inh
 	}
 	parts := strings.SplitN(base.Version, ".", 3)
 	release := "python" + strings.Join(parts[:2], ".")
-	site := path.Join("lib", release, "site-packages")
+	site := path.Join("lib", base.Library, "site-packages")
 	home, system, pathFile := environment.GuestPath(path.Dir(binary)), inherit, ""
 
 	baseVenv := path.Dir(path.Dir(python))
@@ -110,7 +110,7 @@ func finishVenv(root *os.Root, base *environment.Environment, python string, inh
 	}
 	_, binErr := u.folder("bin")
 	err = errors.Join(err, binErr, root.RemoveAll("lib64"), root.Symlink("lib", "lib64"))
-	for _, name := range []string{"bin/python", "bin/python3", "bin/" + release} {
+	for _, name := range []string{"bin/python", "bin/python3", "bin/" + release, "bin/" + base.Library} {
 		err = errors.Join(err, root.RemoveAll(name), root.Symlink(environment.GuestPath(binary), name))
 	}
 	return err

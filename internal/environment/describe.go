@@ -50,6 +50,7 @@ func describe(f *files, executable, version string, variables []string) (*Enviro
 	env := &Environment{
 		Python:    GuestPath(executable),
 		Version:   version,
+		Library:   path.Base(in.stdlib),
 		Digest:    hex.EncodeToString(digest.Sum(nil)),
 		Root:      f.root,
 		Variables: in.variables(executable, variables),
@@ -77,7 +78,8 @@ func inspect(f *files, executable, version string) (*installation, error) {
 		}
 	}
 	// Of several standard libraries, the interpreter's own name says which is its.
-	names := []string{path.Base(in.binary), "python" + release(version), "python" + release(in.configuredVersion())}
+	// A copy in a virtual environment has lost that name, but pyvenv.cfg has it.
+	names := []string{path.Base(in.binary), path.Base(field(in.config, "executable", "=")), "python" + release(version), "python" + release(in.configuredVersion())}
 	for folder := start; in.stdlib == ""; folder = path.Dir(folder) {
 		in.prefix, in.stdlib = folder, in.findStdlib(folder, names)
 		if in.stdlib == "" && folder == "/" {

@@ -13,6 +13,7 @@ type Environment struct {
 	Name    string
 	Python  string // the interpreter's path, as a guest sees it
 	Version string // such as 3.12.1
+	Library string // the name of its folder below lib: python3.12, or python3.14t if it is free-threaded
 	Digest  string // lower-case hex SHA-256; changes when the interpreter or a package does
 
 	// Root is an unpacked image that stands in for the host's system folders,

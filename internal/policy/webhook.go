@@ -14,6 +14,8 @@ import (
 	"time"
 
 	"github.com/BurntSushi/toml"
+
+	"github.com/sealbox-dev/sealbox/internal/duration"
 )
 
 // WebhookRule is a Decision's Rule when the webhook refused.
@@ -43,7 +45,7 @@ func (p *parser) webhook(value toml.Primitive) *webhook {
 	}
 	if written, ok := fields["timeout"]; ok {
 		var err error
-		if hook.timeout, err = time.ParseDuration(p.string(fields, "timeout")); err != nil || hook.timeout <= 0 {
+		if hook.timeout, err = duration.Parse(p.string(fields, "timeout")); err != nil || hook.timeout <= 0 {
 			p.fail(p.line(written), `timeout must be a duration above zero, such as "5s"`)
 		}
 	}
