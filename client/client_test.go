@@ -123,3 +123,27 @@ func TestProblemsAndRedirects(t *testing.T) {
 		t.Errorf("a redirect gave %v", err)
 	}
 }
+
+func TestAnotherCwdIsRefused(t *testing.T) {
+	v := loadVectors(t)
+	_, err := v.client(t, answer("application/json", v.Documents["plain"])).Run(t.Context(), Request{Code: "print(1+1)", Nonce: "n-1", Cwd: "src"})
+	if mismatch, ok := errors.AsType[*receipt.MismatchError](err); !ok || mismatch.Field != "cwd" {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestOutputs(t *testing.T) {
+	for want, order := range map[string][]Part{
+		"stdout:abc stderr:x display: ":         nil,
+		"stdout:a display: stderr:x stdout:bc ": {{Type: "stdout", Bytes: 1}, {Type: "display"}, {Type: "stderr", Bytes: 1}, {Type: "stdout", Bytes: 2}},
+		"display: stderr:x stdout:abc ":         {{Type: "display"}, {Type: "display"}, {Type: "new", Bytes: 1}, {Type: "stderr", Bytes: 9}},
+	} {
+		var got string
+		for output := range (&Execution{Result: &Result{Stdout: "abc", Stderr: "x", Displays: []Bundle{{}}, Order: order}}).Outputs() {
+			got += output.Type + ":" + string(output.Bytes) + " "
+		}
+		if got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+}

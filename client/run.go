@@ -29,6 +29,9 @@ type Call struct {
 	// IdempotencyKey makes the call outlive a disconnect, and a repeat get the
 	// first answer. It stands in for the nonce, so make it random.
 	IdempotencyKey string
+	// SandboxEnv, unless nil, is the Env that the sandbox was made with. The
+	// receipt must then name just those variables.
+	SandboxEnv map[string]string
 
 	// With any of these the call is streamed. What they are given is not yet
 	// signed: Do fails if the output turns out to differ from the result's.
@@ -80,7 +83,7 @@ func (c *Client) Do(ctx context.Context, req Request, call Call) (*Execution, er
 	}
 	res, signed, err := receipt.OpenResult(data, c.options.Keys)
 	if err == nil {
-		err = signed.Check(c.demands(&req, call.Sandbox))
+		err = signed.Check(c.demands(&req, call))
 	}
 	if err != nil {
 		return nil, unverified(err)
@@ -113,12 +116,13 @@ func keepRaw(text *string, twin *[]byte) {
 	}
 }
 
-func (c *Client) demands(req *Request, sandbox string) receipt.Demands {
+func (c *Client) demands(req *Request, call Call) receipt.Demands {
 	d := receipt.Demands{
 		Code:        receipt.Digest(req.CodeBytes()),
 		Stdin:       receipt.Digest(req.StdinBytes()),
 		Variables:   receipt.VariablesDigest(req.Env),
 		Arguments:   new(receipt.ArgumentsDigest(req.Filename, req.Args)),
+		Cwd:         &req.Cwd,
 		Verb:        new(""),
 		OnlyFiles:   true,
 		Language:    req.Language,
@@ -126,8 +130,13 @@ func (c *Client) demands(req *Request, sandbox string) receipt.Demands {
 		Limits:      req.Limits,
 		Nonce:       &req.Nonce,
 		Subject:     c.subject(),
-		Sandbox:     &sandbox,
-		Fresh:       sandbox == "",
+		Sandbox:     &call.Sandbox,
+		Fresh:       call.Sandbox == "",
+	}
+	if len(call.SandboxEnv) > 0 {
+		d.SandboxVariables = new(receipt.VariablesDigest(call.SandboxEnv))
+	} else if call.SandboxEnv != nil || call.Sandbox == "" {
+		d.SandboxVariables = new("")
 	}
 	if d.Language == "" {
 		d.Language = Python

@@ -3,6 +3,7 @@ package cli_test
 import (
 	"crypto/rand"
 	"errors"
+	"fmt"
 	"io"
 	"strings"
 	"testing"
@@ -15,7 +16,7 @@ import (
 func newClient(t *testing.T) (c *client.Client, token string) {
 	s := server(t)
 	token = s.NewToken(t, "--tenant", tenant(t))
-	return must(client.New(s.URL, client.Options{Token: token, Keys: must(receipt.ParseKeys(s.PublicKey))})), token
+	return clientOf(s, token), token
 }
 
 func codeOf(err error) string {
@@ -98,5 +99,45 @@ func TestGoClientKeepsSandboxes(t *testing.T) {
 	check(t, c.DeleteSandbox(ctx, id))
 	if _, err := c.RunIn(ctx, id, client.Request{Code: "n"}); codeOf(err) != client.CodeNotFound {
 		t.Errorf("got %v", err)
+	}
+}
+
+func TestGoClientPathsAndSettings(t *testing.T) {
+	t.Parallel()
+	c, _ := newClient(t)
+	ctx, env, metadata := t.Context(), map[string]string{"A": "é"}, map[string]string{"job id": "7&8"}
+	must(c.CreateSandbox(ctx, client.SandboxRequest{}))
+	id := must(c.CreateSandbox(ctx, client.SandboxRequest{Env: env, Metadata: metadata})).ID
+	var listed []string
+	for sandbox, err := range c.FindSandboxes(ctx, metadata) {
+		check(t, err)
+		listed = append(listed, sandbox.ID, sandbox.Metadata["job id"])
+	}
+	must(c.PutFileMode(ctx, id, "/tmp/d/tool", strings.NewReader("old"), 0o750))
+	must(c.PutFile(ctx, id, "/tmp/d/tool", strings.NewReader("#!/bin/sh\necho $A")))
+	must(c.PutFile(ctx, id, "/tmp/d/\xff", strings.NewReader("odd")))
+	req := client.Request{Language: client.Bash, Cwd: "/tmp/d", Code: "./tool; cat in; ln -s tool link; mkfifo /workspace/pipe", Files: []client.InputFile{{Path: "/tmp//d/in", Content: "in"}}}
+	if run := must(c.Do(ctx, req, client.Call{Sandbox: id, SandboxEnv: env})); run.Stdout != "é\nin" || len(run.NotKept) != 1 || run.NotKept[0].Path != "pipe" {
+		t.Errorf("got %s", run.JSON)
+	}
+	for f, err := range c.ListFiles(ctx, id, client.FileQuery{Path: "/tmp/d", All: true}) {
+		check(t, err)
+		listed = append(listed, f.Path+" "+f.Type+" "+f.Mode+f.Target)
+	}
+	if want := id + ",7&8,/tmp/d/in file 644,/tmp/d/link link 777tool,/tmp/d/tool file 750,/tmp/d/%FF file 644"; strings.Join(listed, ",") != want {
+		t.Errorf("got %q", listed)
+	}
+	for _, other := range []map[string]string{{}, {"A": "e"}} {
+		if _, err := c.Do(ctx, client.Request{Code: "1"}, client.Call{Sandbox: id, SandboxEnv: other}); !errors.Is(err, client.ErrUnverified) {
+			t.Errorf("demanding %v gave %v", other, err)
+		}
+	}
+
+	var order []string
+	for output := range must(c.Run(ctx, client.Request{Code: "print('a', flush=True); display(1); print('b')"})).Outputs() {
+		order = append(order, fmt.Sprintf("%s %s%s", output.Type, output.Bytes, output.Display["text/plain"]))
+	}
+	if got := strings.Join(order, ","); got != "stdout a\n,display \"1\",stdout b\n" {
+		t.Errorf("the outputs are %q", got)
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/sealbox-dev/sealbox/internal/testkit"
 )
@@ -33,6 +34,9 @@ func TestPythonSDK(t *testing.T) {
 	if got := u.try(python, "-B", "-X", "utf8", "-m", "unittest", "discover", "-s", source+"/tests"); got.code != 0 || strings.Contains(got.stderr, "Ran 0 ") {
 		t.Error(got.stderr)
 	}
+	for _, kind := range []string{"sync", "async"} {
+		t.Run(kind, sdk{move: scripted(u, python, "-B", source+"/tests/move.py", kind)}.test)
+	}
 	if got := u.run(python, "-c", snippet(t, "docs/sdks.md", "## Python", "python")); strings.ToLower(got) != documented {
 		t.Errorf("the example in the docs printed %q", got)
 	}
@@ -46,8 +50,8 @@ func TestTypeScriptSDK(t *testing.T) {
 	testkit.Need(t, "npm")
 	u, source := newUser(t).ofServer(), filepath.Join(testkit.Root(), "sdk/typescript")
 	tsc := source + "/node_modules/.bin/tsc"
-	if _, err := os.Stat(tsc); err != nil {
-		testkit.Missing(t, "the compiler is missing: run `npm ci` in sdk/typescript")
+	if _, err := os.Stat(source + "/node_modules/modern-tar"); err != nil {
+		testkit.Missing(t, "packages are missing: run `npm ci` in sdk/typescript")
 	}
 	u.env = append(u.env, "npm_config_offline=true", "npm_config_audit=false", "npm_config_update_notifier=false",
 		"npm_config_cache="+u.dir+"/.npm", "SOURCE="+source)
@@ -55,12 +59,14 @@ func TestTypeScriptSDK(t *testing.T) {
 	u.run("sh", "-ec", `
 		mkdir source
 		(cd "$SOURCE" && cp -R src package.json tsconfig.json README.md LICENSE "$OLDPWD/source")
-		(cd source && PATH=$SOURCE/node_modules/.bin:$PATH npm pack --pack-destination ..)
+		(cd source && ln -s "$SOURCE/node_modules" . && npm pack --pack-destination ..)
 		rm -r source
-		npm install ./sealbox-sdk-*.tgz
+		tar -czf modern-tar.tgz -C "$SOURCE/node_modules" modern-tar
+		npm install ./modern-tar.tgz ./sealbox-sdk-*.tgz
 		cp "$SOURCE"/test/*.js "$SOURCE/../../receipt/testdata/vectors.json" .`)
 
 	u.run("node", "--test", "vectors.test.js", "server.test.js")
+	sdk{move: scripted(u, "node", "move.js"), onlyUTF8: true, timeGrain: 10 * time.Microsecond}.test(t)
 	u.write("example.js", snippet(t, "docs/sdks.md", "## TypeScript", "js"))
 	if got := u.run("node", "example.js"); got != documented {
 		t.Errorf("the example in the docs printed %q", got)

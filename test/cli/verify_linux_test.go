@@ -252,3 +252,21 @@ func TestRepliesOfEveryDoor(t *testing.T) {
 		}
 	}
 }
+
+func TestRunAndVerifyTellOfASandboxsFiles(t *testing.T) {
+	t.Parallel()
+	u := newUser(t).ofServer()
+	c, _ := newClient(t)
+	id := must(c.CreateSandbox(t.Context(), client.SandboxRequest{Env: map[string]string{"A": "1"}})).ID
+	run := []string{"run", "--server", server(t).URL, "--sandbox", id, "--language", "bash", "-c"}
+	if got := u.try("sealbox", append(run, "mkfifo first")...); !strings.Contains(got.stderr, `"first" was not kept`) {
+		t.Errorf("got %+v", got)
+	}
+	u.write("result.json", u.run("sealbox", append(run, "mkfifo second", "--json")...))
+	said := u.run("sealbox", "verify", "result.json", "--sandbox-var", "A=1")
+	for _, want := range []string{`not kept "second"`, "  env  ", "  before  ", "  after  ", "demands met: sandbox-var"} {
+		if !strings.Contains(said, want) {
+			t.Errorf("%q is not in\n%s", want, said)
+		}
+	}
+}

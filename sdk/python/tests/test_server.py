@@ -4,7 +4,9 @@ import asyncio
 import io
 import os
 import secrets
+import tempfile
 import unittest
+from pathlib import Path
 from unittest import mock
 
 import sealbox
@@ -64,6 +66,47 @@ class Sync(unittest.TestCase):
             self.assertRaisesRegex(sealbox.Problem, "not_found", sandbox.read, "out")
         self.assertRaisesRegex(sealbox.Problem, "not_found", sandbox.run, "n")
 
+    def test_settings_of_a_sandbox(self):
+        metadata = {"job id": "7&8"}
+        with self.client.create_sandbox(), self.client.create_sandbox(env={"A": "é"}, metadata=metadata) as sandbox:
+            found = [(info["id"], info["metadata"]) for info in self.client.sandboxes(metadata=metadata)]
+            self.assertEqual(found, [(sandbox.id, metadata)])
+            result = sandbox.run("echo $A $PWD; mkfifo /workspace/pipe", language="bash", cwd=Path("/tmp"))
+            self.assertEqual((result.stdout, [lost.path for lost in result.not_kept]), ("é /tmp\n", ["pipe"]))
+            self.assertTrue(self.client.sandbox(sandbox.id).run("1").ok)
+            sandbox._env["A"] = "e"
+            self.assertRaisesRegex(sealbox.VerificationError, "sandbox_env", sandbox.run, "1")
+
+    def test_outputs(self):
+        outputs = self.client.run("print('a', flush=True); display(1); print('b')").outputs()
+        self.assertEqual([o.text or o.display for o in outputs], ["a\n", {"text/plain": "1"}, "b\n"])
+
+    def test_paths_and_local_files(self):
+        with tempfile.TemporaryDirectory() as folder, self.client.create_sandbox() as sandbox:
+            local = Path(folder, "local")
+            local.write_text("#!/bin/sh\necho é\n")
+            sandbox.write(Path("/tmp/d/tool"), "old", mode=0o750)
+            sandbox.write("/tmp/d/tool", local)
+            with local.open() as text, local.open("rb") as rest:
+                sandbox.write(b"/tmp/d/\xff", text)
+                rest.readline()
+                files = {Path("a"): local, "//tmp/b": rest}
+                result = sandbox.run("/tmp/d/tool; cat - a /tmp/b | wc -l", language="bash", files=files, stdin=local)
+            self.assertEqual(result.stdout, "é\n5\n")
+            listed = [(entry["path"], entry["mode"]) for entry in sandbox.files("/tmp/d", all=True)]
+            self.assertEqual(listed, [("/tmp/d/tool", "750"), ("/tmp/d/%FF", "644")])
+
+            sandbox.download(b"/tmp/d/\xff", opened := io.BytesIO())
+            self.assertEqual(opened.getvalue(), local.read_bytes())
+            local.chmod(0o600)
+            sandbox.download("/tmp/b", local)
+            self.assertRaisesRegex(sealbox.Problem, "not_found", sandbox.download, "absent", local)
+            self.assertEqual((local.read_text(), local.stat().st_mode & 0o777), ("echo é\n", 0o600))
+            self.assertEqual(os.listdir(folder), ["local"])
+            self.assertRaises(FileNotFoundError, sandbox.write, "a", Path(folder, "absent"))
+            self.assertEqual(sandbox.read("/workspace/a"), opened.getvalue())
+            self.assertRaisesRegex(ValueError, "0o755", sandbox.write, "a", "", mode=755)
+
     def test_errors(self):
         self.assertRaisesRegex(TypeError, "timeuot", self.client.run, "1", timeuot=1)
         with sealbox.Client(token="wrong") as stranger:
@@ -90,6 +133,17 @@ class Async(unittest.IsolatedAsyncioTestCase):
             self.assertEqual((await client.history(result.receipt))[1].observed["status"], "cancelled")
             self.assertEqual(b"".join([part async for part in sandbox.stream(NAME)]), await sandbox.read(NAME))
             self.assertEqual([file["path"] async for file in sandbox.files()], [NAME])
+
+    async def test_local_files(self):
+        async with sealbox.AsyncClient() as client, await client.create_sandbox(metadata={"a": "b"}) as sandbox:
+            await sandbox.write("/tmp/a", Path(__file__), mode=0o600)
+            await sandbox.write("b", io.BytesIO(b"open"))
+            with tempfile.TemporaryDirectory() as folder:
+                await sandbox.download("/tmp/a", Path(folder, "a"))
+                self.assertEqual(Path(folder, "a").read_bytes(), Path(__file__).read_bytes())
+            self.assertEqual(await sandbox.read("b"), b"open")
+            self.assertEqual([entry["mode"] async for entry in sandbox.files("/tmp", all=True)], ["600"])
+            self.assertEqual([info["id"] async for info in client.sandboxes(metadata={"a": "b"})], [sandbox.id])
 
     def test_the_same_methods(self):
         for pair in ((sealbox.Client, sealbox.AsyncClient), (sealbox.Sandbox, sealbox.AsyncSandbox)):

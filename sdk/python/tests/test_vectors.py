@@ -1,5 +1,6 @@
 """The specification's vectors, and a server that lies. `go test ./test/cli` runs these on the built package."""
 
+import dataclasses
 import hashlib
 import json
 import tempfile
@@ -67,6 +68,12 @@ class Vectors(unittest.TestCase):
                 self.assertEqual(sealbox.verify(document.encode(encoding), key.name).text, "42")
         self.assertTrue(sealbox.verify("\ufeff" + PLAIN, V["keys"].replace("\n", "\\n")).ok)
 
+    def test_outputs_keep_a_character_whole(self):
+        order = [{"type": "stdout", "bytes": 2}, {"type": "display"}, {"type": "stderr", "bytes": 1}]
+        parts = {"stdout_bytes": "aéb".encode(), "stderr_bytes": b"\xc3", "displays": [{}], "order": order}
+        outputs = dataclasses.replace(sealbox.verify(PLAIN, KEYS), **parts).outputs()
+        self.assertEqual(" ".join(f"{o.type}:{o.text}" for o in outputs), "stdout:a display: stderr:\ufffd stdout:éb")
+
     def test_a_notebook_shows_text_and_images_but_no_markup_of_the_guest(self):
         page = sealbox.verify(V["documents"]["rich"], KEYS)._repr_html_()
         for part in ("é😀&lt;", '<img src="data:image/png;base64,iVBORw0KGgo=">', "Traceback", "out/a.csv", "fresh"):
@@ -78,6 +85,9 @@ class LyingServer(unittest.TestCase):
     def test_a_replay(self):
         self.assertEqual(answering(PLAIN).run("print(1+1)", nonce="n-1").stdout, "2\n")
         self.assertEqual(refused_field(answering(PLAIN).run, "print(1+1)"), "nonce")
+
+    def test_another_cwd(self):
+        self.assertEqual(refused_field(answering(PLAIN).run, "print(1+1)", nonce="n-1", cwd="src"), "cwd")
 
     def test_streams(self):
         def run(stream):

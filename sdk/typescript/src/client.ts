@@ -1,9 +1,14 @@
 import { utf8 } from "./bytes.js";
 import { Problem, problemOf, VerificationError } from "./errors.js";
-import { readResult, requestBody, transported } from "./execution.js";
+import { chunksOf, readResult, requestBody, transported } from "./execution.js";
+import { bodyOf, save } from "./local.js";
+import { pack } from "./pack.js";
 import { checkChain, Keys, openReceipt } from "./receipt.js";
-import type { Environment, FileInfo, Receipt, Result, RunOptions, SandboxInfo, SandboxOptions } from "./types.js";
-import { segments, verify } from "./verify.js";
+import { fileRoute, route, withQuery } from "./routes.js";
+import type { ArchiveInfo, Content, Entry, Environment, FileInfo, LocalPath, OpenFile, Receipt, Result } from "./types.js";
+import type { RunOptions, SandboxInfo, SandboxOptions, SandboxPath } from "./types.js";
+import { unpack } from "./unpack.js";
+import { type Demands, verify } from "./verify.js";
 
 export interface ClientOptions {
   /** Defaults to SEALBOX_URL. */
@@ -18,13 +23,6 @@ export interface ClientOptions {
 }
 
 const defaultUrl = "http://127.0.0.1:8080";
-
-function route(...parts: string[]): string {
-  if (parts.some((part) => ["", ".", ".."].includes(part))) {
-    throw new TypeError(`${JSON.stringify(parts.slice(1).join("/"))} is not an id, or a path inside the workspace`);
-  }
-  return parts.map((part) => `/${encodeURIComponent(part)}`).join("");
-}
 
 /** Where the server is, who calls it, and which keys are trusted. */
 class Connection {
@@ -70,16 +68,25 @@ class Connection {
     return JSON.parse(await this.text(method, path, body)) as T;
   }
 
+  async put<T>(path: string, body: unknown): Promise<T> {
+    const init = { body: body as BodyInit, duplex: "half", headers: { "Content-Type": "application/octet-stream" } };
+    return (await transported((await this.send("PUT", path, init)).json())) as T;
+  }
+
+  async stream(path: string): Promise<ReadableStream<Uint8Array>> {
+    return (await this.send("GET", path)).body ?? new Blob().stream();
+  }
+
   async *pages<T>(path: string, name: string): AsyncGenerator<T> {
-    for (let query = ""; ; ) {
-      const page = await this.json<Record<string, T[]> & { next_cursor?: string }>("GET", path + query);
+    for (let address = path; ; ) {
+      const page = await this.json<Record<string, T[]> & { next_cursor?: string }>("GET", address);
       yield* page[name] ?? [];
       if (!page.next_cursor) return;
-      query = `?cursor=${encodeURIComponent(page.next_cursor)}`;
+      address = withQuery(path, { cursor: page.next_cursor });
     }
   }
 
-  async execute(sandbox: string | undefined, code: string | Uint8Array, options: RunOptions): Promise<Result> {
+  async execute({ sandbox, sandboxEnv }: Demands, code: string | Uint8Array, options: RunOptions): Promise<Result> {
     const [keys, request] = await Promise.all([this.keys(), requestBody(code, options)]);
     const headers = new Headers({ "Content-Type": "application/json" });
     if (options.idempotencyKey) headers.set("Idempotency-Key", options.idempotencyKey);
@@ -88,7 +95,7 @@ class Connection {
     if (long || options.onStarted || options.onStdout || options.onStderr || options.onDisplay) headers.set("Accept", "text/event-stream");
     const path = `${sandbox === undefined ? "" : route("sandboxes", sandbox)}/executions`;
     const response = await this.send("POST", path, { headers, body: JSON.stringify(request), signal: options.signal });
-    return readResult(response, options, (json) => verify(json, keys, { request, sandbox, subject: this.#subject }));
+    return readResult(response, options, (json) => verify(json, keys, { request, sandbox, sandboxEnv, subject: this.#subject }));
   }
 }
 
@@ -102,12 +109,14 @@ export class Client {
 
   /** Runs code in a fresh one-shot sandbox. */
   run(code: string | Uint8Array, options: RunOptions = {}): Promise<Result> {
-    return this.#connection.execute(undefined, code, options);
+    return this.#connection.execute({}, code, options);
   }
 
   /** Makes a sandbox that keeps its files, or with state "memory" its variables too. */
   async createSandbox({ ttlSeconds, ...rest }: SandboxOptions = {}): Promise<Sandbox> {
-    return this.sandbox((await this.#connection.json<SandboxInfo>("POST", "/sandboxes", { ...rest, ttl_seconds: ttlSeconds })).id);
+    const env = JSON.parse(JSON.stringify(rest.env ?? {})) as Record<string, string>; // as it is sent
+    const { id } = await this.#connection.json<SandboxInfo>("POST", "/sandboxes", { ...rest, ttl_seconds: ttlSeconds });
+    return new Sandbox(this.#connection, id, env);
   }
 
   /** Returns a handle on a sandbox that exists. */
@@ -115,8 +124,10 @@ export class Client {
     return new Sandbox(this.#connection, id);
   }
 
-  sandboxes(): AsyncGenerator<SandboxInfo> {
-    return this.#connection.pages("/sandboxes", "sandboxes");
+  /** Lists your sandboxes, or those whose metadata has all of the given pairs. */
+  sandboxes({ metadata = {} }: { metadata?: Record<string, string> } = {}): AsyncGenerator<SandboxInfo> {
+    const query = Object.fromEntries(Object.entries(metadata).map(([key, value]) => [`metadata.${key}`, value]));
+    return this.#connection.pages(withQuery("/sandboxes", query), "sandboxes");
   }
 
   async environments(): Promise<Environment[]> {
@@ -157,17 +168,21 @@ export class Client {
 export class Sandbox {
   readonly #connection: Connection;
   readonly #route: string;
+  /** What its receipts must name, if that is known. */
+  readonly #env: Record<string, string> | undefined;
 
   constructor(
     connection: Connection,
     readonly id: string,
+    env?: Record<string, string>,
   ) {
+    this.#env = env;
     this.#connection = connection;
     this.#route = route("sandboxes", id);
   }
 
   run(code: string | Uint8Array, options: RunOptions = {}): Promise<Result> {
-    return this.#connection.execute(this.id, code, options);
+    return this.#connection.execute({ sandbox: this.id, sandboxEnv: this.#env }, code, options);
   }
 
   info(): Promise<SandboxInfo> {
@@ -186,31 +201,50 @@ export class Sandbox {
     });
   }
 
-  files(): AsyncGenerator<FileInfo> {
-    return this.#connection.pages(`${this.#route}/files`, "files");
+  /** Lists the files below a folder, or in the workspace. With `all`, it lists folders and links too. */
+  files({ path, all }: { path?: SandboxPath; all?: boolean } = {}): AsyncGenerator<Entry> {
+    return this.#connection.pages(withQuery(`${this.#route}/files`, { path, all: all ? "true" : undefined }), "files");
   }
 
-  /** Writes a file. A Blob or a stream is streamed. */
-  async write(path: string, content: string | Uint8Array | Blob | ReadableStream<Uint8Array>): Promise<FileInfo> {
-    const init = { body: content as BodyInit, duplex: "half", headers: { "Content-Type": "application/octet-stream" } };
-    return (await transported((await this.#connection.send("PUT", this.#file(path), init)).json())) as FileInfo;
+  /** Writes a file. All but text and bytes is streamed. Without `mode`, a file keeps its own. */
+  async write(path: SandboxPath, content: Content, { mode }: { mode?: number } = {}): Promise<FileInfo> {
+    if (mode !== undefined && (mode & 0o777) !== mode) throw new TypeError(`the mode ${JSON.stringify(mode)} is not one such as 0o755`);
+    return this.#connection.put(withQuery(this.#file(path), { mode: mode?.toString(8).padStart(3, "0") }), await bodyOf(content));
   }
 
-  async read(path: string): Promise<Uint8Array> {
+  async read(path: SandboxPath): Promise<Uint8Array> {
     return new Uint8Array(await transported(new Response(await this.stream(path)).arrayBuffer()));
   }
 
   /** Reads a file in pieces. They are not signed: a result has the digests of the files that it made. */
-  async stream(path: string): Promise<ReadableStream<Uint8Array>> {
-    return (await this.#connection.send("GET", this.#file(path))).body ?? new Blob().stream();
+  async stream(path: SandboxPath): Promise<ReadableStream<Uint8Array>> {
+    return this.#connection.stream(this.#file(path));
   }
 
-  async remove(path: string): Promise<void> {
+  /** Streams a file to a local path, which is replaced once all has come, or to an open file. Needs Node.js. */
+  async download(path: SandboxPath, to: LocalPath | OpenFile): Promise<void> {
+    await save(chunksOf(await this.stream(path)), to);
+  }
+
+  /** Merges what a local folder holds into a folder of the sandbox, or the workspace, all or nothing. Needs Node.js. */
+  uploadDir(local: LocalPath, path?: SandboxPath): Promise<ArchiveInfo> {
+    return pack(local, (archive) => this.#connection.put(this.#archive(path), archive));
+  }
+
+  /** Merges what a folder of the sandbox, or the workspace, holds into a local folder, and nowhere else. Needs Node.js. */
+  async downloadDir(local: LocalPath, path?: SandboxPath): Promise<void> {
+    await unpack(chunksOf(await this.#connection.stream(this.#archive(path))), local);
+  }
+
+  async remove(path: SandboxPath): Promise<void> {
     await this.#connection.text("DELETE", this.#file(path));
   }
 
-  #file(path: string): string {
-    const parts = segments(path);
-    return this.#route + route("files", ...(path.startsWith("/") || parts.length === 0 ? path.split("/") : parts));
+  #file(path: SandboxPath): string {
+    return this.#route + fileRoute(path);
+  }
+
+  #archive(path?: SandboxPath): string {
+    return withQuery(`${this.#route}/archive`, { path });
   }
 }

@@ -8,6 +8,11 @@ export class TransportError extends SealboxError {
   override name = "TransportError";
 }
 
+/** A folder cannot be packed, or a downloaded archive is damaged or has an entry that is not safe to unpack. */
+export class ArchiveError extends SealboxError {
+  override name = "ArchiveError";
+}
+
 /** The server refused or failed. `code` is stable, such as "busy" or "policy_denied". */
 export class Problem extends SealboxError {
   override name = "Problem";

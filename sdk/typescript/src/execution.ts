@@ -5,7 +5,7 @@ import { problemOf, TransportError, VerificationError } from "./errors.js";
 import type { Bundle, RequestBody, Result, RunOptions } from "./types.js";
 
 const known: Record<keyof RunOptions, 0> = {
-  ...{ language: 0, environment: 0, stdin: 0, files: 0, env: 0, filename: 0, args: 0, limits: 0, nonce: 0, inlineFiles: 0 },
+  ...{ language: 0, environment: 0, stdin: 0, files: 0, env: 0, cwd: 0, filename: 0, args: 0, limits: 0, nonce: 0, inlineFiles: 0 },
   ...{ ifGeneration: 0, idempotencyKey: 0, signal: 0, onStarted: 0, onStdout: 0, onStderr: 0, onDisplay: 0 },
 };
 
@@ -14,14 +14,14 @@ function twin(name: string, data: string | Uint8Array | undefined): object {
 }
 
 export async function requestBody(code: string | Uint8Array, options: RunOptions): Promise<RequestBody> {
-  const { language, environment, env, filename, args, limits, idempotencyKey } = options;
+  const { language, environment, env, cwd, filename, args, limits, idempotencyKey } = options;
   // Plain JavaScript has no compiler to catch a limit in the wrong place.
   const unknown = Object.keys(options).find((name) => !Object.hasOwn(known, name));
   if (unknown) throw new TypeError(`run has no option ${JSON.stringify(unknown)}`);
   // The repeat of an idempotent call must be the same request.
   const nonce = options.nonce || (idempotencyKey ? await sha256(idempotencyKey) : hex(crypto.getRandomValues(new Uint8Array(16))));
   const body = {
-    ...{ code: "", language, environment, env, filename, args, limits, nonce },
+    ...{ code: "", language, environment, env, cwd, filename, args, limits, nonce },
     ...twin("code", code),
     ...twin("stdin", options.stdin),
     files: Object.entries(options.files ?? {}).map(([path, content]) => ({ path, ...twin("content", content) })),
@@ -88,27 +88,32 @@ export function transported<T>(work: Promise<T>, signal?: AbortSignal | null): P
   });
 }
 
-async function* events(body: ReadableStream<Bytes>, signal?: AbortSignal): AsyncGenerator<[string, string]> {
+/** Yields an answer's body, and hangs up if the caller stops early. */
+export async function* chunksOf(body: ReadableStream<Uint8Array>, signal?: AbortSignal): AsyncGenerator<Uint8Array> {
   const reader = body.getReader();
-  const decoder = newDecoder();
-  let [pending, event] = ["", ""];
-  let data: string[] = [];
   try {
-    for (let chunk; !(chunk = await transported(reader.read(), signal)).done; ) {
-      const lines = decoder.decode(chunk.value, { stream: true }).split("\n");
-      lines[0] = pending + (lines[0] ?? "");
-      pending = lines.pop() ?? "";
-      for (const line of lines) {
-        if (line.startsWith("event:")) event = line.slice("event:".length).trim();
-        else if (line.startsWith("data:")) data.push(line.slice("data:".length).trim());
-        else if (line.trim() === "" && data.length > 0) {
-          yield [event, data.join("\n")];
-          data = [];
-        }
-      }
-    }
+    for (let chunk; !(chunk = await transported(reader.read(), signal)).done; ) yield chunk.value;
   } finally {
     // If a callback threw, hanging up is what ends the call.
     await reader.cancel().catch(() => undefined);
+  }
+}
+
+async function* events(body: ReadableStream<Bytes>, signal?: AbortSignal): AsyncGenerator<[string, string]> {
+  const decoder = newDecoder();
+  let [pending, event] = ["", ""];
+  let data: string[] = [];
+  for await (const chunk of chunksOf(body, signal)) {
+    const lines = decoder.decode(chunk, { stream: true }).split("\n");
+    lines[0] = pending + (lines[0] ?? "");
+    pending = lines.pop() ?? "";
+    for (const line of lines) {
+      if (line.startsWith("event:")) event = line.slice("event:".length).trim();
+      else if (line.startsWith("data:")) data.push(line.slice("data:".length).trim());
+      else if (line.trim() === "" && data.length > 0) {
+        yield [event, data.join("\n")];
+        data = [];
+      }
+    }
   }
 }

@@ -1,6 +1,7 @@
 import { type Bytes, compare, concat, fromBase64, newDecoder, sha256, utf8 } from "./bytes.js";
 import { VerificationError } from "./errors.js";
 import { Members, parse } from "./json.js";
+import { builtin } from "./node.js";
 import type { Receipt } from "./types.js";
 
 const payloadType = "application/vnd.in-toto+json";
@@ -46,10 +47,7 @@ export class Keys {
 }
 
 async function readText(path: string): Promise<string> {
-  // A name that bundlers do not follow: a browser is given the PEM itself.
-  const name = "node:fs/promises";
-  const fs = (await import(name)) as { readFile(path: string): Promise<Bytes> };
-  const raw = await fs.readFile(path);
+  const raw = await (await builtin("fs/promises")).readFile(path);
   return new TextDecoder(raw[0] === 0xff ? "utf-16le" : "utf-8").decode(raw);
 }
 

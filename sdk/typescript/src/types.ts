@@ -11,6 +11,7 @@ export interface Limits {
   memory_mib?: number;
   processes?: number;
   workspace_mib?: number;
+  workspace_entries?: number;
   output_bytes?: number;
 }
 
@@ -21,6 +22,7 @@ export interface RunOptions {
   stdin?: string | Uint8Array;
   files?: Record<string, string | Uint8Array>;
   env?: Record<string, string>;
+  cwd?: string;
   filename?: string;
   args?: string[];
   limits?: Limits;
@@ -46,6 +48,7 @@ export interface RequestBody {
   stdin_base64?: string;
   files?: { path: string; content?: string; content_base64?: string }[];
   env?: Record<string, string>;
+  cwd?: string;
   filename?: string;
   args?: string[];
   limits?: Limits;
@@ -59,6 +62,44 @@ export interface FileInfo {
   size: number;
   sha256: string;
 }
+
+/** An entry of a listing. It has a type, a mode and a time only if the listing is of all entries. */
+export interface Entry extends FileInfo {
+  /** The bytes of a name that is not UTF-8. */
+  path_base64?: string;
+  type?: "file" | "folder" | "link";
+  /** In octal, as "644". */
+  mode?: string;
+  modified_at?: string;
+  target?: string;
+}
+
+/** Relative to the workspace, or absolute within /workspace, /tmp or /home/sandbox. Bytes can spell any name. */
+export type SandboxPath = string | Uint8Array;
+
+/** A path on this machine, or its file: URL. */
+export type LocalPath = string | URL;
+
+/** The part of Node.js's FileHandle that is used. It is left open. */
+export interface OpenFile {
+  createReadStream(options: { autoClose: boolean }): AsyncIterable<Uint8Array>;
+  appendFile(data: Uint8Array): Promise<void>;
+}
+
+/** What a file is written from. A string is the text itself, and a file: URL names a local file. */
+export type Content = string | Uint8Array | Blob | ReadableStream<Uint8Array> | AsyncIterable<Uint8Array> | URL | OpenFile;
+
+/** Answers the upload of a folder. */
+export interface ArchiveInfo {
+  entries: number;
+  size: number;
+  sha256: string;
+  /** The sockets, FIFOs and devices that were left out. */
+  skipped: string[];
+}
+
+/** A stretch of stdout or stderr, or one display. */
+export type Output = { type: "stdout" | "stderr"; text: string } | { type: "display"; display: Bundle };
 
 export interface OutputFile extends FileInfo {
   /** Absent if the server left it out. */
@@ -89,6 +130,10 @@ export interface Result extends Outcome {
   displays: Bundle[];
   error?: { name: string; message: string; traceback: string };
   files: OutputFile[];
+  /** What the call wrote and its sandbox does not keep. */
+  not_kept?: { path: string; reason: string }[];
+  /** Absent if there is only one kind of part. `outputs` walks it. */
+  order?: { type: Output["type"]; bytes?: number }[];
   receipt: Receipt;
   /** The document as it came, to save for `sealbox verify`. It has every digit of an integer past 2^53. */
   json: string;
@@ -98,7 +143,7 @@ export interface Result extends Outcome {
 export interface Receipt {
   id: string;
   keyId: string;
-  kind: "execution" | "file_change" | "failure" | "refusal" | "state_lost";
+  kind: "execution" | "file_change" | "failure" | "refusal" | "state_lost" | "saved_files";
   execution?: string;
   requested: {
     tenant: string;
@@ -113,6 +158,9 @@ export interface Receipt {
     variables_sha256?: string;
     arguments_sha256?: string;
     workspace_sha256?: string;
+    tree_sha256?: string;
+    cwd?: string;
+    sandbox_variables_sha256?: string;
     verb?: string;
     files?: FileInfo[];
     changes?: { op: string; path: string; to?: string; size?: number; sha256?: string }[];
@@ -129,6 +177,7 @@ export interface Receipt {
     started_at: string;
     finished_at: string;
     workspace_sha256?: string;
+    tree_sha256?: string;
     removed?: string[];
     reason?: string;
     stdout_sha256?: string;
@@ -150,6 +199,10 @@ export interface SandboxOptions {
   ttlSeconds?: number;
   limits?: Limits;
   rollback?: boolean;
+  /** Your own, to find the sandbox by. */
+  metadata?: Record<string, string>;
+  /** For every call, beneath the call's own. */
+  env?: Record<string, string>;
 }
 
 export interface SandboxInfo {
@@ -161,6 +214,7 @@ export interface SandboxInfo {
   rollback: boolean;
   created_at: string;
   expires_at: string;
+  metadata?: Record<string, string>;
 }
 
 export interface Environment {

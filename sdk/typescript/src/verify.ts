@@ -4,12 +4,15 @@ import { either, newDecoder, sha256 } from "./bytes.js";
 import { VerificationError } from "./errors.js";
 import { digest, Members, parse } from "./json.js";
 import { Keys, open } from "./receipt.js";
+import { normalized } from "./routes.js";
 import type { Limits, OutputFile, Receipt, RequestBody, Result } from "./types.js";
 
 export interface Demands {
   /** The body that was sent, which the receipt must answer exactly, in `sandbox` or else as a one-shot. */
   request?: RequestBody;
   sandbox?: string;
+  /** The variables that the sandbox was made with. */
+  sandboxEnv?: Record<string, string>;
   subject?: string;
   fresh?: boolean;
 }
@@ -97,10 +100,15 @@ function demand(name: string, met: boolean): void {
   if (!met) throw new VerificationError(name, "in the receipt is not what was sent");
 }
 
-async function checkDemands({ request, sandbox = "", subject, fresh }: Demands, { requested, observed }: Receipt): Promise<void> {
+async function checkDemands(demands: Demands, { requested, observed }: Receipt): Promise<void> {
+  const { request, sandbox = "", sandboxEnv, subject, fresh } = demands;
   if (request) await checkRequest(request, requested);
   demand("subject", subject === undefined || (requested.subject ?? "") === subject);
   if (request || sandbox) demand("sandbox", (requested.sandbox ?? "") === sandbox);
+  if (sandboxEnv || (request && !sandbox)) {
+    const madeWith = Object.keys(sandboxEnv ?? {}).length > 0 ? await digest(sandboxEnv) : undefined;
+    demand("sandbox_env", requested.sandbox_variables_sha256 === madeWith);
+  }
   if ((fresh || (request && !sandbox)) && !observed.fresh) {
     throw new VerificationError("fresh", "was demanded, but earlier code may have shaped the call");
   }
@@ -113,18 +121,17 @@ async function checkRequest(sent: RequestBody, asked: Receipt["requested"]): Pro
   demand("stdin", asked.stdin_sha256 === (await sha256(either(sent.stdin, sent.stdin_base64))));
   demand("env", asked.variables_sha256 === (await digest(sent.env ?? {})));
   demand("args", asked.arguments_sha256 === (filename || args.length ? await digest([filename, ...args]) : undefined));
+  demand("cwd", (asked.cwd ?? "") === (sent.cwd ?? ""));
   demand("verb", asked.verb === undefined);
   demand("language", asked.language === (sent.language || "python"));
   demand("environment", !sent.environment || asked.environment === sent.environment);
   const inputs = new Map(asked.files?.map((file) => [file.path, file.sha256]));
   demand("files", inputs.size === files.length);
   for (const file of files) {
-    const path = segments(file.path).join("/");
+    const path = normalized(file.path);
     demand("files", inputs.get(path) === (await sha256(either(file.content, file.content_base64))) && inputs.delete(path));
   }
   for (const [name, limit] of Object.entries(sent.limits ?? {})) {
     demand("limits", !limit || (asked.limits?.[name as keyof Limits] ?? Infinity) <= limit);
   }
 }
-
-export const segments = (path: string): string[] => path.split("/").filter((part) => part !== "" && part !== ".");

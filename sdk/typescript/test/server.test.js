@@ -2,13 +2,20 @@
 
 import assert from "node:assert/strict";
 import { randomUUID } from "node:crypto";
+import fs from "node:fs/promises";
 import { test } from "node:test";
 
-import { Client } from "@sealbox/sdk";
+import { Client, outputs, verify } from "@sealbox/sdk";
 
 const client = new Client({ subject: "zoë" });
 const name = "a b/100% é?#.txt";
 const sleep = "import time; time.sleep(600)";
+
+async function all(items) {
+  const found = [];
+  for await (const item of items) found.push(item);
+  return found;
+}
 
 test("a one-shot", async () => {
   const [parts, displays] = [[], []];
@@ -64,6 +71,54 @@ test("a sandbox, and aborting", async () => {
   await assert.rejects(sandbox.read("../../keys"), TypeError);
   await sandbox.delete();
   await assert.rejects(sandbox.run("1"), { code: "not_found" });
+});
+
+test("settings of a sandbox", async () => {
+  const metadata = { "job id": "7&8" };
+  const [plain, sandbox] = [await client.createSandbox(), await client.createSandbox({ env: { A: "é" }, metadata })];
+  assert.deepEqual((await all(client.sandboxes({ metadata }))).map((info) => [info.id, info.metadata]), [[sandbox.id, metadata]]);
+  const result = await sandbox.run("echo $A $PWD; mkfifo /workspace/pipe", { language: "bash", cwd: "/tmp" });
+  assert.deepEqual([result.stdout, result.not_kept.map((lost) => lost.path)], ["é /tmp\n", ["pipe"]]);
+  assert.equal((await client.sandbox(sandbox.id).run("1")).status, "ok");
+  await assert.rejects(verify(result.json, process.env.SEALBOX_PUBLIC_KEY, { sandboxEnv: {} }), { field: "sandbox_env" });
+
+  // A proxy that changes the request on its way is found out.
+  const changing = (from, to) => new Client({ fetch: (url, init) => fetch(url, { ...init, body: init.body?.replace(from, to) }) });
+  await assert.rejects(changing('"/tmp"', '"."').run("1", { cwd: "/tmp" }), { field: "cwd" });
+  const changed = await changing("mine", "theirs").createSandbox({ env: { A: "mine" } });
+  await assert.rejects(changed.run("1"), { field: "sandbox_env" });
+  await Promise.all([plain, sandbox, changed].map((made) => made.delete()));
+});
+
+test("outputs", async () => {
+  const result = await client.run("print('a', flush=True); display(1); print('b')");
+  assert.deepEqual([...outputs(result)].map((output) => output.text ?? output.display), ["a\n", { "text/plain": "1" }, "b\n"]);
+  const split = { stdout: "aéb", stderr: "", displays: [{}], order: [{ type: "stdout", bytes: 2 }, { type: "display" }] };
+  assert.deepEqual([...outputs(split)].map((output) => output.text), ["a", undefined, "éb"]);
+});
+
+test("paths and local files", async () => {
+  const [sandbox, local, odd] = [await client.createSandbox(), new URL("local", import.meta.url), Buffer.from("/tmp/d/\xff", "latin1")];
+  await fs.writeFile(local, "#!/bin/sh\necho é\n", { mode: 0o600 });
+  await sandbox.write("/tmp/d/tool", "old", { mode: 0o750 });
+  await sandbox.write("/tmp/d/tool", local);
+  const file = await fs.open(local, "a+");
+  await sandbox.write(odd, file);
+  assert.equal((await sandbox.run("/tmp/d/tool; cat /tmp/b", { language: "bash", files: { "//tmp/b": "b" } })).stdout, "é\nb");
+  const listed = (await all(sandbox.files({ path: "/tmp/d", all: true }))).map((entry) => `${entry.path} ${entry.mode}`);
+  assert.deepEqual(listed, ["/tmp/d/tool 750", "/tmp/d/%FF 644"]);
+
+  await sandbox.download(odd, file);
+  await file.close();
+  assert.equal(await fs.readFile(local, "utf8"), "#!/bin/sh\necho é\n".repeat(2));
+  await sandbox.download("/tmp/b", local);
+  await assert.rejects(sandbox.download("absent", local), { code: "not_found" });
+  assert.deepEqual([await fs.readFile(local, "utf8"), (await fs.stat(local)).mode & 0o777], ["b", 0o600]);
+  await fs.rm(local);
+  await assert.rejects(sandbox.write("a", local), { code: "ENOENT" });
+  await assert.rejects(sandbox.write("a", "", { mode: 755 }), /0o755/);
+  await assert.rejects(sandbox.downloadDir("odd", "/tmp/d"), /is not UTF-8/);
+  await sandbox.delete();
 });
 
 test("errors", async () => {

@@ -6,14 +6,17 @@
 """
 
 from ._async import AsyncClient, AsyncSandbox
-from ._errors import Problem, SealboxError, TransportError, VerificationError
+from ._errors import ArchiveError, Problem, SealboxError, TransportError, VerificationError
+from ._pack import ArchiveInfo
 from ._protocol import Environment, FileInfo, Limits, Options, SandboxInfo, SandboxOptions
 from ._receipt import Keys, Receipt, check_chain, open_receipt
-from ._result import GuestError, OutputFile, Result
+from ._result import GuestError, NotKept, Output, OutputFile, Result
 from ._sync import Client, Sandbox
 from ._verify import verify
 
 __all__ = [
+    "ArchiveError",
+    "ArchiveInfo",
     "AsyncClient",
     "AsyncSandbox",
     "Client",
@@ -22,7 +25,9 @@ __all__ = [
     "GuestError",
     "Keys",
     "Limits",
+    "NotKept",
     "Options",
+    "Output",
     "OutputFile",
     "Problem",
     "Receipt",

@@ -1,14 +1,20 @@
 from __future__ import annotations
 
-from collections.abc import AsyncIterable, AsyncIterator
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Iterable, Mapping
 from contextlib import aclosing
 from typing import TYPE_CHECKING, Any, cast
 
 import httpx
 
 from . import _protocol as protocol
+from ._local import Content, Destination, LocalPath, pieces, saving
+from ._pack import ArchiveInfo, Packer
+from ._paths import SandboxPath
 from ._receipt import KeySource, Receipt, check_chain
 from ._result import Result
+from ._threads import consume_in_thread, produce_in_thread
+from ._unpack import unpack
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -38,17 +44,19 @@ class AsyncClient:
     async def close(self) -> None:
         await self._http.aclose()
 
-    async def run(self, code: str | bytes, **options: Unpack[protocol.Options]) -> Result:
+    async def run(self, code: Content, **options: Unpack[protocol.Options]) -> Result:
         return await self._execute(protocol.Execution(self._connection, None, code, options))
 
     async def create_sandbox(self, **options: Unpack[protocol.SandboxOptions]) -> AsyncSandbox:
-        return AsyncSandbox(self, (await self._call("POST", "/sandboxes", json=options)).json()["id"])
+        body = protocol.sandbox_body(options)
+        response = await self._call("POST", "/sandboxes", json=body)
+        return AsyncSandbox(self, response.json()["id"], body.get("env") or {})
 
     def sandbox(self, id: str) -> AsyncSandbox:
         return AsyncSandbox(self, id)
 
-    def sandboxes(self) -> AsyncIterator[protocol.SandboxInfo]:
-        return self._pages("/sandboxes", "sandboxes")
+    def sandboxes(self, *, metadata: Mapping[str, str] | None = None) -> AsyncIterator[protocol.SandboxInfo]:
+        return self._pages(protocol.sandboxes_route(metadata), "sandboxes")
 
     async def environments(self) -> list[protocol.Environment]:
         return list((await self._call("GET", "/environments")).json()["environments"])
@@ -76,12 +84,21 @@ class AsyncClient:
             return protocol.checked(await self._http.send(self._connection.request(method, route, **arguments)))
 
     async def _pages(self, route: str, name: str) -> AsyncIterator[Any]:
-        query: dict[str, str] | None = {}
-        while query is not None:
-            page = (await self._call("GET", route, params=query)).json()
+        address: str | None = route
+        while address is not None:
+            page = (await self._call("GET", address)).json()
             for item in page[name]:
                 yield item
-            query = protocol.next_page(page)
+            address = protocol.next_page(route, page)
+
+    async def _stream(self, route: str) -> AsyncGenerator[bytes, None]:
+        request = self._connection.request("GET", route)
+        with protocol.transport_errors():
+            async with aclosing(await self._http.send(request, stream=True)) as response:
+                if not response.is_success:
+                    await response.aread()
+                async for chunk in protocol.checked(response).aiter_bytes():
+                    yield chunk
 
     async def _execute(self, execution: protocol.Execution) -> Result:
         with protocol.transport_errors():
@@ -97,8 +114,8 @@ class AsyncClient:
 class AsyncSandbox(protocol.Handle):
     """Sandbox for asyncio, with the same methods. An `async with` block deletes it at its end."""
 
-    def __init__(self, client: AsyncClient, id: str) -> None:
-        super().__init__(id)
+    def __init__(self, client: AsyncClient, id: str, env: Mapping[str, str] | None = None) -> None:
+        super().__init__(id, env)
         self._client = client
 
     async def __aenter__(self) -> AsyncSandbox:
@@ -108,8 +125,8 @@ class AsyncSandbox(protocol.Handle):
         with protocol.already_gone():
             await self.delete()
 
-    async def run(self, code: str | bytes, **options: Unpack[protocol.Options]) -> Result:
-        return await self._client._execute(protocol.Execution(self._client._connection, self.id, code, options))
+    async def run(self, code: Content, **options: Unpack[protocol.Options]) -> Result:
+        return await self._client._execute(protocol.Execution(self._client._connection, self, code, options))
 
     async def info(self) -> protocol.SandboxInfo:
         return cast(protocol.SandboxInfo, (await self._client._call("GET", self._route)).json())
@@ -120,23 +137,35 @@ class AsyncSandbox(protocol.Handle):
     async def delete(self) -> None:
         await self._client._call("DELETE", self._route)
 
-    def files(self) -> AsyncIterator[protocol.FileInfo]:
-        return self._client._pages(self._route + "/files", "files")
+    def files(self, path: SandboxPath | None = None, *, all: bool = False) -> AsyncIterator[protocol.FileInfo]:
+        return self._client._pages(self._listing(path, all), "files")
 
-    async def write(self, path: str, content: str | bytes | AsyncIterable[bytes]) -> protocol.FileInfo:
-        return cast(protocol.FileInfo, (await self._client._call("PUT", self._file(path), content=content)).json())
+    async def write(
+        self, path: SandboxPath, content: Content | Iterable[bytes] | AsyncIterable[bytes], *, mode: int | None = None
+    ) -> protocol.FileInfo:
+        body = content if isinstance(content, str | bytes | AsyncIterable) else produce_in_thread(pieces(content))
+        return cast(protocol.FileInfo, (await self._client._call("PUT", self._file(path, mode), content=body)).json())
 
-    async def read(self, path: str) -> bytes:
+    async def read(self, path: SandboxPath) -> bytes:
         return (await self._client._call("GET", self._file(path))).content
 
-    async def stream(self, path: str) -> AsyncIterator[bytes]:
-        request = self._client._connection.request("GET", self._file(path))
-        with protocol.transport_errors():
-            async with aclosing(await self._client._http.send(request, stream=True)) as response:
-                if not response.is_success:
-                    await response.aread()
-                async for chunk in protocol.checked(response).aiter_bytes():
-                    yield chunk
+    def stream(self, path: SandboxPath) -> AsyncIterator[bytes]:
+        return self._client._stream(self._file(path))
 
-    async def remove(self, path: str) -> None:
+    async def download(self, path: SandboxPath, to: Destination) -> None:
+        with saving(to) as file:
+            async with aclosing(self._client._stream(self._file(path))) as chunks:
+                async for chunk in chunks:
+                    await asyncio.to_thread(file.write, chunk)
+
+    async def upload_dir(self, local: LocalPath, path: SandboxPath | None = None) -> ArchiveInfo:
+        packer = Packer(local)
+        response = await self._client._call("PUT", self._archive(path), content=produce_in_thread(packer.pieces()))
+        return packer.confirm(response.json())
+
+    async def download_dir(self, local: LocalPath, path: SandboxPath | None = None) -> None:
+        async with aclosing(self._client._stream(self._archive(path))) as chunks:
+            await consume_in_thread(chunks, lambda received: unpack(received, local))
+
+    async def remove(self, path: SandboxPath) -> None:
         await self._client._call("DELETE", self._file(path))

@@ -6,6 +6,10 @@ class TransportError(SealboxError):
     """The server could not be reached, or its answer was cut short."""
 
 
+class ArchiveError(SealboxError):
+    """A downloaded archive is damaged, or has an entry that is not safe to unpack."""
+
+
 class Problem(SealboxError):
     """The server refused or failed. `code` is stable, such as "busy" or "policy_denied"."""
 

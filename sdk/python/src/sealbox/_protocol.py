@@ -4,17 +4,19 @@ import base64
 import codecs
 import json
 import os
-import posixpath
 import secrets
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, Literal, TypedDict
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 import httpx
 
 from ._errors import Problem, TransportError, VerificationError
 from ._json import sha256
+from ._local import Content, whole
+from ._paths import SandboxPath, normalized, raw, text
 from ._receipt import Keys, KeySource, Receipt, open_receipt
 from ._result import Bundle, Result
 from ._verify import verify
@@ -30,6 +32,7 @@ class Limits(TypedDict, total=False):
     memory_mib: int
     processes: int
     workspace_mib: int
+    workspace_entries: int
     output_bytes: int
 
 
@@ -38,8 +41,9 @@ class Options(TypedDict, total=False):
 
     language: Literal["python", "bash"]
     environment: str
-    stdin: str | bytes
-    files: Mapping[str, str | bytes]
+    stdin: Content
+    files: Mapping[str, Content] | Mapping[Path, Content] | Mapping[SandboxPath, Content]
+    cwd: SandboxPath
     env: Mapping[str, str]
     filename: str
     args: Sequence[str]
@@ -61,9 +65,15 @@ class SandboxOptions(TypedDict, total=False):
     ttl_seconds: int
     limits: Limits
     rollback: bool
+    metadata: Mapping[str, str]
+    env: Mapping[str, str]
 
 
-class SandboxInfo(TypedDict):
+class _SandboxExtras(TypedDict, total=False):
+    metadata: dict[str, str]
+
+
+class SandboxInfo(_SandboxExtras):
     id: str
     state: str
     environment: str
@@ -74,7 +84,16 @@ class SandboxInfo(TypedDict):
     expires_at: str
 
 
-class FileInfo(TypedDict):
+class _FileExtras(TypedDict, total=False):
+    path_base64: str  # the bytes of a name that is not UTF-8
+    # A listing has the rest only if it is of all entries.
+    type: Literal["file", "folder", "link"]
+    mode: str
+    modified_at: str
+    target: str
+
+
+class FileInfo(_FileExtras):
     path: str
     size: int
     sha256: str
@@ -120,21 +139,49 @@ class Connection:
 class Handle:
     """What a sandbox is to both clients: an id, and the routes below it."""
 
-    def __init__(self, id: str) -> None:
+    def __init__(self, id: str, env: Mapping[str, str] | None) -> None:
         self.id = id
+        self._env = None if env is None else dict(env)  # what its receipts must name, if that is known
         self._route = route("sandboxes", id)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.id}>"
 
-    def _file(self, path: str) -> str:
-        return self._route + route("files", *posixpath.normpath(path).split("/"))
+    def _file(self, path: SandboxPath, mode: int | None = None) -> str:
+        name = normalized(text(path))
+        first, *rest = name.removeprefix("/").split("/")
+        if mode is not None and not 0 <= mode <= 0o777:
+            raise ValueError(f"the mode {mode} is not one such as 0o755")
+        # A URL would lose the first slash of an absolute path, so that goes with the first name.
+        address = self._route + route("files", "/" + first if name.startswith("/") else first, *rest)
+        return with_query(address, {"mode": None if mode is None else f"{mode:03o}"})
+
+    def _listing(self, path: SandboxPath | None, all: bool) -> str:
+        return with_query(self._route + "/files", {"path": path, "all": "true" if all else None})
+
+    def _archive(self, path: SandboxPath | None) -> str:
+        return with_query(self._route + "/archive", {"path": path})
 
 
 def route(*segments: str) -> str:
     if any(segment in ("", ".", "..") for segment in segments):
-        raise ValueError(f"{'/'.join(segments[1:])!r} is not an id, or a path inside the workspace")
-    return "".join("/" + quote(segment, safe="") for segment in segments)
+        raise ValueError(f"{'/'.join(segments[1:])!r} is not an id, or a path inside the sandbox")
+    return "".join("/" + quote(raw(segment), safe="") for segment in segments)
+
+
+def with_query(address: str, query: Mapping[str, SandboxPath | None]) -> str:
+    """Adds the parameters that are not None. httpx's own way would not keep a name that is not UTF-8."""
+    encoded = urlencode({name: raw(value) for name, value in query.items() if value is not None})
+    return address + ("&" if "?" in address else "?") + encoded if encoded else address
+
+
+def sandboxes_route(metadata: Mapping[str, str] | None) -> str:
+    return with_query("/sandboxes", {f"metadata.{key}": value for key, value in (metadata or {}).items()})
+
+
+def sandbox_body(options: SandboxOptions) -> dict[str, Any]:
+    """Returns a copy that JSON can carry, whatever kind of mapping was given."""
+    return {name: dict(value) if isinstance(value, Mapping) else value for name, value in options.items()}
 
 
 @contextmanager
@@ -154,8 +201,8 @@ def already_gone() -> Iterator[None]:
             raise
 
 
-def next_page(page: dict[str, Any]) -> dict[str, str] | None:
-    return {"cursor": page["next_cursor"]} if page.get("next_cursor") else None
+def next_page(first: str, page: dict[str, Any]) -> str | None:
+    return with_query(first, {"cursor": page["next_cursor"]}) if page.get("next_cursor") else None
 
 
 def checked(response: httpx.Response) -> httpx.Response:
@@ -174,17 +221,20 @@ def _problem(document: bytes, status: int = 0, retry_after: str = "") -> Problem
         return Problem("unavailable", status, f"the answer, HTTP {status}, is not from a sealbox server")
 
 
-def _twin(name: str, data: str | bytes) -> dict[str, str]:
+def _twin(name: str, content: Content) -> dict[str, str]:
+    data = whole(content)
     return {name: data} if isinstance(data, str) else {f"{name}_base64": base64.b64encode(data).decode()}
 
 
-def _body(code: str | bytes, options: dict[str, Any]) -> dict[str, Any]:
+def _body(code: Content, options: dict[str, Any]) -> dict[str, Any]:
     if unknown := options.keys() - Options.__annotations__.keys():
         raise TypeError(f"run() got an unexpected keyword argument {min(unknown)!r}")
     plain = ("language", "environment", "filename", "inline_files", "if_generation")
     body: dict[str, Any] = {name: value for name, value in options.items() if name in plain}
     body |= {"code": ""} | _twin("code", code) | _twin("stdin", options.get("stdin", ""))
-    body["files"] = [{"path": path} | _twin("content", data) for path, data in options.get("files", {}).items()]
+    body["files"] = [{"path": text(path)} | _twin("content", data) for path, data in options.get("files", {}).items()]
+    if "cwd" in options:
+        body["cwd"] = text(options["cwd"])
     body["env"] = dict(options.get("env", {}))
     body["args"] = list(options.get("args", []))
     body["limits"] = dict(options.get("limits", {}))
@@ -198,7 +248,7 @@ def _body(code: str | bytes, options: dict[str, Any]) -> dict[str, Any]:
 class Execution:
     """One call: its request, and a reader of the answer, streamed or not."""
 
-    def __init__(self, connection: Connection, sandbox: str | None, code: str | bytes, options: Options) -> None:
+    def __init__(self, connection: Connection, sandbox: Handle | None, code: Content, options: Options) -> None:
         self._connection = connection
         self._sandbox = sandbox
         self._body = _body(code, {name: value for name, value in options.items() if value is not None})
@@ -214,7 +264,7 @@ class Execution:
             headers["Idempotency-Key"] = key
         if any(name.startswith("on_") and value for name, value in options.items()):
             headers["Accept"] = "text/event-stream"
-        prefix = "" if sandbox is None else route("sandboxes", sandbox)
+        prefix = "" if sandbox is None else sandbox._route
         self.request = connection.request("POST", prefix + "/executions", headers=headers, json=self._body)
 
     @staticmethod
@@ -255,7 +305,8 @@ class Execution:
         if document is None:
             raise TransportError("the stream ended without a result")
         keys, subject = self._connection.keys, self._connection.subject
-        result = verify(document, keys, request=self._body, sandbox=self._sandbox, subject=subject)
+        sandbox, env = (self._sandbox.id, self._sandbox._env) if self._sandbox else (None, None)
+        result = verify(document, keys, request=self._body, sandbox=sandbox, sandbox_env=env, subject=subject)
         self._relays["stdout"].finish("stdout", result.stdout_bytes)
         self._relays["stderr"].finish("stderr", result.stderr_bytes)
         return result
@@ -269,11 +320,11 @@ class _Relay:
         self._passed = bytearray()
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
 
-    def add(self, raw: bytes, final: bool = False) -> None:
+    def add(self, chunk: bytes, final: bool = False) -> None:
         if self._callback:
-            self._passed += raw
-            if text := self._decoder.decode(raw, final):
-                self._callback(text)
+            self._passed += chunk
+            if decoded := self._decoder.decode(chunk, final):
+                self._callback(decoded)
 
     def finish(self, name: str, signed: bytes) -> None:
         if not signed.startswith(self._passed):

@@ -1,6 +1,9 @@
 import base64
+import codecs
 import html
+import io
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -32,6 +35,23 @@ class OutputFile:
     content: bytes | None = field(repr=False)
 
 
+@dataclass(frozen=True)
+class NotKept:
+    """Something that the call wrote and its sandbox does not keep."""
+
+    path: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Output:
+    """A stretch of stdout or stderr, in `text`, or one display."""
+
+    type: Literal["stdout", "stderr", "display"]
+    text: str = ""
+    display: Bundle | None = None
+
+
 @dataclass(frozen=True, repr=False)
 class Result:
     """A verified result. `json` is the document as it came, to save for `sealbox verify`."""
@@ -48,6 +68,8 @@ class Result:
     displays: list[Bundle]
     error: GuestError | None
     files: list[OutputFile]
+    not_kept: list[NotKept]
+    order: list[dict[str, Any]]
     truncated: dict[str, dict[str, int]]
     limit_hit: str | None
     generation: int | None
@@ -68,6 +90,18 @@ class Result:
         text = (self.value or {}).get("text/plain")
         return text if isinstance(text, str) else None
 
+    def outputs(self) -> Iterator[Output]:
+        """Yields stdout, stderr and the displays in the order in which the code made them."""
+        streams = {"stdout": _Stream(self.stdout_bytes), "stderr": _Stream(self.stderr_bytes)}
+        displays = iter(self.displays)
+        rest: list[dict[str, Any]] = [{"type": name, "bytes": stream.size} for name, stream in streams.items()]
+        for part in [*self.order, *rest, *[{"type": "display"}] * len(self.displays)]:
+            kind: Any = part["type"]
+            if kind == "display" and (display := next(displays, None)) is not None:
+                yield Output(kind, display=display)
+            elif kind in streams and (text := streams[kind].take(part.get("bytes", 0))):
+                yield Output(kind, text)
+
     def __repr__(self) -> str:
         parts = {"stdout": self.stdout, "stderr": self.stderr, "text": self.text}
         shown = "".join(f" {name}={text[:200]!r}" for name, text in parts.items() if text)
@@ -75,19 +109,39 @@ class Result:
 
     def _repr_html_(self) -> str:
         """All of a result is the guest's to choose, so only escaped text and raster images are shown."""
-        parts = [_pre(self.stdout), _pre(self.stderr)]
-        parts += [_show(bundle) for bundle in [*self.displays, self.value or {}]]
+        parts = []
+        room = {"stdout": _SHOWN_CHARACTERS, "stderr": _SHOWN_CHARACTERS}
+        for output in self.outputs():
+            if output.display is not None:
+                parts.append(_show(output.display))
+            elif room[output.type] >= 0:
+                parts.append(_pre(output.text, room[output.type]))
+                room[output.type] -= len(output.text)
+        parts.append(_show(self.value or {}))
         if self.error and self.error.traceback not in self.stderr:
             parts.append(_pre(self.error.traceback))
         parts += [_pre(f"{file.path} ({file.size} bytes)") for file in self.files]
+        parts += [_pre(f"{lost.path} was not kept: {lost.reason}") for lost in self.not_kept]
         notes = [self.status, "fresh" if self.receipt.fresh else "not fresh", f"receipt {self.receipt.id[:12]}"]
         notes += [f"{name} truncated" for name in self.truncated]
         return f"<div>{''.join(parts)}<small>{html.escape(' · '.join(notes))}</small></div>"
 
 
-def _pre(text: str) -> str:
-    if len(text) > _SHOWN_CHARACTERS:
-        text = f"{text[:_SHOWN_CHARACTERS]}\n[{len(text) - _SHOWN_CHARACTERS} more characters]"
+class _Stream:
+    """Gives raw output out as text, a stretch at a time. A character may span two stretches."""
+
+    def __init__(self, raw: bytes) -> None:
+        self.size = len(raw)
+        self._raw = io.BytesIO(raw)
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+
+    def take(self, count: float) -> str:
+        return self._decoder.decode(self._raw.read(int(count)), self._raw.tell() == self.size)
+
+
+def _pre(text: str, room: int = _SHOWN_CHARACTERS) -> str:
+    if len(text) > room:
+        text = f"{text[:room]}\n[the rest is not shown]"
     return f"<pre>{html.escape(text)}</pre>" if text else ""
 
 
@@ -120,6 +174,8 @@ def result_of(fields: dict[str, Any], receipt: Receipt, document: str) -> Result
         displays=fields["displays"],
         error=GuestError(**fields["error"]) if "error" in fields else None,
         files=[file(f) for f in fields["files"]],
+        not_kept=[NotKept(lost["path"], lost["reason"]) for lost in fields.get("not_kept", [])],
+        order=fields.get("order", []),
         truncated=fields.get("truncated", {}),
         limit_hit=fields.get("limit_hit"),
         generation=fields.get("generation"),

@@ -1,14 +1,18 @@
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import closing
-from typing import IO, TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import httpx
 
 from . import _protocol as protocol
+from ._local import Content, Destination, LocalPath, pieces, saving
+from ._pack import ArchiveInfo, Packer
+from ._paths import SandboxPath
 from ._receipt import KeySource, Receipt, check_chain
 from ._result import Result
+from ._unpack import unpack
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -41,20 +45,23 @@ class Client:
     def close(self) -> None:
         self._http.close()
 
-    def run(self, code: str | bytes, **options: Unpack[protocol.Options]) -> Result:
+    def run(self, code: Content, **options: Unpack[protocol.Options]) -> Result:
         """Runs code in a fresh one-shot sandbox."""
         return self._execute(protocol.Execution(self._connection, None, code, options))
 
     def create_sandbox(self, **options: Unpack[protocol.SandboxOptions]) -> Sandbox:
         """Makes a sandbox that keeps its files, or with state="memory" its variables too."""
-        return Sandbox(self, self._call("POST", "/sandboxes", json=options).json()["id"])
+        body = protocol.sandbox_body(options)
+        response = self._call("POST", "/sandboxes", json=body)
+        return Sandbox(self, response.json()["id"], body.get("env") or {})
 
     def sandbox(self, id: str) -> Sandbox:
         """Returns a handle on a sandbox that exists."""
         return Sandbox(self, id)
 
-    def sandboxes(self) -> Iterator[protocol.SandboxInfo]:
-        return self._pages("/sandboxes", "sandboxes")
+    def sandboxes(self, *, metadata: Mapping[str, str] | None = None) -> Iterator[protocol.SandboxInfo]:
+        """Lists your sandboxes, or those whose metadata has all of the given pairs."""
+        return self._pages(protocol.sandboxes_route(metadata), "sandboxes")
 
     def environments(self) -> list[protocol.Environment]:
         return list(self._call("GET", "/environments").json()["environments"])
@@ -84,11 +91,18 @@ class Client:
             return protocol.checked(self._http.send(self._connection.request(method, route, **arguments)))
 
     def _pages(self, route: str, name: str) -> Iterator[Any]:
-        query: dict[str, str] | None = {}
-        while query is not None:
-            page = self._call("GET", route, params=query).json()
+        address: str | None = route
+        while address is not None:
+            page = self._call("GET", address).json()
             yield from page[name]
-            query = protocol.next_page(page)
+            address = protocol.next_page(route, page)
+
+    def _stream(self, route: str) -> Generator[bytes, None, None]:
+        request = self._connection.request("GET", route)
+        with protocol.transport_errors(), closing(self._http.send(request, stream=True)) as response:
+            if not response.is_success:
+                response.read()
+            yield from protocol.checked(response).iter_bytes()
 
     def _execute(self, execution: protocol.Execution) -> Result:
         with protocol.transport_errors(), closing(self._http.send(execution.request, stream=True)) as response:
@@ -103,8 +117,8 @@ class Client:
 class Sandbox(protocol.Handle):
     """A sandbox that is kept between calls. A `with` block deletes it at its end."""
 
-    def __init__(self, client: Client, id: str) -> None:
-        super().__init__(id)
+    def __init__(self, client: Client, id: str, env: Mapping[str, str] | None = None) -> None:
+        super().__init__(id, env)
         self._client = client
 
     def __enter__(self) -> Sandbox:
@@ -114,8 +128,8 @@ class Sandbox(protocol.Handle):
         with protocol.already_gone():
             self.delete()
 
-    def run(self, code: str | bytes, **options: Unpack[protocol.Options]) -> Result:
-        return self._client._execute(protocol.Execution(self._client._connection, self.id, code, options))
+    def run(self, code: Content, **options: Unpack[protocol.Options]) -> Result:
+        return self._client._execute(protocol.Execution(self._client._connection, self, code, options))
 
     def info(self) -> protocol.SandboxInfo:
         return cast(protocol.SandboxInfo, self._client._call("GET", self._route).json())
@@ -127,23 +141,38 @@ class Sandbox(protocol.Handle):
     def delete(self) -> None:
         self._client._call("DELETE", self._route)
 
-    def files(self) -> Iterator[protocol.FileInfo]:
-        return self._client._pages(self._route + "/files", "files")
+    def files(self, path: SandboxPath | None = None, *, all: bool = False) -> Iterator[protocol.FileInfo]:
+        """Lists the files below a folder, or in the workspace. With `all`, it lists folders and links too."""
+        return self._client._pages(self._listing(path, all), "files")
 
-    def write(self, path: str, content: str | bytes | IO[bytes] | Iterable[bytes]) -> protocol.FileInfo:
-        """Writes a file. An open file or an iterable is streamed."""
-        return cast(protocol.FileInfo, self._client._call("PUT", self._file(path), content=content).json())
+    def write(
+        self, path: SandboxPath, content: Content | Iterable[bytes], *, mode: int | None = None
+    ) -> protocol.FileInfo:
+        """Writes a file. A Path, an open file or an iterable is streamed. Without `mode`, a file keeps its own."""
+        body = content if isinstance(content, str | bytes) else pieces(content)
+        return cast(protocol.FileInfo, self._client._call("PUT", self._file(path, mode), content=body).json())
 
-    def read(self, path: str) -> bytes:
+    def read(self, path: SandboxPath) -> bytes:
         return b"".join(self.stream(path))
 
-    def stream(self, path: str) -> Iterator[bytes]:
+    def stream(self, path: SandboxPath) -> Iterator[bytes]:
         """Reads a file in pieces. They are not signed: a result has the digests of the files that it made."""
-        request = self._client._connection.request("GET", self._file(path))
-        with protocol.transport_errors(), closing(self._client._http.send(request, stream=True)) as response:
-            if not response.is_success:
-                response.read()
-            yield from protocol.checked(response).iter_bytes()
+        return self._client._stream(self._file(path))
 
-    def remove(self, path: str) -> None:
+    def download(self, path: SandboxPath, to: Destination) -> None:
+        """Streams a file to a local path, which is replaced once all has come, or to an open file."""
+        with saving(to) as file, closing(self._client._stream(self._file(path))) as chunks:
+            file.writelines(chunks)
+
+    def upload_dir(self, local: LocalPath, path: SandboxPath | None = None) -> ArchiveInfo:
+        """Merges what a local folder holds into a folder of the sandbox, or the workspace, all or nothing."""
+        packer = Packer(local)
+        return packer.confirm(self._client._call("PUT", self._archive(path), content=packer.pieces()).json())
+
+    def download_dir(self, local: LocalPath, path: SandboxPath | None = None) -> None:
+        """Merges what a folder of the sandbox, or the workspace, holds into a local folder, and nowhere else."""
+        with closing(self._client._stream(self._archive(path))) as chunks:
+            unpack(chunks, local)
+
+    def remove(self, path: SandboxPath) -> None:
         self._client._call("DELETE", self._file(path))

@@ -1,12 +1,12 @@
 """Holding a result against its receipt, and the receipt against the request."""
 
 import base64
-import posixpath
 from collections.abc import Mapping
 from typing import Any
 
 from ._errors import VerificationError
 from ._json import Members, digest, parse, sha256, text_of
+from ._paths import normalized
 from ._receipt import KeySource, Receipt, open_receipt
 from ._result import Result, result_of
 
@@ -19,13 +19,14 @@ def verify(
     *,
     request: Mapping[str, Any] | None = None,
     sandbox: str | None = None,
+    sandbox_env: Mapping[str, str] | None = None,
     subject: str | None = None,
     fresh: bool = False,
 ) -> Result:
     """Returns the result in a JSON document, if a trusted key signed every field of it.
 
     `request` is the body that was sent, which the receipt must answer exactly, in `sandbox` or else as a one-shot.
-    Without it, the result may be the answer to anyone's request.
+    Without it, the result may be the answer to anyone's request. `sandbox_env` is what the sandbox was made with.
     """
     fields = parse(document)
     members = Members("", fields)
@@ -40,6 +41,9 @@ def verify(
     one_shot = request is not None and not sandbox
     if one_shot or sandbox:
         _demand("sandbox", asked.get("sandbox", "") == (sandbox or ""))
+    if one_shot or sandbox_env is not None:
+        made_with = digest(dict(sandbox_env)) if sandbox_env else None
+        _demand("sandbox_env", asked.get("sandbox_variables_sha256") == made_with)
     if (fresh or one_shot) and not receipt.fresh:
         raise VerificationError("fresh", "was demanded, but earlier code may have shaped the call")
     return result_of(fields, receipt, text_of(document))
@@ -118,10 +122,11 @@ def _check_request(request: Mapping[str, Any], asked: dict[str, Any]) -> None:
     _demand("stdin", asked.get("stdin_sha256") == _twin_digest(request, "stdin"))
     _demand("env", asked.get("variables_sha256") == digest(request.get("env", {})))
     _demand("args", asked.get("arguments_sha256") == (None if arguments == [""] else digest(arguments)))
+    _demand("cwd", asked.get("cwd", "") == request.get("cwd", ""))
     _demand("verb", "verb" not in asked)
     _demand("language", asked.get("language") == (request.get("language") or "python"))
     _demand("environment", not request.get("environment") or asked.get("environment") == request["environment"])
-    sent = {posixpath.normpath(f["path"]): _twin_digest(f, "content") for f in request.get("files", [])}
+    sent = {normalized(f["path"]): _twin_digest(f, "content") for f in request.get("files", [])}
     _demand("files", sent == {f["path"]: f["sha256"] for f in asked.get("files", [])})
     for name, limit in request.get("limits", {}).items():
         _demand("limits", not limit or 0 < asked.get("limits", {}).get(name, 0) <= limit)
