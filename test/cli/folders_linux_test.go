@@ -158,11 +158,13 @@ func (s sdk) hostileArchives(t *testing.T) {
 	cases := []struct {
 		entries string
 		cut     int // bytes that are missing from its end
+		climbs  bool
 		ok      bool
 	}{
-		{entries: "../out/victim"}, {entries: "a/ a/../../out/new"}, {entries: "OUT/victim"}, {entries: "../"},
+		{entries: "../out/victim", climbs: true}, {entries: "a/ a/../../out/new", climbs: true},
+		{entries: "OUT/victim", climbs: true}, {entries: "../", climbs: true},
 		{entries: "link->OUT link/victim"}, {entries: "link->../out link/new/"}, {entries: "a->. a/b->.. b/out/victim"},
-		{entries: "old-folder/victim"}, {entries: "old-folder/new->x"}, {entries: "a/ a->OUT a/victim"},
+		{entries: "a/ b->a b/c"}, {entries: "old-folder/victim"}, {entries: "old-folder/new->x"}, {entries: "a/ a->OUT a/victim"},
 		{entries: "hard=>../out/victim"}, {entries: "hard=>OUT/victim"}, {entries: "hard=>old-folder/victim"},
 		{entries: "hard=>old-hard"}, {entries: "a a->OUT/victim hard=>a"}, {entries: "fifo|"},
 		{entries: "a b", cut: 2048}, {entries: "a old-file", cut: 1534},
@@ -198,6 +200,9 @@ func (s sdk) hostileArchives(t *testing.T) {
 		to := moves[i].local
 		if after := outside(to); (lines[i] == "ok") != c.ok || after != before[i] {
 			t.Errorf("%s: gave %q, and outside\n%s\nbecame\n%s", c.entries, lines[i], before[i], after)
+		}
+		if c.climbs && !strings.Contains(lines[i], "leaves the folder") {
+			t.Errorf("%s: gave %q", c.entries, lines[i])
 		}
 		victim := must(os.Stat(to + "/../out/victim"))
 		check(t, filepath.Walk(to, func(path string, info fs.FileInfo, err error) error {
