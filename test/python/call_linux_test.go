@@ -46,6 +46,8 @@ type call struct {
 	Images         *int // PNG displays
 	Outputs        *[]string
 	StateLost      *bool   `toml:"state_lost"`
+	RolledBack     *bool   `toml:"rolled_back"`
+	Events         *string // streamed: stdout as it is, stderr in upper case, and * for a display
 	Within         float64 // not checked, as no test asserts a time
 }
 
@@ -81,6 +83,24 @@ func (c call) request(t *testing.T, patience float64) client.Request {
 		request.Files = append(request.Files, client.InputFile{Path: path, Content: c.Files[path]})
 	}
 	return request
+}
+
+// A transcript is a call's streamed events, in the order of their arrival.
+type transcript struct{ text strings.Builder }
+
+type upperCase struct{ *strings.Builder }
+
+func (u upperCase) Write(text []byte) (int, error) {
+	return u.WriteString(strings.ToUpper(string(text)))
+}
+
+// of streams a call whose events are to be checked.
+func (s *transcript) of(c call, where client.Call) client.Call {
+	if c.Events != nil {
+		where.Stdout, where.Stderr = &s.text, upperCase{&s.text}
+		where.Display = func(client.Bundle) { s.text.WriteByte('*') }
+	}
+	return where
 }
 
 type faults []string
@@ -135,6 +155,7 @@ func (c call) faults(r *client.Result) (f faults) {
 	equal(&f, "the count of images", images, c.Images)
 	equal(&f, "the files", outputs, c.Outputs)
 	equal(&f, "state_lost", r.StateLost, c.StateLost)
+	equal(&f, "rolled_back", r.RolledBack, c.RolledBack)
 	f.has("stdout", r.Stdout, c.StdoutHas, true)
 	f.has("stderr", r.Stderr, c.StderrHas, true)
 	f.has("the traceback", exception.Traceback, c.TracebackHas, true)

@@ -3,11 +3,13 @@
 package python_test
 
 import (
+	"cmp"
 	"errors"
 	"flag"
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -35,6 +37,7 @@ type testCase struct {
 	Call     []call
 
 	NeedsFont   bool `toml:"needs_font"`
+	NoIPython   bool `toml:"no_ipython"`
 	Distinct    bool // no two calls print the same
 	LikePython  bool `toml:"like_python"`  // each call does what `python main.py` does
 	LikeJupyter bool `toml:"like_jupyter"` // each call gives what a Jupyter kernel gives
@@ -45,9 +48,13 @@ type testCase struct {
 type place struct {
 	backend    string
 	data, bare bool
+	release    string // a Python with the data environment's packages, in its place
 }
 
 func (p place) python(t *testing.T) string {
+	if p.release != "" {
+		return p.release
+	}
 	if p.data {
 		return testkit.DataPython(t)
 	}
@@ -140,20 +147,54 @@ func TestCasesOnAnotherPython(t *testing.T) {
 	}
 }
 
-func TestCasesBesideTheCheckout(t *testing.T) {
-	path := filepath.Join(testkit.Root(), "..", "shared", "cases.toml")
-	if _, err := os.Stat(path); err != nil {
-		t.Skip("there is no", path)
+// The oldest and the newest release of Python that are supported run every case.
+func TestCasesOnOtherReleases(t *testing.T) {
+	pythons := filepath.SplitList(os.Getenv("SEALBOX_TEST_OTHER_PYTHONS"))
+	if len(pythons) == 0 {
+		testkit.Missing(t, "SEALBOX_TEST_OTHER_PYTHONS names no other Pythons with the data packages")
 	}
-	cases := load(t, path)
-	for _, c := range cases {
-		for i := range c.Call {
-			if c.Call[i].Status == "" {
-				c.Call[i].Status = client.StatusOK
+	cases := append(ownCases(t), casesBesideTheCheckout(t)...)
+	for _, python := range pythons {
+		t.Run(filepath.Base(filepath.Dir(filepath.Dir(python))), func(t *testing.T) {
+			t.Parallel()
+			for _, c := range cases {
+				if c.Backend != "gvisor" {
+					t.Run(c.Name, func(t *testing.T) { c.check(t, place{backend: "namespaces", data: true, release: python}) })
+				}
 			}
-		}
+		})
+	}
+}
+
+func TestCasesBesideTheCheckout(t *testing.T) {
+	cases := casesBesideTheCheckout(t)
+	if len(cases) == 0 {
+		t.Skip("there is no folder of cases beside the checkout")
 	}
 	onEachBackend(t, cases)
+}
+
+// A comment above such a case says if it needs packages. The data environment has them.
+var needsPackages = regexp.MustCompile(`(?m)^# Needs extra packages.*\n\[\[case]]\nname = "(.*)"`)
+
+func casesBesideTheCheckout(t *testing.T) (cases []testCase) {
+	for _, name := range []string{"cases.toml", "cases-open.toml"} {
+		path := filepath.Join(testkit.Root(), "..", "shared", name)
+		text, err := os.ReadFile(path)
+		if errors.Is(err, os.ErrNotExist) {
+			continue
+		}
+		must(t, err)
+		needy := needsPackages.FindAllStringSubmatch(string(text), -1)
+		for _, c := range load(t, path) {
+			c.Data = c.Data || slices.ContainsFunc(needy, func(match []string) bool { return match[1] == c.Name })
+			for i := range c.Call {
+				c.Call[i].Status = cmp.Or(c.Call[i].Status, client.StatusOK)
+			}
+			cases = append(cases, c)
+		}
+	}
+	return cases
 }
 
 func onEachBackend(t *testing.T, cases []testCase) {
@@ -170,6 +211,9 @@ func onEachBackend(t *testing.T, cases []testCase) {
 }
 
 func (c testCase) check(t *testing.T, p place) {
+	if c.NoIPython && p.data {
+		t.Skip("this environment has IPython")
+	}
 	if c.NeedsFont {
 		needCJKFont(t)
 	}
@@ -197,7 +241,7 @@ func (c testCase) check(t *testing.T, p place) {
 			compare(t, one, "python", effectsOf(results[i]), runOutside(t, p.python(t), one))
 		}
 	case c.LikeJupyter && p.data:
-		for i, want := range runInJupyter(t, c.Call) {
+		for i, want := range runInJupyter(t, p.python(t), c.Call) {
 			compare(t, c.Call[i], "Jupyter", cellOf(results[i]), want)
 		}
 	case c.BothZygotes:
@@ -220,7 +264,8 @@ func (c testCase) run(t *testing.T, p place, patience float64) (results []*clien
 		where.Sandbox = sandbox.ID
 	}
 	for _, one := range c.Call {
-		execution, err := server.Do(t.Context(), one.request(t, patience), where)
+		var events transcript
+		execution, err := server.Do(t.Context(), one.request(t, patience), events.of(one, where))
 		if problem := new(client.Problem); one.Refused != "" {
 			if !errors.As(err, &problem) || problem.Code != client.CodeInvalidRequest || !strings.Contains(problem.Detail, one.Refused) {
 				faults = append(faults, fmt.Sprintf("want a refusal that names %s, got %v", one.Refused, err))
@@ -231,7 +276,9 @@ func (c testCase) run(t *testing.T, p place, patience float64) (results []*clien
 			t.Fatalf("%s\n%v", one.Code, err)
 		}
 		results = append(results, execution.Result)
-		if wrong := one.faults(execution.Result); len(wrong) > 0 {
+		wrong := one.faults(execution.Result)
+		equal(&wrong, "the order of events", events.text.String(), one.Events)
+		if len(wrong) > 0 {
 			faults = append(faults, fmt.Sprintf("%s\n-> %s\n%s", one.Code, strings.Join(wrong, "\n-> "), summary(execution.Result)))
 		}
 	}

@@ -97,14 +97,10 @@ func cellOf(r *client.Result) cell {
 	return c
 }
 
-func runInJupyter(t *testing.T, calls []call) (cells []cell) {
-	var codes []string
-	for _, c := range calls {
-		codes = append(codes, c.Code)
-	}
+func runInJupyter(t *testing.T, python string, calls []call) (cells []cell) {
 	var stderr bytes.Buffer
-	cmd := exec.CommandContext(t.Context(), testkit.DataPython(t), filepath.Join(testkit.Root(), "test/python/testdata/kernel.py"))
-	cmd.Dir, cmd.Stdin, cmd.Stderr = t.TempDir(), strings.NewReader(compact(codes)), &stderr
+	cmd := exec.CommandContext(t.Context(), python, filepath.Join(testkit.Root(), "test/python/testdata/kernel.py"))
+	cmd.Dir, cmd.Stdin, cmd.Stderr = t.TempDir(), strings.NewReader(compact(calls)), &stderr
 	cmd.Env = []string{"PATH=/usr/bin:/bin", "LANG=C.UTF-8", "HOME=" + t.TempDir()}
 	stdout, err := cmd.Output()
 	if err != nil || json.Unmarshal(stdout, &cells) != nil || len(cells) != len(calls) {

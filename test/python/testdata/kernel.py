@@ -1,12 +1,16 @@
-"""Runs the cells on stdin, a JSON list, in a Jupyter kernel, and prints what each gave."""
+"""Runs the calls on stdin, a JSON list, in a Jupyter kernel, and prints what each gave."""
 
 import json
 import sys
+from pathlib import Path
 
 from jupyter_client.manager import KernelManager
 
 
-def run(kernel, code):
+def run(kernel, call):
+    for name, content in (call["Files"] or {}).items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(content)
     cell = {"Stdout": "", "DisplayTypes": []}
 
     def take(message):
@@ -20,7 +24,7 @@ def run(kernel, code):
         elif kind == "display_data":
             cell["DisplayTypes"].append(sorted(content["data"]))
 
-    kernel.execute_interactive(code, output_hook=take, stop_on_error=False, timeout=300)
+    kernel.execute_interactive(call["Code"], output_hook=take, stop_on_error=False, timeout=300)
     return cell
 
 
@@ -30,6 +34,6 @@ try:
     client = manager.client()
     client.start_channels()
     client.wait_for_ready(300)
-    print(json.dumps([run(client, code) for code in json.load(sys.stdin)]))
+    print(json.dumps([run(client, call) for call in json.load(sys.stdin)]))
 finally:
     manager.shutdown_kernel(now=True)

@@ -7,24 +7,25 @@ import select
 import sys
 
 from . import call as calls
-from . import children, errors, execute, hooks, imports, others, report, sources, streams, values
+from . import children, descriptors, errors, execute, hooks, imports, lineage, notebook, report, sources, streams, values
 from .call import Call
-from .execute import new_main
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
+    from contextlib import AbstractContextManager
     from types import CodeType, ModuleType
     from typing import Any, NoReturn
-
-__all__ = ["new_main", "run", "serve"]
 
 MARKER_FD = 7
 MARKER = _struct.Struct("<II")
 ENDED = 1
 FUTURE_ANNOTATIONS = 0x1000000
-FRAMES_BELOW = 12  # At most, from the zygote's first line to the cell's.
+FRAMES_BELOW = 13  # At most, from the zygote's first line to the cell's.
 # Code that names these at its top level expects a running event loop, as it has in a notebook.
 NEEDS_LOOP = frozenset(("create_task", "get_running_loop"))
+# A cell of one line may leave the % off these, unless it has a variable of that name.
+BARE_MAGICS = frozenset("cat cd cp env history ll ls mkdir mv pip pwd rm rmdir run time timeit who whos".split())
 
 
 class Session:
@@ -40,16 +41,23 @@ class Session:
         self.had_stdin = False
         self.writes_parts = False
         self.imports = False
-        self.processes: set[int] = set()  # Those that earlier cells left running.
+        self.around: Callable[[str], AbstractContextManager[None]] | None = None  # What magics do around each cell.
 
 
 session: Session
-spared_sessions: set[int] = set()  # Of processes that belong to no cell, and so outlive an interrupt.
+
+
+def new_main() -> "Any":
+    main = execute.new_main()
+    notebook.offer(vars(main))
+    return main
 
 
 def serve(call: Call) -> "NoReturn":
     global session
     session = Session()
+    execute.in_cells = True
+    descriptors.guard()
     sys.modules["__main__"] = session.main
     sys.argv = [""]
     sys.orig_argv = [sys.executable]
@@ -69,8 +77,6 @@ def serve(call: Call) -> "NoReturn":
         if rollback:
             standby.dismiss()
         os.write(MARKER_FD, MARKER.pack(ENDED, session.count))
-        if session.imports:
-            session.processes = others.listed()
         call = after_lost_call() if rollback and standby.stand_by() else next_call()
 
 
@@ -82,7 +88,6 @@ def after_lost_call() -> Call:
         session.count += standby.lost_calls
         session.arrived = session.interrupted = False
         session.had_stdin = True
-        session.processes = set()
         if not standby.stand_by():
             return next_call()
 
@@ -107,8 +112,9 @@ def attend(call: Call) -> None:
     if not report.is_owner():
         leave_fork(error)
     stopped = isinstance(error, KeyboardInterrupt)
-    if stopped and call.code:
-        stop_processes()
+    if session.imports:
+        stop_processes(stopped)
+    descriptors.restore()
     # There is no time to draw after an interrupt.
     late = interruptibly(values.show_figures, not stopped) if session.imports else None
     error = error or late
@@ -148,12 +154,8 @@ def prepare(call: Call) -> None:
     report.begin()
     if session.had_stdin and call.stdin_fd is None:
         calls.make_stdin(os.open(os.devnull, os.O_RDONLY))
-    for fd, stream in enumerate((sys.__stdin__, sys.__stdout__, sys.__stderr__)):
-        if fd == 0 and (session.had_stdin or call.stdin_fd is not None) or is_unusable(stream):
-            try:
-                streams.reopen(fd)
-            except OSError:
-                pass  # The code closed the descriptor too.
+    if session.had_stdin or call.stdin_fd is not None:
+        descriptors.renew(0)
     session.had_stdin = call.stdin_fd is not None
     if call.bash or call.verb or execute.may_import(call.code):
         expect_imports()
@@ -162,18 +164,15 @@ def prepare(call: Call) -> None:
         streams.write_eagerly()
     if session.imports:
         imports.forget_listings()
-
-
-def is_unusable(stream: "Any") -> bool:
-    try:
-        return bool(stream.closed)
-    except (AttributeError, ValueError):  # It was detached.
-        return True
+        lineage.mark(session.count)
 
 
 def expect_imports() -> None:
     """From now on there may be figures, C libraries and other processes."""
-    session.imports = True
+    if not session.imports:
+        session.imports = True
+        lineage.mark(session.count)
+        streams.write_eagerly()
     children.prepare()
 
 
@@ -196,17 +195,38 @@ def run(call: Call, main: "ModuleType") -> None:
     sys.modules["__main__"] = main
     text = call.code.decode("utf-8", "surrogateescape").removeprefix("\ufeff")
     name = f"<cell-{session.count}>"
-    sources.remember(name, text)
+    if "asyncio" in sys.modules:
+        execute.adapt_asyncio()
+    if is_bare_magic(text, vars(main)):
+        text = f"%{text.strip()}"
+    if shell := notebook.shell or (notebook.get_ipython() if notebook.is_configured() else None):
+        shell.use(main)
+        if shell.is_customised():
+            return shell.run_whole(text)
     pieces = build(text, name)
     session.flags |= pieces[0].co_flags & FUTURE_ANNOTATIONS
-    if "get_event_loop" in text or "asyncio." in text:
-        hooks.own("awaiting.current_loop")()
+    if session.around:
+        with session.around(text):
+            run_pieces(pieces, vars(main))
+    else:
+        run_pieces(pieces, vars(main))
+    if notebook.shell:
+        notebook.shell.raise_failure()
+
+
+def run_pieces(pieces: "list[CodeType]", namespace: "dict[str, Any]") -> None:
     if not NEEDS_LOOP.isdisjoint(pieces[0].co_names) and len(pieces) == 1 and not runs_own_loop(pieces[0]):
-        hooks.own("awaiting.run")(pieces.pop(), vars(main))
-    value = execute.run(pieces, vars(main))
+        hooks.own("awaiting.run")(pieces.pop(), namespace)
+    value = execute.run(pieces, namespace)
     if value is not None:
-        vars(main)["_"] = value
+        namespace["_"] = value
         values.report_value(value, strict=True)
+
+
+def is_bare_magic(text: str, namespace: "dict[str, Any]") -> bool:
+    """Whether a cell is such as `ls -l` or `cd /tmp`, which would also parse as Python."""
+    word, _, rest = text.strip().partition(" ")
+    return word in BARE_MAGICS and word not in namespace and "\n" not in rest and rest.lstrip()[:1] not in tuple("=,:(")
 
 
 def runs_own_loop(code: "CodeType") -> bool:
@@ -214,17 +234,24 @@ def runs_own_loop(code: "CodeType") -> bool:
 
 
 def build(text: str, name: str) -> "list[CodeType]":
+    sources.remember(name, text)
     try:
         return execute.build(text, name, session.flags)
-    except SyntaxError as error:
-        if not ("!" in text or "%" in text or ">>>" in text or isinstance(error, IndentationError)):
-            if error.text is None and error.lineno:
-                error.text = "".join(text.split("\n")[error.lineno - 1 : error.lineno])
-            raise
-    from . import magics
+    except SyntaxError:
+        pass
+    from . import magics, syntax
 
     expect_imports()
-    return execute.build(magics.translate(text), name, session.flags)
+    python, used = syntax.translate(text)
+    if used and (notebook.shell or not used <= magics.OWN and notebook.has_ipython()):
+        python = notebook.get_ipython().to_python(text)
+    sources.remember(name, python)
+    try:
+        return execute.build(python, name, session.flags)
+    except SyntaxError as error:
+        if error.text is None and error.lineno:
+            error.text = "".join(python.split("\n")[error.lineno - 1 : error.lineno])
+        raise
 
 
 def leave_fork(error: BaseException | None) -> "NoReturn":
@@ -239,7 +266,10 @@ def leave_fork(error: BaseException | None) -> "NoReturn":
     os._exit(status)
 
 
-def stop_processes() -> None:
-    """Kill what the interrupted cell started. A shell's background jobs ignore the interrupt itself."""
-    standby = sys.modules.get("_sealbox.standby")
-    others.kill_new(session.processes | {standby.pid if standby else 1}, spared_sessions)
+def stop_processes(stopped: bool) -> None:
+    """Kill what an interrupted cell started, even if it caught the interrupt. Background jobs ignore that."""
+    # An interrupt that comes from now on finds no process of this cell.
+    mark = lineage.mark(session.count + 1)
+    if stopped or mark & lineage.INTERRUPTED:
+        standby = sys.modules.get("_sealbox.standby")
+        lineage.kill(mark, standby.pid if standby else 0)

@@ -4,14 +4,17 @@ What a verb runs or feeds to a command is always its call's code, stdin and
 variables, which the policy has judged. Its arguments only say where.
 """
 
+import contextlib
 import json
 import os
 import signal
 import sys
+from collections.abc import Iterator
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from . import cell, formats, report, values
+from . import cell, formats, report
+from .call import HOME as NATIVE_HOME
 from .call import Call
 
 if TYPE_CHECKING:
@@ -36,7 +39,6 @@ class Context:
 
 contexts: dict[str, Context] = {}
 default_is_used = False
-home = os.environ.get("HOME")
 
 
 def table(thing: Any) -> Answer | None:
@@ -59,14 +61,40 @@ def plain_data(thing: Any) -> Answer | None:
         return None
 
 
-formats.extras.extend((table, plain_data))
-values.PLAIN -= {dict, list}
-
-
-def move_home() -> None:
+def home_for(call: Call) -> dict[str, str]:
     """Make ~ the workspace, as it is on E2B, unless the caller has chosen."""
-    if os.environ.get("HOME") == home:
-        os.environ["HOME"] = HOME
+    return {"HOME": HOME} if "HOME" not in call.variables and os.environ.get("HOME") == NATIVE_HOME else {}
+
+
+@contextlib.contextmanager
+def as_on_e2b(call: Call, context: Context) -> Iterator[None]:
+    """Give one cell its context's folder, and E2B's home and formats. Calls through other doors find none of them."""
+    folder, home = working_directory(), home_for(call)
+    try:
+        os.environ.update(home)
+        formats.extras.update(table=table, plain_data=plain_data)
+        enter(context.cwd)
+        yield
+    finally:
+        del formats.extras["table"], formats.extras["plain_data"]
+        if home and os.environ.get("HOME") == HOME:
+            os.environ["HOME"] = NATIVE_HOME
+        context.cwd = working_directory()
+        enter(folder)
+
+
+def working_directory() -> str:
+    try:
+        return os.getcwd()
+    except OSError:  # It has been removed.
+        return HOME
+
+
+def enter(folder: str) -> None:
+    try:
+        os.chdir(folder)
+    except OSError:  # It has been removed.
+        os.chdir(HOME)
 
 
 def run(call: Call) -> None:
@@ -82,18 +110,8 @@ def run(call: Call) -> None:
     context = contexts[name]
     context.count += 1
     report.display({MIME: {"count": context.count}})
-    move_home()
-    try:
-        os.chdir(context.cwd)
-    except OSError:  # It has been removed.
-        os.chdir(HOME)
-    try:
+    with as_on_e2b(call, context):
         cell.run(call, context.main)
-    finally:
-        try:
-            context.cwd = os.getcwd()
-        except OSError:
-            pass
 
 
 def forget(call: Call) -> None:
@@ -134,10 +152,8 @@ def start(call: Call) -> Answer:
     cwd = settings["cwd"]
     if not os.path.isdir(cwd):
         return refusal("invalid_argument", f"the working directory {cwd} does not exist")
-    move_home()
     try:
-        command = Command(call.code, {**os.environ, "PWD": cwd}, settings)
-        cell.spared_sessions.add(command.pid)
+        command = Command(call.code, {**os.environ, **home_for(call), "PWD": cwd}, settings)
         Watcher(watcher, command)
         command.collect()
     except (OSError, RuntimeError, ValueError) as error:

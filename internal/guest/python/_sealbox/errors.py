@@ -8,7 +8,9 @@ from .execute import is_ours
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from types import TracebackType
+    from types import FrameType, TracebackType
+
+MAGIC_RUNNERS = ("IPython.core.interactiveshell", "IPython.core.magic", "IPython.core.alias")
 
 print_exception = sys.__excepthook__
 
@@ -76,10 +78,14 @@ def strip(error: BaseException) -> None:
                 waiting += one.exceptions
 
 
+def runs_magic(frame: "FrameType") -> bool:
+    return str(frame.f_globals.get("__name__")).startswith(MAGIC_RUNNERS)
+
+
 def without_ours(entry: "TracebackType | None") -> "TracebackType | None":
     kept: list[TracebackType] = []
     while entry is not None:
-        if not is_ours(entry.tb_frame):
+        if not is_ours(entry.tb_frame) and not runs_magic(entry.tb_frame):
             kept.append(entry)
         else:
             # Python drops its import machinery from a traceback, unless it ends in another's loader.

@@ -1,6 +1,8 @@
 """Compiles code so that it keeps its last expression's value, and runs it."""
 
 import _ast
+import _thread
+import os
 import sys
 
 TYPE_CHECKING = False
@@ -11,9 +13,12 @@ if TYPE_CHECKING:
 VALUE = "<value>"  # No code can name this.
 AWAIT = _ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
 CO_COROUTINE = 0x80
+MAX_LIMIT = 2**31 - 1
 
 get_limit, set_limit = sys.getrecursionlimit, sys.setrecursionlimit
 depth = 0
+added = 0  # To the code's recursion limit. It is less than depth where the sum would not fit.
+in_cells = False
 
 
 def new_main() -> "Any":
@@ -26,8 +31,17 @@ def new_main() -> "Any":
 
 
 def may_import(code: bytes) -> bool:
-    """Without these words, code cannot reach a module, and so has no thread, child or figure."""
-    return any(map(code.__contains__, (b"import", b"exec", b"eval", b"__", b"breakpoint", b"help")))
+    """Without these words, code cannot reach a module, and so has no thread, child or figure.
+
+    Finding one costs only time. Python reads some other letters as these, so they count too.
+    """
+    words = (b"import", b"exec", b"eval", b"__", b"breakpoint", b"help", b"getattr", b"globals", b"locals", b"vars")
+    return not code.isascii() or any(map(code.__contains__, words))
+
+
+def names_in(code: "CodeType") -> set[str]:
+    """Return the globals, attributes and modules that code and its functions name."""
+    return set(code.co_names).union(*(names_in(each) for each in code.co_consts if isinstance(each, type(code))))
 
 
 def build(source: bytes | str, path: str, flags: int = 0) -> "list[CodeType]":
@@ -70,6 +84,14 @@ def run(pieces: "list[CodeType]", namespace: "dict[str, Any]") -> object:
     return namespace.pop(VALUE, None)
 
 
+def adapt_asyncio(asyncio: object = None) -> None:
+    """A cell always has an event loop, as in a notebook."""
+    if in_cells and _thread.get_native_id() == os.getpid():
+        from . import awaiting
+
+        awaiting.current_loop()
+
+
 def is_ours(frame: "FrameType") -> bool:
     return frame.f_code.co_filename.startswith("<sealbox>")
 
@@ -77,16 +99,19 @@ def is_ours(frame: "FrameType") -> bool:
 def give_full_depth(frames: int) -> None:
     """Keep the frames below the code's own from counting towards its recursion limit."""
     global depth
-    set_limit(get_limit() - depth + frames)
     depth = frames
+    setrecursionlimit(getrecursionlimit())
     sys.getrecursionlimit, sys.setrecursionlimit = getrecursionlimit, setrecursionlimit
 
 
 def getrecursionlimit() -> int:
     """Return the maximum depth of the Python interpreter stack."""
-    return get_limit() - depth
+    return get_limit() - added
 
 
 def setrecursionlimit(limit: int, /) -> None:
     """Set the maximum depth of the Python interpreter stack."""
-    set_limit(limit + depth if isinstance(limit, int) and 0 < limit < 1 << 30 else limit)
+    global added
+    more = min(depth, MAX_LIMIT - limit) if isinstance(limit, int) and 0 < limit <= MAX_LIMIT else 0
+    set_limit(limit + more if more else limit)
+    added = more

@@ -4,7 +4,7 @@ import functools
 import io
 import sys
 
-from . import errors, report, streams
+from . import errors, execute, report, streams, values
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,6 +19,7 @@ CJK_FAMILIES = (
 )
 
 shown: "dict[Any, bytes]" = {}  # Each figure of this call, with its picture as last sent.
+untouched: "set[Any]" = set()  # Those of a script that need not be drawn again to know that they are the same.
 
 
 def show(figure: "Any", again: bool) -> None:
@@ -32,7 +33,7 @@ def show(figure: "Any", again: bool) -> None:
         return
     if again or shown.get(figure) != picture.getvalue():
         shown[figure] = picture.getvalue()
-        report.display({"image/png": shown[figure], "text/plain": repr(figure)})
+        values.publish({"image/png": shown[figure], "text/plain": repr(figure)})
 
 
 def open_figures() -> "list[Any]":
@@ -42,12 +43,30 @@ def open_figures() -> "list[Any]":
 
 
 def show_open(draw: bool = True) -> None:
-    if figures := open_figures():
-        try:
-            for figure in figures if draw else ():
+    """Show the open figures. In a cell that closes them, as in a notebook. Python with no screen leaves them open."""
+    figures = open_figures()
+    try:
+        for figure in figures if draw else ():
+            if figure not in untouched:
                 show(figure, again=False)
-        finally:
+                if not execute.in_cells:
+                    watch(figure)
+    finally:
+        if figures and execute.in_cells:
             sys.modules["matplotlib._pylab_helpers"].Gcf.destroy_all()
+
+
+def watch(figure: "Any") -> None:
+    callback = figure.stale_callback
+
+    def touched(*arguments: object) -> None:
+        untouched.discard(figure)
+        figure.stale_callback = callback
+        if callback:
+            callback(*arguments)
+
+    figure.stale_callback = touched
+    untouched.add(figure)
 
 
 def finish(draw: bool) -> None:
@@ -55,6 +74,7 @@ def finish(draw: bool) -> None:
         show_open(draw)
     finally:
         shown.clear()
+        untouched.clear()
 
 
 def adapt_pyplot(pyplot: "Any") -> None:
@@ -68,8 +88,8 @@ def adapt_pyplot(pyplot: "Any") -> None:
 
     @functools.wraps(savefig)
     def save(*arguments: object, **options: object) -> object:
-        # With no screen, show() leaves a figure open, and scripts count on saving it afterwards.
-        if shown and not open_figures():
+        # Code that was written as a script counts on saving a figure after show().
+        if execute.in_cells and shown and not open_figures():
             return next(reversed(shown)).savefig(*arguments, **options)
         return savefig(*arguments, **options)
 

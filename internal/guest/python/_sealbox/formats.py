@@ -3,7 +3,7 @@
 import os
 import sys
 
-from . import errors, report, streams
+from . import errors, report, streams, values
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -23,7 +23,9 @@ METHODS = {
 }
 
 # Each is given every object that is formatted, and may return more forms of it.
-extras: "list[Callable[[object], dict[str, object] | None]]" = []
+extras: "dict[str, Callable[[object], dict[str, object] | None]]" = {}
+# Returns all the forms of an object, if IPython has a formatter for it.
+registered: "Callable[[object], dict[str, object] | None] | None" = None
 
 
 def report_value(value: object) -> None:
@@ -61,19 +63,21 @@ def display(
         if not report.is_owner():
             print(repr(thing))
         elif raw:
-            report.display(thing)
+            values.publish(thing)
         elif is_instance(thing, "matplotlib.figure", "Figure"):
             from . import figures
 
             figures.show(thing, again=True)
         elif not displays_itself(thing):
             forms = bundle_of(thing).items()
-            report.display({m: f for m, f in forms if (not include or m in include) and m not in (exclude or ())})
+            values.publish({m: f for m, f in forms if (not include or m in include) and m not in (exclude or ())})
     return DisplayHandle(display_id) if display_id else None
 
 
 def bundle_of(thing: object) -> dict[str, object]:
-    if is_instance(thing, "plotly.basedatatypes", "BaseFigure"):
+    if registered and (forms := registered(thing)) is not None:
+        bundle = forms
+    elif is_instance(thing, "plotly.basedatatypes", "BaseFigure"):
         bundle = plotly_bundle(thing)
     else:
         whole = attempt(thing, "_repr_mimebundle_", include=None, exclude=None)
@@ -84,9 +88,9 @@ def bundle_of(thing: object) -> dict[str, object]:
                 form = attempt(thing, name)
                 if form is not None and (isinstance(form, str | bytes) or mime == "application/json"):
                     bundle[mime] = form
-    if "text/plain" not in bundle:
-        bundle["text/plain"] = text_of(thing)
-    for extra in extras:
+        if "text/plain" not in bundle:
+            bundle["text/plain"] = text_of(thing)
+    for extra in extras.values():
         bundle.update(extra(thing) or {})
     return bundle
 
@@ -154,7 +158,7 @@ def adapt_plotly(renderers: "Any") -> None:
     """Make Figure.show() a display, where it would look for a browser."""
 
     def render(figure: object) -> None:
-        report.display(plotly_bundle(figure))
+        values.publish(plotly_bundle(figure))
 
     renderer = type("NotebookRenderer", (renderers.ExternalRenderer,), {"render": staticmethod(render)})()
     for name in ("browser", "notebook", "notebook_connected", "plotly_mimetype", "jupyterlab", "colab", "iframe"):
@@ -174,10 +178,10 @@ def adapt_pillow(viewers: "Any") -> None:
 
 
 def adapt_ipython(functions: "Any") -> None:
-    """Without a shell of IPython's, these would only print."""
+    """Until IPython's shell has started, these would only print."""
 
     def publish_display_data(data: "dict[str, object]", *_: object, **__: object) -> None:
-        report.display(data)
+        values.publish(data)
 
     def clear_output(wait: bool = False) -> None:
         """Output that has been sent stays."""

@@ -12,15 +12,19 @@ if TYPE_CHECKING:
 # The function of this package that is given each module.
 ADAPTERS = {
     "threading": "streams.adapt_threading",
+    "asyncio": "execute.adapt_asyncio",
     "traceback": "stacks.adapt_traceback",
     "inspect": "stacks.adapt_inspect",
     "linecache": "sources.adapt_linecache",
     "multiprocessing.spawn": "sources.adapt_spawn",
+    "multiprocessing.popen_forkserver": "lineage.adapt_forkserver",
     "matplotlib.figure": "figures.adapt_figure",
     "matplotlib.font_manager": "figures.adapt_fonts",
     "matplotlib.pyplot": "figures.adapt_pyplot",
     "PIL.ImageShow": "formats.adapt_pillow",
     "plotly.io._renderers": "formats.adapt_plotly",
+    "sympy.interactive.printing": "notebook.adapt_sympy",
+    "IPython": "notebook.adapt_package",
     "IPython.core.display_functions": "formats.adapt_ipython",
 }
 

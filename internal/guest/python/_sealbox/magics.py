@@ -1,26 +1,28 @@
-"""The parts of IPython's syntax that ordinary notebooks use: !commands, and a few %magics."""
+"""!commands, and the commonest %magics for an environment without IPython."""
 
 from __future__ import annotations
 
 import ast
+import contextlib
+import getopt
+import io
 import os
 import re
-import runpy
 import shlex
 import subprocess
 import sys
-import textwrap
 import time
 from collections.abc import Callable
 from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
-from . import execute, script, streams
-from .call import HOME
+from . import cell, errors, execute, script, streams, syntax, values
+from .call import HOME, memory_file
 
-LINE = re.compile(r"(\s*)(?:([\w.,\s]+?)\s*=\s*)?(!!|!|%)(.*)", re.DOTALL)
 EXPANSION = re.compile(r"\{\{|\}\}|\$\$|\$\{[^}]*\}|\$([A-Za-z_]\w*)|\{([^{}]+)\}")
-SELF = "__import__('_sealbox.magics').magics"
+# These need no IPython, even where it is installed.
+OWN = {"!", "matplotlib", "pip"}
 
 
 class UsageError(Exception):
@@ -37,40 +39,6 @@ class Lines(list[str]):
     @property
     def s(self) -> str:
         return " ".join(self)
-
-
-def translate(text: str) -> str:
-    """Turn a cell into Python, line for line. Only a line that the parser refuses is touched."""
-    text = text.replace("\r\n", "\n")
-    if text.lstrip().startswith(">>>"):
-        text = re.sub(r"(?m)^ *(>>>|\.\.\.)( |$)", "", text)
-    if text.lstrip().startswith("%%"):
-        head, _, body = text.lstrip()[2:].partition("\n")
-        name, _, rest = head.partition(" ")
-        return f"{SELF}.magic({'%' + name!r}, {rest.strip()!r}, {body!r})"
-    lines = textwrap.dedent(text).split("\n") if text.lstrip("\n")[:1].isspace() else text.split("\n")
-    while (index := refused_line(lines)) is not None and (match := LINE.fullmatch(lines[index])):
-        indent, target, mark, rest = match.groups()
-        following = index + 1
-        while rest.endswith("\\") and following < len(lines):
-            rest, lines[following] = rest[:-1] + " " + lines[following], ""
-            following += 1
-        if mark == "%":
-            name, _, rest = rest.partition(" ")
-            call = f"magic({name!r}, {rest.strip()!r})"
-        else:
-            call = f"shell({rest!r}, {bool(target) or mark == '!!'})"
-        lines[index] = f"{indent}{f'{target} = ' if target else ''}{SELF}.{call}"
-    return "\n".join(lines)
-
-
-def refused_line(lines: list[str]) -> int | None:
-    try:
-        ast.parse("\n".join(lines))
-    except SyntaxError as error:
-        if error.lineno and error.lineno <= len(lines):
-            return error.lineno - 1
-    return None
 
 
 def expand(command: str, scope: dict[str, Any]) -> str:
@@ -98,41 +66,74 @@ def expand(command: str, scope: dict[str, Any]) -> str:
 
 def caller_scope() -> dict[str, Any]:
     frame = sys._getframe(1)
-    while frame.f_back and execute.is_ours(frame):
+    while frame.f_back and (execute.is_ours(frame) or errors.runs_magic(frame)):
         frame = frame.f_back
     return frame.f_globals if frame.f_locals is frame.f_globals else {**frame.f_globals, **frame.f_locals}
 
 
-def shell(command: str, capture: bool = False) -> Lines | None:
-    streams.flush()
+def shell(command: str) -> None:
+    scope = caller_scope()
+    scope["_exit_code"] = run_bash("-c", expand(command, dict(scope)))
+
+
+def output_of(command: str) -> Lines:
     scope = caller_scope()
     done = subprocess.run(
         ["bash", "-c", expand(command, dict(scope))],
         executable=script.find_bash(),
-        stdout=subprocess.PIPE if capture else None,
-        stderr=subprocess.STDOUT if capture else None,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
     )
     scope["_exit_code"] = done.returncode
-    return Lines(done.stdout.decode("utf-8", "replace").splitlines()) if capture else None
+    return Lines(done.stdout.decode("utf-8", "replace").splitlines())
+
+
+def run_bash(*arguments: str) -> int:
+    """Run bash, whose output is captured where the cell's own is."""
+    streams.settle()
+    # Files, since a pipe would have to wait for background jobs.
+    files = [open(memory_file(b"output"), "rb") if is_captured(each) else None for each in (sys.stdout, sys.stderr)]
+    status = subprocess.call(["bash", *arguments], executable=script.find_bash(), stdout=files[0], stderr=files[1])
+    for file, stream in zip(files, (sys.stdout, sys.stderr), strict=True):
+        if file:
+            with file:
+                stream.write(os.pread(file.fileno(), file.tell(), 0).decode("utf-8", "replace"))
+    streams.settle()
+    return status
+
+
+def is_captured(stream: object) -> bool:
+    return isinstance(stream, io.StringIO)
 
 
 def bash(code: bytes, argv: list[str]) -> int:
     """Run a bash script, and return its exit code."""
-    streams.flush()
     path = f"{HOME}/main.sh"
     # An earlier script may still be reading its file.
     if os.path.lexists(path):
         os.unlink(path)
     script.create(path, script.as_bash_reads(code), 0o644)
-    status = subprocess.run(["bash", path, *argv], executable=script.find_bash()).returncode
+    status = run_bash(path, *argv)
     return status if status >= 0 else 128 - status
 
 
 def magic(name: str, line: str, *body: str) -> object:
     if name not in MAGICS:
-        known = ", ".join(f"%{each}" for each in MAGICS)
-        raise UsageError(f"%{name} is not available here. These are: {known}")
+        known = ", ".join(f"%{each}" for each in MAGICS if each != "!")
+        raise UsageError(f"%{name} needs IPython: install it in this environment. These work without it: {known}")
     return MAGICS[name](line, *body)
+
+
+def options_of(name: str, words: list[str], letters: str) -> tuple[dict[str, str], list[str]]:
+    try:
+        options, rest = getopt.getopt(words, letters)
+    except getopt.GetoptError as error:
+        raise UsageError(f"%{name}: {error} without IPython: install it in this environment") from None
+    return dict(options), rest
+
+
+def run_body(text: str, name: str) -> object:
+    return execute.run(execute.build(syntax.translate(text)[0], name), caller_scope())
 
 
 def change_directory(line: str) -> None:
@@ -152,22 +153,88 @@ def environment(line: str) -> object:
 
 
 def timed(line: str, body: str = "") -> object:
-    pieces, scope = execute.build(translate(body or line), "<timed>"), caller_scope()
     wall, cpu = time.perf_counter(), time.process_time()
-    value = execute.run(pieces, scope)
+    value = run_body(body or line, "<timed>")
     print(f"CPU time: {time.process_time() - cpu:.3g} s\nWall time: {time.perf_counter() - wall:.3g} s")
     return value
 
 
-def time_loops(line: str, body: str = "") -> None:
+def time_loops(line: str, body: str = "") -> object:
     import timeit
 
-    options = dict(re.findall(r"-([nr]) ?(\d+)", flags := re.split(r"^((?:-[nr] ?\d+\s*)*)", line, maxsplit=1)[1]))
-    line = line[len(flags) :]
+    _, flags, line = re.split(r"^((?:-[oq]*[nr] ?\d+\s*|-[a-z]+(?:\s+|$))*)", line, maxsplit=1)
+    options, _ = options_of("timeit", flags.split(), "n:r:oq")
     timer = timeit.Timer(body or line, line if body and line else "pass", globals=caller_scope())
-    loops = int(options["n"]) if "n" in options else timer.autorange()[0]
-    runs = timer.repeat(int(options.get("r", 3)), loops)
-    print(f"{min(runs) / loops:.3g} s per loop (best of {len(runs)} runs, {loops} loops each)")
+    loops = int(options["-n"]) if "-n" in options else timer.autorange()[0]
+    runs = timer.repeat(int(options.get("-r", 3)), loops)
+    timings = [run / loops for run in runs]
+    if "-q" not in options:
+        print(f"{min(timings):.3g} s per loop (best of {len(runs)} runs, {loops} loops each)")
+    if "-o" not in options:
+        return None
+    average = sum(timings) / len(runs)
+    stdev = (sum((timing - average) ** 2 for timing in timings) / len(runs)) ** 0.5
+    spread = {"best": min(timings), "worst": max(timings), "average": average, "stdev": stdev}
+    return SimpleNamespace(loops=loops, repeat=len(runs), all_runs=runs, timings=timings, **spread)
+
+
+class Captured:
+    """What %%capture NAME keeps. Calling it shows all that."""
+
+    def __init__(self, stdout: str, stderr: str, bundles: list[Any]) -> None:
+        self.stdout, self.stderr = stdout, stderr
+        self.outputs = [SimpleNamespace(data=bundle) for bundle in bundles]
+
+    def __str__(self) -> str:
+        return self.stdout
+
+    def show(self) -> None:
+        sys.stdout.write(self.stdout)
+        sys.stderr.write(self.stderr)
+        for output in self.outputs:
+            values.publish(output.data)
+
+    __call__ = show
+
+
+def capture(line: str, body: str) -> object:
+    words, stdout, stderr = line.split(), io.StringIO(), io.StringIO()
+    bundles: list[Any] = []
+    with contextlib.ExitStack() as undo:
+        if names := list(filter(str.isidentifier, words)):
+            scope = caller_scope()
+            undo.callback(lambda: scope.update({names[0]: Captured(stdout.getvalue(), stderr.getvalue(), bundles)}))
+        if "--no-stdout" not in words:
+            undo.enter_context(contextlib.redirect_stdout(stdout))
+        if "--no-stderr" not in words:
+            undo.enter_context(contextlib.redirect_stderr(stderr))
+        if "--no-display" in words:
+            return run_body(body, "<captured>")
+        undo.callback(setattr, values, "publish", values.publish)
+        values.publish = bundles.append  # type: ignore[assignment]
+        if (value := run_body(body, "<captured>")) is not None:
+            values.display(value)
+        values.show_figures()
+    return None
+
+
+def load_extension(line: str) -> None:
+    if line != "autoreload":
+        raise UsageError(f"the extension {line} needs IPython: install it in this environment")
+
+
+def autoreload(line: str) -> None:
+    from . import reloading
+
+    if line in ("", "now"):
+        reloading.reload_changed()
+    elif line in ("0", "off"):
+        cell.session.around = None
+    elif line in ("2", "all", "3", "complete"):
+        reloading.note_new()
+        cell.session.around = reloading.around_cell
+    else:
+        raise UsageError(f"%autoreload {line} needs IPython: install it in this environment")
 
 
 def bash_cell(line: str, body: str) -> None:
@@ -186,14 +253,40 @@ def reset(line: str) -> None:
 
 
 def run_file(line: str) -> None:
-    """Run a script in a main module of its own, and keep its variables."""
-    scope, before = caller_scope(), sys.argv
-    sys.argv = shlex.split(expand(line, dict(scope)))
-    try:
-        made = runpy.run_path(sys.argv[0], run_name="__main__")
-    finally:
-        sys.argv = before
-    scope.update((name, value) for name, value in made.items() if not name.startswith("__"))
+    """Run a script as python would, and keep its variables. With -i it sees the cell's, and with -m it is a module."""
+    scope = caller_scope()
+    options, argv = options_of("run", shlex.split(expand(line, dict(scope))), "imn")
+    if not argv:
+        raise UsageError("%run needs the name of a file")
+    made = scope if "-i" in options else {}
+    with contextlib.ExitStack() as undo:
+        undo.callback(lambda: scope.update({name: made[name] for name in made if not name.startswith("__")}))
+        undo.callback(setattr, sys, "argv", sys.argv)
+        sys.argv = argv
+        try:
+            if "-m" in options:
+                import runpy
+
+                made = runpy.run_module(argv[0], run_name="__main__", alter_sys=True)
+                return
+            path = os.path.abspath(argv[0] if os.path.isfile(argv[0]) or argv[0].endswith(".py") else f"{argv[0]}.py")
+            if "-i" not in options:
+                undo.callback(sys.modules.__setitem__, "__main__", sys.modules["__main__"])
+                sys.modules["__main__"] = main = script.new_main(path)
+                made = vars(main)
+                if "-n" in options:
+                    made["__name__"] = os.path.basename(path).removesuffix(".py")
+            else:
+                made["__file__"] = path
+                undo.callback(made.pop, "__file__", None)
+            sys.path.insert(0, folder := os.path.dirname(path))
+            undo.callback(lambda: folder in sys.path and sys.path.remove(folder))
+            with open(path, "rb") as file:
+                code = compile(file.read(), path, "exec", dont_inherit=True)
+            exec(code, made)
+        except SystemExit as leaving:
+            if leaving.code:
+                raise
 
 
 def write_file(line: str, body: str) -> None:
@@ -204,18 +297,25 @@ def write_file(line: str, body: str) -> None:
 
 
 MAGICS: dict[str, Callable[..., object]] = {
+    "!": shell,
+    "autoreload": autoreload,
     "cd": change_directory,
     "config": lambda line: None,
     "env": environment,
-    **{name: partial(alias, name) for name in ("cat", "cp", "ls", "mkdir", "mv", "rm")},
+    **{name: partial(alias, name) for name in ("cat", "cp", "ls", "mkdir", "mv", "rm", "rmdir")},
+    "ll": partial(alias, "ls -l"),
+    "load_ext": load_extension,
     "matplotlib": lambda line: None,
     "pip": lambda line: shell(f"'{sys.executable}' -m pip {line}"),
     "pwd": lambda line: os.getcwd(),
+    "reload_ext": load_extension,
     "reset": reset,
     "run": run_file,
+    "sx": output_of,
     "time": timed,
     "timeit": time_loops,
     "%bash": bash_cell,
+    "%capture": capture,
     "%sh": bash_cell,
     "%time": timed,
     "%timeit": time_loops,

@@ -35,19 +35,3 @@ def listed() -> set[int]:
         return set(map(int, filter(str.isdecimal, os.listdir("/proc"))))
     except OSError:
         return set()
-
-
-def kill_new(spared: set[int], spared_sessions: set[int]) -> None:
-    """Kill every process but those spared, and those that they fork meanwhile."""
-    seen = {*spared, 1, os.getpid(), os.getppid()}
-    killed = True
-    while killed and (started := listed() - seen):
-        seen |= started
-        killed = False
-        for pid in started:
-            try:
-                if os.getsid(pid) not in spared_sessions:
-                    killed = True
-                    kill(pid)
-            except OSError:
-                pass

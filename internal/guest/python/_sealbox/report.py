@@ -4,6 +4,8 @@ import _signal
 import _thread
 import os
 
+from . import order, streams
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping
@@ -26,6 +28,7 @@ def claim() -> None:
     """Make this process the one that reports."""
     global owner, pipe, lock
     owner, pipe, lock = os.getpid(), os.fstat(REPORT_FD).st_ino, _thread.RLock()
+    order.note_pipes(1, 2, REPORT_FD)
 
 
 def is_owner() -> bool:
@@ -34,7 +37,7 @@ def is_owner() -> bool:
 
 def begin() -> None:
     global room
-    room = ROOM
+    room, order.given_up = ROOM, False
 
 
 def end() -> None:
@@ -51,7 +54,9 @@ def exception(name: str, message: str, traceback: str) -> None:
 
 def display(bundle: "Mapping[str, object]") -> None:
     """Send an object's forms by MIME type: text, bytes for an image, or what JSON can hold."""
+    streams.settle()
     send_bundle(b"D", bundle)
+    order.await_reader(REPORT_FD)
 
 
 def value(bundle: "Mapping[str, object]") -> None:

@@ -19,10 +19,10 @@ written = ""  # The newest cell whose definitions are in a file.
 
 
 def remember(name: str, text: str) -> None:
-    cells[name] = text
+    is_new, cells[name] = name not in cells, text
     if line_cache:
         cache(name)
-    if not ("def" in text or "class" in text or "lambda" in text or "import" in text):
+    if is_new and not ("def" in text or "class" in text or "lambda" in text or "import" in text):
         recent.append(name)
         if len(recent) > RECENT:
             cells.pop(oldest := recent.pop(0), None)
@@ -47,10 +47,16 @@ def cell_of_class(name: str) -> str | None:
     """Return the last cell that defines a class of this name."""
     if not cells:
         return None
-    import re
+    import ast
 
-    statement = re.compile(rf"^\s*class\s+{re.escape(name)}\b", re.MULTILINE)
-    return next((cell for cell in reversed(cells) if statement.search(cells[cell])), None)
+    for cell, text in reversed(cells.items()):
+        try:
+            nodes = ast.walk(ast.parse(text)) if name in text else ()
+        except (SyntaxError, ValueError):
+            continue
+        if any(isinstance(node, ast.ClassDef) and node.name == name for node in nodes):
+            return cell
+    return None
 
 
 def adapt_spawn(spawn: "Any") -> None:

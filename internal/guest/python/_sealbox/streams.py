@@ -2,6 +2,7 @@
 
 Each line is written as it ends. So is each part of a line, until there are
 threads or forks, whose lines would be mixed, or so many parts that it is slow.
+Where code turns from one output to the other, what it wrote before is read first.
 """
 
 import _thread
@@ -10,17 +11,24 @@ import io
 import os
 import sys
 
+from . import execute, order
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
 EAGER_WRITES = 2000
+ORDERED_TURNS = 1000
+TRACERS = ("settrace", "setprofile", "pdb", "breakpoint")
 LINE_BUFFERED = 1  # _IOLBF
 
 libc = ctypes.PyDLL(None)
 flush_c = libc.fflush
 outputs: dict[int, io.TextIOWrapper] = {}
+watches: "dict[int, Watch]" = {}
 eager_writes = 0
+ordered_turns = 0
+last_written = 0  # The descriptor.
 
 
 def prepare() -> None:
@@ -54,22 +62,28 @@ def reopen(fd: int) -> None:
 
 
 def may_write_parts(code: bytes) -> bool:
-    """Without an import or these words, code can only print whole lines."""
+    """Without an import or these words, code can only print whole lines. Finding one costs only time."""
     return b"write" in code or b"end" in code or b"input" in code
 
 
 def is_traced(code: bytes) -> bool:
-    """Whether code may trace or step through its calls, and so would meet EagerWrite."""
-    return b"settrace" in code or b"setprofile" in code or b"pdb" in code or b"breakpoint" in code
+    """Whether code may trace or step through its calls, and so would meet Watch. Comments and strings do not count."""
+    if not any(name.encode() in code for name in TRACERS):
+        return False
+    try:
+        return not execute.names_in(compile(code, "", "exec", execute.AWAIT, True)).isdisjoint(TRACERS)
+    except (SyntaxError, ValueError, RecursionError):
+        return False
 
 
 def write_eagerly() -> None:
-    global eager_writes
-    eager_writes = EAGER_WRITES
+    global eager_writes, ordered_turns, last_written
+    eager_writes, ordered_turns, last_written = EAGER_WRITES, ORDERED_TURNS, 0
     pass_parts_on(not _thread._count())
-    for stream in outputs.values():
+    for fd, stream in outputs.items():
         if (buffer := stream.buffer) is not None:
-            buffer.write = EagerWrite(buffer).write  # type: ignore[method-assign,arg-type]
+            watches[fd] = Watch(fd, buffer)
+            watches[fd].begin()
 
 
 def pass_parts_on(at_once: bool) -> None:
@@ -93,13 +107,21 @@ def adapt_threading(threading: "Any") -> None:
     setattr(threading, name, start_thread)
 
 
-class EagerWrite:
-    def __init__(self, buffer: io.BufferedWriter) -> None:
+class Watch:
+    """Stands in for a buffer's write. Once the eager writes are used up, it sees only the first after a turn."""
+
+    def __init__(self, fd: int, buffer: io.BufferedWriter) -> None:
+        self.fd = fd
         self.buffer = buffer
         self.pid = os.getpid()
 
+    def begin(self) -> None:
+        self.buffer.write = self.write  # type: ignore[method-assign,assignment]
+
     def write(self, data: bytes, /) -> int:
         global eager_writes
+        if last_written != self.fd:
+            turn_to(self.fd)
         size = io.BufferedWriter.write(self.buffer, data)
         if eager_writes <= 0:
             vars(self.buffer).pop("write", None)
@@ -107,6 +129,28 @@ class EagerWrite:
             self.buffer.flush()
             eager_writes -= 1
         return size
+
+
+def turn_to(fd: int) -> None:
+    global last_written, ordered_turns
+    other, last_written = watches.get(last_written), fd
+    if other and ordered_turns > 0:
+        ordered_turns -= 1
+        other.begin()
+        try:
+            if not _thread._count():
+                other.buffer.flush()
+        except (OSError, ValueError, RuntimeError):
+            pass  # It is closed, or in use.
+        order.await_reader(other.fd)
+
+
+def settle() -> None:
+    """Let all that has been written be read."""
+    flush()
+    flush_c(ctypes.c_void_p.in_dll(libc, "stdout"))
+    order.await_reader(1)
+    order.await_reader(2)
 
 
 def flush() -> bool:
@@ -124,6 +168,7 @@ def flush() -> bool:
 
 def complain(text: str) -> None:
     try:
+        order.await_reader(1)
         sys.stderr.write(text)
     except Exception:
         pass

@@ -6,13 +6,16 @@ from . import report
 
 PLAIN = frozenset((int, float, bool, str, bytes, complex, list, tuple, dict, set, frozenset))
 
+publish = report.display  # %%capture takes its place.
+
 
 def report_value(value: object, strict: bool) -> None:
     """Report the last expression's value. Python never prints a script's, so there it cannot fail."""
     if value is None or not report.is_owner():
         return
     try:
-        if type(value) in PLAIN:
+        loaded = sys.modules.get("_sealbox.formats")
+        if type(value) in PLAIN and not (loaded and (loaded.extras or loaded.registered)):
             report.value({"text/plain": repr(value)})
         else:
             from . import formats

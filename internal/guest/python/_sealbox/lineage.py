@@ -1,0 +1,73 @@
+"""Tells the processes that a cell started from those of earlier cells.
+
+Each cell has a mark, which its processes inherit through every fork, exec and
+change of parent. The mark is the soft RLIMIT_RSS, which Linux does not enforce.
+Its lowest bit is how init tells the interpreter that the cell was interrupted.
+"""
+
+import _signal
+import os
+from resource import RLIMIT_RSS, prlimit
+
+from . import others
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+INTERRUPTED = 1
+HIGHEST = 1 << 62
+
+
+def mark(cell: int) -> int:
+    """Give this process a cell's mark, and return the one that it had."""
+    hard = prlimit(0, RLIMIT_RSS)[1]
+    highest = hard if 0 <= hard < HIGHEST else HIGHEST
+    return prlimit(0, RLIMIT_RSS, (max(highest // 2 - cell, 0) * 2, hard))[0]
+
+
+def has_mark(pid: int, wanted: int) -> bool:
+    try:
+        return prlimit(pid, RLIMIT_RSS)[0] | INTERRUPTED == wanted | INTERRUPTED
+    except OSError:
+        return False  # It has gone, or is not the guest's.
+
+
+def interrupt(interpreter: int) -> None:
+    """In init: do what Ctrl-C does, but only to the interpreter and to what its present cell started."""
+    try:
+        present, hard = prlimit(interpreter, RLIMIT_RSS)
+        prlimit(interpreter, RLIMIT_RSS, (present | INTERRUPTED, hard))
+        started = [pid for pid in others.listed() - {interpreter} if has_mark(pid, present)]
+    except (OSError, ValueError):
+        started = []
+    os.kill(interpreter, _signal.SIGINT)
+    for pid in started:
+        try:
+            if os.getpgid(pid) == interpreter:
+                os.kill(pid, _signal.SIGINT)
+        except OSError:
+            pass  # It has gone.
+
+
+def kill(wanted: int, standby: int) -> None:
+    """Kill the processes that have a mark, and those that they fork meanwhile."""
+    seen = {1, os.getpid(), os.getppid(), standby}
+    while started := {pid for pid in others.listed() - seen if has_mark(pid, wanted)}:
+        seen |= started
+        for pid in started:
+            others.kill(pid)
+
+
+def adapt_forkserver(module: "Any") -> None:
+    """A fork server's child belongs to the cell that asked for it, not to the one that started the server."""
+    launch = module.Popen._launch
+
+    def _launch(self: "Any", process: object) -> None:
+        launch(self, process)
+        try:
+            prlimit(self.pid, RLIMIT_RSS, prlimit(0, RLIMIT_RSS))
+        except OSError:
+            pass  # It has ended already.
+
+    module.Popen._launch = _launch

@@ -1,0 +1,90 @@
+"""Starts IPython, where it is installed, once a cell needs it. Until then cells pay nothing for it."""
+
+import sys
+from _frozen_importlib_external import PathFinder
+
+from . import execute
+from .call import WORKSPACE
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from .shell import Shell
+
+shell: "Shell | None" = None
+
+
+def library_path() -> list[str]:
+    return [path for path in sys.path if isinstance(path, str) and path[:1] == "/" and not in_workspace(path)]
+
+
+def in_workspace(path: str) -> bool:
+    return f"{path}/".startswith(f"{WORKSPACE}/") and not path.endswith("site-packages")
+
+
+def has_ipython() -> bool:
+    spec = PathFinder.find_spec("IPython", library_path())
+    return spec is not None and spec.loader is not None
+
+
+def get_ipython() -> "Shell":
+    """Return the IPython shell that shares the cells' variables."""
+    global shell
+    if shell is None:
+        # A kernel has loaded IPython before it looks in the working directory, so no file there stands in for a part.
+        path, sys.path = sys.path, library_path()
+        try:
+            from .shell import start
+
+            shell = start()
+        finally:
+            sys.path = path
+    return shell
+
+
+def offer(namespace: "dict[str, Any]") -> None:
+    """Name get_ipython among a cell's variables. As a builtin it would be called by libraries, such as pandas."""
+    if has_ipython():
+        namespace["get_ipython"] = get_ipython
+
+
+def is_configured() -> bool:
+    """Whether a cell has set InteractiveShell.ast_node_interactivity on the class, as notebooks do."""
+    kind = getattr(sys.modules.get("IPython.core.interactiveshell"), "InteractiveShell", None)
+    return kind is not None and isinstance(kind.ast_node_interactivity, str)
+
+
+def adapt_package(ipython: "Any") -> None:
+    """Let `from IPython import get_ipython` find the shell too."""
+    running = ipython.get_ipython
+
+    def get_or_start() -> "Any":
+        """Return the IPython shell that shares the cells' variables."""
+        # A library only asks whether there is one.
+        is_library = "-packages/" in sys._getframe(1).f_code.co_filename
+        return running() if is_library or not execute.in_cells else get_ipython()
+
+    ipython.get_ipython = get_or_start
+
+
+def adapt_sympy(printing: "Any") -> None:
+    """init_printing() looks for IPython, and without it sets a hook that only Python's own prompt calls."""
+    if not execute.in_cells:
+        return
+    if has_ipython():
+        printing.get_ipython = get_ipython
+        return
+    from . import formats
+
+    def holds_expression(thing: object) -> bool:
+        if isinstance(thing, list | tuple | set | frozenset | dict):
+            return any(map(holds_expression, thing.items() if isinstance(thing, dict) else thing))
+        return formats.is_instance(thing, "sympy.printing.defaults", "Printable")
+
+    def print_with(stringify: "Any", **settings: object) -> None:
+        formats.extras["sympy"] = lambda thing: (
+            {"text/plain": stringify(thing, **settings)} if holds_expression(thing) else None
+        )
+
+    printing._init_python_printing = print_with
