@@ -7,7 +7,20 @@ import select
 import sys
 
 from . import call as calls
-from . import children, descriptors, errors, execute, hooks, imports, lineage, notebook, report, sources, streams, values
+from . import (
+    children,
+    descriptors,
+    errors,
+    execute,
+    hooks,
+    imports,
+    lineage,
+    notebook,
+    report,
+    sources,
+    streams,
+    values,
+)
 from .call import Call
 
 TYPE_CHECKING = False
@@ -237,21 +250,19 @@ def build(text: str, name: str) -> "list[CodeType]":
     sources.remember(name, text)
     try:
         return execute.build(text, name, session.flags)
-    except SyntaxError:
-        pass
-    from . import magics, syntax
-
-    expect_imports()
-    python, used = syntax.translate(text)
-    if used and (notebook.shell or not used <= magics.OWN and notebook.has_ipython()):
-        python = notebook.get_ipython().to_python(text)
-    sources.remember(name, python)
-    try:
-        return execute.build(python, name, session.flags)
     except SyntaxError as error:
-        if error.text is None and error.lineno:
-            error.text = "".join(python.split("\n")[error.lineno - 1 : error.lineno])
-        raise
+        from . import syntax
+
+        python, used = syntax.translate(text)
+        if python == text.replace("\r\n", "\n"):
+            if error.text is None and error.lineno:
+                error.text = "".join(text.split("\n")[error.lineno - 1 : error.lineno])
+            raise
+    expect_imports()
+    if used and (notebook.shell or not used <= syntax.OWN and notebook.has_ipython()):
+        python = notebook.get_ipython().to_python(text)
+        sources.remember(name, python)
+    return execute.build(python, name, session.flags)
 
 
 def leave_fork(error: BaseException | None) -> "NoReturn":
@@ -268,8 +279,8 @@ def leave_fork(error: BaseException | None) -> "NoReturn":
 
 def stop_processes(stopped: bool) -> None:
     """Kill what an interrupted cell started, even if it caught the interrupt. Background jobs ignore that."""
-    # An interrupt that comes from now on finds no process of this cell.
-    mark = lineage.mark(session.count + 1)
-    if stopped or mark & lineage.INTERRUPTED:
+    mark = lineage.present
+    # Under the next mark, an interrupt that comes too late finds no process of this cell.
+    if lineage.mark(session.count + 1) or stopped:
         standby = sys.modules.get("_sealbox.standby")
         lineage.kill(mark, standby.pid if standby else 0)

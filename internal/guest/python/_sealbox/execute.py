@@ -87,9 +87,12 @@ def run(pieces: "list[CodeType]", namespace: "dict[str, Any]") -> object:
 def adapt_asyncio(asyncio: object = None) -> None:
     """A cell always has an event loop, as in a notebook."""
     if in_cells and _thread.get_native_id() == os.getpid():
-        from . import awaiting
+        try:
+            from . import awaiting
 
-        awaiting.current_loop()
+            awaiting.current_loop()
+        except Exception:
+            pass  # The code has broken asyncio, or left no descriptor free. The next cell may mend that.
 
 
 def is_ours(frame: "FrameType") -> bool:

@@ -18,12 +18,16 @@ if TYPE_CHECKING:
 INTERRUPTED = 1
 HIGHEST = 1 << 62
 
+present = -1  # The mark that the interpreter last took.
 
-def mark(cell: int) -> int:
-    """Give this process a cell's mark, and return the one that it had."""
+
+def mark(cell: int) -> bool:
+    """Give this process a cell's mark. Return whether it was interrupted under the last."""
+    global present
     hard = prlimit(0, RLIMIT_RSS)[1]
     highest = hard if 0 <= hard < HIGHEST else HIGHEST
-    return prlimit(0, RLIMIT_RSS, (max(highest // 2 - cell, 0) * 2, hard))[0]
+    last, present = present, max(highest // 2 - cell, 0) * 2
+    return prlimit(0, RLIMIT_RSS, (present, hard))[0] == last | INTERRUPTED
 
 
 def has_mark(pid: int, wanted: int) -> bool:
@@ -36,9 +40,9 @@ def has_mark(pid: int, wanted: int) -> bool:
 def interrupt(interpreter: int) -> None:
     """In init: do what Ctrl-C does, but only to the interpreter and to what its present cell started."""
     try:
-        present, hard = prlimit(interpreter, RLIMIT_RSS)
-        prlimit(interpreter, RLIMIT_RSS, (present | INTERRUPTED, hard))
-        started = [pid for pid in others.listed() - {interpreter} if has_mark(pid, present)]
+        running, hard = prlimit(interpreter, RLIMIT_RSS)
+        prlimit(interpreter, RLIMIT_RSS, (running | INTERRUPTED, hard))
+        started = [pid for pid in others.listed() - {interpreter} if has_mark(pid, running)]
     except (OSError, ValueError):
         started = []
     os.kill(interpreter, _signal.SIGINT)

@@ -21,8 +21,6 @@ from . import cell, errors, execute, script, streams, syntax, values
 from .call import HOME, memory_file
 
 EXPANSION = re.compile(r"\{\{|\}\}|\$\$|\$\{[^}]*\}|\$([A-Za-z_]\w*)|\{([^{}]+)\}")
-# These need no IPython, even where it is installed.
-OWN = {"!", "matplotlib", "pip"}
 
 
 class UsageError(Exception):
@@ -280,7 +278,7 @@ def run_file(line: str) -> None:
                 made["__file__"] = path
                 undo.callback(made.pop, "__file__", None)
             sys.path.insert(0, folder := os.path.dirname(path))
-            undo.callback(lambda: folder in sys.path and sys.path.remove(folder))
+            undo.callback(lambda: sys.path.remove(folder) if folder in sys.path else None)
             with open(path, "rb") as file:
                 code = compile(file.read(), path, "exec", dont_inherit=True)
             exec(code, made)

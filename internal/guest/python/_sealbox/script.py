@@ -25,8 +25,6 @@ def run(call: Call) -> "NoReturn":
     imports = execute.may_import(call.code)
     if imports:
         children.prepare()
-    if (imports or streams.may_write_parts(call.code)) and not streams.is_traced(call.code):
-        streams.write_eagerly()
     sys.argv = [path, *call.argv]
     sys.orig_argv = [sys.executable, *sys.argv]
     sys.modules["__main__"] = main = new_main(path)
@@ -35,7 +33,10 @@ def run(call: Call) -> "NoReturn":
     value = error = None
     try:
         try:
-            value = execute.run(execute.build(call.code, path), vars(main))
+            pieces = execute.build(call.code, path)
+            if (imports or streams.may_write_parts(call.code)) and not streams.is_traced(pieces):
+                streams.write_eagerly()
+            value = execute.run(pieces, vars(main))
         finally:
             if sys.gettrace() or sys.getprofile():
                 sys.settrace(None)

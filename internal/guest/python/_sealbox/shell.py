@@ -48,6 +48,8 @@ class ValueHook(DisplayHook):  # type: ignore[misc]
 
 
 class Shell(InteractiveShell):  # type: ignore[misc]
+    user_module: ModuleType
+    user_ns: dict[str, Any]
     failure: BaseException | None = None  # The first that IPython caught in this cell.
 
     def init_virtualenv(self) -> None:
@@ -72,10 +74,10 @@ class Shell(InteractiveShell):  # type: ignore[misc]
 
     def showtraceback(self, exc_tuple: Any = None, *_: object, **__: object) -> None:
         error = (exc_tuple or sys.exc_info())[1]
-        if isinstance(error, KeyboardInterrupt):
-            raise error
         if self.failure is None:
             self.failure = error
+        if isinstance(error, KeyboardInterrupt):
+            raise error
 
     def showsyntaxerror(self, *_: object, **__: object) -> None:
         self.showtraceback()
@@ -110,6 +112,7 @@ class Shell(InteractiveShell):  # type: ignore[misc]
         return "\n" * blank_lines + str(self.transform_cell(text))
 
     def run_whole(self, text: str) -> None:
+        self.failure = None
         self.run_cell(text, store_history=True)
         self.raise_failure()
 
@@ -197,8 +200,11 @@ def print_page(shell: Shell, data: Any, **_: object) -> None:
 def adapt_magics(shell: Shell) -> None:
     run_script = shell.find_cell_magic("script")
 
-    def bash(line: str, body: str) -> object:
-        return run_script(f"bash {line}", body) if line else magics.bash_cell(line, body)
+    def bash(line: str, body: str) -> None:
+        if line:
+            run_script(f"bash {line}", body)
+        else:
+            magics.bash_cell(line, body)
 
     for name in ("matplotlib", "pip"):
         shell.register_magic_function(lambda line, name=name: magics.MAGICS[name](line), "line", name)

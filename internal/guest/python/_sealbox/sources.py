@@ -49,11 +49,10 @@ def cell_of_class(name: str) -> str | None:
         return None
     import ast
 
+    from . import syntax
+
     for cell, text in reversed(cells.items()):
-        try:
-            nodes = ast.walk(ast.parse(text)) if name in text else ()
-        except (SyntaxError, ValueError):
-            continue
+        nodes = (node for statement in syntax.statements(text) for node in ast.walk(statement))
         if any(isinstance(node, ast.ClassDef) and node.name == name for node in nodes):
             return cell
     return None
@@ -77,16 +76,14 @@ def write_definitions() -> str:
     global written
     import ast
 
+    from . import syntax
+
     path, newest = f"{HOME}/cells.py", next(reversed(cells))
     if written == newest:
         return path
     statements = []
     for text in cells.values():
-        try:
-            body = ast.parse(text).body
-        except (SyntaxError, ValueError):
-            continue
-        for node in body:
+        for node in syntax.statements(text):
             if isinstance(node, ast.Import | ast.ImportFrom | ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
                 statements.append(ast.unparse(node))
     constants = {name: value for name, value in vars(sys.modules["__main__"]).items() if is_constant(name, value)}

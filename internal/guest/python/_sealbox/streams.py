@@ -15,6 +15,7 @@ from . import execute, order
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from types import CodeType
     from typing import Any
 
 EAGER_WRITES = 2000
@@ -66,14 +67,9 @@ def may_write_parts(code: bytes) -> bool:
     return b"write" in code or b"end" in code or b"input" in code
 
 
-def is_traced(code: bytes) -> bool:
-    """Whether code may trace or step through its calls, and so would meet Watch. Comments and strings do not count."""
-    if not any(name.encode() in code for name in TRACERS):
-        return False
-    try:
-        return not execute.names_in(compile(code, "", "exec", execute.AWAIT, True)).isdisjoint(TRACERS)
-    except (SyntaxError, ValueError, RecursionError):
-        return False
+def is_traced(pieces: "list[CodeType]") -> bool:
+    """Whether code may trace or step through its calls, and so would meet Watch."""
+    return any(not execute.names_in(code).isdisjoint(TRACERS) for code in pieces)
 
 
 def write_eagerly() -> None:
@@ -82,7 +78,7 @@ def write_eagerly() -> None:
     pass_parts_on(not _thread._count())
     for fd, stream in outputs.items():
         if (buffer := stream.buffer) is not None:
-            watches[fd] = Watch(fd, buffer)
+            watches[fd] = Watch(fd, buffer)  # type: ignore[arg-type]
             watches[fd].begin()
 
 

@@ -3,10 +3,13 @@
 import ast
 import re
 import textwrap
+import warnings
 
 LINE = re.compile(r"(\s*)(?:([^=!%#]+?)\s*=\s*)?(!!|!|%)(.*)", re.DOTALL)
 HELP = re.compile(r"(\s*)(?:\?\??([%\w.*]*)|([%\w.*\[\]]+)\?\??)\s*")
 MAGICS = "__import__('_sealbox.magics').magics"
+# These need no IPython, even where it is installed.
+OWN = {"!", "matplotlib", "pip"}
 
 
 def translate(text: str) -> tuple[str, set[str]]:
@@ -39,9 +42,24 @@ def translate(text: str) -> tuple[str, set[str]]:
     return "\n".join(lines), used
 
 
+def parse(text: str) -> ast.Module:
+    """The cell's warnings are given once, when it is compiled."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return ast.parse(text)
+
+
+def statements(text: str) -> list[ast.stmt]:
+    """Return a cell's statements, or none if it is not valid."""
+    try:
+        return parse(translate(text)[0]).body
+    except (SyntaxError, ValueError):
+        return []
+
+
 def refused_line(lines: list[str]) -> int | None:
     try:
-        ast.parse("\n".join(lines))
+        parse("\n".join(lines))
     except SyntaxError as error:
         if error.lineno and error.lineno <= len(lines):
             return error.lineno - 1
