@@ -37,6 +37,7 @@ type testCase struct {
 	Call     []call
 
 	NeedsFont   bool `toml:"needs_font"`
+	OneBuild    bool `toml:"one_build"` // it depends on the data environment's builds of Python and numpy
 	NoIPython   bool `toml:"no_ipython"`
 	Distinct    bool // no two calls print the same
 	LikePython  bool `toml:"like_python"`  // each call does what `python main.py` does
@@ -158,7 +159,7 @@ func TestCasesOnOtherReleases(t *testing.T) {
 		t.Run(filepath.Base(filepath.Dir(filepath.Dir(python))), func(t *testing.T) {
 			t.Parallel()
 			for _, c := range cases {
-				if c.Backend != "gvisor" {
+				if c.Backend != "gvisor" && !c.OneBuild {
 					t.Run(c.Name, func(t *testing.T) { c.check(t, place{backend: "namespaces", data: true, release: python}) })
 				}
 			}

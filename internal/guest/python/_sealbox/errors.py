@@ -10,7 +10,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import FrameType, TracebackType
 
-MAGIC_RUNNERS = ("IPython.core.interactiveshell", "IPython.core.magic", "IPython.core.alias")
+MAGIC_RUNNERS = ("IPython.core.interactiveshell", "IPython.core.magic", "IPython.core.alias", "IPython.utils.py3compat")
 
 print_exception = sys.__excepthook__
 

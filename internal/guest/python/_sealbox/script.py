@@ -53,7 +53,9 @@ def run(call: Call) -> "NoReturn":
 
 def new_main(path: str) -> "Any":
     main = execute.new_main()
-    vars(main).update(__file__=path, __cached__=None, __loader__=SourceFileLoader("__main__", path))
+    vars(main).update(__file__=path, __loader__=SourceFileLoader("__main__", path))
+    if sys.version_info < (3, 15):
+        vars(main)["__cached__"] = None
     return main
 
 
