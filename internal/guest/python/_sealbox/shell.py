@@ -56,7 +56,7 @@ class Shell(InteractiveShell):  # type: ignore[misc]
         """sys.path stays as it is."""
 
     def init_user_ns(self) -> None:
-        variables = dict(self.user_ns)
+        variables = {name: value for name, value in self.user_ns.items() if name != "get_ipython"}
         super().init_user_ns()
         for name in BUILTINS:
             del self.user_ns[name]
@@ -167,7 +167,7 @@ class Formatters:
 def start() -> Shell:
     cell.expect_imports()
     main = sys.modules["__main__"] if "get_ipython" in vars(sys.modules["__main__"]) else cell.session.main
-    variables = dict(vars(main))
+    last_values = {name: vars(main)[name] for name in ("_", "__", "___") if name in vars(main)}
     # Nothing is read from the home, or written there.
     folder = tempfile.mkdtemp(prefix=".ipython-", dir="/dev/shm")
     shell: Shell = Shell.instance(
@@ -180,7 +180,7 @@ def start() -> Shell:
         colors="nocolor",
         cache_size=0,
     )
-    vars(main).update(variables)
+    vars(main).update(last_values)
     atexit.unregister(shell.atexit_operations)
     vars(builtins).update(get_ipython=shell.get_ipython, display=values.display)
     shell.builtin_trap.auto_builtins.clear()
@@ -198,7 +198,7 @@ def print_page(shell: Shell, data: Any, **_: object) -> None:
 
 
 def adapt_magics(shell: Shell) -> None:
-    run_script = shell.find_cell_magic("script")
+    run_script, reset = shell.find_cell_magic("script"), shell.find_line_magic("reset")
 
     def bash(line: str, body: str) -> None:
         if line:
@@ -210,6 +210,9 @@ def adapt_magics(shell: Shell) -> None:
         shell.register_magic_function(lambda line, name=name: magics.MAGICS[name](line), "line", name)
     for name in ("bash", "sh"):
         shell.register_magic_function(bash, "cell", name)
+    # There is nobody to ask for a yes.
+    shell.register_magic_function(lambda line: reset(f"-f {line}"), "line", "reset")
+    shell.extension_manager.load_extension("storemagic")
     # The thread that runs their loop does not outlive a rollback.
     scripts = shell.magics_manager.registry["ScriptMagics"]
     os.register_at_fork(after_in_child=lambda: setattr(scripts, "event_loop", None))
