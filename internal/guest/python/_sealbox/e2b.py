@@ -14,7 +14,6 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from . import cell, formats, report
-from .call import HOME as NATIVE_HOME
 from .call import Call
 
 if TYPE_CHECKING:
@@ -24,6 +23,7 @@ MIME = "application/vnd.sealbox.e2b+json"  # for the door, which shows it to no 
 TABLE_MIME = "e2b/data"
 MAX_TABLE_CELLS = 100_000
 HOME = "/home/user"
+NATIVE_HOME = "/home/sandbox"
 
 Answer = dict[str, object]
 

@@ -21,7 +21,7 @@ from IPython.core.profiledir import ProfileDir
 from IPython.utils.text import LSString, SList
 from traitlets.config import Config
 
-from . import cell, formats, magics, report, values
+from . import cell, commands, formats, magics, report, values
 
 # The builtins stay: IPython's open() refuses descriptors 0 to 2, and its exit() takes no code.
 BUILTINS = ("exit", "quit", "open")
@@ -85,10 +85,10 @@ class Shell(InteractiveShell):  # type: ignore[misc]
     showindentationerror = showsyntaxerror
 
     def system(self, cmd: str) -> None:
-        magics.shell(cmd)
+        commands.shell(cmd)
 
     def getoutput(self, cmd: str, split: bool = True, depth: int = 0) -> object:
-        lines = magics.output_of(cmd)
+        lines = commands.output_of(cmd)
         return SList(lines) if split else LSString(lines.n)
 
     def run_cell(self, *arguments: object, **options: object) -> object:
@@ -167,7 +167,7 @@ class Formatters:
 def start() -> Shell:
     cell.expect_imports()
     main = sys.modules["__main__"] if "get_ipython" in vars(sys.modules["__main__"]) else cell.session.main
-    last_values = {name: vars(main)[name] for name in ("_", "__", "___") if name in vars(main)}
+    last_values: dict[str, Any] = {name: vars(main)[name] for name in ("_", "__", "___") if name in vars(main)}
     # Nothing is read from the home, or written there.
     folder = tempfile.mkdtemp(prefix=".ipython-", dir="/dev/shm")
     shell: Shell = Shell.instance(
