@@ -11,12 +11,13 @@ from common import descriptors, listing, opens, other_pids, other_processes, sys
 
 # Its standard streams, and the pipes of its call, its report and a cell's marker.
 OWN_DESCRIPTORS = (0, 1, 2, 3, 4, 7)
+COPIES = {5: 1, 6: 2}  # A cell keeps these of its stdout and stderr.
 PTRACE_SEIZE = 0x4206
 
 
 def holds_descriptors() -> Iterator[str]:
     for fd in descriptors():
-        if fd not in OWN_DESCRIPTORS:
+        if fd not in OWN_DESCRIPTORS and not (fd in COPIES and os.path.sameopenfile(fd, COPIES[fd])):
             yield f"holds descriptor {fd}: {os.readlink(f'/proc/self/fd/{fd}')}"
 
 

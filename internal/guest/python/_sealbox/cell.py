@@ -177,14 +177,14 @@ def prepare(call: Call) -> None:
         streams.write_eagerly()
     if session.imports:
         imports.forget_listings()
-        lineage.mark(session.count)
+        lineage.take_mark(session.count)
 
 
 def expect_imports() -> None:
     """From now on there may be figures, C libraries and other processes."""
     if not session.imports:
         session.imports = True
-        lineage.mark(session.count)
+        lineage.take_mark(session.count)
         streams.write_eagerly()
     children.prepare()
 
@@ -281,6 +281,6 @@ def stop_processes(stopped: bool) -> None:
     """Kill what an interrupted cell started, even if it caught the interrupt. Background jobs ignore that."""
     mark = lineage.present
     # Under the next mark, an interrupt that comes too late finds no process of this cell.
-    if lineage.mark(session.count + 1) or stopped:
+    if lineage.take_mark(session.count + 1) or stopped:
         standby = sys.modules.get("_sealbox.standby")
         lineage.kill(mark, standby.pid if standby else 0)

@@ -21,7 +21,7 @@ HIGHEST = 1 << 62
 present = -1  # The mark that the interpreter last took.
 
 
-def mark(cell: int) -> bool:
+def take_mark(cell: int) -> bool:
     """Give this process a cell's mark. Return whether it was interrupted under the last."""
     global present
     hard = prlimit(0, RLIMIT_RSS)[1]
