@@ -135,7 +135,7 @@ func (b *Bounds) unpack(call *Call, sandboxEnv map[string]string, limits client.
 	if err := cmp.Or(checkName("the nonce", r.Nonce), checkFilename(r.Filename)); err != nil {
 		return d, err
 	}
-	if err := guest.CheckVariables(env); err != nil {
+	if err := guest.CheckVariables(g.Language, env); err != nil {
 		return d, invalid("%v", err)
 	}
 	var err error

@@ -76,11 +76,12 @@ func (c Call) Encode() []byte {
 		variables = append(variables, name+"="+c.Variables[name])
 	}
 	m := make(marshal, 4, 256+len(c.Code)+len(c.Stdin))
-	m = m.tuple(10).
+	m = m.tuple(13).
 		bytes(c.Code).bytes([]byte(c.Name)).
 		bool(c.Language == Bash).bool(c.Cell).bool(c.Rollback).int(max(c.CPUs, 1)).
 		strings(variables).strings(c.Argv).
-		bytes([]byte(c.Verb)).strings(c.Args)
+		bytes([]byte(c.Verb)).strings(c.Args).
+		bytes([]byte(c.Cwd)).strings(c.Inputs).bool(c.Shared)
 	binary.LittleEndian.PutUint32(m, uint32(len(m)-4))
 	return append(m, c.Stdin...)
 }

@@ -13,13 +13,14 @@ func TestPythonReadsACall(t *testing.T) {
 	call := Call{
 		Code: []byte("\xff\x00"), Name: "é.py", Language: Bash, Rollback: true, Stdin: []byte("in"),
 		Variables: map[string]string{"B": "x=y", "A": ""}, Argv: []string{"", "-v"}, Verb: "m.f", Args: []string{"\x00"},
+		Cwd: "/tmp", Inputs: []string{"/workspace/a"}, Shared: true,
 	}
 	python := exec.CommandContext(t.Context(), testkit.Python(t), "-c", `import marshal, sys
 read = sys.stdin.buffer.read
 print(marshal.loads(read(int.from_bytes(read(4), "little"))), read())`)
 	python.Stdin = bytes.NewReader(call.Encode())
 	got, err := python.CombinedOutput()
-	want := `(b'\xff\x00', b'\xc3\xa9.py', True, False, True, 1, (b'A=', b'B=x=y'), (b'', b'-v'), b'm.f', (b'\x00',)) b'in'` + "\n"
+	want := `(b'\xff\x00', b'\xc3\xa9.py', True, False, True, 1, (b'A=', b'B=x=y'), (b'', b'-v'), b'm.f', (b'\x00',), b'/tmp', (b'/workspace/a',), True) b'in'` + "\n"
 	if err != nil || string(got) != want {
 		t.Errorf("got %s, %v", got, err)
 	}
@@ -31,7 +32,7 @@ func TestCheckVariables(t *testing.T) {
 		"PYTHONUNBUFFERED=1", "PYTHONIOENCODING=UTF-8", "LANG=de_DE.utf8@euro", "LC_ALL=C", "MPLBACKEND=svg", "OMP_NUM_THREADS=2",
 	} {
 		name, value, _ := strings.Cut(pair, "=")
-		if err := CheckVariables(map[string]string{name: value}); err != nil {
+		if err := CheckVariables(Python, map[string]string{name: value}); err != nil {
 			t.Errorf("%s: %v", pair, err)
 		}
 	}
@@ -42,9 +43,23 @@ func TestCheckVariables(t *testing.T) {
 		"LANG=ja_JP.eucJP": "UTF-8", "=x": "empty", "A=\x00": "NUL", "A=" + strings.Repeat("x", maxVariable): "128 KiB",
 	} {
 		name, value, _ := strings.Cut(pair, "=")
-		err := CheckVariables(map[string]string{"FINE": "1", name: value})
+		err := CheckVariables(Python, map[string]string{"FINE": "1", name: value})
 		if err == nil || !strings.Contains(err.Error(), `"`+name+`"`) || !strings.Contains(err.Error(), reason) {
 			t.Errorf("%.40s: %v", pair, err)
+		}
+	}
+}
+
+func TestCheckVariablesForBash(t *testing.T) {
+	for pair, accepted := range map[string]bool{
+		"PYTHONPATH=src": true, "PYTHONHASHSEED=0": true, "PYTHONIOENCODING=latin-1": true, "PYTEST_PLUGINS=a": true,
+		"MPLBACKEND=module://a": true, "NPY_PROMOTION_STATE=weak": true, "NODE_OPTIONS=-r a": true, "LANG=ja_JP.eucJP": true,
+		"LD_PRELOAD=a.so": false, "GCONV_PATH=.": false, "BASH_ENV=a": false, "BASH_FUNC_ls%%=() { :; }": false,
+		"SHELLOPTS=xtrace": false, "PS4=$(a)": false, "=x": false, "A=\x00": false,
+	} {
+		name, value, _ := strings.Cut(pair, "=")
+		if err := CheckVariables(Bash, map[string]string{name: value}); (err == nil) != accepted {
+			t.Errorf("%s: %v", pair, err)
 		}
 	}
 }

@@ -19,16 +19,21 @@ const (
 // interpreter already does as they ask.
 var honoured = []string{"PYTHONUNBUFFERED", "PYTHONDONTWRITEBYTECODE", "PYTHONNOUSERSITE"}
 
-// refused lists variables by name, or by prefix where that ends in a star.
-// The first match counts.
+// loadIntoBash are refused in every language. In these lists, a name that ends
+// in a star is a prefix.
+var loadIntoBash = []string{
+	"LD_*", "GCONV_PATH",
+	"BASH_ENV", "BASH_FUNC_*", "BASH_LOADABLES_PATH", "SHELLOPTS", "BASHOPTS", "PS4", "PROMPT_COMMAND",
+}
+
+// refused lists what Python calls cannot set besides. The first match counts.
 var refused = []struct {
 	reason string
 	names  []string
 }{
 	{loadsCode, []string{
 		"PYTHONPATH", "PYTHONHOME", "PYTHONSTARTUP", "PYTHONUSERBASE", "PYTHONBREAKPOINT", "PYTHONPYCACHEPREFIX",
-		"LD_*", "GCONV_PATH", "OPENSSL_CONF", "OPENSSL_ENGINES", "OPENSSL_MODULES",
-		"BASH_ENV", "BASH_FUNC_*", "BASH_LOADABLES_PATH", "SHELLOPTS", "BASHOPTS", "PS4", "PROMPT_COMMAND",
+		"OPENSSL_CONF", "OPENSSL_ENGINES", "OPENSSL_MODULES",
 		"NODE_OPTIONS", "PERL5OPT", "RUBYOPT", "PYTEST_PLUGINS", "_PYTHON*", "__PYVENV_LAUNCHER__",
 	}},
 	{tooLate, []string{
@@ -41,16 +46,17 @@ var refused = []struct {
 
 // CheckVariables returns an error that names the first variable which is
 // malformed, would load code, or cannot be honoured by a warm interpreter.
-func CheckVariables(variables map[string]string) error {
+// Bash is a new process, and only passes on what concerns other programs.
+func CheckVariables(language Language, variables map[string]string) error {
 	for _, name := range slices.Sorted(maps.Keys(variables)) {
-		if reason := objection(name, variables[name]); reason != "" {
+		if reason := objection(language, name, variables[name]); reason != "" {
 			return fmt.Errorf("the variable %.80q cannot be set: %s", name, reason)
 		}
 	}
 	return nil
 }
 
-func objection(name, value string) string {
+func objection(language Language, name, value string) string {
 	switch {
 	case name == "" || strings.ContainsAny(name, "=\x00"):
 		return "a name must not be empty, or hold = or NUL"
@@ -58,7 +64,9 @@ func objection(name, value string) string {
 		return "its value holds a NUL"
 	case len(name)+1+len(value) > maxVariable:
 		return "it is longer than 128 KiB"
-	case slices.Contains(honoured, name), name == "PYTHONUTF8" && value == "1":
+	case matchesAny(loadIntoBash, name):
+		return loadsCode
+	case language == Bash, slices.Contains(honoured, name), name == "PYTHONUTF8" && value == "1":
 		return ""
 	case name == "PYTHONIOENCODING" && isUTF8(value):
 		return ""
@@ -72,11 +80,15 @@ func objection(name, value string) string {
 		}
 	}
 	for _, group := range refused {
-		if slices.ContainsFunc(group.names, func(pattern string) bool { return matches(pattern, name) }) {
+		if matchesAny(group.names, name) {
 			return group.reason
 		}
 	}
 	return ""
+}
+
+func matchesAny(patterns []string, name string) bool {
+	return slices.ContainsFunc(patterns, func(pattern string) bool { return matches(pattern, name) })
 }
 
 func matches(pattern, name string) bool {

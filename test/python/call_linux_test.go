@@ -20,6 +20,7 @@ type call struct {
 	CodeHex  string `toml:"code_hex"`
 	Language string
 	Stdin    string
+	Cwd      string
 	Env      map[string]string
 	Files    files
 	Timeout  float64 // in seconds, and longer on a busy machine
@@ -77,6 +78,7 @@ func (c call) request(t *testing.T, patience float64) client.Request {
 		TimeoutSeconds: cmp.Or(c.Timeout*patience, c.Limits.TimeoutSeconds, 120),
 		MemoryMiB:      cmp.Or(c.Memory, c.Limits.MemoryMiB),
 	}}
+	request.Cwd = c.Cwd
 	for _, path := range slices.Sorted(maps.Keys(c.Files)) {
 		request.Files = append(request.Files, client.InputFile{Path: path, Content: c.Files[path]})
 	}

@@ -92,7 +92,7 @@ func (c *createRequest) check() error {
 			return door.Invalidf("%.80s is not supported by sealbox", name)
 		}
 	}
-	if err := guest.CheckVariables(c.EnvVars); err != nil {
+	if err := guest.CheckVariables(guest.Python, c.EnvVars); err != nil {
 		return door.Invalidf("%v", err)
 	}
 	return nil

@@ -15,10 +15,14 @@ if TYPE_CHECKING:
     from types import ModuleType
 
 BUNDLE_FD = 4
+# Child interpreters run these, and may be another release of Python. So the bundle has their source too.
+FOR_CHILDREN = ("child", "importers", "imports", "older", "patches")
 
 
 class Importer:
     """Serves the package from memory, so that no file stands for it."""
+
+    boot = sys._getframe(1).f_code  # This file, for restart.py.
 
     def __init__(self, modules: dict[str, bytes]) -> None:
         self.modules = modules
@@ -49,6 +53,8 @@ def compiled(sources: bytes) -> dict[str, bytes]:
     for stem, source in zip(map(bytes.decode, parts[::2]), parts[1::2], strict=True):
         name = "_sealbox" if stem == "__init__" else f"_sealbox.{stem}"
         modules[name] = marshal.dumps(compile(source, f"<sealbox>/{stem}.py", "exec", dont_inherit=True))
+        if stem in FOR_CHILDREN:
+            modules[f"{stem}.py"] = source
     return modules
 
 

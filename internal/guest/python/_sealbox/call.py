@@ -9,15 +9,19 @@ from . import linux
 
 CALL_FD = 3
 WORKSPACE = "/workspace"
-HOME = "/home/sandbox"
+# sealbox's own scripts. /dev/shm is never kept, so no earlier call can have put one there.
+SCRIPTS = "/dev/shm/.sealbox"
 CHUNK = 1 << 18
 
 
 class Call:
-    __slots__ = ("code", "name", "bash", "cell", "rollback", "cpus", "variables", "argv", "verb", "args", "stdin_fd")
+    __slots__ = (
+        *("code", "name", "bash", "cell", "rollback", "cpus", "variables", "argv", "verb", "args"),
+        *("cwd", "inputs", "shared", "header", "stdin_fd"),
+    )
 
     def __init__(self, header: bytes, stdin_fd: int | None) -> None:
-        code, name, bash, cell, rollback, cpus, variables, argv, verb, args = marshal.loads(header)
+        code, name, bash, cell, rollback, cpus, variables, argv, verb, args, cwd, inputs, shared = marshal.loads(header)
         self.code: bytes = code
         self.name: str = decode(name)
         self.bash: bool = bash
@@ -28,6 +32,10 @@ class Call:
         self.argv = list(map(decode, argv))
         self.verb: str = decode(verb)
         self.args = list(map(decode, args))
+        self.cwd: str = decode(cwd)
+        self.inputs = list(map(decode, inputs))
+        self.shared: bool = shared
+        self.header = header
         self.stdin_fd = stdin_fd
 
     @property
@@ -80,6 +88,20 @@ def make_stdin(fd: int) -> None:
     else:
         os.dup2(fd, 0)
         os.close(fd)
+
+
+def make_scripts_folder() -> None:
+    try:
+        os.mkdir(SCRIPTS)
+    except FileExistsError:
+        pass
+
+
+def enter(cwd: str) -> None:
+    try:
+        os.chdir(cwd)
+    except OSError as error:
+        raise type(error)(error.errno, f"cannot enter the call's cwd: {error.strerror}", cwd) from None
 
 
 def share_cpus(cpus: int) -> None:

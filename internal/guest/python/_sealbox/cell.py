@@ -7,7 +7,7 @@ import select
 import sys
 
 from . import call as calls
-from . import children, errors, execute, hooks, imports, others, report, sources, streams, values
+from . import children, errors, execute, hooks, imports, others, paths, report, sources, streams, values
 from .call import Call
 from .execute import new_main
 
@@ -53,6 +53,7 @@ def serve(call: Call) -> "NoReturn":
     sys.modules["__main__"] = session.main
     sys.argv = [""]
     sys.orig_argv = [sys.executable]
+    paths.begin_cells()
     execute.give_full_depth(FRAMES_BELOW)
     _signal.signal(_signal.SIGINT, interrupt_next)
     _signal.pthread_sigmask(_signal.SIG_UNBLOCK, (_signal.SIGINT,))
@@ -102,8 +103,9 @@ def interrupt_next(number: int, frame: object) -> None:
 def attend(call: Call) -> None:
     """Run one call and report it, whatever it does."""
     prepare(call)
+    children.keep_hook(call.variables, shared=False)
     replaced = calls.set_variables(call.variables) if call.variables else None
-    error = interruptibly(dispatch, call)
+    error = interruptibly(dispatch_in_cwd if call.cwd else dispatch, call)
     if not report.is_owner():
         leave_fork(error)
     stopped = isinstance(error, KeyboardInterrupt)
@@ -175,6 +177,11 @@ def expect_imports() -> None:
     """From now on there may be figures, C libraries and other processes."""
     session.imports = True
     children.prepare()
+
+
+def dispatch_in_cwd(call: Call) -> None:
+    with paths.Visit(call.cwd):
+        dispatch(call)
 
 
 def dispatch(call: Call) -> None:

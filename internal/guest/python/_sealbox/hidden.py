@@ -10,6 +10,8 @@ import sys
 from _frozen_importlib import ModuleSpec
 from _frozen_importlib_external import PathFinder
 
+from . import imports
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Sequence
@@ -22,7 +24,8 @@ libraries: "dict[str, Batch]" = {}  # What comes with a library's own modules, w
 revealed: "list[Batch]" = []
 renewals: "dict[str, Callable[[Any], None]]" = {}  # Each is given its module when that appears.
 attached: set[str] = set()  # Modules that are an attribute of their package.
-first_path = ""
+sought: set[str] = set()  # The top-level names that preloading looked for, found or not.
+zygote_path: list[str] = []
 
 
 class Batch:
@@ -49,8 +52,7 @@ def attribute_of(name: str) -> "tuple[dict[str, Any], str, ModuleType]":
 
 
 def install() -> None:
-    global first_path
-    first_path = sys.path[0]
+    zygote_path.extend(sys.path)
     sys.meta_path.insert(0, HiddenFinder())
 
 
@@ -92,6 +94,8 @@ def is_hidden(name: str) -> bool:
 
 
 def reveal(name: str) -> None:
+    local = imports.local_names(sys.path, sought)
+    before = set(sys.modules) if local else None
     waiting, found = [name], []
     seen = {name}
     while waiting:
@@ -105,9 +109,22 @@ def reveal(name: str) -> None:
         seen |= more
     if found:
         Batch(found).reveal()
+    if before is not None:
+        withdraw_shadowed([each for each in sys.modules if each not in before and top(each) in local])
     for each in [each for each in renewals if each in sys.modules]:
         if renew := renewals.pop(each, None):
             renew(modules[each])
+
+
+def withdraw_shadowed(names: list[str]) -> None:
+    """Leave room for the code's own modules of these names. The library that brought them keeps its references."""
+    shadowed = set()
+    for name in modules.keys() & map(top, names):
+        if is_shadowed(name):
+            shadowed.add(name)
+    for name in names:
+        if top(name) in shadowed:
+            del sys.modules[name]
 
 
 class HiddenFinder:
@@ -122,11 +139,14 @@ class HiddenFinder:
 
 
 def is_shadowed(name: str) -> bool:
-    """Whether the code has put a folder first on sys.path that has such a module."""
-    if name in sys.builtin_module_names or sys.path[:1] == [first_path] or first_path not in sys.path:
+    """Whether a real import would find another module of this name first."""
+    spec = getattr(modules[name], "__spec__", None)
+    if spec is None or spec.origin in ("built-in", "frozen"):
         return False
-    spec = PathFinder.find_spec(name, [os.fspath(path) for path in sys.path[: sys.path.index(first_path)]])
-    return spec is not None and spec.loader is not None
+    home = os.path.dirname((spec.origin or "").removesuffix("/__init__.py")) or None
+    earlier = sys.path[: sys.path.index(home)] if home in sys.path else sys.path
+    found = PathFinder.find_spec(name, [path for path in earlier if path not in zygote_path])
+    return found is not None and found.loader is not None
 
 
 def is_orphan(name: str) -> bool:

@@ -1,97 +1,102 @@
-"""Makes the workspace importable without letting a file there run uninvited.
+"""Finds modules in the folders that code can write, and adds the user's own packages to sys.path.
 
-It comes last on sys.path, so it shadows nothing. That leaves the modules that
-libraries try and can do without: subprocess tries msvcrt, pandas tries pyarrow.
-So the workspace does not answer a library that is being imported.
-
-This module also runs as sitecustomize in child interpreters, so it stands alone.
+Child interpreters run this module too: see children.py.
 """
 
 import os
+import site
 import sys
-from _frozen_importlib_external import FileFinder, _get_supported_file_loaders  # type: ignore[attr-defined]
+import time
+from _frozen_importlib_external import (  # type: ignore[attr-defined]
+    FileFinder,
+    PathFinder,
+    _get_supported_file_loaders,
+)
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from _frozen_importlib import ModuleSpec
-    from types import FrameType, ModuleType
+    from collections.abc import Iterable
+    from types import ModuleType
 
-CODE = sys._getframe().f_code
-WORKSPACE = "/workspace"
-
-installed: tuple[str, ...] = ()  # How the file names of libraries begin.
-
-
-def in_workspace(path: object) -> bool:
-    return isinstance(path, str) and f"{path}/".startswith(f"{WORKSPACE}/")
+KEPT = ("/workspace/", "/tmp/", "/home/sandbox/")
+# A virtual environment may lie in a kept folder. To its own interpreter, its packages are installed ones.
+INSTALLED = tuple(f"{prefix}/{lib}/python" for prefix in (sys.prefix, sys.base_prefix) for lib in ("lib", "lib64"))
+CLOCK_TICK_SECONDS = 0.02  # At most, of the clock that stamps files.
 
 
-class WorkspaceFinder(FileFinder):
+def is_kept(path: str) -> bool:
+    """Whether a path leads into one of the folders that a sandbox can keep."""
+    return not path.startswith(INSTALLED) and f"{os.path.realpath(path)}/".startswith(KEPT)
+
+
+class FolderFinder(FileFinder):
+    """Python lists a folder again when its time changes. Here a whole call can pass before the clock ticks."""
+
+    _path_cache: set[str]
+    _path_mtime: float
+    names: "set[str]" = set()  # Of the folder's entries, without their suffixes.
+
     def find_spec(self, fullname: str, target: "ModuleType | None" = None) -> "ModuleSpec | None":
+        now = time.time()
         spec = super().find_spec(fullname, target)
-        return None if spec and "." not in fullname and is_uninvited(fullname, sys._getframe(1)) else spec
+        if abs(now - self._path_mtime) < CLOCK_TICK_SECONDS:
+            self._path_mtime = 0.5  # No folder has this time, and -1 means that there is no folder.
+        return spec
+
+    def _fill_cache(self) -> None:
+        super()._fill_cache()  # type: ignore[misc]
+        self.names = {name.partition(".")[0] for name in self._path_cache}
 
 
-def is_uninvited(name: str, frame: "FrameType | None") -> bool:
-    while frame is not None:
-        code = frame.f_code
-        if not code.co_filename.startswith("<frozen importlib"):
-            if not code.co_filename.startswith(installed):
-                return False
-            if name in sys.stdlib_module_names:
-                return True
-            if code.co_name == "<module>":
-                return frame.f_globals.get("__name__") != "__main__"
-        frame = frame.f_back
-    return False
+finder_class = FolderFinder
 
 
-def path_hook(path: str) -> WorkspaceFinder:
-    if not (in_workspace(path) and os.path.isdir(path)):
-        raise ImportError("not a folder in the workspace")
-    return WorkspaceFinder(path, *_get_supported_file_loaders())
+def path_hook(path: str) -> FolderFinder:
+    # The user's site folder is made by the first `pip install`, which may come after a search.
+    if not (path == site.USER_SITE or is_kept(path) and os.path.isdir(path)):
+        raise ImportError("not a folder that code can write")
+    return finder_class(path, *_get_supported_file_loaders())
 
 
 def install() -> None:
-    global installed
-    installed = ("<frozen ", *(f"{path}/" for path in sys.path if path and not in_workspace(path)))
     sys.path_hooks.insert(0, path_hook)
     # Bytecode would be returned as output, and could outlive its source.
     sys.dont_write_bytecode = True
 
 
+def finders(entries: "Iterable[object]") -> list[FolderFinder]:
+    """Return the finders of those entries of a search path that code can write."""
+    finder_of = PathFinder._path_importer_cache  # type: ignore[attr-defined]
+    every = (finder_of(entry) for entry in entries if isinstance(entry, str) and not entry.startswith(INSTALLED))
+    return [finder for finder in every if isinstance(finder, FolderFinder)]
+
+
+def local_names(entries: "Iterable[object]", wanted: "set[str] | frozenset[str]") -> set[str]:
+    """Return the wanted names that a file or folder in one of the writable entries has."""
+    found: set[str] = set()
+    for finder in finders(entries):
+        FolderFinder.find_spec(finder, "?")  # This brings its names up to date.
+        found |= finder.names & wanted
+    return found
+
+
 def forget_listings() -> None:
-    """Calls can follow each other faster than a folder's time of change moves on."""
-    for path in [path for path in sys.path_importer_cache if path[:10] == WORKSPACE]:
-        del sys.path_importer_cache[path]
+    """Make the next import look at the writable folders anew, and at those that were missing."""
+    for path, finder in list(sys.path_importer_cache.items()):
+        if isinstance(finder, FolderFinder) or not path.startswith(INSTALLED) and f"{path}/".startswith(KEPT):
+            del sys.path_importer_cache[path]
 
 
-class LateFinder:
-    """Moves the entry that Python puts first on sys.path, after sitecustomize has run, to the end."""
-
-    def __init__(self) -> None:
-        self.first = sys.path[0]
-
-    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
-        if self.first not in sys.path[1:]:
-            return
-        sys.meta_path = [finder for finder in sys.meta_path if finder is not self]
-        index = sys.path.index(self.first, 1) - 1
-        if in_workspace(os.path.abspath(sys.path[index])):
-            sys.path.append(sys.path.pop(index))
+def first_site_index() -> int:
+    """Return where the standard library ends on sys.path."""
+    sites = (index for index, path in enumerate(sys.path) if path.endswith(("/site-packages", "/dist-packages")))
+    return next(sites, len(sys.path))
 
 
-def customize_child(folder: str) -> None:
-    sys.path[:] = [path for path in sys.path if path != folder]
-    install()
-    if not getattr(sys.flags, "safe_path", False):
-        sys.meta_path.insert(0, LateFinder())
-    # As in the guest, a timeout must not lose the lines that have been printed.
-    if sys.stdout is not None:
-        sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
-    # This module took the place of any that the environment has.
-    ours = sys.modules.pop("sitecustomize")
-    try:
-        import sitecustomize  # noqa: F401
-    except ImportError:
-        sys.modules["sitecustomize"] = ours
+def add_user_site() -> None:
+    """Put the folder of `pip install --user` where Python would, without running any file in it."""
+    site.ENABLE_USER_SITE = True
+    if (folder := site.getusersitepackages()) not in sys.path:
+        in_venv = sys.prefix != sys.base_prefix
+        sys.path.insert(first_site_index() + in_venv, folder)

@@ -3,10 +3,12 @@
 import _frozen_importlib
 import _thread
 import builtins
+import os
 import sys
 import time
 
-from . import blas, children, exercises, hidden, pages, renewals
+from . import blas, children, exercises, hidden, imports, pages, paths, renewals
+from .call import WORKSPACE
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -16,18 +18,29 @@ if TYPE_CHECKING:
 real_import = builtins.__import__
 MODULES_AHEAD = 500
 
+variables: dict[str, str] = {}  # As they were before any library was loaded.
+
+
+class NotingFinder:
+    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+        hidden.sought.add(hidden.top(name))
+
 
 def preload(names: list[str]) -> None:
     from . import cell, formats  # noqa: F401
 
+    variables.update(os.environ)
     pins = pages.reserve()
     hidden.install()
+    sys.meta_path.insert(0, noting_finder := NotingFinder())
     bootstrap: Any = _frozen_importlib
     new_module = bootstrap._new_module
     builtins.__import__, bootstrap._new_module = noting_import, packed_module
     for name in dict.fromkeys(step for asked in names for step in steps_to(asked)):
         load(name)
     builtins.__import__, bootstrap._new_module = real_import, new_module
+    sys.meta_path.remove(noting_finder)
+    hidden.sought.update(paths.own_modules)
     blas.prepare()
     hidden.renewals.update((name, renew) for name, renew in renewals.RENEWALS.items() if name in hidden.modules)
     # Matplotlib starts a timer while it lists fonts.
@@ -47,6 +60,11 @@ def rehearse() -> None:
             pass  # It is broken, and a guest that uses it will be told why.
         hidden.hide()
         children.prepare()
+        sys.path.insert(0, WORKSPACE)
+        hidden.is_shadowed("pandas")
+        imports.local_names(sys.path, hidden.sought)
+        del sys.path[0]
+        imports.forget_listings()
 
 
 def steps_to(name: str) -> tuple[str, ...]:

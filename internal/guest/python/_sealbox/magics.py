@@ -16,7 +16,7 @@ from functools import partial
 from typing import Any
 
 from . import execute, script, streams
-from .call import HOME
+from .call import SCRIPTS
 
 LINE = re.compile(r"(\s*)(?:([\w.,\s]+?)\s*=\s*)?(!!|!|%)(.*)", re.DOTALL)
 EXPANSION = re.compile(r"\{\{|\}\}|\$\$|\$\{[^}]*\}|\$([A-Za-z_]\w*)|\{([^{}]+)\}")
@@ -119,7 +119,7 @@ def shell(command: str, capture: bool = False) -> Lines | None:
 def bash(code: bytes, argv: list[str]) -> int:
     """Run a bash script, and return its exit code."""
     streams.flush()
-    path = f"{HOME}/main.sh"
+    path = f"{SCRIPTS}/main.sh"
     # An earlier script may still be reading its file.
     if os.path.lexists(path):
         os.unlink(path)

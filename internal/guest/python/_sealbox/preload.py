@@ -2,10 +2,8 @@
 
 import builtins
 import os
-import sys
 
-from . import hooks, imports, streams, values
-from .call import WORKSPACE
+from . import children, hooks, imports, paths, standard, streams, values
 
 
 def warm(names: list[str]) -> None:
@@ -14,14 +12,17 @@ def warm(names: list[str]) -> None:
     os.environ["OMP_NUM_THREADS"] = "1"
     # A matplotlibrc in the workspace could otherwise name a module to run as the backend.
     os.environ.setdefault("MPLBACKEND", "agg")
+    children.set_defaults()
     streams.prepare()
     imports.install()
     hooks.install()
     builtins.display = values.display  # type: ignore[attr-defined]
+    paths.note_own_modules()
     if names:
         from . import libraries
 
         libraries.preload(names)
     streams.pass_parts_on(True)  # A library may have started a thread.
     hooks.loaded_library = False
-    sys.path.append(WORKSPACE)
+    imports.add_user_site()
+    standard.install()

@@ -12,7 +12,7 @@ import sys
 from . import call, ending, execute, script, streams
 
 CODE = b"print(str(1 + 1)[:0], end='')"
-HEADER = marshal.dumps((CODE, b"", False, False, False, 1, (), (), b"", ()))
+HEADER = marshal.dumps((CODE, b"", False, False, False, 1, (), (), b"", (), b"", (), False))
 # While calls come faster than this, a rehearsal takes more time from them than it saves.
 PAUSE_SECONDS = 0.025
 # With libraries it saves far more, so it is left out only for a guest that was forked for a call.

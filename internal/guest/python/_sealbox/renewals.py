@@ -7,7 +7,7 @@ import os
 import sys
 import time
 
-from . import blas
+from . import blas, patches
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ def renew_matplotlib(matplotlib: "Any") -> None:
     for name in ("get_configdir", "get_cachedir"):
         setattr(matplotlib, name, getattr(getattr(matplotlib, name), "__wrapped__", getattr(matplotlib, name)))
     for path in ("matplotlibrc", os.path.expanduser("~/.config/matplotlib/matplotlibrc")):
-        if os.path.isfile(path):
+        if os.path.isfile(path) and not patches.is_older_matplotlibrc(path):
             matplotlib.rcParams.update(settings := matplotlib.rc_params_from_file(path, use_default_template=False))
             matplotlib.rcParamsOrig.update(settings)
             break

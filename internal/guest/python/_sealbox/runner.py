@@ -6,6 +6,7 @@ on the usual path import little, and the rarer ones load when they are needed.
 
 import _signal
 import os
+import sys
 
 from . import call, rehearsal, report, script
 
@@ -14,13 +15,20 @@ if TYPE_CHECKING:
     from typing import NoReturn
 
 
-def serve(cells: bool, rehearse: bool) -> "NoReturn":
+def serve(cells: bool, rehearse: bool, first: call.Call | None = None) -> "NoReturn":
     report.claim()
     # A cell can be cancelled while it is still being read.
     _signal.pthread_sigmask(_signal.SIG_BLOCK, (_signal.SIGINT,))
     if rehearse and not cells:
         rehearsal.in_guest()
-    first = call.read()
+    if first is None:
+        first = call.read()
+        if not first.cell:
+            os.close(call.CALL_FD)
+        if first.inputs and not (first.cell or first.bash) and "_sealbox.libraries" in sys.modules:
+            from . import restart
+
+            restart.if_shadowed(first)
     os.chdir(call.WORKSPACE)
     call.share_cpus(first.cpus)
     if first.cell:
@@ -29,5 +37,4 @@ def serve(cells: bool, rehearse: bool) -> "NoReturn":
         cell.serve(first)
     _signal.signal(_signal.SIGINT, _signal.default_int_handler)
     _signal.pthread_sigmask(_signal.SIG_UNBLOCK, (_signal.SIGINT,))
-    os.close(call.CALL_FD)
     script.run(first)

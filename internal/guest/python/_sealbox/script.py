@@ -5,8 +5,8 @@ import os
 import sys
 from _frozen_importlib_external import SourceFileLoader
 
-from . import children, ending, errors, execute, report, streams, values
-from .call import HOME, WORKSPACE, Call, set_variables
+from . import children, ending, errors, execute, paths, report, streams, values
+from .call import SCRIPTS, WORKSPACE, Call, enter, make_scripts_folder, set_variables
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -17,14 +17,13 @@ STICKY = 0o1000
 
 
 def run(call: Call) -> "NoReturn":
-    if call.variables:
-        set_variables(call.variables)
+    imports = call.bash or execute.may_import(call.code)
+    try:
+        path = set_up(call, imports)
+    except OSError as refusal:
+        os._exit(fail(refusal))
     if call.bash:
-        run_bash(call)
-    path = save(call)
-    imports = execute.may_import(call.code)
-    if imports:
-        children.prepare()
+        run_bash(path, call.argv)
     if (imports or streams.may_write_parts(call.code)) and not streams.is_traced(call.code):
         streams.write_eagerly()
     sys.argv = [path, *call.argv]
@@ -48,6 +47,27 @@ def run(call: Call) -> "NoReturn":
     # The ending frees the script's variables, so nothing here may hold them.
     del value, error, main
     ending.end(status, ended, imports)
+
+
+def set_up(call: Call, imports: bool) -> str:
+    """Prepare the process for a script, and return the script's path."""
+    folder = WORKSPACE
+    if call.cwd:
+        enter(call.cwd)
+        folder = os.getcwd()
+    make_scripts_folder()
+    if call.shared:
+        paths.guard_against_older_files(call, imports)
+    elif imports:
+        children.prepare()
+    if call.variables:
+        children.keep_hook(call.variables, call.shared)
+        set_variables(call.variables)
+    if call.bash:
+        create(path := f"{SCRIPTS}/{file_name(call, 'main.sh')}", as_bash_reads(call.code), 0o644)
+        return path
+    paths.begin_script(call, folder)
+    return save(call, folder)
 
 
 def new_main(path: str) -> "Any":
@@ -76,23 +96,26 @@ def fail(error: BaseException) -> int:
     return -_signal.SIGINT if isinstance(error, KeyboardInterrupt) else 1
 
 
-def save(call: Call) -> str:
+def save(call: Call, folder: str) -> str:
     """Give the script a file, for tracebacks, inspect and child interpreters, and return its path.
 
-    That is outside the workspace, unless the script asks where it is. Then it
+    That is outside the working folder, unless the script asks where it is. Then it
     expects its data beside it, and gets a file there that is marked for the
     orchestrator to remove: it is sticky, and was last changed at its inode's number.
     """
     name = file_name(call, "main.py")
     if b"__file__" in call.code or b"argv[0]" in call.code:
-        if holds(path := f"{WORKSPACE}/{name}", call.code):
+        if holds(path := f"{folder}/{name}", call.code):
             return path
         for prefix in ("", "_", "__"):
-            if create(path := f"{WORKSPACE}/{prefix}{name}", call.code, 0o644 | STICKY):
-                inode = os.stat(path).st_ino
-                os.utime(path, (inode, inode))
-                return path
-    create(path := f"{HOME}/{name}", call.code, 0o644)
+            try:
+                create(path := f"{folder}/{prefix}{name}", call.code, 0o644 | STICKY)
+            except OSError:
+                continue  # The name is taken, or the folder is full.
+            inode = os.stat(path).st_ino
+            os.utime(path, (inode, inode))
+            return path
+    create(path := f"{SCRIPTS}/{name}", call.code, 0o644)
     return path
 
 
@@ -112,30 +135,25 @@ def file_name(call: Call, default: str) -> str:
     return name if usable else default
 
 
-def create(path: str, content: bytes, mode: int) -> bool:
+def create(path: str, content: bytes, mode: int) -> None:
+    """Write a new file whole, or raise OSError and leave none."""
+    fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
     try:
-        fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
-    except OSError:
-        return False
-    try:
-        whole = os.write(fd, content) == len(content)
-    except OSError:
-        whole = False
-    os.close(fd)
-    if not whole:
+        while content:
+            content = content[os.write(fd, content) :]
+    except OSError as error:
         os.unlink(path)
-    return whole
+        raise OSError(error.errno, f"cannot save the script: {error.strerror}", path) from None
+    finally:
+        os.close(fd)
 
 
-def run_bash(call: Call) -> "NoReturn":
-    path = f"{HOME}/{file_name(call, 'main.sh')}"
-    create(path, as_bash_reads(call.code), 0o644)
-    children.prepare()
+def run_bash(path: str, argv: list[str]) -> "NoReturn":
     for number in (_signal.SIGPIPE, _signal.SIGXFSZ):
         _signal.signal(number, _signal.SIG_DFL)
     report.end()
     try:
-        os.execv(find_bash(), ["bash", path, *call.argv])
+        os.execv(find_bash(), ["bash", path, *argv])
     except OSError as error:
         streams.complain(f"bash: {error.strerror}: this environment has no usable bash\n")
         os._exit(127)

@@ -4,7 +4,7 @@ import marshal
 import os
 import sys
 
-from .call import HOME
+from .call import SCRIPTS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -71,7 +71,7 @@ def write_definitions() -> str:
     global written
     import ast
 
-    path, newest = f"{HOME}/cells.py", next(reversed(cells))
+    path, newest = f"{SCRIPTS}/cells.py", next(reversed(cells))
     if written == newest:
         return path
     statements = []

@@ -1,0 +1,52 @@
+"""What a child interpreter does as it starts. children.py arranges that it does."""
+
+import marshal
+import os
+import site
+import sys
+
+from . import imports
+
+
+def start(folder: str, environment_prefix: str) -> None:
+    imports.install()
+    # As in the guest, a timeout must not lose the lines that have been printed.
+    if sys.stdout is not None:
+        sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+    if os.path.exists(f"{folder}/older"):
+        guard(folder)
+    # The environment is read-only, so even a virtual one leaves pip nowhere else to install.
+    if sys.prefix == environment_prefix != sys.base_prefix and not sys.flags.no_user_site:
+        from . import patches
+
+        patches.install(patches.IN_VENV)
+        if not site.ENABLE_USER_SITE:
+            imports.add_user_site()
+            if not os.path.exists(f"{folder}/older"):
+                site.addsitedir(site.getusersitepackages())
+
+
+def guard(folder: str) -> None:
+    from . import older, patches
+
+    if site.USER_BASE == folder:
+        hook, site.USER_BASE = site.getusersitepackages(), os.path.expanduser("~/.local")
+        site.USER_SITE = site.USER_BASE + hook.removeprefix(folder)
+        sys.path[:] = [path for path in sys.path if path != hook]
+        if site.ENABLE_USER_SITE:
+            imports.add_user_site()
+    with open(f"{folder}/older", "rb") as file:
+        older.enforce(*marshal.load(file))
+    patches.install(patches.WHEN_SHARED, sys.modules)
+
+
+def make_way(folder: str) -> None:
+    """Run the sitecustomize whose place sealbox's took, if there is one."""
+    sys.path[:] = [path for path in sys.path if path != folder]
+    ours = sys.modules.pop("sitecustomize")
+    try:
+        import sitecustomize  # noqa: F401
+    except ImportError as error:
+        if error.name != "sitecustomize":
+            raise
+        sys.modules["sitecustomize"] = ours

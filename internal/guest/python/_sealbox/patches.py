@@ -1,0 +1,105 @@
+"""Changes to the few libraries that look for files or packages by rules of their own.
+
+Child interpreters run this module too: see children.py.
+"""
+
+import os
+import site
+import sys
+from _frozen_importlib_external import PathFinder
+
+from . import importers, older
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from _frozen_importlib import ModuleSpec
+    from collections.abc import Callable, Mapping, Sequence
+    from types import ModuleType
+    from typing import Any
+
+    # It is given a module, and the function that runs the module's code.
+    Patch = Callable[[Any, Callable[[Any], None]], None]
+
+
+class PatchingFinder:
+    def __init__(self, patches: "dict[str, Patch]") -> None:
+        self.patches = patches
+
+    def find_spec(
+        self, name: str, path: "Sequence[str] | None" = None, target: "ModuleType | None" = None
+    ) -> "ModuleSpec | None":
+        if name not in self.patches or not (spec := PathFinder.find_spec(name, path, target)):
+            return None
+        loader: Any = spec.loader
+
+        def exec_module(module: "ModuleType") -> None:
+            del loader.exec_module
+            self.patches[name](module, loader.exec_module)
+
+        if hasattr(loader, "path"):  # The loader of a file serves no other module.
+            loader.exec_module = exec_module
+        return spec
+
+
+def install(patches: "dict[str, Patch]", *loaded: "Mapping[str, ModuleType]") -> None:
+    """Patch the modules that have been loaded, and the others as they load."""
+    sys.meta_path.insert(sys.meta_path.index(PathFinder), PatchingFinder(patches))
+    for modules in loaded:
+        for name in patches:
+            if name in modules:
+                patches[name](modules[name], lambda module: None)
+
+
+def is_older_matplotlibrc(path: object) -> bool:
+    if path != "matplotlibrc" or not older.is_older("matplotlibrc"):
+        return False
+    older.tell(os.path.abspath("matplotlibrc"), "matplotlib does not read it")
+    return True
+
+
+def skip_older_matplotlibrc(matplotlib: "Any", run: "Callable[[Any], None]") -> None:
+    """matplotlib reads this file from the working folder as it loads, and evaluates parts of it."""
+    exists = os.path.exists
+    os.path.exists = lambda path: exists(path) and not is_older_matplotlibrc(path)
+    try:
+        run(matplotlib)
+    finally:
+        os.path.exists = exists
+
+
+def skip_older_plugins(metadata: "Any", run: "Callable[[Any], None]") -> None:
+    """A library that finds an entry point imports it, and fails if it cannot."""
+    run(metadata)
+    read_text = metadata.PathDistribution.read_text
+
+    def read_unless_older(distribution: "Any", filename: str) -> "Any":
+        if filename == "entry_points.txt" and older.is_older(path := f"{distribution._path}/{filename}"):
+            library = importers.asking_library()
+            if library and not (older.is_user_package(library) and importers.is_packaged(path)):
+                older.tell(path, "libraries do not see its entry points")
+                return None
+        return read_text(distribution, filename)
+
+    metadata.PathDistribution.read_text = read_unless_older
+
+
+def use_real_user_base(sysconfig: "Any", run: "Callable[[Any], None]") -> None:
+    """pip installs where sysconfig says, and PYTHONUSERBASE names sealbox's hook."""
+    run(sysconfig)
+    sysconfig._getuserbase = site.getuserbase
+    if variables := getattr(sysconfig, "_CONFIG_VARS", None):
+        variables["userbase"] = site.getuserbase()
+
+
+def allow_user_installs(virtualenv: "Any", run: "Callable[[Any], None]") -> None:
+    """pip refuses --user in a virtual environment, where Python would not look at the user's packages."""
+    run(virtualenv)
+    virtualenv.virtualenv_no_global = lambda: False
+
+
+WHEN_SHARED: "dict[str, Patch]" = {
+    "matplotlib": skip_older_matplotlibrc,
+    "importlib.metadata": skip_older_plugins,
+    "sysconfig": use_real_user_base,
+}
+IN_VENV: "dict[str, Patch]" = {"pip._internal.utils.virtualenv": allow_user_installs}

@@ -1,0 +1,87 @@
+"""Sets where a call imports from: a script as under python3, and cells as under ipykernel."""
+
+import os
+import site
+import sys
+import time
+
+from . import children, imports, older, patches
+from .call import SCRIPTS, WORKSPACE, Call, enter, make_scripts_folder
+
+# Standard modules that sealbox has imported, and that a new python3 would still have to look for.
+own_modules: list[str] = []
+
+
+def note_own_modules() -> None:
+    names = list(sys.modules)
+    for name in names[names.index("_sealbox") :]:
+        if not name.startswith("_") and "." not in name and sys.modules[name].__spec__.has_location:  # type: ignore[union-attr]
+            own_modules.append(name)
+
+
+def begin_script(call: Call, folder: str) -> None:
+    if call.variables.get("PYTHONNOUSERSITE"):
+        sys.path.remove(site.getusersitepackages())
+    elif call.inputs and not call.shared:
+        run_user_start_up_files()
+    sys.path.insert(0, folder)
+    if call.inputs or call.shared:
+        for name in own_modules:
+            if os.access(f"{folder}/{name}.py", os.F_OK) or os.access(f"{folder}/{name}/__init__.py", os.F_OK):
+                forget(name)
+
+
+def forget(package: str) -> None:
+    for name in [name for name in sys.modules if name.partition(".")[0] == package]:
+        del sys.modules[name]
+
+
+def begin_cells() -> None:
+    make_scripts_folder()
+    run_user_start_up_files()
+    # The empty entry is the working folder, whichever that is at the time.
+    sys.path.insert(imports.first_site_index(), "")
+
+
+def run_user_start_up_files() -> None:
+    if os.path.isdir(folder := site.getusersitepackages()):
+        site.addsitedir(folder)
+        site.execusercustomize()
+
+
+def guard_against_older_files(call: Call, may_import: bool) -> None:
+    """Apply the rules of older.py to this process and its children, or raise OSError."""
+    began = file_clock()
+    children.guard(began, call.inputs)
+    older.enforce(began, call.inputs)
+    preloaded = getattr(sys.modules.get("_sealbox.hidden"), "modules", {})
+    patches.install(patches.WHEN_SHARED, sys.modules, preloaded)
+    # An older file may bear this very time, so the call must write nothing before the clock has moved on.
+    while may_import and file_clock() == began:
+        time.sleep(0.0002)
+
+
+def file_clock() -> int:
+    """Return the time that a file changed now would bear. On some kernels it moves in steps of milliseconds."""
+    os.utime(SCRIPTS)
+    return os.stat(SCRIPTS).st_ctime_ns
+
+
+class Visit:
+    """Makes a folder the working one for a cell, and then goes back."""
+
+    def __init__(self, folder: str) -> None:
+        self.folder = folder
+
+    def __enter__(self) -> None:
+        try:
+            self.origin = os.getcwd()
+        except OSError:  # It has been removed.
+            self.origin = WORKSPACE
+        enter(self.folder)
+
+    def __exit__(self, *error: object) -> None:
+        try:
+            os.chdir(self.origin)
+        except OSError:
+            os.chdir(WORKSPACE)
