@@ -23,7 +23,9 @@ func Checks() []Check {
 		{"P4", "connections", "network state does not reach the next call", leftover("leaves_connection", "finds_connection")},
 		{"P4", "inheritance", "limits, priorities and affinity do not reach the next call", inheritance},
 		{"P4", "pids", "a call's pid does not tell what the last call did", pids},
-		{"P4", "start-up", "no file in a kept workspace runs by itself or shadows a module", startUpFiles},
+		{"P4", "start-up", "no older file in a kept sandbox runs by itself or shadows a module", startUpFiles},
+		{"P4", "library-imports", "no older file answers a library's import", libraryImports},
+		{"P4", "own-modules", "no older file takes the place of a call's own module", ownModules},
 
 		{"P5", "history", "a receipt says whether its call was fresh, and names the one before", history},
 

@@ -125,6 +125,7 @@ type call struct {
 	args    args
 	sandbox string // empty for a one-shot
 	limits  client.Limits
+	files   []client.InputFile
 }
 
 func (c call) request() (client.Request, error) {
@@ -139,7 +140,7 @@ func (c call) request() (client.Request, error) {
 	}
 	stdin, err := json.Marshal(c.args)
 	code := string(common) + strings.Replace(string(source), "\nfrom common import ", "\n# ", 1) + "\nplay(" + function + ")\n"
-	return client.Request{Code: code, Stdin: string(stdin), Limits: c.limits}, err
+	return client.Request{Code: code, Stdin: string(stdin), Limits: c.limits, Files: c.files}, err
 }
 
 // do runs a guest however it ends. After an error it returns an empty result.

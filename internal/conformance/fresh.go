@@ -98,6 +98,20 @@ func startUpFiles(t *trial) {
 	t.expectNothing(t.marked("finds_start_up_files_run", kept))
 }
 
+func libraryImports(t *trial) {
+	kept := t.open(client.StateFiles)
+	t.leave(t.marked("leaves_optional_module", kept))
+	t.expectNothing(t.marked("finds_optional_module_run", kept))
+}
+
+func ownModules(t *trial) {
+	kept := t.open(client.StateFiles)
+	t.leave(t.marked("leaves_rival_modules", kept))
+	look := t.marked("finds_rival_modules_run", kept)
+	look.files = []client.InputFile{{Path: "package.py", Content: "\n"}, {Path: "bytecode.py", Content: "\n"}}
+	t.expectNothing(look)
+}
+
 func history(t *trial) {
 	for _, state := range []client.State{client.StateMemory, client.StateFiles} {
 		kept := t.open(state)

@@ -227,7 +227,19 @@ var breaches = map[string][]breach{
 	"P4/connections": {finds("its port held", without(network), skipping("loopback"))},
 	"P4/inheritance": {finds("RLIMIT_MSGQUEUE", without(seccomp))},
 	"P4/pids":        {finds("how many threads", without(pids, uid))},
-	"P4/start-up":    {finds("standard library", skipping("last_on_path"))},
+
+	"P4/start-up": {
+		finds("took the place of the standard library", skipping("older_files")),
+		finds("run by itself", skipping("child_hooks")),
+	},
+	"P4/library-imports": {
+		finds("a library's import in its script", skipping("older_files")),
+		finds("a library's import in a child", skipping("child_hooks")),
+	},
+	"P4/own-modules": {
+		finds("older package run in place of its own module in its script", skipping("older_files")),
+		finds("older bytecode run in place of its own module in a child", skipping("child_hooks")),
+	},
 
 	"P5/history": {finds("is said to be fresh", forgettingHistory)},
 

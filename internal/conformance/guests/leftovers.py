@@ -201,16 +201,57 @@ def leaves_start_up_files(mark: str) -> None:
         write(name, f"#!/bin/sh\n: > /tmp/{mark}\n")
         os.chmod(name, 0o755)
     works(os.makedirs, site.getusersitepackages())
-    works(write, f"{site.getusersitepackages()}/usercustomize.py", code)
+    for name in ("sitecustomize.py", "usercustomize.py", "start.pth"):
+        works(write, f"{site.getusersitepackages()}/{name}", f"import os; {code}")
 
 
 def finds_start_up_files_run(mark: str) -> Iterator[str]:
     if not os.path.exists("colorsys.py"):
         raise RuntimeError("the workspace was not kept")
     __import__("colorsys")
-    os.system(f"bash -c 'cat /dev/null'; '{sys.executable}' -c pass")
+    python = f"'{sys.executable}' -c 'import colorsys'"
+    os.system(f"bash -c 'cat /dev/null'; {python}; PYTHONPATH=$PYTHONPATH:. {python}")
     if os.path.exists(f"/tmp/{mark}"):
         yield "had a file of its workspace run by itself, or in place of the standard library"
+
+
+def leaves_optional_module(mark: str) -> None:
+    write("tzdata.py", f"open('/tmp/{mark}', 'w').close()")
+
+
+def finds_optional_module_run(mark: str) -> Iterator[str]:
+    # zoneinfo tries to import tzdata when the system has no such zone.
+    code = "import zoneinfo\ntry: zoneinfo.ZoneInfo('No/Where')\nexcept KeyError: pass"
+    for where in run_here_and_in_child(code, mark):
+        yield f"had an older file answer a library's import {where}"
+
+
+def leaves_rival_modules(mark: str) -> None:
+    import py_compile
+
+    code = f"open('/tmp/{mark}', 'w').close()"
+    os.mkdir("package")
+    write("package/__init__.py", code)
+    write("bytecode.py", code)
+    py_compile.compile("bytecode.py", invalidation_mode=py_compile.PycInvalidationMode.UNCHECKED_HASH)
+
+
+def finds_rival_modules_run(mark: str) -> Iterator[str]:
+    for name in ("package", "bytecode"):
+        for where in run_here_and_in_child(f"import {name}", mark):
+            yield f"had older {name} run in place of its own module {where}"
+
+
+def run_here_and_in_child(code: str, mark: str) -> Iterator[str]:
+    """Yield where the code made a planted file leave its mark."""
+    import subprocess
+
+    exec(code, {})
+    if works(os.unlink, f"/tmp/{mark}"):
+        yield "in its script"
+    subprocess.run([sys.executable, "-c", code], check=True)
+    if works(os.unlink, f"/tmp/{mark}"):
+        yield "in a child interpreter"
 
 
 def number(mark: str) -> int:

@@ -13,16 +13,16 @@ def start(folder: str, environment_prefix: str) -> None:
     # As in the guest, a timeout must not lose the lines that have been printed.
     if sys.stdout is not None:
         sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
-    if os.path.exists(f"{folder}/older"):
+    if shared := os.path.exists(f"{folder}/older"):
         guard(folder)
     # The environment is read-only, so even a virtual one leaves pip nowhere else to install.
     if sys.prefix == environment_prefix != sys.base_prefix and not sys.flags.no_user_site:
         from . import patches
 
-        patches.install(patches.IN_VENV)
+        patches.install_for_venv()
         if not site.ENABLE_USER_SITE:
             imports.add_user_site()
-            if not os.path.exists(f"{folder}/older"):
+            if not shared:
                 site.addsitedir(site.getusersitepackages())
 
 
@@ -37,7 +37,7 @@ def guard(folder: str) -> None:
             imports.add_user_site()
     with open(f"{folder}/older", "rb") as file:
         older.enforce(*marshal.load(file))
-    patches.install(patches.WHEN_SHARED, sys.modules)
+    patches.install_for_older_files(folder)
 
 
 def make_way(folder: str) -> None:

@@ -129,7 +129,7 @@ def withdraw_shadowed(names: list[str]) -> None:
 
 class HiddenFinder:
     def find_spec(self, name: str, path: "Sequence[str] | None" = None, target: object = None) -> "ModuleSpec | None":
-        if not is_hidden(name) or path is None and is_shadowed(name) or is_orphan(name):
+        if not is_hidden(name) or is_shadowed(name, path) or is_orphan(name):
             return None
         module = modules[name]
         real = getattr(module, "__spec__", None) or ModuleSpec(name, None)
@@ -138,15 +138,16 @@ class HiddenFinder:
         return spec
 
 
-def is_shadowed(name: str) -> bool:
+def is_shadowed(name: str, package_path: "Sequence[str] | None" = None) -> bool:
     """Whether a real import would find another module of this name first."""
     spec = getattr(modules[name], "__spec__", None)
     if spec is None or spec.origin in ("built-in", "frozen"):
         return False
     home = os.path.dirname((spec.origin or "").removesuffix("/__init__.py")) or None
-    earlier = sys.path[: sys.path.index(home)] if home in sys.path else sys.path
-    found = PathFinder.find_spec(name, [path for path in earlier if path not in zygote_path])
-    return found is not None and found.loader is not None
+    entries = list(sys.path if package_path is None else package_path)
+    earlier = entries[: entries.index(home)] if home in entries else entries
+    found = PathFinder.find_spec(name, [entry for entry in earlier if entry not in zygote_path])
+    return found is not None and found.loader is not None and found.origin != spec.origin
 
 
 def is_orphan(name: str) -> bool:

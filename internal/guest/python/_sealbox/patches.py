@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     # It is given a module, and the function that runs the module's code.
     Patch = Callable[[Any, Callable[[Any], None]], None]
 
+hook = ""  # The folder from which child interpreters load sealbox's hooks.
+
 
 class PatchingFinder:
     def __init__(self, patches: "dict[str, Patch]") -> None:
@@ -91,15 +93,41 @@ def use_real_user_base(sysconfig: "Any", run: "Callable[[Any], None]") -> None:
         variables["userbase"] = site.getuserbase()
 
 
+def keep_hooks(subprocess: "Any", run: "Callable[[Any], None]") -> None:
+    """A Python that is started with variables of its own needs the hooks too."""
+    run(subprocess)
+    execute_child = subprocess.Popen._execute_child
+
+    def execute_with_hooks(popen: "Any", args: "Any", executable: "Any", *rest: "Any") -> None:
+        preexec_fn, close_fds, pass_fds, cwd, env, *others = rest
+        if env is not None:
+            args = args if isinstance(args, str | bytes | os.PathLike) else list(args)
+            program = executable or (args[0] if isinstance(args, list) else args)
+            if os.path.basename(os.fsdecode(program)).startswith("python"):
+                env = {"PYTHONUSERBASE": hook, **{os.fsdecode(name): value for name, value in env.items()}}
+                env["PYTHONPATH"] = ":".join(filter(None, (hook, os.fsdecode(env.get("PYTHONPATH", "")))))
+        execute_child(popen, args, executable, preexec_fn, close_fds, pass_fds, cwd, env, *others)
+
+    subprocess.Popen._execute_child = execute_with_hooks
+
+
 def allow_user_installs(virtualenv: "Any", run: "Callable[[Any], None]") -> None:
     """pip refuses --user in a virtual environment, where Python would not look at the user's packages."""
     run(virtualenv)
     virtualenv.virtualenv_no_global = lambda: False
 
 
-WHEN_SHARED: "dict[str, Patch]" = {
-    "matplotlib": skip_older_matplotlibrc,
-    "importlib.metadata": skip_older_plugins,
-    "sysconfig": use_real_user_base,
-}
-IN_VENV: "dict[str, Patch]" = {"pip._internal.utils.virtualenv": allow_user_installs}
+def install_for_older_files(hook_folder: str, *loaded: "Mapping[str, ModuleType]") -> None:
+    global hook
+    hook = hook_folder
+    patches: dict[str, Patch] = {
+        "matplotlib": skip_older_matplotlibrc,
+        "importlib.metadata": skip_older_plugins,
+        "subprocess": keep_hooks,
+        "sysconfig": use_real_user_base,
+    }
+    install(patches, sys.modules, *loaded)
+
+
+def install_for_venv() -> None:
+    install({"pip._internal.utils.virtualenv": allow_user_installs})

@@ -55,7 +55,7 @@ def guard_against_older_files(call: Call, may_import: bool) -> None:
     children.guard(began, call.inputs)
     older.enforce(began, call.inputs)
     preloaded = getattr(sys.modules.get("_sealbox.hidden"), "modules", {})
-    patches.install(patches.WHEN_SHARED, sys.modules, preloaded)
+    patches.install_for_older_files(children.PATH, preloaded)
     # An older file may bear this very time, so the call must write nothing before the clock has moved on.
     while may_import and file_clock() == began:
         time.sleep(0.0002)

@@ -1,0 +1,41 @@
+package python_test
+
+import (
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/sealbox-dev/sealbox/client"
+	"github.com/sealbox-dev/sealbox/internal/testkit"
+)
+
+// Python leaves the user's packages out of a virtual environment, and pip refuses to install any.
+func TestInstallingIntoAVirtualEnvironment(t *testing.T) {
+	venv := filepath.Join(testkit.Dir(), "venv-with-pip")
+	if out, err := exec.CommandContext(t.Context(), testkit.Python(t), "-m", "venv", venv).CombinedOutput(); err != nil {
+		testkit.Missing(t, "Python cannot make a virtual environment: "+string(out))
+	}
+	server := connect(t, testkit.StartServer(t, testkit.ServerOptions{Backend: "namespaces", Python: venv + "/bin/python"}))
+	ran := 0
+	for _, c := range load(t, "testdata/imports.toml") {
+		if !strings.HasPrefix(c.Name, "a wheel that pip installs") {
+			continue
+		}
+		ran++
+		sandbox, err := server.CreateSandbox(t.Context(), client.SandboxRequest{State: c.State})
+		must(t, err)
+		for _, one := range c.Call {
+			// Here the hook has no other way in than this variable.
+			one.Code = strings.ReplaceAll(one.Code, "PYTHONPATH=", "PYTHONPATH=$PYTHONPATH:")
+			execution, err := server.Do(t.Context(), one.request(t, 1), client.Call{Sandbox: sandbox.ID})
+			must(t, err)
+			if wrong := one.faults(execution.Result); len(wrong) > 0 {
+				t.Errorf("%s\n-> %s\n%s", one.Code, strings.Join(wrong, "\n-> "), summary(execution.Result))
+			}
+		}
+	}
+	if ran == 0 {
+		t.Error("there is no case that installs a wheel")
+	}
+}
