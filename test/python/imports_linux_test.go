@@ -14,7 +14,7 @@ import (
 func TestInstallingIntoAVirtualEnvironment(t *testing.T) {
 	venv := filepath.Join(testkit.Dir(), "venv-with-pip")
 	if out, err := exec.CommandContext(t.Context(), testkit.Python(t), "-m", "venv", venv).CombinedOutput(); err != nil {
-		testkit.Missing(t, "Python cannot make a virtual environment: "+string(out))
+		testkit.Missing(t, "Python cannot make a virtual environment: %s", out)
 	}
 	server := connect(t, testkit.StartServer(t, testkit.ServerOptions{Backend: "namespaces", Python: venv + "/bin/python"}))
 	ran := 0
