@@ -10,6 +10,19 @@ import (
 	"github.com/sealbox-dev/sealbox/internal/testkit"
 )
 
+func TestAScriptThatCannotBeSavedDoesNotRun(t *testing.T) {
+	server := connect(t, place{backend: "namespaces"}.server(t))
+	for language, code := range map[string]string{client.Python: "print('ran')", client.Bash: "echo ran"} {
+		execution, err := server.Run(t.Context(), client.Request{
+			Language: language, Code: code + "\n#" + strings.Repeat("x", 1<<20), Limits: client.Limits{WorkspaceMiB: 1},
+		})
+		must(t, err)
+		if execution.Status == client.StatusOK || execution.Stdout != "" || !strings.Contains(execution.Stderr, "cannot save the script") {
+			t.Errorf("%s: %s", language, summary(execution.Result))
+		}
+	}
+}
+
 // Python leaves the user's packages out of a virtual environment, and pip refuses to install any.
 func TestInstallingIntoAVirtualEnvironment(t *testing.T) {
 	venv := filepath.Join(testkit.Dir(), "venv-with-pip")

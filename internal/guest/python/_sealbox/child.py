@@ -8,13 +8,13 @@ import sys
 from . import imports
 
 
-def start(folder: str, environment_prefix: str) -> None:
+def start(folder: str, environment_prefix: str, user_base: str) -> None:
     imports.install()
     # As in the guest, a timeout must not lose the lines that have been printed.
     if sys.stdout is not None:
         sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     if shared := os.path.exists(f"{folder}/older"):
-        guard(folder)
+        guard(folder, user_base)
     # The environment is read-only, so even a virtual one leaves pip nowhere else to install.
     if sys.prefix == environment_prefix != sys.base_prefix and not sys.flags.no_user_site:
         from . import patches
@@ -26,15 +26,17 @@ def start(folder: str, environment_prefix: str) -> None:
                 site.addsitedir(site.getusersitepackages())
 
 
-def guard(folder: str) -> None:
+def guard(folder: str, user_base: str) -> None:
     from . import older, patches
 
     if site.USER_BASE == folder:
-        hook, site.USER_BASE = site.getusersitepackages(), os.path.expanduser("~/.local")
+        hook, site.USER_BASE = site.getusersitepackages(), user_base
         site.USER_SITE = site.USER_BASE + hook.removeprefix(folder)
         sys.path[:] = [path for path in sys.path if path != hook]
         if site.ENABLE_USER_SITE:
             imports.add_user_site()
+        if sys.orig_argv[1:3] == ["-m", "site"]:  # It reads the variable again, to print it.
+            os.environ["PYTHONUSERBASE"] = user_base
     with open(f"{folder}/older", "rb") as file:
         older.enforce(*marshal.load(file))
     patches.install_for_older_files(folder)

@@ -39,7 +39,7 @@ if sys.version_info >= (3, 10):
             modules = marshal.loads(file.read())
         importer = Importer()
         sys.meta_path.insert(0, importer)
-        __import__("_sealbox.child").child.start({PATH!r}, {sys.prefix!r})
+        __import__("_sealbox.child").child.start({PATH!r}, {sys.prefix!r}, {site.getuserbase()!r})
         sys.meta_path.remove(importer)
     if __name__ == "sitecustomize":
         sys.modules["_sealbox.child"].make_way({PATH!r})
@@ -53,6 +53,8 @@ prepared = False
 def set_defaults() -> None:
     """In the zygote, set what holds for children with or without a hook."""
     os.environ.setdefault("PYTHONDONTWRITEBYTECODE", "1")
+    # pip is to install where the guest looks, whatever HOME is by then.
+    os.environ.setdefault("PYTHONUSERBASE", site.getuserbase())
     # Debian's pip would refuse to install, to protect packages that are read-only here.
     os.environ.setdefault("PIP_BREAK_SYSTEM_PACKAGES", "1")
 

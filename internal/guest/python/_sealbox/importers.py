@@ -44,7 +44,7 @@ def asking_library() -> str | None:
 
 
 def is_users(file: str) -> bool:
-    return not (file.startswith("<") or is_packaged(file)) and (file.startswith("/dev/shm/") or is_kept(file))
+    return not (file.startswith("<") or is_packaged(file)) and (file.startswith("/dev/") or is_kept(file))
 
 
 def is_packaged(path: str) -> bool:

@@ -27,7 +27,10 @@ CLOCK_TICK_SECONDS = 0.02  # At most, of the clock that stamps files.
 
 def is_kept(path: str) -> bool:
     """Whether a path leads into one of the folders that a sandbox can keep."""
-    return not path.startswith(INSTALLED) and f"{os.path.realpath(path)}/".startswith(KEPT)
+    try:
+        return not path.startswith(INSTALLED) and f"{os.path.realpath(path)}/".startswith(KEPT)
+    except (OSError, ValueError):  # The working folder has gone, or this is no path.
+        return False
 
 
 class FolderFinder(FileFinder):
@@ -54,13 +57,16 @@ finder_class = FolderFinder
 
 def path_hook(path: str) -> FolderFinder:
     # The user's site folder is made by the first `pip install`, which may come after a search.
-    if not (path == site.USER_SITE or is_kept(path) and os.path.isdir(path)):
+    if not (path == site.USER_SITE or isinstance(path, str) and is_kept(path) and os.path.isdir(path)):
         raise ImportError("not a folder that code can write")
     return finder_class(path, *_get_supported_file_loaders())
 
 
 def install() -> None:
     sys.path_hooks.insert(0, path_hook)
+    # Python has searched the folders of PYTHONPATH already, with finders of its own.
+    for path in [path for path in sys.path_importer_cache if is_kept(path)]:
+        del sys.path_importer_cache[path]
     # Bytecode would be returned as output, and could outlive its source.
     sys.dont_write_bytecode = True
 
@@ -84,8 +90,8 @@ def local_names(entries: "Iterable[object]", wanted: "set[str] | frozenset[str]"
 def forget_listings() -> None:
     """Make the next import look at the writable folders anew, and at those that were missing."""
     for path, finder in list(sys.path_importer_cache.items()):
-        if isinstance(finder, FolderFinder) or not path.startswith(INSTALLED) and f"{path}/".startswith(KEPT):
-            del sys.path_importer_cache[path]
+        if isinstance(finder, FolderFinder) or finder is None and not str(path).startswith(INSTALLED):
+            sys.path_importer_cache.pop(path, None)
 
 
 def first_site_index() -> int:

@@ -9,7 +9,7 @@ import os
 import site
 import sys
 from _frozen_importlib import ModuleSpec
-from _frozen_importlib_external import FileLoader, PathFinder, SourceFileLoader
+from _frozen_importlib_external import FileFinder, FileLoader, PathFinder, SourceFileLoader
 
 from . import importers, imports
 
@@ -78,6 +78,11 @@ class SharedFinder(imports.FolderFinder):
         if spec is None or not is_older_module(spec):
             return spec
         return self.find_own(fullname) or (spec if may_import(spec) else None)
+
+    def discover(self, parent: "ModuleSpec | None" = None) -> "Any":
+        """List every module, as Python 3.15 does to suggest a name. That imports none, so no rule applies."""
+        plain: Any = FileFinder(self.path, *((loader, [suffix]) for suffix, loader in self._loaders))
+        return plain.discover(parent)
 
     def find_own(self, fullname: str) -> "ModuleSpec | None":
         """Find a module as if this folder had no older one."""

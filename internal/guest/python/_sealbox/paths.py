@@ -51,6 +51,7 @@ def run_user_start_up_files() -> None:
 
 def guard_against_older_files(call: Call, may_import: bool) -> None:
     """Apply the rules of older.py to this process and its children, or raise OSError."""
+    make_scripts_folder()
     began = file_clock()
     children.guard(began, call.inputs)
     older.enforce(began, call.inputs)

@@ -55,7 +55,6 @@ def set_up(call: Call, imports: bool) -> str:
     if call.cwd:
         enter(call.cwd)
         folder = os.getcwd()
-    make_scripts_folder()
     if call.shared:
         paths.guard_against_older_files(call, imports)
     elif imports:
@@ -137,6 +136,7 @@ def file_name(call: Call, default: str) -> str:
 
 def create(path: str, content: bytes, mode: int) -> None:
     """Write a new file whole, or raise OSError and leave none."""
+    make_scripts_folder()
     fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
     try:
         while content:
