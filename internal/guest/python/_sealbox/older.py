@@ -7,6 +7,7 @@ docs/imports.md has the rules. Child interpreters run this module too: see child
 import builtins
 import os
 import site
+import stat
 import sys
 from _frozen_importlib import ModuleSpec
 from _frozen_importlib_external import FileFinder, FileLoader, PathFinder, SourceFileLoader
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 CURE = "To use it, send it with the call, or `touch` it in the call first"
 
 began = 0  # In nanoseconds. All that the call writes has a later time of change.
+last_inode = 0  # All that the call makes has a higher number.
 inputs: frozenset[str] = frozenset()
 told: set[str] = set()
 # By module name, older files that a library's import passed over for an installed module, and that module.
@@ -28,26 +30,34 @@ contested: dict[str, tuple[str, str]] = {}
 plain_import = builtins.__import__
 
 
-def enforce(beginning: int, input_paths: "list[str]") -> None:
-    global began, inputs
-    began, inputs = beginning, frozenset(input_paths)
+def enforce(beginning: int, inode: int, input_paths: "list[str]") -> None:
+    global began, last_inode, inputs
+    began, last_inode, inputs = beginning, inode, frozenset(input_paths)
     imports.finder_class = SharedFinder
     imports.forget_listings()
     SourceFileLoader.get_data = get_data  # type: ignore[method-assign,assignment]
 
 
 def is_older(path: str) -> bool:
-    """Whether an earlier call or an upload left this. No code can set a file's ctime, so that decides."""
+    """Whether an earlier call or an upload left this file, or the one that it links to."""
     folder, name = os.path.split(path)
     if not began or not imports.is_kept(folder):
         return False
     path = os.path.join(os.path.realpath(folder), name)
     try:
-        if os.lstat(path).st_ctime_ns <= began and path not in inputs:
+        if path not in inputs and not is_written_since(os.lstat(path)):
             return True
     except OSError:
         return False
     return os.path.islink(path) and os.path.exists(path) and is_older(os.path.realpath(path))
+
+
+def is_written_since(status: os.stat_result) -> bool:
+    # No code can set the ctime. But it also moves with a chmod, or when another link to the file is removed.
+    if status.st_ctime_ns <= began:
+        return False
+    has_one_name = status.st_nlink == 1 or stat.S_ISDIR(status.st_mode)
+    return status.st_ino > last_inode or has_one_name and began < status.st_mtime_ns <= status.st_ctime_ns
 
 
 def tell(path: str, what: str) -> None:

@@ -8,6 +8,8 @@ import time
 from . import children, imports, older, patches
 from .call import SCRIPTS, WORKSPACE, Call, enter, make_scripts_folder
 
+PROBE = "/home/sandbox/.sealbox-probe"
+
 # Standard modules that sealbox has imported, and that a new python3 would still have to look for.
 own_modules: list[str] = []
 
@@ -52,14 +54,25 @@ def run_user_start_up_files() -> None:
 def guard_against_older_files(call: Call, may_import: bool) -> None:
     """Apply the rules of older.py to this process and its children, or raise OSError."""
     make_scripts_folder()
-    began = file_clock()
-    children.guard(began, call.inputs)
-    older.enforce(began, call.inputs)
+    inode, began = last_inode(), file_clock()
+    children.guard(began, inode, call.inputs)
+    older.enforce(began, inode, call.inputs)
     preloaded = getattr(sys.modules.get("_sealbox.hidden"), "modules", {})
     patches.install_for_older_files(children.PATH, preloaded)
     # An older file may bear this very time, so the call must write nothing before the clock has moved on.
     while may_import and file_clock() == began:
         time.sleep(0.0002)
+
+
+def last_inode() -> int:
+    """Make a file to see how far the kept folders, which share a tmpfs, have counted."""
+    try:
+        os.symlink(".", PROBE)
+        inode = os.lstat(PROBE).st_ino
+        os.unlink(PROBE)
+    except OSError:
+        return 1 << 64  # There is no room. Files must then show by their times that they are the call's.
+    return inode
 
 
 def file_clock() -> int:
