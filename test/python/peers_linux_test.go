@@ -39,7 +39,7 @@ type effects struct {
 
 func effectsOf(r *client.Result) effects {
 	stdout, stderr := r.Output()
-	here := strings.NewReplacer("/dev/shm/.sealbox/", "", "/workspace/", "")
+	here := strings.NewReplacer("/dev/shm/.script/", "", "/workspace/", "")
 	e := effects{here.Replace(string(stdout)), here.Replace(string(stderr)), *cmp.Or(r.ExitCode, new(-1)), map[string]string{}}
 	for _, file := range r.Files {
 		e.Files[file.Path] = string(file.Content)

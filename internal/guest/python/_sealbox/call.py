@@ -10,7 +10,7 @@ from . import linux
 CALL_FD = 3
 WORKSPACE = "/workspace"
 # sealbox's own scripts. /dev/shm is never kept, so no earlier call can have put one there.
-SCRIPTS = "/dev/shm/.sealbox"
+SCRIPTS = "/dev/shm/.script"
 CHUNK = 1 << 18
 
 

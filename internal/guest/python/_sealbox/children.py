@@ -79,10 +79,10 @@ def set_hook() -> None:
     prepared = True
 
 
-def guard(began: int, last_inode: int, inputs: list[str]) -> None:
+def guard(began: int, last_inodes: dict[int, int], inputs: list[str]) -> None:
     """Give children the rules for older files, or raise OSError."""
     set_hook()
-    write(f"{PATH}/older", marshal.dumps((began, last_inode, inputs), 2))
+    write(f"{PATH}/older", marshal.dumps((began, last_inodes, inputs), 2))
     os.makedirs(PTH_FOLDER)
     write(f"{PTH_FOLDER}/sealbox.pth", PTH.encode())
     os.environ["PYTHONUSERBASE"] = PATH

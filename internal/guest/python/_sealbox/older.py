@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 CURE = "To use it, send it with the call, or `touch` it in the call first"
 
 began = 0  # In nanoseconds. All that the call writes has a later time of change.
-last_inode = 0  # All that the call makes has a higher number.
+last_inodes: dict[int, int] = {}  # By device. All that the call makes has a higher number.
 inputs: frozenset[str] = frozenset()
 told: set[str] = set()
 # By module name, older files that a library's import passed over for an installed module, and that module.
@@ -30,9 +30,9 @@ contested: dict[str, tuple[str, str]] = {}
 plain_import = builtins.__import__
 
 
-def enforce(beginning: int, inode: int, input_paths: "list[str]") -> None:
-    global began, last_inode, inputs
-    began, last_inode, inputs = beginning, inode, frozenset(input_paths)
+def enforce(beginning: int, inodes: dict[int, int], input_paths: "list[str]") -> None:
+    global began, last_inodes, inputs
+    began, last_inodes, inputs = beginning, inodes, frozenset(input_paths)
     imports.finder_class = SharedFinder
     imports.forget_listings()
     SourceFileLoader.get_data = get_data  # type: ignore[method-assign,assignment]
@@ -56,8 +56,10 @@ def is_written_since(status: os.stat_result) -> bool:
     # No code can set the ctime. But it also moves with a chmod, or when another link to the file is removed.
     if status.st_ctime_ns <= began:
         return False
+    if status.st_dev in last_inodes and status.st_ino > last_inodes[status.st_dev]:
+        return True
     has_one_name = status.st_nlink == 1 or stat.S_ISDIR(status.st_mode)
-    return status.st_ino > last_inode or has_one_name and began < status.st_mtime_ns <= status.st_ctime_ns
+    return has_one_name and began < status.st_mtime_ns <= status.st_ctime_ns
 
 
 def tell(path: str, what: str) -> None:

@@ -8,8 +8,6 @@ import time
 from . import children, imports, older, patches
 from .call import SCRIPTS, WORKSPACE, Call, enter, make_scripts_folder
 
-PROBE = "/home/sandbox/.sealbox-probe"
-
 # Standard modules that sealbox has imported, and that a new python3 would still have to look for.
 own_modules: list[str] = []
 
@@ -54,9 +52,9 @@ def run_user_start_up_files() -> None:
 def guard_against_older_files(call: Call, may_import: bool) -> None:
     """Apply the rules of older.py to this process and its children, or raise OSError."""
     make_scripts_folder()
-    inode, began = last_inode(), file_clock()
-    children.guard(began, inode, call.inputs)
-    older.enforce(began, inode, call.inputs)
+    inodes, began = last_inodes(), file_clock()
+    children.guard(began, inodes, call.inputs)
+    older.enforce(began, inodes, call.inputs)
     preloaded = getattr(sys.modules.get("_sealbox.hidden"), "modules", {})
     patches.install_for_older_files(children.PATH, preloaded)
     # An older file may bear this very time, so the call must write nothing before the clock has moved on.
@@ -64,15 +62,18 @@ def guard_against_older_files(call: Call, may_import: bool) -> None:
         time.sleep(0.0002)
 
 
-def last_inode() -> int:
-    """Make a file to see how far the kept folders, which share a tmpfs, have counted."""
-    try:
-        os.symlink(".", PROBE)
-        inode = os.lstat(PROBE).st_ino
-        os.unlink(PROBE)
-    except OSError:
-        return 1 << 64  # There is no room. Files must then show by their times that they are the call's.
-    return inode
+def last_inodes() -> dict[int, int]:
+    """Make a file on each tmpfs of the kept folders, to see how far it has counted. Mostly they share one."""
+    inodes: dict[int, int] = {}
+    for folder in imports.KEPT:
+        try:
+            if (device := os.stat(folder).st_dev) not in inodes:
+                os.symlink(".", probe := f"{folder}.sealbox-probe")
+                inodes[device] = os.lstat(probe).st_ino
+                os.unlink(probe)
+        except OSError:
+            pass  # There is no room. Files must then show by their times that they are the call's.
+    return inodes
 
 
 def file_clock() -> int:
