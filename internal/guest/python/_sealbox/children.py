@@ -45,7 +45,7 @@ if sys.version_info >= (3, 10):
         sys.modules["_sealbox.child"].make_way({PATH!r})
 """.encode()
 PTH = f"import sys; file = open('{PATH}/sitecustomize.py'); text = file.read(); file.close(); exec(text, {{}})\n"
-PTH_FOLDER = PATH + site.getusersitepackages().removeprefix(site.getuserbase())
+USER_SITE_NAMES = site.getusersitepackages().removeprefix(f"{site.getuserbase()}/").split("/")
 
 prepared = False
 
@@ -72,7 +72,8 @@ def set_hook() -> None:
     if prepared:
         return
     make_scripts_folder()
-    os.makedirs(PATH, exist_ok=True)
+    if not os.access(PATH, os.F_OK):
+        os.mkdir(PATH)
     write(f"{PATH}/modules", MODULES)
     write(f"{PATH}/sitecustomize.py", SITECUSTOMIZE)
     os.environ["PYTHONPATH"] = with_hook(os.environ.get("PYTHONPATH"))
@@ -83,8 +84,10 @@ def guard(began: int, last_inodes: dict[int, int], inputs: list[str]) -> None:
     """Give children the rules for older files, or raise OSError."""
     set_hook()
     write(f"{PATH}/older", marshal.dumps((began, last_inodes, inputs), 2))
-    os.makedirs(PTH_FOLDER)
-    write(f"{PTH_FOLDER}/sealbox.pth", PTH.encode())
+    folder = PATH
+    for name in USER_SITE_NAMES:
+        os.mkdir(folder := f"{folder}/{name}")
+    write(f"{folder}/sealbox.pth", PTH.encode())
     os.environ["PYTHONUSERBASE"] = PATH
 
 
@@ -99,5 +102,9 @@ def with_hook(python_path: str | None) -> str:
 
 
 def write(path: str, content: bytes) -> None:
-    with open(path, "wb") as file:
-        file.write(content)
+    fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o644)
+    try:
+        while content:
+            content = content[os.write(fd, content) :]
+    finally:
+        os.close(fd)
