@@ -17,7 +17,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from . import cell, execute, script, syntax, values
-from .call import HOME
+from .call import SCRIPTS
 from .commands import caller_scope, expand, output_of, run_bash, shell
 
 
@@ -27,7 +27,7 @@ class UsageError(Exception):
 
 def bash(code: bytes, argv: list[str]) -> int:
     """Run a bash script, and return its exit code."""
-    path = f"{HOME}/main.sh"
+    path = f"{SCRIPTS}/main.sh"
     # An earlier script may still be reading its file.
     if os.path.lexists(path):
         os.unlink(path)
