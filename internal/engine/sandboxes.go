@@ -97,7 +97,7 @@ func checkLabels(labels map[string]string) error {
 
 // checkEnv holds a sandbox's variables to what bash takes. A call in Python checks them again.
 func checkEnv(env map[string]string) error {
-	if err := guest.CheckVariables(guest.Python, env); err != nil {
+	if err := guest.CheckVariables(guest.Bash, env); err != nil {
 		return invalid("%v", err)
 	}
 	return nil

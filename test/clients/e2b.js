@@ -115,7 +115,7 @@ test("files", async (t) => {
   await assert.rejects(files.read("absent"), NotFoundError);
   await assert.rejects(files.read("a"), /is a folder/);
   for (const outside of ["/etc/passwd", "../other", "/home/username"]) {
-    await assert.rejects(files.write(outside, "x"), /below \/home\/user only/);
+    await assert.rejects(files.write(outside, "x"), /below \/home\/user and \/tmp only/);
   }
 });
 

@@ -117,13 +117,13 @@ os.remove("big")`, "")
 			wantResult(t, result, client.StatusOutOfMemory, "memory_mib")
 			s.want(t, id, "import time; time.sleep(0.05); print(x)", "1\n")
 		})
-		t.Run("an upload does not follow a guest's link", func(t *testing.T) {
+		t.Run("an upload follows no link out of the kept folders", func(t *testing.T) {
 			id := s.create(t, client.SandboxRequest{State: client.StateMemory})
-			s.want(t, id, "import os; os.symlink('/tmp', 'folder')", "")
-			if _, err := s.client.PutFile(t.Context(), id, "folder/sent", strings.NewReader("hi")); err != nil {
-				t.Fatal(err)
+			s.want(t, id, "import os; os.symlink('/dev/shm', 'folder')", "")
+			if _, err := s.client.PutFile(t.Context(), id, "folder/sent", strings.NewReader("hi")); err == nil {
+				t.Error("the upload was taken")
 			}
-			s.want(t, id, "print(os.path.exists('/tmp/sent'), open('folder/sent').read())", "False hi\n")
+			s.want(t, id, "print(os.path.exists('/dev/shm/sent'), os.readlink('folder'))", "False /dev/shm\n")
 		})
 		if setup.root && setup.backend == "namespaces" {
 			t.Run("the channel is on descriptors 5 and 6", func(t *testing.T) {

@@ -68,12 +68,22 @@ def last_inodes() -> dict[int, int]:
     for folder in imports.KEPT:
         try:
             if (device := os.stat(folder).st_dev) not in inodes:
-                os.symlink(".", probe := f"{folder}.sealbox-probe")
-                inodes[device] = os.lstat(probe).st_ino
-                os.unlink(probe)
+                inodes[device] = new_inode(folder)
         except OSError:
             pass  # There is no room. Files must then show by their times that they are the call's.
     return inodes
+
+
+def new_inode(folder: str) -> int:
+    try:
+        # Without a name it changes no folder, and so gives the box nothing to look at.
+        fd = os.open(folder, os.O_TMPFILE | os.O_WRONLY, 0o600)
+    except OSError:  # gVisor has no such files.
+        fd = os.open(probe := f"{folder}.sealbox-probe", os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600)
+        os.unlink(probe)
+    number = os.fstat(fd).st_ino
+    os.close(fd)
+    return number
 
 
 def file_clock() -> int:
