@@ -24,6 +24,9 @@ const (
 	KindExecution  Kind = "execution"
 	KindFileChange Kind = "file_change" // the workspace was changed through the API; see Requested.Changes
 	KindSavedFiles Kind = "saved_files" // what a sandbox's processes wrote between calls was saved
+	KindProcessStart Kind = "process_start" // a command began to run beside the cells
+	KindProcessInput Kind = "process_input" // it was given stdin, the end of that, or Observed.Signal
+	KindProcessEnd Kind = "process_end" // it ended, with the status and output in Observed
 	KindFailure    Kind = "failure"     // a call failed without a result and may have run; see Observed.Reason
 	KindRefusal    Kind = "refusal"     // the policy refused and nothing ran; see Requested.Policy
 	KindStateLost  Kind = "state_lost"  // a sandbox's variables were lost between calls; see Observed.Reason
@@ -74,6 +77,7 @@ type Observed struct {
 	Tree        string    `json:"tree_sha256,omitempty"`      // all that the sandbox keeps afterwards
 	Removed     []string  `json:"removed,omitempty"`          // paths that the call removed
 	NotKept     []NotKept `json:"not_kept,omitempty"`         // of a KindSavedFiles; a result's is among Others
+	Process string `json:"process,omitempty"` // of a process's entries: the Execution of its first
 	Reason      string    `json:"reason,omitempty"`           // a short code, for KindFailure and KindStateLost
 
 	// Record sets the rest from a Result.

@@ -1,4 +1,5 @@
-package engine
+// Package admission decides when calls run. Its one lock guards the counts of who runs and who waits.
+package admission
 
 import (
 	"bytes"
@@ -9,6 +10,8 @@ import (
 	"strconv"
 	"sync"
 	"time"
+
+	"github.com/sealbox-dev/sealbox/internal/problem"
 )
 
 // Calls that sleep hold slots and use no processor. So while calls wait and
@@ -20,9 +23,9 @@ const (
 	longCall  = 100 * time.Millisecond
 )
 
-// A gate decides when calls run. Of the tenants that wait, the one with the
+// A Gate decides when calls run. Of the tenants that wait, the one with the
 // fewest calls running goes first, and a tenant's own calls keep their order.
-type gate struct {
+type Gate struct {
 	quotas Quotas
 	idle   func() bool
 
@@ -45,19 +48,22 @@ type share struct {
 	served                    uint64    // the gate's count at its last admission
 }
 
-// A slot is the right to run.
-type slot struct {
+// A Slot is the right to run.
+type Slot struct {
 	share *share
 	since time.Time
 }
 
-func newGate(quotas Quotas, idle func() bool) *gate {
-	return &gate{quotas: quotas, idle: idle, tenants: map[string]*share{}}
+// New returns a gate at which nobody waits.
+func New(quotas Quotas) *Gate { return newGate(quotas, processorsIdle) }
+
+func newGate(quotas Quotas, idle func() bool) *Gate {
+	return &Gate{quotas: quotas, idle: idle, tenants: map[string]*share{}}
 }
 
-// enter waits for a sandbox's turn, unless that is nil, and then for a slot.
+// Enter waits for a sandbox's turn, unless that is nil, and then for a slot.
 // With an error it holds neither. A patient call is never refused.
-func (g *gate) enter(ctx context.Context, tenant string, turn turn, patient bool) (slot, error) {
+func (g *Gate) Enter(ctx context.Context, tenant string, turn Turn, patient bool) (Slot, error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	s := g.tenants[tenant]
@@ -67,35 +73,35 @@ func (g *gate) enter(ctx context.Context, tenant string, turn turn, patient bool
 	}
 	defer g.forget(s)
 
-	hasTurn := turn.try()
+	hasTurn := turn.Try()
 	if hasTurn && s.queue.Len() == 0 && g.hasRoom(s) {
 		g.admit(s)
-		return slot{s, g.lastIn}, nil
+		return Slot{s, g.lastIn}, nil
 	}
 	if !patient && g.isFull(s) {
 		if hasTurn {
-			turn.release()
+			turn.Release()
 		}
-		return slot{}, busy("too many calls are waiting: try again shortly")
+		return Slot{}, problem.Busy("too many calls are waiting: try again shortly")
 	}
 	g.count(s, patient, 1)
 	defer g.count(s, patient, -1)
 	if !hasTurn {
 		g.mu.Unlock()
-		err := turn.take(ctx)
+		err := turn.Take(ctx)
 		g.mu.Lock()
 		if err != nil {
-			return slot{}, err
+			return Slot{}, err
 		}
 	}
 	if err := g.await(ctx, s); err != nil {
-		turn.release()
-		return slot{}, err
+		turn.Release()
+		return Slot{}, err
 	}
-	return slot{s, time.Now()}, nil
+	return Slot{s, time.Now()}, nil
 }
 
-func (g *gate) await(ctx context.Context, s *share) error {
+func (g *Gate) await(ctx context.Context, s *share) error {
 	admitted := make(chan struct{})
 	place := s.queue.PushBack(admitted)
 	g.dispatch()
@@ -114,7 +120,8 @@ func (g *gate) await(ctx context.Context, s *share) error {
 	}
 }
 
-func (g *gate) leave(held slot) {
+// Leave gives a slot back.
+func (g *Gate) Leave(held Slot) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.running--
@@ -129,18 +136,18 @@ func (g *gate) leave(held slot) {
 
 // hasRoom lets a tenant with nothing running pass the slots, so that others
 // cannot shut it out.
-func (g *gate) hasRoom(s *share) bool {
+func (g *Gate) hasRoom(s *share) bool {
 	return g.running < g.quotas.Running && s.running < g.quotas.TenantRunning &&
 		(g.running < g.quotas.Slots+g.added || s.running == 0)
 }
 
 // isFull keeps one place for a tenant that has none, however full others have
 // made the queue.
-func (g *gate) isFull(s *share) bool {
+func (g *Gate) isFull(s *share) bool {
 	return g.quotas.Queue == 0 || s.bounded >= g.quotas.TenantQueue || g.bounded >= g.quotas.Queue && s.bounded > 0
 }
 
-func (g *gate) count(s *share, patient bool, n int) {
+func (g *Gate) count(s *share, patient bool, n int) {
 	g.waiting += n
 	s.waiting += n
 	if !patient {
@@ -149,20 +156,20 @@ func (g *gate) count(s *share, patient bool, n int) {
 	}
 }
 
-func (g *gate) admit(s *share) {
+func (g *Gate) admit(s *share) {
 	g.running++
 	s.running++
 	g.admitted++
 	s.served, g.lastIn = g.admitted, time.Now()
 }
 
-func (g *gate) forget(s *share) {
+func (g *Gate) forget(s *share) {
 	if s.running == 0 && s.waiting == 0 {
 		delete(g.tenants, s.tenant)
 	}
 }
 
-func (g *gate) dispatch() {
+func (g *Gate) dispatch() {
 	for g.waiting > 0 {
 		s := g.next()
 		if s == nil {
@@ -181,7 +188,7 @@ func (g *gate) dispatch() {
 }
 
 // next returns the tenant to serve, of those that only a slot holds back.
-func (g *gate) next() (first *share) {
+func (g *Gate) next() (first *share) {
 	if g.running >= g.quotas.Running {
 		return nil
 	}
@@ -194,7 +201,7 @@ func (g *gate) next() (first *share) {
 	return first
 }
 
-func (g *gate) pace() {
+func (g *Gate) pace() {
 	idle := g.idle()
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -205,7 +212,8 @@ func (g *gate) pace() {
 	g.dispatch()
 }
 
-func (g *gate) counts() (running, waiting int) {
+// Counts says how many calls run, and how many wait.
+func (g *Gate) Counts() (running, waiting int) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	return g.running, g.waiting
@@ -222,31 +230,4 @@ func processorsIdle() bool {
 	count, _, _ := bytes.Cut(fields[3], []byte("/"))
 	runnable, err := strconv.Atoi(string(count))
 	return err == nil && runnable <= runtime.NumCPU()
-}
-
-// A turn is a lock that is granted in order of arrival. A nil one is always free.
-type turn chan struct{}
-
-func (t turn) try() bool {
-	select {
-	case t <- struct{}{}:
-		return true
-	default:
-		return t == nil
-	}
-}
-
-func (t turn) take(ctx context.Context) error {
-	select {
-	case t <- struct{}{}:
-		return nil
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
-}
-
-func (t turn) release() {
-	if t != nil {
-		<-t
-	}
 }

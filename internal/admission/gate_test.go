@@ -1,4 +1,4 @@
-package engine
+package admission
 
 import (
 	"context"
@@ -10,14 +10,15 @@ import (
 	"testing"
 
 	"github.com/sealbox-dev/sealbox/client"
+	"github.com/sealbox-dev/sealbox/internal/problem"
 	"github.com/sealbox-dev/sealbox/internal/testkit"
 )
 
 func neverIdle() bool { return false }
 
-func mustEnter(t *testing.T, g *gate, tenant string) slot {
+func mustEnter(t *testing.T, g *Gate, tenant string) Slot {
 	t.Helper()
-	held, err := g.enter(t.Context(), tenant, nil, false)
+	held, err := g.Enter(t.Context(), tenant, nil, false)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -25,17 +26,17 @@ func mustEnter(t *testing.T, g *gate, tenant string) slot {
 }
 
 // queue has a call wait at the gate. Once it is in, it sends its name and leaves.
-func queue(t *testing.T, g *gate, tenant, name string, served chan<- string) {
+func queue(t *testing.T, g *Gate, tenant, name string, served chan<- string) {
 	t.Helper()
-	_, before := g.counts()
+	_, before := g.Counts()
 	go func() {
-		if held, err := g.enter(t.Context(), tenant, nil, false); err == nil {
+		if held, err := g.Enter(t.Context(), tenant, nil, false); err == nil {
 			served <- name
-			g.leave(held)
+			g.Leave(held)
 		}
 	}()
 	testkit.Eventually(t, func() error {
-		if _, waiting := g.counts(); waiting == before {
+		if _, waiting := g.Counts(); waiting == before {
 			return fmt.Errorf("%s does not wait", name)
 		}
 		return nil
@@ -48,7 +49,7 @@ func TestTenantsTakeTurns(t *testing.T) {
 	for _, name := range []string{"a1", "a2", "a3", "a4", "b1", "b2"} {
 		queue(t, g, name[:1], name, served)
 	}
-	g.leave(held)
+	g.Leave(held)
 	var order string
 	for range cap(served) {
 		order += <-served + " "
@@ -65,7 +66,7 @@ func TestFloodLeavesOthersAPlaceInTheQueue(t *testing.T) {
 		queue(t, g, tenant, tenant, nil)
 	}
 	for _, tenant := range []string{"a", "b"} {
-		if _, err := g.enter(t.Context(), tenant, nil, false); err == nil || ProblemOf(err).Code != client.CodeBusy {
+		if _, err := g.Enter(t.Context(), tenant, nil, false); err == nil || problem.Of(err).Code != client.CodeBusy {
 			t.Errorf("%s past the queue got %v", tenant, err)
 		}
 	}
@@ -81,7 +82,7 @@ func TestSleepingCallsDoNotHoldTheSlots(t *testing.T) {
 
 func TestGateKeepsItsBoundsAndForgetsNothing(t *testing.T) {
 	quotas := Quotas{Slots: 2, Running: 3, TenantRunning: 2, Queue: 8, TenantQueue: 4}
-	g, turns := newGate(quotas, func() bool { return true }), []turn{nil, make(turn, 1), make(turn, 1)}
+	g, turns := newGate(quotas, func() bool { return true }), []Turn{nil, NewTurn(), NewTurn()}
 	var (
 		running atomic.Int32
 		callers sync.WaitGroup
@@ -95,14 +96,14 @@ func TestGateKeepsItsBoundsAndForgetsNothing(t *testing.T) {
 					go cancel()
 				}
 				turn, patient := turns[random.IntN(len(turns))], random.IntN(2) == 0
-				held, err := g.enter(ctx, fmt.Sprint(seed%3), turn, patient)
+				held, err := g.Enter(ctx, fmt.Sprint(seed%3), turn, patient)
 				if err == nil {
 					if int(running.Add(1)) > quotas.Running {
 						t.Error("too many are running")
 					}
 					running.Add(-1)
-					g.leave(held)
-					turn.release()
+					g.Leave(held)
+					turn.Release()
 				} else if patient && !errors.Is(err, context.Canceled) {
 					t.Errorf("a patient call got %v", err)
 				}

@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/http"
@@ -9,6 +10,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/sealbox-dev/sealbox/client"
+	"github.com/sealbox-dev/sealbox/internal/engine"
 	"github.com/sealbox-dev/sealbox/internal/store"
 )
 
@@ -17,10 +19,9 @@ const MaxName = 256
 
 // Caller is who a request acts for.
 type Caller struct {
-	Owner   store.Owner
+	engine.Principal
 	TokenID string
-	Admin   bool         // may list and end all of the tenant's sandboxes
-	State   client.State // what the token has other protocols' sandboxes keep; empty for the door's default
+	Admin   bool // may list and end all of the tenant's sandboxes
 }
 
 // Auth turns credentials into callers. Its errors are *client.Problem.
@@ -81,10 +82,10 @@ func (a *Auth) Delegate(r *http.Request, tokenID, subject string) (Caller, error
 // admit makes the caller of a request that has proved its token and subject.
 func admit(r *http.Request, token store.Token, subject string) Caller {
 	caller := Caller{
-		Owner:   store.Owner{Tenant: token.Tenant, Subject: subject},
-		TokenID: token.ID,
-		Admin:   token.Admin,
-		State:   client.State(token.State),
+		// Other protocols' clients expect their variables to be kept.
+		Principal: engine.Principal{Owner: store.Owner{Tenant: token.Tenant, Subject: subject}, Keeps: cmp.Or(client.State(token.State), client.StateMemory)},
+		TokenID:   token.ID,
+		Admin:     token.Admin,
 	}
 	VisitOf(r.Context()).Caller = caller
 	return caller

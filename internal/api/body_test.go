@@ -9,13 +9,14 @@ import (
 	"testing"
 	"time"
 
+	"github.com/sealbox-dev/sealbox/internal/engine"
 	"github.com/sealbox-dev/sealbox/internal/store"
 )
 
 func TestLargeBodiesOfOneTenantTakeTurns(t *testing.T) {
 	// A body that declares no length counts as the longest allowed, here all of a tenant's room.
 	read := func(ctx context.Context, tenant string, body io.Reader) error {
-		ctx, end := context.WithCancel(WithVisit(ctx, &Visit{Caller: Caller{Owner: store.Owner{Tenant: tenant}}}))
+		ctx, end := context.WithCancel(WithVisit(ctx, &Visit{Caller: Caller{Principal: engine.Principal{Owner: store.Owner{Tenant: tenant}}}}))
 		defer end()
 		_, err := ReadBody(httptest.NewRequestWithContext(ctx, "POST", "/", io.MultiReader(body)), tenantBodies)
 		return err

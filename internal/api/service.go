@@ -5,13 +5,11 @@ import (
 
 	"github.com/sealbox-dev/sealbox/internal/engine"
 	"github.com/sealbox-dev/sealbox/internal/keys"
-	"github.com/sealbox-dev/sealbox/internal/store"
 )
 
 // Service is what the server gives each door.
 type Service struct {
 	Engine  *engine.Engine
-	Store   *store.Store // for tokens, and a door's own records
 	Auth    *Auth
 	Keys    *keys.Ring
 	Version string // of sealbox

@@ -1,13 +1,16 @@
 package box
 
 import (
+	"cmp"
 	"errors"
 	"io"
+	"runtime"
 	"time"
 
 	"github.com/sealbox-dev/sealbox/internal/channel"
 	"github.com/sealbox-dev/sealbox/internal/environment"
 	"github.com/sealbox-dev/sealbox/internal/workspace"
+	"github.com/sealbox-dev/sealbox/receipt"
 )
 
 // The errors of a box and its sandboxes wrap one of these.
@@ -17,6 +20,7 @@ var (
 	ErrFailed    = errors.New("the box could not do it") // the box lives; close the sandbox
 	ErrNoSpace   = errors.New("the workspace is full")
 	ErrBadPath   = errors.New("the path cannot be used")
+	ErrNoProcess = errors.New("the sandbox is at its limit of processes")
 	ErrStateLost = errors.New("the interpreter has died") // see Call.KeepState; nothing ran
 )
 
@@ -38,6 +42,17 @@ type Limits struct {
 	WorkspaceBytes   int64
 	WorkspaceEntries int
 	OutputBytes      int64 // of stdout, and of stderr
+}
+
+// LimitsOf converts those of a request, with its defaults filled in.
+func LimitsOf(l receipt.Limits) Limits {
+	seconds := func(s float64) time.Duration { return max(time.Duration(s*float64(time.Second)), 1) }
+	// More than every processor can use before the timeout.
+	unbounded := min((l.TimeoutSeconds+2)*float64(max(runtime.NumCPU(), 256)), 1e9)
+	return Limits{
+		Timeout: seconds(l.TimeoutSeconds), CPU: seconds(cmp.Or(l.CPUSeconds, unbounded)), MemoryBytes: l.MemoryMiB << 20, Processes: l.Processes,
+		WorkspaceBytes: l.WorkspaceMiB << 20, WorkspaceEntries: l.WorkspaceEntries, OutputBytes: l.OutputBytes,
+	}
 }
 
 // Room is what a workspace with these limits may hold.

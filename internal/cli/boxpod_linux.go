@@ -8,11 +8,12 @@ import (
 
 	"github.com/sealbox-dev/sealbox/internal/box/kubernetes"
 	"github.com/sealbox-dev/sealbox/internal/engine"
+	"github.com/sealbox-dev/sealbox/internal/pool"
 )
 
 // usePods sets an engine up for the kubernetes backend, whose one environment is its image.
 func (f *engineFlags) usePods(ctx context.Context, config *engine.Config) error {
-	if f.env != "" && f.env != engine.DefaultEnvironment {
+	if f.env != "" && f.env != pool.DefaultEnvironment {
 		return errors.New("the kubernetes backend has no named environments: put the packages in the box image")
 	}
 	backend, err := kubernetes.New(version(), f.python)

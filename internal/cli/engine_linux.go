@@ -13,6 +13,7 @@ import (
 	"github.com/sealbox-dev/sealbox/internal/home"
 	"github.com/sealbox-dev/sealbox/internal/keys"
 	"github.com/sealbox-dev/sealbox/internal/policy"
+	"github.com/sealbox-dev/sealbox/internal/pool"
 )
 
 // localTenant owns the calls that come from this machine's command line.
@@ -42,7 +43,7 @@ func (f *engineFlags) config(ctx context.Context, h home.Home) (config engine.Co
 }
 
 func (f *engineFlags) environment(ctx context.Context, h home.Home) (*environment.Environment, error) {
-	if f.env != "" && f.env != engine.DefaultEnvironment {
+	if f.env != "" && f.env != pool.DefaultEnvironment {
 		return environment.Load(h.Environments(), f.env)
 	}
 	return environment.Find(ctx, f.python, h.Cache())

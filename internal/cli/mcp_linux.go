@@ -11,6 +11,7 @@ import (
 	"github.com/sealbox-dev/sealbox/internal/api/mcp"
 	"github.com/sealbox-dev/sealbox/internal/engine"
 	"github.com/sealbox-dev/sealbox/internal/home"
+	"github.com/sealbox-dev/sealbox/internal/store"
 	"github.com/sealbox-dev/sealbox/internal/store/sqlite"
 )
 
@@ -43,7 +44,7 @@ func (f *mcpFlags) local(ctx context.Context, serve func(mcp.Service) error) err
 		return errors.Join(err, config.Backend.Close())
 	}
 	defer e.Close()
-	return serve(mcp.Local(e, engine.Owner{Tenant: localTenant, Subject: f.server.subject}))
+	return serve(mcp.Local(e, engine.Principal{Owner: store.Owner{Tenant: localTenant, Subject: f.server.subject}}))
 }
 
 // sessionFolder makes a folder and locks it. It removes those that killed processes have left.

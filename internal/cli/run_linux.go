@@ -8,6 +8,8 @@ import (
 	"github.com/sealbox-dev/sealbox/client"
 	"github.com/sealbox-dev/sealbox/internal/engine"
 	"github.com/sealbox-dev/sealbox/internal/home"
+	"github.com/sealbox-dev/sealbox/internal/problem"
+	"github.com/sealbox-dev/sealbox/internal/store"
 )
 
 func (f *runFlags) local(ctx context.Context, req client.Request, to outputs) (execution, error) {
@@ -32,7 +34,7 @@ func (f *runFlags) local(ctx context.Context, req client.Request, to outputs) (e
 	defer e.Close()
 
 	req.Environment, req.InlineFiles = f.engine.env, &f.json
-	call := engine.Call{Owner: engine.Owner{Tenant: localTenant, Subject: f.server.subject}, Request: req}
+	call := engine.Call{Principal: engine.Principal{Owner: store.Owner{Tenant: localTenant, Subject: f.server.subject}}, Request: req}
 	if to.folder != nil {
 		call.SaveFile = func(path string, _ bool) (io.WriteCloser, error) { return to.folder.stage(path) }
 	}
@@ -47,7 +49,7 @@ func (f *runFlags) local(ctx context.Context, req client.Request, to outputs) (e
 		}
 	}
 	res, err := e.Execute(ctx, call)
-	if failure, ok := errors.AsType[*engine.Error](err); ok && failure.Problem.Code == client.CodeUnavailable && failure.Cause != nil {
+	if failure, ok := errors.AsType[*problem.Error](err); ok && failure.Problem.Code == client.CodeUnavailable && failure.Cause != nil {
 		err = failure.Cause // the caller is the operator too
 	}
 	return execution{Result: res}, err

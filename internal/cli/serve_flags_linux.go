@@ -12,8 +12,11 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/sealbox-dev/sealbox/client"
+	"github.com/sealbox-dev/sealbox/internal/admission"
 	"github.com/sealbox-dev/sealbox/internal/engine"
 	"github.com/sealbox-dev/sealbox/internal/guest"
+	"github.com/sealbox-dev/sealbox/internal/limits"
+	"github.com/sealbox-dev/sealbox/internal/pool"
 	"github.com/sealbox-dev/sealbox/internal/server"
 )
 
@@ -29,8 +32,8 @@ type serveFlags struct {
 	usual, most  limitFlags
 	code, inline size
 	bounds       engine.Bounds
-	quotas       engine.Quotas
-	pool         engine.PoolConfig
+	quotas       admission.Quotas
+	pool         pool.Sizes
 }
 
 type limitFlags struct {
@@ -69,8 +72,8 @@ func (f *serveFlags) add(cmd *cobra.Command) {
 	flags.StringVar(&s.TLSCert, "tls-cert", "", "a PEM `FILE` with the certificate chain")
 	flags.StringVar(&s.TLSKey, "tls-key", "", "a PEM `FILE` with its private key")
 
-	f.usual.add(flags, "", "usual", engine.DefaultLimits())
-	f.most.add(flags, "max-", "greatest", engine.DefaultMax())
+	f.usual.add(flags, "", "usual", limits.Defaults())
+	f.most.add(flags, "max-", "greatest", limits.Max())
 	flags.Var(&f.code, "max-code", "the greatest size of a call's code (default 4 MiB)")
 	flags.Var(&f.inline, "max-inline", "the greatest size of the files in a request, of its stdin, and of the files in a result (default 100 MiB)")
 	periodVar(flags, &f.bounds.TTL, "ttl", 0, "the usual life of a sandbox (default 1h)")

@@ -37,11 +37,11 @@ func StartLocal(ctx context.Context, config engine.Config, trusted []receipt.Key
 	return &Local{started, ledger, trusted}, nil
 }
 
-func owner() engine.Owner { return engine.Owner{Tenant: "conformance"} }
+func owner() engine.Principal { return engine.Principal{Owner: store.Owner{Tenant: "conformance"}} }
 
 // Do runs a request, and verifies its result as a client would.
 func (l *Local) Do(ctx context.Context, request client.Request, call client.Call) (*client.Execution, error) {
-	result, err := l.engine.Execute(ctx, engine.Call{Owner: owner(), Sandbox: call.Sandbox, Request: request})
+	result, err := l.engine.Execute(ctx, engine.Call{Principal: owner(), Sandbox: call.Sandbox, Request: request})
 	if err != nil {
 		return nil, err
 	}

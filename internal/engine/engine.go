@@ -1,43 +1,43 @@
-// Package engine is the one way to a box. It holds every rule about owners,
-// policy, limits, statuses, receipts and chains, so that doors only translate.
-// docs/sandboxes.md describes those rules as a caller meets them.
-//
-// Locks are taken in this order: a sandbox's turn, its mu, the engine's mu.
+// Package engine is the one way to a box. It holds the rules about owners,
+// tokens and the policy, and the flow of a call, so that doors only translate.
+// execute.go is the place to start. Its one lock guards the calls under way.
 package engine
 
 import (
 	"context"
 	"errors"
+	"path/filepath"
 	"sync"
 	"time"
 
 	"github.com/sealbox-dev/sealbox/client"
+	"github.com/sealbox-dev/sealbox/internal/admission"
+	"github.com/sealbox-dev/sealbox/internal/box"
+	"github.com/sealbox-dev/sealbox/internal/ledger"
+	"github.com/sealbox-dev/sealbox/internal/limits"
+	"github.com/sealbox-dev/sealbox/internal/pool"
+	"github.com/sealbox-dev/sealbox/internal/problem"
+	"github.com/sealbox-dev/sealbox/internal/sandbox"
 	"github.com/sealbox-dev/sealbox/internal/store"
 )
 
-// Owner is a tenant and, optionally, the end user for whom it acts.
-type Owner = store.Owner
-
 // An Engine runs calls and keeps sandboxes. It is safe for concurrent use.
+// Every error that it returns is a *problem.Error.
 type Engine struct {
-	config  Config
-	gate    *gate
-	pool    *pool
-	catalog *catalog
-	health  health
+	config    Config
+	gate      *admission.Gate
+	pool      *pool.Pool
+	catalog   *pool.Catalog
+	ledger    *ledger.Ledger
+	sandboxes *sandbox.Registry
+	health    health
 
-	loading  stripes // by sandbox
-	creating stripes // by tenant
+	mu       sync.Mutex
+	draining bool
+	calls    map[string]*execution
+	active   sync.WaitGroup // counts calls
 
-	mu        sync.Mutex
-	draining  bool
-	calls     map[string]*execution
-	sandboxes map[string]*sandbox // those loaded from the store, and held here
-	flights   map[flightKey]*flight
-	active    sync.WaitGroup // counts calls
-
-	nextExpire, nextSweep time.Time // for collect alone
-
+	ctx        context.Context // ends when the engine is closed
 	stop       context.CancelFunc
 	background sync.WaitGroup
 	close      func() error
@@ -45,78 +45,86 @@ type Engine struct {
 
 // New returns an engine. It starts boxes in the background or on first use, so
 // a backend's faults appear as the errors of Ready and of calls.
-func New(config Config) (*Engine, error) {
-	if err := config.complete(); err != nil {
+func New(c Config) (*Engine, error) {
+	if err := c.complete(); err != nil {
 		return nil, err
 	}
-	ctx, stop := context.WithCancel(context.Background())
-	e := &Engine{
-		config:    config,
-		gate:      newGate(config.Quotas, processorsIdle),
-		calls:     map[string]*execution{},
-		sandboxes: map[string]*sandbox{},
-		flights:   map[flightKey]*flight{},
-		stop:      stop,
-	}
-	e.catalog = newCatalog(&e.config)
-	e.pool = newPool(ctx, &e.config)
+	e := &Engine{config: c, gate: admission.New(c.Quotas), catalog: pool.NewCatalog(c.Environment, c.EnvironmentDir), calls: map[string]*execution{}}
+	e.ctx, e.stop = context.WithCancel(context.Background())
 	e.close = sync.OnceValue(e.shutDown)
-	if config.Store != nil {
-		e.pool.tidy(config.Environment)
-		e.background.Go(func() { every(ctx, time.Second, e.tidy) })
-		e.background.Go(func() { every(ctx, collectEvery, e.collect) })
+	e.ledger = &ledger.Ledger{
+		Signer: c.Signer, Store: c.Store, Commit: c.Commit, Holder: c.Replica, Route: e.route,
+		AnswerDir: filepath.Join(c.BlobDir, "answers"), AnswerTTL: c.Bounds.AnswerTTL,
+	}
+	e.sandboxes = &sandbox.Registry{
+		Ledger: e.ledger, Catalog: e.catalog, Log: c.Log, BlobDir: filepath.Join(c.BlobDir, "workspaces"), Limits: c.Server, Sizes: c.Pool,
+		Quota: c.Quotas.TenantSandboxes, MaxTTL: c.Bounds.MaxTTL, Preloaded: len(c.Preload) > 0, Replicated: c.Route != nil,
+	}
+	if c.Policy != nil {
+		e.sandboxes.Judge = e.judgeUpload
+	}
+	options := box.Options{Preload: c.Preload, CacheDir: c.CacheDir, Limits: box.LimitsOf(c.Defaults)}
+	if c.Store != nil {
+		options.Warm = min(c.Backend.Shape().Capacity, 4)
+	}
+	e.pool = pool.New(pool.Config{Sizes: c.Pool, Backend: c.Backend, Options: options, Reclaim: e.sandboxes.Reclaim, Log: c.Log})
+	if e.sandboxes.Pool = e.pool; c.Store != nil {
+		e.pool.Tidy(c.Environment)
+		e.every(time.Second, e.tidy)
+		e.every(5*time.Second, e.sandboxes.Collect)
+		e.every(time.Minute, e.ledger.Collect)
 	}
 	return e, nil
 }
 
+// every does a piece of upkeep at once and then at each period, until the engine is closed.
+func (e *Engine) every(period time.Duration, upkeep func(context.Context) error) {
+	e.background.Go(func() {
+		for ticks := time.Tick(period); e.ctx.Err() == nil; {
+			if err := upkeep(e.ctx); err != nil && e.ctx.Err() == nil {
+				e.config.Log.Warn("expired data could not be deleted", "error", err)
+			}
+			select {
+			case <-ticks:
+			case <-e.ctx.Done():
+			}
+		}
+	})
+}
+
+func (e *Engine) tidy(ctx context.Context) error {
+	e.sandboxes.Tidy(ctx)
+	if env, err := e.catalog.Lookup(ctx, pool.DefaultEnvironment); err == nil {
+		e.pool.Tidy(env)
+	}
+	return nil
+}
+
 // Settings are an engine's limits, with the defaults filled in.
 type Settings struct {
-	Backend  string
-	Defaults client.Limits
-	Max      client.Limits
-	Bounds   Bounds
-	Quotas   Quotas
+	limits.Server
+	Backend string
+	Bounds  Bounds
+	Quotas  admission.Quotas
 }
 
 // Settings returns the limits in force.
 func (e *Engine) Settings() Settings {
 	c := &e.config
-	return Settings{c.Backend.Name(), c.Defaults, c.Max, c.Bounds, c.Quotas}
+	return Settings{c.Server, c.Backend.Name(), c.Bounds, c.Quotas}
 }
 
 // Stats counts what an engine holds.
 type Stats struct {
-	Running, Queued  int   // calls
-	Sandboxes        int   // loaded in this process
-	Boxes, WarmBoxes int   // the first includes the second
-	BoxesStarted     int64 // ever
-	BoxesLost        int64 // that died or did not start, ever
+	pool.Stats
+	Running, Queued int // calls
+	Sandboxes       int // loaded in this process
 }
 
 // Stats returns the counts of this moment.
 func (e *Engine) Stats() Stats {
-	stats := e.pool.stats()
-	stats.Running, stats.Queued = e.gate.counts()
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	stats.Sandboxes = len(e.sandboxes)
-	return stats
-}
-
-// Observation describes a call that has its answer.
-type Observation struct {
-	Execution string
-	Sandbox   string
-	Owner     Owner
-	State     client.State
-	Language  string
-
-	Status client.Status // empty if there is no result, unless the caller gave up
-	Code   string        // the problem's, if there is no result
-	Usage  client.Usage
-
-	// The call's steps, in order. One that it did not reach is zero.
-	Arrived, Admitted, Started, Ended, Answered time.Time
+	running, queued := e.gate.Counts()
+	return Stats{e.pool.Stats(), running, queued, len(e.sandboxes.Held())}
 }
 
 // Drain refuses new calls, lets those under way finish, and frees each sandbox
@@ -125,26 +133,16 @@ type Observation struct {
 func (e *Engine) Drain(ctx context.Context) error {
 	e.mu.Lock()
 	e.draining = true
-	for _, x := range e.calls {
-		if x.call.Yield {
-			x.cancel(ErrDraining)
-		}
-	}
 	e.mu.Unlock()
-	e.pool.stopWarming()
-
+	e.pool.StopWarming()
 	stopped := context.AfterFunc(ctx, func() {
 		e.mu.Lock()
 		defer e.mu.Unlock()
 		for _, x := range e.calls {
-			x.cancel(ErrDraining)
+			x.cancel(problem.ErrDraining)
 		}
 	})
-	var leaving sync.WaitGroup
-	for _, s := range e.loaded() {
-		leaving.Go(func() { s.release(ctx) })
-	}
-	leaving.Wait()
+	e.sandboxes.Drain(ctx)
 	e.active.Wait()
 	if stopped() {
 		return nil
@@ -162,7 +160,8 @@ func (e *Engine) shutDown() error {
 	_ = e.Drain(now) // it can only say that there was no time
 	e.stop()
 	e.background.Wait()
-	e.pool.close()
+	e.pool.Close()
+	e.sandboxes.Wait()
 	return e.config.Backend.Close()
 }
 
@@ -172,45 +171,32 @@ func (e *Engine) route(ctx context.Context, holder string) error {
 		return nil
 	}
 	if err := e.config.Route(ctx, holder); err != nil {
-		return unavailable(err, "another server holds this, and did not answer")
+		return problem.Unavailable(err, "another server holds this, and did not answer")
 	}
 	return nil
 }
 
 // Cancel ends an owner's call, whose result then says so. It does nothing to
 // one that has already ended.
-func (e *Engine) Cancel(ctx context.Context, owner Owner, execution string) error {
+func (e *Engine) Cancel(ctx context.Context, who Principal, execution string) error {
 	e.mu.Lock()
 	x := e.calls[execution]
 	e.mu.Unlock()
-	if x != nil && x.call.Owner == owner {
+	if x != nil && x.call.Principal.Owner == who.Owner {
 		x.cancel(context.Canceled)
 		return nil
 	}
 	if e.config.Store != nil {
 		running, err := e.config.Store.Running(ctx, execution)
-		if err == nil && running.Owner == owner {
+		if err == nil && running.Owner == who.Owner {
 			return e.route(ctx, running.Holder) // if its holder is gone, so is the call
 		}
 		if err != nil && !errors.Is(err, store.ErrNotFound) {
-			return explain(err)
+			return problem.Explain(err)
 		}
-		if _, err = e.ExecutionReceipt(ctx, owner, execution); err == nil || ProblemOf(err).Code != client.CodeNotFound {
+		if _, err = e.ExecutionReceipt(ctx, who, execution); err == nil || problem.Of(err).Code != client.CodeNotFound {
 			return err
 		}
 	}
-	return notFound(nil, "there is no such execution")
-}
-
-// stripes are locks by name, of which unrelated names may share one.
-type stripes [64]sync.Mutex
-
-func (s *stripes) lock(name string) *sync.Mutex {
-	var sum uint
-	for _, b := range []byte(name) {
-		sum = sum*31 + uint(b)
-	}
-	mu := &s[sum%uint(len(s))]
-	mu.Lock()
-	return mu
+	return problem.NotFound(nil, "there is no such execution")
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/sealbox-dev/sealbox/client"
 	"github.com/sealbox-dev/sealbox/internal/engine"
+	"github.com/sealbox-dev/sealbox/internal/store"
 	"github.com/sealbox-dev/sealbox/receipt"
 )
 
@@ -132,8 +133,8 @@ open('deep', 'w').close()
 os.chmod('/workspace', 0)`
 	onEachBackend(t, func(t *testing.T, r rig) {
 		id := r.files()
-		for _, sandbox := range []string{"", id} {
-			got := r.run(sandbox, code)
+		for _, id := range []string{"", id} {
+			got := r.run(id, code)
 			r.equal("the result", []any{got.Status, got.paths(), got.LimitHit},
 				[]any{"ok", "%FF " + strings.Repeat(strings.Repeat("d", 200)+"/", 12) + "deep new\nline plain", "workspace_mib"})
 			r.equal("what is not kept", got.NotKept[len(got.NotKept)-1], "{sparse workspace_mib}")
@@ -218,7 +219,7 @@ print('€' * 100000); os.write(2, b'err'); display('shown')`}}
 func TestCancelGivesAResult(t *testing.T) {
 	onEachBackend(t, func(t *testing.T, r rig) {
 		call := r.sleep("")
-		r.refused(r.Cancel(t.Context(), engine.Owner{Tenant: "acme"}, call.id), client.CodeNotFound, "execution")
+		r.refused(r.Cancel(t.Context(), engine.Principal{Owner: store.Owner{Tenant: "acme"}}, call.id), client.CodeNotFound, "execution")
 		r.ok(r.Cancel(t.Context(), ann, call.id))
 		got := must(call.wait())
 		r.equal("the result", []any{got.ID, got.Status, got.Stdout}, []any{call.id, "cancelled", "asleep\n"})
@@ -266,7 +267,7 @@ func TestWithoutAStoreThereAreOneShots(t *testing.T) {
 func BenchmarkCall(b *testing.B) {
 	for _, state := range []client.State{client.StateNone, client.StateFiles, client.StateMemory} {
 		b.Run(string(state), func(b *testing.B) {
-			r, call := shared(b), engine.Call{Owner: ann, Request: client.Request{Code: "print(1+1)"}}
+			r, call := shared(b), engine.Call{Principal: ann, Request: client.Request{Code: "print(1+1)"}}
 			if state != client.StateNone {
 				call.Sandbox = r.create(client.SandboxRequest{State: state})
 			}

@@ -14,6 +14,8 @@ import (
 
 	"github.com/sealbox-dev/sealbox/client"
 	"github.com/sealbox-dev/sealbox/internal/engine"
+	"github.com/sealbox-dev/sealbox/internal/problem"
+	"github.com/sealbox-dev/sealbox/internal/sandbox"
 	"github.com/sealbox-dev/sealbox/internal/store"
 	"github.com/sealbox-dev/sealbox/internal/workspace"
 	"github.com/sealbox-dev/sealbox/receipt"
@@ -22,10 +24,10 @@ import (
 //go:embed testdata/churn.py
 var churn string
 
-func (r rig) entries(sandbox, folder string) (all []engine.File) {
+func (r rig) entries(id, folder string) (all []workspace.Entry) {
 	r.t.Helper()
-	for query := (engine.FileQuery{Folder: folder, All: true, Page: engine.Page{Limit: 1000}}); ; {
-		page, next, err := r.Files(r.t.Context(), ann, sandbox, query)
+	for query := (engine.Page{Limit: 1000}); ; {
+		page, next, err := r.Files(r.t.Context(), ann, id, sandbox.FileQuery{Folder: folder, All: true}, query)
 		r.ok(err)
 		if all, query.Cursor = append(all, page...), next; next == "" {
 			return all
@@ -34,10 +36,10 @@ func (r rig) entries(sandbox, folder string) (all []engine.File) {
 }
 
 // shown lists what the server has as churn.py lists what the box has.
-func (r rig) shown(sandbox string) string {
+func (r rig) shown(id string) string {
 	var text strings.Builder
 	first := map[string]int{}
-	for _, entry := range slices.Concat(r.entries(sandbox, "/tmp"), r.entries(sandbox, "")) {
+	for _, entry := range slices.Concat(r.entries(id, "/tmp"), r.entries(id, "")) {
 		if strings.HasPrefix(entry.Path, "ballast") {
 			continue
 		}
@@ -150,7 +152,7 @@ func TestUploadsKeepModesAndFollowLinks(t *testing.T) {
 	r.put(id, "/workspace/short", "b")
 	r.put(id, "alias/f", "through")
 	r.put(id, "secret", "mine")
-	must(r.PutFile(ctx, ann, id, engine.Upload{Path: "/tmp/key", Content: strings.NewReader("k"), Mode: new(uint32(0o600))}))
+	must(r.PutFile(ctx, ann, id, sandbox.Upload{Path: "/tmp/key", Content: strings.NewReader("k"), Mode: new(uint32(0o600))}))
 	r.refused(r.tryPut(id, "away/passwd", ""), client.CodeConflict, "outside")
 	r.refused(third(r.OpenFile(ctx, ann, id, "away/passwd")), client.CodeNotFound, "outside")
 	r.refused(r.RemoveFile(ctx, ann, id, "/tmp"), client.CodeInvalidRequest, "stay")
@@ -180,7 +182,7 @@ func TestArchives(t *testing.T) {
 	r, ctx := shared(t), t.Context()
 	id := r.create(client.SandboxRequest{Limits: client.Limits{WorkspaceMiB: 1, WorkspaceEntries: 20}})
 	put := func(path string, archive io.Reader) error {
-		return second(r.PutArchive(ctx, ann, id, engine.Upload{Path: path, Content: archive}))
+		return second(r.PutArchive(ctx, ann, id, sandbox.Upload{Path: path, Content: archive}))
 	}
 	then := time.Unix(1e9, 5)
 	whole := tarOf(
@@ -210,7 +212,7 @@ func TestArchives(t *testing.T) {
 		"workspace_entries": tarOf(first, tar.Header{Name: strings.Repeat("d/", 20) + "a", Typeflag: tar.TypeReg}),
 		"not a whole tar":   bytes.NewBuffer(whole[:5000]),
 	} {
-		if err := put("", bad); err == nil || !strings.Contains(err.Error(), cause) || engine.ProblemOf(err).Status >= 500 {
+		if err := put("", bad); err == nil || !strings.Contains(err.Error(), cause) || problem.Of(err).Status >= 500 {
 			t.Errorf("an archive that should be refused for %s: %v", cause, err)
 		}
 		r.equal("what is stored", []any{len(r.entries(id, "")), r.blobs(id)}, "[0 1]")
@@ -283,8 +285,8 @@ func TestCwdMetadataAndEnv(t *testing.T) {
 	asked := got.signed.Requested
 	r.equal("the call", []any{got.Stdout, asked.Cwd, asked.Variables, asked.SandboxVariables},
 		[]any{"/workspace/src sandbox call\n", "src", receipt.VariablesDigest(request.Env), receipt.VariablesDigest(env)})
-	for _, sandbox := range []string{"", id} {
-		r.refused(second(r.try(ctx, engine.Call{Sandbox: sandbox, Request: client.Request{Cwd: "none"}})), client.CodeInvalidRequest, "not a folder")
+	for _, id := range []string{"", id} {
+		r.refused(second(r.try(ctx, engine.Call{Sandbox: id, Request: client.Request{Cwd: "none"}})), client.CodeInvalidRequest, "not a folder")
 	}
 	bad := engine.NewSandbox{Request: client.SandboxRequest{Env: map[string]string{"LD_PRELOAD": "x"}}}
 	r.refused(second(r.CreateSandbox(ctx, ann, bad)), client.CodeInvalidRequest, "LD_PRELOAD")

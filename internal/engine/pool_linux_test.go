@@ -10,9 +10,11 @@ import (
 	"time"
 
 	"github.com/sealbox-dev/sealbox/client"
+	"github.com/sealbox-dev/sealbox/internal/admission"
 	"github.com/sealbox-dev/sealbox/internal/box"
 	"github.com/sealbox-dev/sealbox/internal/engine"
 	"github.com/sealbox-dev/sealbox/internal/environment"
+	"github.com/sealbox-dev/sealbox/internal/store"
 	"github.com/sealbox-dev/sealbox/internal/testkit"
 )
 
@@ -24,8 +26,8 @@ func shaped(shape box.Shape) option {
 func TestWhoSharesABox(t *testing.T) {
 	for boxes, shape := range map[int]box.Shape{2: {Capacity: 8}, 3: {Capacity: 1, OneOwner: true}, 4: {Capacity: 1, SingleUse: true}} {
 		r := own(t, shaped(shape))
-		for _, owner := range []engine.Owner{ann, ann, {Tenant: "acme", Subject: "bob"}, {Tenant: "other", Subject: "ann"}} {
-			must(r.try(t.Context(), engine.Call{Owner: owner}))
+		for _, owner := range []engine.Principal{ann, ann, {Owner: store.Owner{Tenant: "acme", Subject: "bob"}}, {Owner: store.Owner{Tenant: "other", Subject: "ann"}}} {
+			must(r.try(t.Context(), engine.Call{Principal: owner}))
 		}
 		r.equal("the boxes started", r.Stats().BoxesStarted, boxes)
 	}
@@ -57,7 +59,7 @@ func TestOneTenantsVariablesLeaveBoxesForOthers(t *testing.T) {
 		r.run(r.memory(), "x = 1")
 	}
 	r.refused(second(r.try(t.Context(), engine.Call{Sandbox: r.memory()})), client.CodeBusy, "memory sandboxes")
-	must(r.try(t.Context(), engine.Call{Owner: engine.Owner{Tenant: "other"}}))
+	must(r.try(t.Context(), engine.Call{Principal: engine.Principal{Owner: store.Owner{Tenant: "other"}}}))
 }
 
 func TestIdleBoxesAreReclaimed(t *testing.T) {
@@ -76,7 +78,7 @@ func TestFullPoolTakesBoxesFromIdleSandboxes(t *testing.T) {
 	memory, files := r.memory(), r.files()
 	r.prints(memory, "x = 1", "")
 	r.prints(files, "open('f', 'w').write('F')", "")
-	must(r.try(t.Context(), engine.Call{Owner: engine.Owner{Tenant: "other"}}))
+	must(r.try(t.Context(), engine.Call{Principal: engine.Principal{Owner: store.Owner{Tenant: "other"}}}))
 
 	// A box that a call is using will be free, so the next call waits for it.
 	running := r.sleep("")
@@ -95,13 +97,13 @@ func TestFullPoolTakesBoxesFromIdleSandboxes(t *testing.T) {
 }
 
 func TestQueueIsBoundedAndNotTheCodesTime(t *testing.T) {
-	r := own(t, func(c *engine.Config) { c.Quotas = engine.Quotas{TenantRunning: 1, TenantQueue: 1} })
+	r := own(t, func(c *engine.Config) { c.Quotas = admission.Quotas{TenantRunning: 1, TenantQueue: 1} })
 	running := r.sleep("")
 	queued := make(chan answer)
 	go func() { queued <- must(r.try(t.Context(), engine.Call{})) }()
 	r.until("it queues", func() bool { return r.Stats().Queued == 1 })
 	r.equal("the wait", r.refused(second(r.try(t.Context(), engine.Call{})), client.CodeBusy, "waiting").RetryAfter, time.Second)
-	must(r.try(t.Context(), engine.Call{Owner: engine.Owner{Tenant: "other"}}))
+	must(r.try(t.Context(), engine.Call{Principal: engine.Principal{Owner: store.Owner{Tenant: "other"}}}))
 
 	freed := time.Now()
 	r.ok(r.Cancel(t.Context(), ann, running.id))

@@ -11,12 +11,12 @@ import (
 	"github.com/sealbox-dev/sealbox/client"
 	"github.com/sealbox-dev/sealbox/internal/box"
 	"github.com/sealbox-dev/sealbox/internal/guest"
+	"github.com/sealbox-dev/sealbox/internal/pool"
+	"github.com/sealbox-dev/sealbox/internal/problem"
+	"github.com/sealbox-dev/sealbox/internal/sandbox"
 	"github.com/sealbox-dev/sealbox/internal/store"
 	"github.com/sealbox-dev/sealbox/receipt"
 )
-
-// prober owns the engine's own executions. No caller can, as it has no tenant.
-var prober Owner
 
 // How long one execution vouches for the engine. A probe uses up a box that
 // serves one sandbox, so there it is rare.
@@ -44,15 +44,18 @@ func (h *health) doubt()  { h.lastPass.Store(0) }
 // Ready reports whether a call would work now. Unless one just has, it runs
 // one of its own, outside the queue, which goes on if ctx ends first.
 func (e *Engine) Ready(ctx context.Context) error {
-	if e.isDraining() {
-		return explain(ErrDraining)
+	e.mu.Lock()
+	draining := e.draining
+	e.mu.Unlock()
+	if draining {
+		return problem.Explain(problem.ErrDraining)
 	}
 	h, period := &e.health, vouches
-	if e.pool.shape.SingleUse {
+	if e.config.Backend.Shape().SingleUse {
 		period = vouchesSingleUse
 	}
 	if time.Since(time.Unix(0, h.lastPass.Load())) < period {
-		return explained(e.probeStore(ctx, false))
+		return problem.Wrap(e.probeStore(ctx, false))
 	}
 	h.mu.Lock()
 	p := h.probing
@@ -60,7 +63,7 @@ func (e *Engine) Ready(ctx context.Context) error {
 		p = &probe{done: make(chan struct{})}
 		h.probing = p
 		go func() {
-			if p.err = e.probe(e.pool.ctx); p.err == nil {
+			if p.err = e.probe(e.ctx); p.err == nil {
 				h.passed()
 			}
 			h.mu.Lock()
@@ -72,9 +75,9 @@ func (e *Engine) Ready(ctx context.Context) error {
 	h.mu.Unlock()
 	select {
 	case <-p.done:
-		return explained(p.err)
+		return problem.Wrap(p.err)
 	case <-ctx.Done():
-		return unavailable(ctx.Err(), "a test execution has not finished yet")
+		return problem.Unavailable(ctx.Err(), "a test execution has not finished yet")
 	}
 }
 
@@ -83,27 +86,21 @@ func (e *Engine) probe(ctx context.Context) error {
 		return err
 	}
 	if _, err := e.config.Signer.Sign(&receipt.Receipt{Kind: receipt.KindFailure}); err != nil {
-		return unavailable(err, "receipts cannot be signed")
+		return problem.Unavailable(err, "receipts cannot be signed")
 	}
-	env, err := e.catalog.lookup(ctx, DefaultEnvironment)
+	job := sandbox.Job{Asked: receipt.Requested{Environment: pool.DefaultEnvironment, Limits: e.config.Defaults}} // pool.Prober's
+	job.Asked.Limits.TimeoutSeconds, job.Asked.Limits.CPUSeconds = max(job.Asked.Limits.TimeoutSeconds, 30), 0
+	run, err := e.sandboxes.OneShot(ctx, &job)
 	if err != nil {
 		return err
 	}
-	limits := boxLimits(e.config.Defaults)
-	limits.Timeout = max(limits.Timeout, 30*time.Second)
-	limits.CPU = max(limits.CPU, limits.Timeout)
-	seat, err := e.takeSeat(ctx, prober, env, box.Spec{State: box.OneShot, Limits: limits})
-	if err != nil {
-		return err
-	}
-	var out sink
-	outcome, err := seat.sandbox.Exec(ctx, box.Call{Payload: guest.Call{Code: []byte("6 * 7")}.Encode(), Limits: limits}, &out)
-	if result, _ := out.result("", outcome, new(outputs)); err == nil {
+	var out output
+	outcome, err := run.Exec(ctx, guest.Call{Code: []byte("6 * 7")}.Encode(), &out)
+	if result, _ := out.result("", outcome, new(sandbox.Outputs)); err == nil {
 		if value, _ := result.Value.Text("text/plain"); result.Status != client.StatusOK || value != "42" {
-			err = unavailable(fmt.Errorf("%w: its status is %s", box.ErrFailed, result.Status), "a test execution gave a wrong answer")
+			err = problem.Unavailable(fmt.Errorf("%w: its status is %s", box.ErrFailed, result.Status), "a test execution gave a wrong answer")
 		}
 	}
-	e.leaveSeat(seat, err)
 	return err
 }
 

@@ -18,6 +18,8 @@ import (
 
 	"github.com/sealbox-dev/sealbox/client"
 	"github.com/sealbox-dev/sealbox/internal/engine"
+	"github.com/sealbox-dev/sealbox/internal/problem"
+	"github.com/sealbox-dev/sealbox/internal/sandbox"
 	"github.com/sealbox-dev/sealbox/internal/store"
 	"github.com/sealbox-dev/sealbox/internal/testkit"
 )
@@ -60,8 +62,8 @@ func TestDeadBoxFailsOnlyItsOwnCalls(t *testing.T) {
 	idle, busy := r.memory(), r.files()
 	r.prints(idle, "x = 1; open('f', 'w').write('kept')", "")
 	inSandbox, oneShot := r.sleep(busy), r.sleep("")
-	other := engine.Owner{Tenant: "other"}
-	neighbour := r.begin(t.Context(), engine.Call{Owner: other, Request: client.Request{Code: sleeper}})
+	other := engine.Principal{Owner: store.Owner{Tenant: "other"}}
+	neighbour := r.begin(t.Context(), engine.Call{Principal: other, Request: client.Request{Code: sleeper}})
 
 	r.backend.kill(0)
 	for _, call := range []pending{inSandbox, oneShot} {
@@ -127,8 +129,8 @@ func TestFullLedgerGivesNoResultAndDamagesNothing(t *testing.T) {
 	id := r.memory()
 	r.prints(id, "x = 1; open('f', 'w').write('old')", "")
 	r.ledger.fail(store.ErrFull)
-	for _, sandbox := range []string{"", id} {
-		call := engine.Call{Sandbox: sandbox, Request: client.Request{Code: "x = 2; open('f', 'w').write('new'); open('g', 'w').write('g')"}}
+	for _, id := range []string{"", id} {
+		call := engine.Call{Sandbox: id, Request: client.Request{Code: "x = 2; open('f', 'w').write('new'); open('g', 'w').write('g')"}}
 		r.refused(second(r.try(t.Context(), call)), client.CodeUnavailable, "disk is full")
 	}
 	r.refused(r.tryPut(id, "f", "upload"), client.CodeUnavailable, "disk is full")
@@ -203,7 +205,7 @@ func TestIdempotencyKeyRunsOnce(t *testing.T) {
 	changed := call
 	changed.Request.Nonce = "other"
 	r.refused(second(r.try(t.Context(), changed)), client.CodeConflict, "another request")
-	bob := engine.Call{Owner: engine.Owner{Tenant: "acme", Subject: "bob"}, IdempotencyKey: "k"}
+	bob := engine.Call{Principal: engine.Principal{Owner: store.Owner{Tenant: "acme", Subject: "bob"}}, IdempotencyKey: "k"}
 	r.equal("another owner's use", must(r.try(t.Context(), bob)).ID != first.id, true)
 
 	// An error is no answer.
@@ -249,13 +251,13 @@ func TestDrainFinishesCallsAndHandsOver(t *testing.T) {
 
 	body, sender := io.Pipe()
 	uploaded := make(chan error)
-	go func() { uploaded <- second(a.PutFile(t.Context(), ann, id, engine.Upload{Path: "f", Content: body})) }()
+	go func() { uploaded <- second(a.PutFile(t.Context(), ann, id, sandbox.Upload{Path: "f", Content: body})) }()
 	must(io.WriteString(sender, "whole"))
 
 	ctx, giveUp := context.WithCancel(t.Context())
 	drained := make(chan error)
 	go func() { drained <- a.Drain(ctx) }()
-	a.until("it drains", func() bool { return errors.Is(a.Ready(t.Context()), engine.ErrDraining) })
+	a.until("it drains", func() bool { return errors.Is(a.Ready(t.Context()), problem.ErrDraining) })
 	a.refused(second(a.try(t.Context(), engine.Call{})), client.CodeUnavailable, "shutting down")
 	a.ok(a.Cancel(t.Context(), ann, running.id))
 	a.equal("a call under way", must(running.wait()).Status, "cancelled")

@@ -8,6 +8,7 @@ import (
 	"github.com/sealbox-dev/sealbox/client"
 	"github.com/sealbox-dev/sealbox/internal/box"
 	"github.com/sealbox-dev/sealbox/internal/guest"
+	"github.com/sealbox-dev/sealbox/internal/sandbox"
 	"github.com/sealbox-dev/sealbox/internal/workspace"
 )
 
@@ -39,7 +40,7 @@ func status(seen *box.Outcome, said *guest.Report) client.Status {
 }
 
 // limitHit names the limit that ended a call, or else one that it ran into.
-func limitHit(seen *box.Outcome, out *outputs, outputCut bool) string {
+func limitHit(seen *box.Outcome, ofFiles string, outputCut bool) string {
 	switch {
 	case seen.Stop == box.StopTimeout:
 		return "timeout_seconds"
@@ -53,17 +54,17 @@ func limitHit(seen *box.Outcome, out *outputs, outputCut bool) string {
 		return workspace.ReasonEntries
 	case seen.BytesHit:
 		return workspace.ReasonBytes
-	case out.limit != "":
-		return out.limit
+	case ofFiles != "":
+		return ofFiles
 	case outputCut:
 		return "output_bytes"
 	}
 	return ""
 }
 
-// result puts together all of a result but its generation and its envelope.
-func (s *sink) result(id string, seen box.Outcome, out *outputs) (result *client.Result, completed bool) {
-	said := s.report.Report()
+// result puts together all of a result but its envelope.
+func (o *output) result(id string, seen box.Outcome, outputs *sandbox.Outputs) (result *client.Result, completed bool) {
+	said := o.report.Report()
 	result = &client.Result{
 		ID: id, Status: status(&seen, &said), ExitCode: seen.ExitCode, Signal: seen.Signal,
 		Value: said.Value, RolledBack: seen.RolledBack,
@@ -79,32 +80,16 @@ func (s *sink) result(id string, seen box.Outcome, out *outputs) (result *client
 	for _, bundle := range said.Displays {
 		result.Displays = append(result.Displays, bundle)
 	}
-	result.SetOutput(s.output[0], s.output[1])
-
-	if slices.ContainsFunc(s.order, func(part client.Part) bool { return part.Type != s.order[0].Type }) {
-		result.Order = s.order
+	result.SetOutput(o.streams[0], o.streams[1])
+	if slices.ContainsFunc(o.order, func(part client.Part) bool { return part.Type != o.order[0].Type }) {
+		result.Order = o.order
 	}
-	result.Files, result.NotKept = out.listFiles(), out.listNotKept()
-
-	truncate := func(field string, kept, total int64) {
-		if total > kept {
-			if result.Truncated == nil {
-				result.Truncated = map[string]client.Truncation{}
-			}
-			result.Truncated[field] = client.Truncation{Kept: kept, Total: total}
-		}
-	}
-	truncate("stdout", int64(len(s.output[0])), seen.StdoutTotal)
-	truncate("stderr", int64(len(s.output[1])), seen.StderrTotal)
-	result.LimitHit = limitHit(&seen, out, result.Truncated != nil)
-	truncate("not_kept", int64(len(result.NotKept)), int64(len(out.notKept)))
-	// How many more there were is not known, so these totals are lower bounds.
-	if s.interrupted {
-		out.lost++
-	}
-	truncate("files", int64(len(result.Files)), int64(len(out.files))+out.lost)
+	sandbox.Truncate(&result.Truncated, "stdout", int64(len(o.streams[0])), seen.StdoutTotal)
+	sandbox.Truncate(&result.Truncated, "stderr", int64(len(o.streams[1])), seen.StderrTotal)
+	outputCut := result.Truncated != nil
+	result.LimitHit = limitHit(&seen, outputs.Describe(result), outputCut)
 	if kept := int64(len(result.Displays)); said.Cut {
-		truncate("displays", kept, kept+1)
+		sandbox.Truncate(&result.Truncated, "displays", kept, kept+1) // how many more there were is not known
 	}
 	return result, said.Ended
 }

@@ -21,6 +21,10 @@ import (
 	"github.com/sealbox-dev/sealbox/internal/engine"
 	"github.com/sealbox-dev/sealbox/internal/environment"
 	"github.com/sealbox-dev/sealbox/internal/keys"
+	"github.com/sealbox-dev/sealbox/internal/limits"
+	"github.com/sealbox-dev/sealbox/internal/pool"
+	"github.com/sealbox-dev/sealbox/internal/sandbox"
+	"github.com/sealbox-dev/sealbox/internal/store"
 	"github.com/sealbox-dev/sealbox/internal/store/sqlite"
 	"github.com/sealbox-dev/sealbox/internal/testkit"
 	"github.com/sealbox-dev/sealbox/receipt"
@@ -28,7 +32,7 @@ import (
 
 func TestMain(m *testing.M) { testkit.Main(m) }
 
-var ann = engine.Owner{Tenant: "acme", Subject: "ann"}
+var ann = engine.Principal{Owner: store.Owner{Tenant: "acme", Subject: "ann"}}
 
 func must[T any](value T, err error) T {
 	if err != nil {
@@ -67,10 +71,10 @@ func newSite(t testing.TB, backend string, cleanup func(func()), options ...opti
 		inner = must(gvisor.New(jail.Options{}))
 	}
 	config := engine.Config{
-		Backend: &watched{Backend: inner}, Signer: ring(), Store: &faulty{Store: opened},
+		Backend: &watched{Backend: inner}, Signer: ring(), Store: opened,
 		Environment: must(environment.Find(context.Background(), testkit.Python(t), cacheDir())),
-		BlobDir:     filepath.Join(dir, "blobs"), CacheDir: cacheDir(), Pool: engine.PoolConfig{Warm: -1},
-		Defaults: client.Limits{TimeoutSeconds: 120},
+		BlobDir:     filepath.Join(dir, "blobs"), CacheDir: cacheDir(), Pool: pool.Sizes{Warm: -1},
+		Server: limits.Server{Defaults: client.Limits{TimeoutSeconds: 120}},
 	}
 	return startSite(config, cleanup, options)
 }
@@ -79,8 +83,12 @@ func startSite(config engine.Config, cleanup func(func()), options []option) *si
 	for _, apply := range options {
 		apply(&config)
 	}
-	s := &site{Engine: must(engine.New(config)), config: config, backend: config.Backend.(*watched)}
-	s.ledger, _ = config.Store.(*faulty)
+	var faults *faulty
+	if config.Store != nil {
+		faults = &faulty{Store: config.Store}
+		config.Commit = faults.Commit
+	}
+	s := &site{Engine: must(engine.New(config)), config: config, backend: config.Backend.(*watched), ledger: faults}
 	cleanup(func() { _ = s.Close() })
 	return s
 }
@@ -94,7 +102,7 @@ func own(t testing.TB, options ...option) rig {
 // sibling starts another engine on the same store and blobs.
 func (r rig) sibling(options ...option) rig {
 	config := r.config
-	config.Backend, config.Store = &watched{Backend: r.backend.Backend}, &faulty{Store: r.ledger.Store}
+	config.Backend = &watched{Backend: r.backend.Backend}
 	return rig{startSite(config, r.t.Cleanup, options), r.t}
 }
 
@@ -126,8 +134,8 @@ type answer struct {
 }
 
 func (r rig) try(ctx context.Context, call engine.Call) (answer, error) {
-	if call.Owner == (engine.Owner{}) {
-		call.Owner = ann
+	if call.Principal == (engine.Principal{}) {
+		call.Principal = ann
 	}
 	result, err := r.Execute(ctx, call)
 	if err != nil {
@@ -135,7 +143,7 @@ func (r rig) try(ctx context.Context, call engine.Call) (answer, error) {
 	}
 	_, signed, err := receipt.OpenResult(must(json.Marshal(result)), must(ring().Trusted()))
 	if err == nil && r.ledger != nil {
-		_, err = r.Receipt(context.Background(), call.Owner, signed.ID)
+		_, err = r.Receipt(context.Background(), call.Principal, signed.ID)
 	}
 	if err != nil {
 		r.t.Errorf("the receipt of %.60q does not hold: %v", call.Request.Code, err)
@@ -143,24 +151,24 @@ func (r rig) try(ctx context.Context, call engine.Call) (answer, error) {
 	return answer{result, signed}, err
 }
 
-func (r rig) do(sandbox string, request client.Request) answer {
+func (r rig) do(id string, request client.Request) answer {
 	r.t.Helper()
-	got, err := r.try(r.t.Context(), engine.Call{Sandbox: sandbox, Request: request})
+	got, err := r.try(r.t.Context(), engine.Call{Sandbox: id, Request: request})
 	if err != nil {
 		r.t.Fatalf("%.60q: %v", request.Code, err)
 	}
 	return got
 }
 
-func (r rig) run(sandbox, code string) answer {
+func (r rig) run(id, code string) answer {
 	r.t.Helper()
-	return r.do(sandbox, client.Request{Code: code})
+	return r.do(id, client.Request{Code: code})
 }
 
 // prints runs code, which must reach its end having printed the line.
-func (r rig) prints(sandbox, code, line string) answer {
+func (r rig) prints(id, code, line string) answer {
 	r.t.Helper()
-	got := r.run(sandbox, code)
+	got := r.run(id, code)
 	if got.Status != client.StatusOK || strings.TrimSuffix(got.Stdout, "\n") != line {
 		r.t.Fatalf("%.60q should print %q: %v", code, line, got)
 	}
@@ -213,9 +221,9 @@ func (r rig) begin(ctx context.Context, call engine.Call) pending {
 	return pending{id, wait}
 }
 
-func (r rig) sleep(sandbox string) pending {
+func (r rig) sleep(id string) pending {
 	r.t.Helper()
-	return r.begin(r.t.Context(), engine.Call{Sandbox: sandbox, Request: client.Request{Code: sleeper}})
+	return r.begin(r.t.Context(), engine.Call{Sandbox: id, Request: client.Request{Code: sleeper}})
 }
 
 func (r rig) create(request client.SandboxRequest) string {
@@ -231,29 +239,29 @@ func (r rig) create(request client.SandboxRequest) string {
 func (r rig) files() string  { return r.create(client.SandboxRequest{}) }
 func (r rig) memory() string { return r.create(client.SandboxRequest{State: client.StateMemory}) }
 
-func (r rig) tryPut(sandbox, path, content string) error {
-	_, err := r.PutFile(r.t.Context(), ann, sandbox, engine.Upload{Path: path, Content: strings.NewReader(content)})
+func (r rig) tryPut(id, path, content string) error {
+	_, err := r.PutFile(r.t.Context(), ann, id, sandbox.Upload{Path: path, Content: strings.NewReader(content)})
 	return err
 }
 
-func (r rig) put(sandbox, path, content string) {
+func (r rig) put(id, path, content string) {
 	r.t.Helper()
-	r.ok(r.tryPut(sandbox, path, content))
+	r.ok(r.tryPut(id, path, content))
 }
 
-func (r rig) read(sandbox, path string) string {
+func (r rig) read(id, path string) string {
 	r.t.Helper()
-	content, _, err := r.OpenFile(r.t.Context(), ann, sandbox, path)
+	content, _, err := r.OpenFile(r.t.Context(), ann, id, path)
 	r.ok(err)
 	defer content.Close()
 	return string(must(io.ReadAll(content)))
 }
 
-func (r rig) list(sandbox string) string {
+func (r rig) list(id string) string {
 	r.t.Helper()
 	var paths []string
-	for query := (engine.FileQuery{Page: engine.Page{Limit: 2}}); ; {
-		page, next, err := r.Files(r.t.Context(), ann, sandbox, query)
+	for query := (engine.Page{Limit: 2}); ; {
+		page, next, err := r.Files(r.t.Context(), ann, id, sandbox.FileQuery{}, query)
 		r.ok(err)
 		for _, file := range page {
 			paths = append(paths, file.Path)
@@ -264,8 +272,8 @@ func (r rig) list(sandbox string) string {
 	}
 }
 
-func (r rig) blobs(sandbox string) int {
-	entries, _ := os.ReadDir(filepath.Join(r.config.BlobDir, "workspaces", sandbox))
+func (r rig) blobs(id string) int {
+	entries, _ := os.ReadDir(filepath.Join(r.config.BlobDir, "workspaces", id))
 	return len(entries)
 }
 
@@ -275,11 +283,11 @@ func opened(envelope json.RawMessage) *receipt.Receipt {
 
 // wantChain checks that a sandbox's history is whole, and has these kinds of
 // entry. A reason follows its kind after a colon.
-func (r rig) wantChain(sandbox string, want ...string) (chain []*receipt.Receipt) {
+func (r rig) wantChain(id string, want ...string) (chain []*receipt.Receipt) {
 	r.t.Helper()
 	var got []string
 	for page := (engine.Page{Limit: 3}); ; {
-		envelopes, next, err := r.Chain(r.t.Context(), ann, sandbox, page)
+		envelopes, next, err := r.Chain(r.t.Context(), ann, id, page)
 		r.ok(err)
 		for _, envelope := range envelopes {
 			entry := opened(envelope)

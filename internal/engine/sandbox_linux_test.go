@@ -13,6 +13,8 @@ import (
 	"github.com/sealbox-dev/sealbox/client"
 	"github.com/sealbox-dev/sealbox/internal/engine"
 	"github.com/sealbox-dev/sealbox/internal/policy"
+	"github.com/sealbox-dev/sealbox/internal/sandbox"
+	"github.com/sealbox-dev/sealbox/internal/store"
 	"github.com/sealbox-dev/sealbox/receipt"
 )
 
@@ -138,7 +140,7 @@ func TestFileOperations(t *testing.T) {
 	r.refused(r.RemoveFile(ctx, ann, id, "none"), client.CodeNotFound, "none")
 	r.refused(second(r.MoveFile(ctx, ann, id, "a", "a/c")), client.CodeInvalidRequest, "itself")
 	broken := io.MultiReader(strings.NewReader("half"), iotest.ErrReader(io.ErrUnexpectedEOF))
-	r.refused(second(r.PutFile(ctx, ann, id, engine.Upload{Path: "a/b", Content: broken})), client.CodeInvalidRequest, "ended early")
+	r.refused(second(r.PutFile(ctx, ann, id, sandbox.Upload{Path: "a/b", Content: broken})), client.CodeInvalidRequest, "ended early")
 
 	must(r.MoveFile(ctx, ann, id, "a", "x/y"))
 	must(r.MakeFolder(ctx, ann, id, "a/empty"))
@@ -169,7 +171,7 @@ func TestLargeFilesAreStreamedAndSentOnce(t *testing.T) {
 	id := r.files()
 	var before, after runtime.MemStats
 	runtime.ReadMemStats(&before)
-	must(r.PutFile(t.Context(), ann, id, engine.Upload{Path: "big", Content: io.LimitReader(zeros{}, size)}))
+	must(r.PutFile(t.Context(), ann, id, sandbox.Upload{Path: "big", Content: io.LimitReader(zeros{}, size)}))
 	content, _, err := r.OpenFile(t.Context(), ann, id, "big")
 	r.ok(err)
 	defer content.Close()
@@ -194,18 +196,18 @@ func TestOwnersAreApart(t *testing.T) {
 	past := r.run(id, "1")
 	running := r.sleep(id)
 	check := func(r rig) {
-		for _, other := range []engine.Owner{{Tenant: "acme"}, {Tenant: "acme", Subject: "bob"}, {Tenant: "other", Subject: "ann"}} {
+		for _, other := range []engine.Principal{{Owner: store.Owner{Tenant: "acme"}}, {Owner: store.Owner{Tenant: "acme", Subject: "bob"}}, {Owner: store.Owner{Tenant: "other", Subject: "ann"}}} {
 			for _, err := range []error{
-				second(r.Execute(ctx, engine.Call{Owner: other, Sandbox: id})),
-				second(r.Execute(ctx, engine.Call{Owner: other, Sandbox: id, IdempotencyKey: "k"})),
+				second(r.Execute(ctx, engine.Call{Principal: other, Sandbox: id})),
+				second(r.Execute(ctx, engine.Call{Principal: other, Sandbox: id, IdempotencyKey: "k"})),
 				second(r.Sandbox(ctx, other, id)),
 				second(r.UpdateSandbox(ctx, other, id, engine.SandboxUpdate{})),
 				r.DeleteSandbox(ctx, other, id),
 				r.DeleteTenantSandbox(ctx, "other", id),
-				third(r.Files(ctx, other, id, engine.FileQuery{})),
+				third(r.Files(ctx, other, id, sandbox.FileQuery{}, engine.Page{})),
 				second(r.StatFile(ctx, other, id, "f", false)),
 				third(r.OpenFile(ctx, other, id, "f")),
-				second(r.PutFile(ctx, other, id, engine.Upload{Path: "f", Content: strings.NewReader("")})),
+				second(r.PutFile(ctx, other, id, sandbox.Upload{Path: "f", Content: strings.NewReader("")})),
 				second(r.MakeFolder(ctx, other, id, "d")),
 				second(r.MoveFile(ctx, other, id, "f", "g")),
 				r.RemoveFile(ctx, other, id, "f"),
@@ -246,8 +248,8 @@ func TestSandboxesAreListedAndCounted(t *testing.T) {
 	r, ctx := own(t, func(c *engine.Config) { c.Quotas.TenantSandboxes = 3 }), t.Context()
 	keyed := engine.NewSandbox{IdempotencyKey: "k", Labels: map[string]string{"team": "red"}}
 	ids := []string{must(r.CreateSandbox(ctx, ann, keyed)).ID, r.files(), r.memory()}
-	r.refused(second(r.CreateSandbox(ctx, engine.Owner{Tenant: "acme"}, engine.NewSandbox{})), client.CodeBusy, "quota of 3")
-	must(r.CreateSandbox(ctx, engine.Owner{Tenant: "other"}, engine.NewSandbox{}))
+	r.refused(second(r.CreateSandbox(ctx, engine.Principal{Owner: store.Owner{Tenant: "acme"}}, engine.NewSandbox{})), client.CodeBusy, "quota of 3")
+	must(r.CreateSandbox(ctx, engine.Principal{Owner: store.Owner{Tenant: "other"}}, engine.NewSandbox{}))
 	r.equal("a repeat, even at the quota", must(r.CreateSandbox(ctx, ann, keyed)).ID, ids[0])
 	r.refused(second(r.CreateSandbox(ctx, ann, engine.NewSandbox{IdempotencyKey: "k"})), client.CodeConflict, "another request")
 
@@ -255,7 +257,7 @@ func TestSandboxesAreListedAndCounted(t *testing.T) {
 	rest, end, other := r.Sandboxes(ctx, ann, engine.SandboxQuery{Page: engine.Page{Cursor: next}})
 	r.ok(errors.Join(err, other))
 	r.equal("the pages", []any{len(first), len(rest), end}, "[2 1 ]")
-	red, _, err := r.Sandboxes(ctx, engine.Owner{Tenant: "acme"}, engine.SandboxQuery{AllSubjects: true, Labels: keyed.Labels})
+	red, _, err := r.Sandboxes(ctx, engine.Principal{Owner: store.Owner{Tenant: "acme"}}, engine.SandboxQuery{AllSubjects: true, Labels: keyed.Labels})
 	r.equal("by label", []any{len(red), red[0].ID, err}, []any{1, ids[0], nil})
 }
 

@@ -8,6 +8,14 @@ import (
 	"github.com/sealbox-dev/sealbox/client"
 )
 
+// Event is something that a running call did. Only the result is signed.
+type Event struct {
+	Type    string        // client.EventStarted, EventStdout, EventStderr or EventDisplay
+	ID      string        // the execution's
+	Data    []byte        // of stdout or stderr; a UTF-8 character is never split over two events
+	Display client.Bundle // neither this nor Data may be changed
+}
+
 // maxPending bounds the order kept for a slow reader. Past it, what follows is
 // still delivered whole, but stdout comes before stderr.
 const maxPending = 1024

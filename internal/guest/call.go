@@ -62,11 +62,22 @@ type Call struct {
 	// of numeric libraries. Zero means one.
 	CPUs int
 
+	// Context, in a cell, names other variables than the sandbox's own to run with.
+	Context *Context
+
 	// Verb, in a cell, is MODULE.FUNCTION in the _sealbox package. That is
 	// given the call, Args included, and runs in place of the code.
 	// It must never come from a caller.
 	Verb string
 	Args []string
+}
+
+// A Context is a set of variables, with a working folder and a count of its
+// cells. The contexts of a sandbox share its interpreter, and so its modules.
+type Context struct {
+	Name   string // "default" starts as the sandbox's own variables
+	Folder string // where it begins
+	Reset  bool   // drop its variables, and run nothing
 }
 
 // Encode returns the payload of a box's call.

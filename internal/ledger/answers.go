@@ -1,4 +1,4 @@
-package engine
+package ledger
 
 import (
 	"cmp"
@@ -13,16 +13,19 @@ import (
 	"time"
 
 	"github.com/sealbox-dev/sealbox/client"
+	"github.com/sealbox-dev/sealbox/internal/problem"
 	"github.com/sealbox-dev/sealbox/internal/store"
 	"github.com/sealbox-dev/sealbox/internal/workspace"
 )
 
+// This file gives the repeat of a request with an idempotency key its first answer.
+
 type flightKey struct {
-	owner Owner
+	owner store.Owner
 	key   string
 }
 
-// A flight is a call with an idempotency key that this process is answering.
+// A flight is a keyed call that this process is answering.
 type flight struct {
 	request string
 	landed  chan struct{}
@@ -30,94 +33,75 @@ type flight struct {
 	err     error
 }
 
-func digestOf(parts ...any) (string, error) {
+// Key returns the claim of a key for the request that these values make up.
+func Key(owner store.Owner, key string, request ...any) (store.Answer, error) {
 	sum := sha256.New()
-	err := json.NewEncoder(sum).Encode(parts)
-	return hex.EncodeToString(sum.Sum(nil)), err
+	if err := json.NewEncoder(sum).Encode(request); err != nil {
+		return store.Answer{}, problem.Invalid("the request cannot be encoded: %v", err)
+	}
+	return store.Answer{Owner: owner, Key: key, Request: hex.EncodeToString(sum.Sum(nil))}, nil
 }
 
-func keyReused() *Error {
-	return conflict(nil, "this idempotency key was used for another request")
+func keyReused() error {
+	return problem.Conflict(nil, "this idempotency key was used for another request")
 }
 
-// once runs a call unless its key has an answer, or is about to.
-func (e *Engine) once(ctx context.Context, call *Call, events *feed) (*client.Result, error) {
-	if e.config.Store == nil {
-		return nil, noLedger()
+// Once calls run unless the key has a result, or is about to. The call outlives
+// ctx, and may take up to longest. It must pass its result to Answer.
+func (l *Ledger) Once(ctx context.Context, claim store.Answer, longest time.Duration, run func(context.Context) (*client.Result, error)) (*client.Result, error) {
+	key, mine := flightKey{claim.Owner, claim.Key}, &flight{request: claim.Request, landed: make(chan struct{})}
+	l.mu.Lock()
+	first := cmp.Or(l.flights[key], mine)
+	if l.flights == nil {
+		l.flights = map[flightKey]*flight{}
 	}
-	if err := checkName("the idempotency key", call.IdempotencyKey); err != nil {
-		return nil, err
+	l.flights[key] = first
+	l.mu.Unlock()
+	if first == mine {
+		claim.Holder, claim.ExpiresAt = l.Holder, time.Now().Add(l.AnswerTTL+longest)
+		mine.result, mine.err = l.lead(context.WithoutCancel(ctx), claim, run)
+		l.mu.Lock()
+		delete(l.flights, key)
+		l.mu.Unlock()
+		close(mine.landed)
+		return mine.result, mine.err
 	}
-	request, err := digestOf("execution", call.Sandbox, call.Request, call.Verb, call.VerbArgs)
-	if err != nil {
-		return nil, invalid("the request cannot be encoded: %v", err)
-	}
-	if call.Sandbox != "" {
-		// Its holder answers, but an answer outlives its sandbox.
-		if _, err := e.Sandbox(ctx, call.Owner, call.Sandbox); err != nil && !errors.Is(err, ErrNoSandbox) {
-			return nil, err
-		}
-	}
-
-	key, mine := flightKey{call.Owner, call.IdempotencyKey}, &flight{request: request, landed: make(chan struct{})}
-	e.mu.Lock()
-	first := cmp.Or(e.flights[key], mine)
-	e.flights[key] = first
-	e.mu.Unlock()
-	if first != mine {
-		return e.follow(ctx, first, request, call, events)
-	}
-	mine.result, mine.err = e.lead(context.WithoutCancel(ctx), call, events, request)
-	e.mu.Lock()
-	delete(e.flights, key)
-	e.mu.Unlock()
-	close(mine.landed)
-	return mine.result, explained(mine.err)
-}
-
-func (e *Engine) follow(ctx context.Context, first *flight, request string, call *Call, events *feed) (*client.Result, error) {
-	if first.request != request {
+	if first.request != claim.Request {
 		return nil, keyReused()
 	}
 	select {
 	case <-first.landed:
 	case <-ctx.Done():
-		return nil, explain(ctx.Err())
+		return nil, ctx.Err()
 	}
 	if first.err != nil {
-		return e.once(ctx, call, events)
+		return l.Once(ctx, claim, longest, run)
 	}
-	events.replay(first.result)
 	return first.result, nil
 }
 
-func (e *Engine) lead(ctx context.Context, call *Call, events *feed, request string) (*client.Result, error) {
-	ledger := e.config.Store
-	mine := store.Answer{
-		Owner: call.Owner, Key: call.IdempotencyKey, Request: request, Holder: e.config.Replica,
-		ExpiresAt: time.Now().Add(e.config.Bounds.AnswerTTL + seconds(e.config.Max.TimeoutSeconds)),
-	}
+func (l *Ledger) lead(ctx context.Context, claim store.Answer, run func(context.Context) (*client.Result, error)) (*client.Result, error) {
 	for {
-		found, claimed, err := ledger.ClaimAnswer(ctx, mine, time.Now())
+		found, claimed, err := l.Store.ClaimAnswer(ctx, claim, time.Now())
 		switch {
 		case err != nil:
 			return nil, err
 		case claimed:
-			result, err := e.execute(ctx, call, events, &mine)
+			result, err := run(ctx)
 			if err != nil {
-				_ = ledger.ReleaseAnswer(ctx, mine.Owner, mine.Key, mine.Holder) // else a repeat does, below
+				_ = l.Store.ReleaseAnswer(ctx, claim.Owner, claim.Key, claim.Holder) // else a repeat does, below
 			}
 			return result, err
-		case found.Request != request:
+		case found.Request != claim.Request:
 			return nil, keyReused()
 		case found.Blob != "":
-			return e.recall(found, events)
+			return l.recall(found)
 		}
 		// If its holder is gone, or is this process, nobody is running it.
-		if err := e.route(ctx, found.Holder); err != nil {
+		if err := l.Route(ctx, found.Holder); err != nil {
 			return nil, err
 		}
-		if err := ledger.ReleaseAnswer(ctx, found.Owner, found.Key, found.Holder); err != nil && !errors.Is(err, store.ErrNotFound) {
+		if err := l.Store.ReleaseAnswer(ctx, found.Owner, found.Key, found.Holder); err != nil && !errors.Is(err, store.ErrNotFound) {
 			return nil, err
 		}
 	}
@@ -127,78 +111,71 @@ func (e *Engine) lead(ctx context.Context, call *Call, events *feed, request str
 // collecting them needs no list.
 const answerPeriod = 10 * time.Minute
 
-func (e *Engine) answersDir() string { return filepath.Join(e.config.BlobDir, "answers") }
-
-func (e *Engine) answersUntil(expiry time.Time) workspace.Blobs {
+func (l *Ledger) answersUntil(expiry time.Time) workspace.Blobs {
 	end := expiry.Truncate(answerPeriod).Add(answerPeriod)
-	return workspace.Blobs(filepath.Join(e.answersDir(), strconv.FormatInt(end.Unix(), 10)))
+	return workspace.Blobs(filepath.Join(l.AnswerDir, strconv.FormatInt(end.Unix(), 10)))
 }
 
-// keepAnswer writes a result to disk, and returns the row that names it.
-func (e *Engine) keepAnswer(answer store.Answer, result *client.Result) (*store.Answer, error) {
-	answer.ExpiresAt = storedNow().Add(e.config.Bounds.AnswerTTL)
-	blobs := e.answersUntil(answer.ExpiresAt)
-	blob := blobs.Create()
-	err := cmp.Or(json.NewEncoder(blob).Encode(result), blob.Close())
-	if answer.Blob = blob.Name(); err == nil {
-		err = blobs.Sync(answer.Blob)
+// Answer has a result stored as a key's answer, together with its entry.
+func (l *Ledger) Answer(claim store.Answer, n *Entry, result *client.Result) {
+	n.Signed = func() error {
+		result.Receipt, n.With.Answer = n.Envelope, &claim
+		claim.Holder, claim.ExpiresAt = l.Holder, time.Now().Truncate(time.Millisecond).Add(l.AnswerTTL)
+		blobs := l.answersUntil(claim.ExpiresAt)
+		blob := blobs.Create()
+		err := cmp.Or(json.NewEncoder(blob).Encode(result), blob.Close())
+		if claim.Blob = blob.Name(); err == nil {
+			err = blobs.Sync(claim.Blob)
+		}
+		if err != nil {
+			blobs.Remove(claim.Blob)
+		}
+		return err
 	}
-	if err != nil {
-		blob.Discard()
-	}
-	return &answer, err
 }
 
-func (e *Engine) recall(answer store.Answer, events *feed) (*client.Result, error) {
-	blob, err := e.answersUntil(answer.ExpiresAt).Open(answer.Blob)
+func (l *Ledger) recall(answer store.Answer) (*client.Result, error) {
+	blob, err := l.answersUntil(answer.ExpiresAt).Open(answer.Blob)
 	if err != nil {
 		return nil, err
 	}
 	defer blob.Close()
 	var result client.Result
-	if err := json.NewDecoder(blob).Decode(&result); err != nil {
-		return nil, err
-	}
-	events.replay(&result)
-	return &result, nil
+	return &result, json.NewDecoder(blob).Decode(&result)
 }
 
-func (e *Engine) collectAnswers(now time.Time) error {
-	periods, err := workspace.Blobs(e.answersDir()).Names()
+// CreateOnce returns the id that a key stands for, which create makes if there
+// is none. The key is claimed last, so that it never names what was not made.
+// If another server wins the race, undo is given the id that is not needed.
+func (l *Ledger) CreateOnce(ctx context.Context, claim store.Answer, create func() (string, error), undo func(string)) (string, error) {
+	// A claim that has already expired only asks whether there is another.
+	claim.ExpiresAt = time.Now().Add(-time.Minute)
+	found, claimed, err := l.Store.ClaimAnswer(ctx, claim, time.Now())
+	if err == nil && claimed {
+		if claim.Blob, err = create(); err != nil {
+			return "", err
+		}
+		claim.ExpiresAt = time.Now().Add(l.AnswerTTL)
+		if found, claimed, err = l.Store.ClaimAnswer(ctx, claim, time.Now()); claimed {
+			return claim.Blob, nil
+		}
+		undo(claim.Blob)
+	}
+	if err == nil && found.Request != claim.Request {
+		err = keyReused()
+	}
+	return found.Blob, err
+}
+
+// Collect deletes the marks, records and answers that have expired.
+func (l *Ledger) Collect(ctx context.Context) error {
+	now := time.Now()
+	periods, err := workspace.Blobs(l.AnswerDir).Names()
+	err = cmp.Or(l.Store.Expire(ctx, now), err)
 	for _, period := range periods {
 		if end, bad := strconv.ParseInt(period, 10, 64); bad == nil && now.Unix() > end {
-			err = cmp.Or(err, os.RemoveAll(filepath.Join(e.answersDir(), period)))
+			err = cmp.Or(err, os.RemoveAll(filepath.Join(l.AnswerDir, period)))
 		}
 	}
 	return err
-}
-
-// createOnce makes a sandbox unless its key already stands for one. The key is
-// claimed last, so that it never names a sandbox that was not made.
-func (e *Engine) createOnce(ctx context.Context, owner Owner, asked NewSandbox, made spec, ttl time.Duration) (Sandbox, error) {
-	request, err := digestOf("sandbox", asked.Request, asked.Labels)
-	if err != nil {
-		return Sandbox{}, err
-	}
-	// A claim that has already expired only asks whether there is another.
-	mine := store.Answer{Owner: owner, Key: asked.IdempotencyKey, Request: request, ExpiresAt: time.Now().Add(-time.Minute)}
-	found, claimed, err := e.config.Store.ClaimAnswer(ctx, mine, time.Now())
-	if err == nil && claimed {
-		var created Sandbox
-		if created, err = e.create(ctx, owner, made, ttl); err != nil {
-			return Sandbox{}, err
-		}
-		mine.Blob, mine.ExpiresAt = created.ID, time.Now().Add(e.config.Bounds.AnswerTTL)
-		if found, claimed, err = e.config.Store.ClaimAnswer(ctx, mine, time.Now()); claimed {
-			return created, nil
-		}
-		_ = e.DeleteSandbox(ctx, owner, created.ID) // if this fails, it expires
-	}
-	if err != nil {
-		return Sandbox{}, err
-	}
-	if found.Request != request {
-		return Sandbox{}, keyReused()
-	}
-	return e.Sandbox(ctx, owner, found.Blob)
 }

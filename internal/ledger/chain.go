@@ -1,146 +1,81 @@
-package engine
+package ledger
 
 import (
 	"context"
 	"errors"
 
+	"github.com/sealbox-dev/sealbox/internal/problem"
 	"github.com/sealbox-dev/sealbox/internal/store"
 	"github.com/sealbox-dev/sealbox/internal/workspace"
 	"github.com/sealbox-dev/sealbox/receipt"
 )
 
-// This file writes a sandbox's history. All of it needs the sandbox's mu.
+// A Chain is the history of a kept sandbox, as its holder extends it. The
+// store's fence refuses a chain that has fallen behind. It is not safe for concurrent use.
+type Chain struct {
+	store.Progress
+	Ledger  *Ledger
+	Epoch   int64
+	Digests func() workspace.Digests // of the sandbox's files, which each entry names
 
-// requested is the part of a receipt that names the sandbox.
-func (s *sandbox) requested() receipt.Requested {
-	return receipt.Requested{
-		Tenant: s.owner.Tenant, Subject: s.owner.Subject, Sandbox: s.id, State: s.settings.State, Environment: s.settings.Environment,
-	}
+	pending []*Entry
 }
 
-func (s *sandbox) noteFilesBefore(asked *receipt.Requested) {
-	digests := s.files.Digests()
-	asked.Workspace, asked.Tree = digests.Workspace, digests.Tree
-}
+// Defer notes an entry that has happened, and must be in the chain before any other is.
+func (c *Chain) Defer(n *Entry) { c.pending = append(c.pending, n) }
 
-// loseVariables declares that the interpreter is gone, if there was one.
-func (s *sandbox) loseVariables(reason string) {
-	if !s.record.Live {
+// DeferLoss declares that the interpreter is gone, if there was one.
+func (c *Chain) DeferLoss(sandbox receipt.Requested, reason string) {
+	if !c.Live {
 		return
 	}
-	s.record.Generation++
-	s.record.Live, s.record.Lost = false, true
-	n := newEntry(receipt.KindStateLost, s.requested())
-	n.Observed.Reason, n.Observed.Generation, n.Observed.StateLost = reason, s.record.Generation, true
-	s.owed = append(s.owed, n)
+	c.Generation++
+	c.Live, c.Lost = false, true
+	n := NewEntry(receipt.KindStateLost, sandbox)
+	n.Observed.Reason, n.Observed.Generation, n.Observed.StateLost = reason, c.Generation, true
+	c.Defer(n)
 }
 
-// settle appends what is owed to the chain.
-func (s *sandbox) settle(ctx context.Context) error {
-	for len(s.owed) > 0 && s.closed == nil {
-		next := s.record.Progress
-		if last := s.owed[len(s.owed)-1]; len(s.owed) > 1 && last.Kind == receipt.KindStateLost {
-			// Until the loss has its own entry, a successor must find it still to declare.
-			next.Generation, next.Live = next.Generation-1, true
+// Flush appends the deferred entries.
+func (c *Chain) Flush(ctx context.Context) error {
+	for len(c.pending) > 0 {
+		now, next := c.Progress, c.Progress
+		for _, later := range c.pending[1:] {
+			if later.Kind == receipt.KindStateLost {
+				// Until the loss has its own entry, the next holder must find it still to declare.
+				next.Generation, next.Live = next.Generation-1, true
+			}
 		}
-		now := s.record.Progress
-		if err := s.append(ctx, s.owed[0], next); err != nil {
+		if err := c.Append(ctx, c.pending[0], next); err != nil {
 			return err
 		}
-		s.record.Generation, s.record.Live = now.Generation, now.Live
-		s.owed = s.owed[1:]
+		c.Generation, c.Live, c.pending = now.Generation, now.Live, c.pending[1:]
 	}
-	return s.closed
+	return nil
 }
 
-// append adds an entry to the chain. If the store's answer is lost, this copy
-// goes on as if nothing was written, and the next fence finds out.
-func (s *sandbox) append(ctx context.Context, n *entry, next store.Progress) error {
-	if s.closed != nil {
-		return s.closed
-	}
-	next.Sequence = s.record.Sequence + 1
-	digests := s.files.Digests()
-	n.Observed.Sequence, n.Observed.Previous = next.Sequence, s.record.Head
+// Append adds an entry, with the progress that it brings. Flush first. If the
+// store's answer is lost, the chain goes on as if nothing was written, and the next fence finds out.
+func (c *Chain) Append(ctx context.Context, n *Entry, next store.Progress) error {
+	next.Sequence = c.Sequence + 1
+	digests := c.Digests()
+	n.Observed.Sequence, n.Observed.Previous = next.Sequence, c.Head
 	n.Observed.Workspace, n.Observed.Tree = digests.Workspace, digests.Tree
-	n.commit.Epoch, n.commit.Previous, n.commit.Progress = s.record.Epoch, s.record.Head, next
-	if err := s.check(s.engine.record(ctx, n)); err != nil {
-		return err
+	n.With.Epoch, n.With.Previous, n.With.Progress = c.Epoch, c.Head, next
+	if err := c.Ledger.Record(ctx, n); err != nil {
+		return Fenced(err)
 	}
-	s.record.Progress = n.commit.Progress
+	c.Progress = n.With.Progress
 	return nil
 }
 
-// appendEdit commits an edit of the manifest with its entry, or undoes it. It
-// removes whichever blobs, old or new, are sure to be unnamed afterwards.
-func (s *sandbox) appendEdit(ctx context.Context, n *entry, next store.Progress, edit *workspace.Edit, newBlobs []string) error {
-	n.commit.Files = edit.Delta()
-	logged := s.logged + n.commit.Files.Len()
-	// Rewriting the manifest costs no more than the deltas since the last time did.
-	if logged > 2*s.files.Usage().Entries+1024 {
-		n.commit.Files, n.commit.Whole = s.files.Whole(), true
-		logged = n.commit.Files.Len()
-	}
-	if err := s.append(ctx, n, next); err != nil {
-		edit.Undo()
-		if s.closed != nil || errors.Is(explain(err), ErrDiskFull) {
-			s.blobs.Remove(newBlobs...)
-		}
-		return err
-	}
-	s.freed, s.logged = append(s.freed, edit.Unnamed(newBlobs)...), logged
-	s.removeFreed()
-	return nil
-}
-
-// manyBlobs take long enough to remove that no caller should wait for it. If
-// the process ends first, the next holder or the sweep removes the rest.
-const manyBlobs = 64
-
-func (s *sandbox) removeFreed() {
+// Fenced says what it means that the store refused a change to a sandbox.
+func Fenced(err error) error {
 	switch {
-	case s.pins > 0:
-		return
-	case len(s.freed) >= manyBlobs:
-		go s.blobs.Remove(s.freed...)
-	default:
-		s.blobs.Remove(s.freed...)
-	}
-	s.freed = nil
-}
-
-// unpin ends a use of blobs that were named when it began. It takes mu itself.
-func (s *sandbox) unpin() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.pins--
-	s.removeFreed()
-}
-
-// check closes this copy if the store says that it is no longer the holder's.
-func (s *sandbox) check(err error) error {
-	if err = fenced(err); errors.Is(err, errMoved) || errors.Is(err, ErrNoSandbox) {
-		s.close(err)
+	case errors.Is(err, store.ErrConflict):
+		return problem.ErrMoved
+	case errors.Is(err, store.ErrNotFound):
+		return problem.ErrNoSandbox
 	}
 	return err
-}
-
-// close ends this copy. The next request loads another, if there is a sandbox to load.
-func (s *sandbox) close(why error) {
-	if s.closed != nil {
-		return
-	}
-	s.closed = why
-	for x := range s.calls {
-		x.cancel(why)
-	}
-	e := s.engine
-	e.mu.Lock()
-	delete(e.sandboxes, s.id)
-	e.mu.Unlock()
-	go func() {
-		_ = s.turn.take(context.Background())
-		defer s.turn.release()
-		s.unseat(nil)
-	}()
 }

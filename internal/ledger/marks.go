@@ -1,49 +1,46 @@
-package engine
+package ledger
 
 import (
 	"context"
 	"encoding/json"
+	"fmt"
 	"time"
 
 	"github.com/sealbox-dev/sealbox/internal/store"
 	"github.com/sealbox-dev/sealbox/receipt"
 )
 
-// inFlight is what the store's note of a running call holds.
-type inFlight struct {
+// A mark is the store's note of a running call. With it a cancel finds the
+// call's server, and a sandbox's next holder finds the calls that a crash cut short.
+type mark struct {
 	Requested receipt.Requested `json:"requested"`
 	Started   time.Time         `json:"started_at"`
 }
 
-// mark notes in the store that the call is running, unless it is over.
-func (x *execution) mark(ctx context.Context) error {
-	x.marking.Lock()
-	defer x.marking.Unlock()
-	if x.over || x.engine.config.Store == nil {
-		return nil
-	}
-	config := &x.engine.config
-	running := store.Running{
-		Execution: x.id, Sandbox: x.asked.Sandbox, Holder: config.Replica, Owner: x.call.Owner,
-		ExpiresAt: time.Now().Add(seconds(x.asked.Limits.TimeoutSeconds) + time.Hour),
-	}
-	if x.sandbox != nil {
-		running.ExpiresAt = running.ExpiresAt.Add(config.Bounds.MaxTTL)
-	}
-	var err error
-	if running.Facts, err = json.Marshal(inFlight{x.asked, x.seen.Admitted}); err != nil {
+// Mark notes that an entry's call is running. Its With.Finished must then be set, to remove the note.
+func (l *Ledger) Mark(ctx context.Context, n *Entry, until time.Time) error {
+	facts, err := json.Marshal(mark{n.Requested, n.Observed.Started})
+	if err != nil {
 		return err
 	}
-	x.marked = true
-	return config.Store.PutRunning(context.WithoutCancel(ctx), running)
+	return l.Store.PutRunning(context.WithoutCancel(ctx), store.Running{
+		Execution: n.Execution, Sandbox: n.Requested.Sandbox, Holder: l.Holder, ExpiresAt: until, Facts: facts,
+		Owner: store.Owner{Tenant: n.Requested.Tenant, Subject: n.Requested.Subject},
+	})
 }
 
-// unmark returns the id of the note to delete, if there is one.
-func (x *execution) unmark() string {
-	x.marking.Lock()
-	defer x.marking.Unlock()
-	if x.over = true; x.marked {
-		return x.id
+// Unfinished returns a failure for each call that is marked as running in a sandbox.
+func (l *Ledger) Unfinished(ctx context.Context, sandbox, reason string) (failures []*Entry, err error) {
+	running, err := l.Store.RunningIn(ctx, sandbox)
+	for _, call := range running {
+		var facts mark
+		if err := json.Unmarshal(call.Facts, &facts); err != nil {
+			return nil, fmt.Errorf("reading execution %s: %w", call.Execution, err)
+		}
+		n := NewEntry(receipt.KindFailure, facts.Requested)
+		n.Execution, n.With.Finished = call.Execution, call.Execution
+		n.Observed.Started, n.Observed.Reason = facts.Started, reason
+		failures = append(failures, n)
 	}
-	return ""
+	return failures, err
 }

@@ -1,108 +1,84 @@
-package engine
+// Package limits has the one list of the limits on a call or a sandbox.
+package limits
 
 import (
 	"cmp"
 	"math"
-	"runtime"
-	"time"
 
 	"github.com/sealbox-dev/sealbox/client"
-	"github.com/sealbox-dev/sealbox/internal/box"
+	"github.com/sealbox-dev/sealbox/internal/problem"
+	"github.com/sealbox-dev/sealbox/internal/workspace"
 )
 
-// Past these, a limit would overflow as nanoseconds or bytes.
-const (
-	mostSeconds = 1e9
-	mostMiB     = 1 << 40
-)
+// A Limit describes a field of client.Limits. Zero there means that it is not set.
+type Limit struct {
+	Name string // in JSON
+	// Default and Max are those of a server with default settings.
+	Default, Max float64
+	// Fixed says that a sandbox has it from when it is made. The others are left for its calls to choose.
+	Fixed bool
 
-// checkLimits refuses what is negative, or above a ceiling's fields that are set.
-func checkLimits(asked, ceiling client.Limits, whose string) error {
-	for _, limit := range []struct {
-		name                 string
-		asked, ceiling, most float64
-	}{
-		{"timeout_seconds", asked.TimeoutSeconds, ceiling.TimeoutSeconds, mostSeconds},
-		{"cpu_seconds", asked.CPUSeconds, ceiling.CPUSeconds, mostSeconds},
-		{"memory_mib", float64(asked.MemoryMiB), float64(ceiling.MemoryMiB), mostMiB},
-		{"processes", float64(asked.Processes), float64(ceiling.Processes), 1 << 22},
-		{"workspace_mib", float64(asked.WorkspaceMiB), float64(ceiling.WorkspaceMiB), mostMiB},
-		{"workspace_entries", float64(asked.WorkspaceEntries), float64(ceiling.WorkspaceEntries), 1 << 30},
-		{"output_bytes", float64(asked.OutputBytes), float64(ceiling.OutputBytes), 1 << 60},
-	} {
-		switch {
-		case limit.asked < 0 || math.IsNaN(limit.asked):
-			return invalid("limits.%s must be above zero", limit.name)
-		case limit.ceiling > 0 && limit.asked > limit.ceiling:
-			return invalid("limits.%s is %.15g, above %s of %.15g", limit.name, limit.asked, whose, limit.ceiling)
-		case limit.asked > limit.most:
-			return invalid("limits.%s is %.15g, above the %.15g that can be enforced", limit.name, limit.asked, limit.most)
+	most float64 // past it, the limit would overflow as nanoseconds or bytes
+	Get  func(client.Limits) float64
+	Set  func(*client.Limits, float64)
+}
+
+func of[N int | int64 | float64](field func(*client.Limits) *N, l Limit) Limit {
+	l.Get = func(from client.Limits) float64 { return float64(*field(&from)) }
+	l.Set = func(in *client.Limits, value float64) { *field(in) = N(value) }
+	return l
+}
+
+// All lists the limits.
+var All = []Limit{
+	of(func(l *client.Limits) *float64 { return &l.TimeoutSeconds }, Limit{Name: "timeout_seconds", Default: 30, Max: 3600, most: 1e9}),
+	of(func(l *client.Limits) *float64 { return &l.CPUSeconds }, Limit{Name: "cpu_seconds", most: 1e9}),
+	of(func(l *client.Limits) *int64 { return &l.MemoryMiB }, Limit{Name: "memory_mib", Default: 1024, Max: 4096, Fixed: true, most: 1 << 40}),
+	of(func(l *client.Limits) *int { return &l.Processes }, Limit{Name: "processes", Default: 256, Max: 1024, Fixed: true, most: 1 << 22}),
+	of(func(l *client.Limits) *int64 { return &l.WorkspaceMiB }, Limit{Name: "workspace_mib", Default: 1024, Max: 4096, Fixed: true, most: 1 << 40}),
+	of(func(l *client.Limits) *int { return &l.WorkspaceEntries }, Limit{Name: "workspace_entries", Default: 250_000, Max: 1e6, Fixed: true, most: 1 << 30}),
+	of(func(l *client.Limits) *int64 { return &l.OutputBytes }, Limit{Name: "output_bytes", Default: 8 << 20, Max: 64 << 20, most: 1 << 52}),
+}
+
+func each(value func(Limit) float64) (all client.Limits) {
+	for _, l := range All {
+		l.Set(&all, value(l))
+	}
+	return all
+}
+
+// Defaults returns the limits of a call on a server with default settings.
+func Defaults() client.Limits { return each(func(l Limit) float64 { return l.Default }) }
+
+// Max returns the most that a call may ask of a server with default settings.
+func Max() client.Limits { return each(func(l Limit) float64 { return l.Max }) }
+
+// Fill gives each limit that is not set its value in defaults.
+func Fill(given, defaults client.Limits) client.Limits {
+	return each(func(l Limit) float64 { return cmp.Or(l.Get(given), l.Get(defaults)) })
+}
+
+// Clamp lowers each limit to the ceiling's, where that is set.
+func Clamp(given, ceiling client.Limits) client.Limits {
+	return each(func(l Limit) float64 { return min(l.Get(given), cmp.Or(l.Get(ceiling), l.Get(given))) })
+}
+
+// Check refuses what is negative, or above a ceiling's fields that are set. whose names the ceiling.
+func Check(asked, ceiling client.Limits, whose string) error {
+	for _, l := range All {
+		switch value, most := l.Get(asked), l.Get(ceiling); {
+		case value < 0 || math.IsNaN(value):
+			return problem.Invalid("limits.%s must be above zero", l.Name)
+		case most > 0 && value > most:
+			return problem.Invalid("limits.%s is %.15g, above %s of %.15g", l.Name, value, whose, most)
+		case value > l.most:
+			return problem.Invalid("limits.%s is %.15g, above the %.15g that can be enforced", l.Name, value, l.most)
 		}
 	}
 	return nil
 }
 
-// fill gives each unset limit its value in defaults.
-func fill(l, defaults client.Limits) client.Limits {
-	return client.Limits{
-		TimeoutSeconds:   cmp.Or(l.TimeoutSeconds, defaults.TimeoutSeconds),
-		CPUSeconds:       cmp.Or(l.CPUSeconds, defaults.CPUSeconds),
-		MemoryMiB:        cmp.Or(l.MemoryMiB, defaults.MemoryMiB),
-		Processes:        cmp.Or(l.Processes, defaults.Processes),
-		WorkspaceMiB:     cmp.Or(l.WorkspaceMiB, defaults.WorkspaceMiB),
-		WorkspaceEntries: cmp.Or(l.WorkspaceEntries, defaults.WorkspaceEntries),
-		OutputBytes:      cmp.Or(l.OutputBytes, defaults.OutputBytes),
-	}
+// Room is what a workspace with these limits may hold.
+func Room(l client.Limits) workspace.Usage {
+	return workspace.Room(l.WorkspaceMiB<<20, l.WorkspaceEntries)
 }
-
-// Clamp lowers each limit to the ceiling's, where that is set.
-func Clamp(l, ceiling client.Limits) client.Limits {
-	ceiling = fill(ceiling, l)
-	return client.Limits{
-		TimeoutSeconds:   min(l.TimeoutSeconds, ceiling.TimeoutSeconds),
-		CPUSeconds:       min(l.CPUSeconds, ceiling.CPUSeconds),
-		MemoryMiB:        min(l.MemoryMiB, ceiling.MemoryMiB),
-		Processes:        min(l.Processes, ceiling.Processes),
-		WorkspaceMiB:     min(l.WorkspaceMiB, ceiling.WorkspaceMiB),
-		WorkspaceEntries: min(l.WorkspaceEntries, ceiling.WorkspaceEntries),
-		OutputBytes:      min(l.OutputBytes, ceiling.OutputBytes),
-	}
-}
-
-// callLimits returns the limits in force for a call. A one-shot's sandbox has none.
-func (c *Config) callLimits(asked, sandbox client.Limits, longest bool) (client.Limits, error) {
-	if err := cmp.Or(checkLimits(asked, sandbox, "the sandbox's limit"), checkLimits(asked, c.Max, "the server's limit")); err != nil {
-		return client.Limits{}, err
-	}
-	limits := fill(asked, sandbox)
-	if longest {
-		limits.TimeoutSeconds = cmp.Or(limits.TimeoutSeconds, c.Max.TimeoutSeconds)
-	}
-	limits = fill(limits, c.Defaults)
-	limits.CPUSeconds = cmp.Or(limits.CPUSeconds, c.Max.CPUSeconds)
-	return Clamp(limits, c.Max), nil // a sandbox may be older than the server's settings
-}
-
-// sandboxLimits fixes the sizes that a sandbox is built with. Times and output
-// stay open, for its calls to choose, unless they were asked for.
-func (c *Config) sandboxLimits(asked client.Limits) (client.Limits, error) {
-	d := c.Defaults
-	sizes := client.Limits{MemoryMiB: d.MemoryMiB, Processes: d.Processes, WorkspaceMiB: d.WorkspaceMiB, WorkspaceEntries: d.WorkspaceEntries}
-	return fill(asked, sizes), checkLimits(asked, c.Max, "the server's limit")
-}
-
-func boxLimits(l client.Limits) box.Limits {
-	// More than every processor can use before the timeout.
-	unbounded := min((l.TimeoutSeconds+2)*float64(max(runtime.NumCPU(), 256)), mostSeconds)
-	return box.Limits{
-		Timeout:          seconds(l.TimeoutSeconds),
-		CPU:              seconds(cmp.Or(l.CPUSeconds, unbounded)),
-		MemoryBytes:      l.MemoryMiB * mib,
-		Processes:        l.Processes,
-		WorkspaceBytes:   l.WorkspaceMiB * mib,
-		WorkspaceEntries: l.WorkspaceEntries,
-		OutputBytes:      l.OutputBytes,
-	}
-}
-
-func seconds(s float64) time.Duration { return max(time.Duration(s*float64(time.Second)), 1) }

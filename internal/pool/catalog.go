@@ -1,4 +1,4 @@
-package engine
+package pool
 
 import (
 	"context"
@@ -8,9 +8,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/sealbox-dev/sealbox/client"
 	"github.com/sealbox-dev/sealbox/internal/environment"
 	"github.com/sealbox-dev/sealbox/internal/guest"
+	"github.com/sealbox-dev/sealbox/internal/problem"
 )
 
 // DefaultEnvironment names the environment of a request that names none.
@@ -23,9 +23,10 @@ const (
 	recheckMost   = time.Second
 )
 
-// A catalog remembers environments for a moment, to spare each call a look at the disk.
-type catalog struct {
-	config *Config
+// A Catalog finds the environments that boxes are made from. It remembers each
+// for a moment, to spare each call a look at the disk.
+type Catalog struct {
+	dir, defaultName string
 
 	mu    sync.Mutex
 	known map[string]sighting
@@ -36,12 +37,14 @@ type sighting struct {
 	until time.Time
 }
 
-func newCatalog(config *Config) *catalog {
-	return &catalog{config: config, known: map[string]sighting{DefaultEnvironment: {config.Environment, time.Now().Add(recheckMost)}}}
+// NewCatalog takes the default environment, and the folder of the named ones, which may be empty.
+func NewCatalog(usual *environment.Environment, dir string) *Catalog {
+	return &Catalog{dir: dir, defaultName: usual.Name, known: map[string]sighting{DefaultEnvironment: {usual, time.Now().Add(recheckMost)}}}
 }
 
-func (c *catalog) lookup(ctx context.Context, name string) (*environment.Environment, error) {
-	if name == c.config.Environment.Name {
+// Lookup returns an environment as it is now.
+func (c *Catalog) Lookup(ctx context.Context, name string) (*environment.Environment, error) {
+	if name == c.defaultName {
 		name = DefaultEnvironment
 	}
 	now := time.Now()
@@ -67,24 +70,22 @@ func (c *catalog) lookup(ctx context.Context, name string) (*environment.Environ
 		return last.env, nil // its boxes will say so if it is really gone
 	case errors.Is(err, environment.ErrNotFound):
 		delete(c.known, name)
-		missing := invalid("there is no environment named %.64q", name)
-		missing.Cause = ErrNoEnvironment
-		return nil, missing
+		return nil, problem.Invalid("there is no environment named %.64q", name)
 	}
-	return nil, unavailable(err, "the environment could not be read")
+	return nil, problem.Unavailable(err, "the environment could not be read")
 }
 
 // find returns an environment as it is now, given what it last was, if anything.
-func (c *catalog) find(ctx context.Context, name string, last *environment.Environment) (*environment.Environment, error) {
+func (c *Catalog) find(ctx context.Context, name string, last *environment.Environment) (*environment.Environment, error) {
 	switch {
 	case last != nil && !last.Stale():
 		return last, nil
 	case name == DefaultEnvironment:
 		return last.Reload(context.WithoutCancel(ctx))
-	case c.config.EnvironmentDir == "" || environment.CheckName(name) != nil:
+	case c.dir == "" || environment.CheckName(name) != nil:
 		return nil, environment.ErrNotFound
 	}
-	return environment.Load(c.config.EnvironmentDir, name)
+	return environment.Load(c.dir, name)
 }
 
 // preloadFor leaves out the usual libraries that an environment lacks, which
@@ -94,42 +95,4 @@ func preloadFor(env *environment.Environment, wanted []string) []string {
 		return slices.Contains(guest.DefaultPreload(), module) &&
 			!slices.ContainsFunc(env.Packages, func(p environment.Package) bool { return strings.EqualFold(p.Name, module) })
 	})
-}
-
-// Environment describes one environment. An empty name is the default's.
-func (e *Engine) Environment(ctx context.Context, name string) (client.Environment, error) {
-	if name == "" {
-		name = DefaultEnvironment
-	}
-	env, err := e.catalog.lookup(ctx, name)
-	if err != nil {
-		return client.Environment{}, err
-	}
-	packages := make([]client.Package, len(env.Packages))
-	for i, p := range env.Packages {
-		packages[i] = client.Package(p)
-	}
-	return client.Environment{Name: name, Python: env.Version, Digest: env.Digest, Packages: packages}, nil
-}
-
-// Environments describes those that calls can name, the default first.
-func (e *Engine) Environments(ctx context.Context) ([]client.Environment, error) {
-	names := []string{DefaultEnvironment}
-	if e.config.EnvironmentDir != "" {
-		others, err := environment.List(e.config.EnvironmentDir)
-		if err != nil {
-			return nil, unavailable(err, "the environments could not be listed")
-		}
-		names = append(names, slices.DeleteFunc(others, func(name string) bool { return name == DefaultEnvironment })...)
-	}
-	var all []client.Environment
-	for _, name := range names {
-		env, err := e.Environment(ctx, name)
-		if err != nil {
-			e.config.Log.WarnContext(ctx, "an environment cannot be used", "name", name, "error", err)
-			continue
-		}
-		all = append(all, env)
-	}
-	return all, nil
 }

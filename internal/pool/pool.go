@@ -1,14 +1,19 @@
-package engine
+// Package pool starts, shares and reclaims boxes. Its one lock guards who has room in which.
+package pool
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"log/slog"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/sealbox-dev/sealbox/internal/box"
 	"github.com/sealbox-dev/sealbox/internal/environment"
+	"github.com/sealbox-dev/sealbox/internal/problem"
+	"github.com/sealbox-dev/sealbox/internal/store"
 )
 
 const (
@@ -19,12 +24,50 @@ const (
 	maxBackoff  = 30 * time.Second
 )
 
-// A pool holds the boxes. An unused one can go to anyone. A used one serves
+// Sizes say how many boxes are kept, and for how long. Zero is the default.
+type Sizes struct {
+	// Warm is the count of unused boxes kept ready for the default environment:
+	// 1, or 2 where each sandbox needs a box. A negative count is none.
+	Warm     int
+	MaxBoxes int           // 256
+	MaxIdle  int           // used boxes with no sandbox in them: 16
+	Idle     time.Duration // after which a box, or a box's copy of a files sandbox, is reclaimed: 5 min
+}
+
+// Complete fills in the defaults.
+func (s *Sizes) Complete(boxForEach bool) error {
+	warm := 1
+	if boxForEach {
+		warm = 2
+	}
+	s.Warm, s.MaxBoxes = max(cmp.Or(s.Warm, warm), 0), cmp.Or(s.MaxBoxes, 256)
+	s.MaxIdle, s.Idle = cmp.Or(s.MaxIdle, 16), cmp.Or(s.Idle, 5*time.Minute)
+	if min(s.MaxBoxes, s.MaxIdle) < 0 || s.Idle < 0 {
+		return errors.New("a pool's size is negative")
+	}
+	return nil
+}
+
+// Config sets a pool up.
+type Config struct {
+	Sizes
+	Backend box.Backend
+	Options box.Options // of each box, but for its environment
+	// Reclaim frees the room of one idle sandbox, and reports whether there was one.
+	Reclaim func() bool
+	Log     *slog.Logger
+}
+
+// Prober owns the server's own test calls. No caller can, as it has no tenant.
+var Prober store.Owner
+
+// A Pool holds the boxes. An unused one can go to anyone. A used one serves
 // only its first tenant, or its first owner where the backend says so.
-type pool struct {
-	config *Config
+type Pool struct {
+	config Config
 	shape  box.Shape
 	ctx    context.Context
+	stop   func()
 	work   sync.WaitGroup // starts and closes
 
 	mu       sync.Mutex
@@ -41,7 +84,7 @@ type pool struct {
 }
 
 type poolKey struct {
-	owner       Owner
+	owner       store.Owner
 	environment string
 }
 
@@ -54,14 +97,14 @@ type pooled struct {
 
 	// The pool's lock guards the rest.
 	key       poolKey
-	leases    int
-	lasting   int // those of the leases that are for variables
+	holds     int
+	lasting   int // those of the holds that are for variables
 	idleSince time.Time
 	retired   bool // it takes no more sandboxes, and is closed after its last
 }
 
-// A lease is the room for one sandbox in a box.
-type lease struct {
+// A hold is the room for one sandbox in a box.
+type hold struct {
 	host    *pooled
 	lasting bool // it is for variables, so it cannot be taken back
 }
@@ -71,8 +114,11 @@ var (
 	errNoBox    = errors.New("no box will fall free")
 )
 
-func newPool(ctx context.Context, config *Config) *pool {
-	return &pool{config: config, shape: config.Backend.Shape(), ctx: ctx, used: map[poolKey][]*pooled{}}
+// New returns a pool with no boxes.
+func New(config Config) *Pool {
+	p := &Pool{config: config, shape: config.Backend.Shape(), used: map[poolKey][]*pooled{}}
+	p.ctx, p.stop = context.WithCancel(context.Background())
+	return p
 }
 
 // dead reports whether the box failed to start or has ended.
@@ -90,13 +136,13 @@ func isClosed(c <-chan struct{}) bool {
 }
 
 // acquire returns room in a box that is ready. Release it after closing the sandbox.
-func (p *pool) acquire(ctx context.Context, owner Owner, env *environment.Environment, lasting bool) (lease, error) {
+func (p *Pool) acquire(ctx context.Context, owner store.Owner, env *environment.Environment, lasting bool) (hold, error) {
 	if !p.shape.OneOwner {
 		owner.Subject = ""
 	}
 	held, err := p.reserve(poolKey{owner, env.Name}, env, lasting)
 	if err != nil {
-		return lease{}, err
+		return hold{}, err
 	}
 	b := held.host
 	if !isClosed(b.ready) {
@@ -104,56 +150,56 @@ func (p *pool) acquire(ctx context.Context, owner Owner, env *environment.Enviro
 		case <-b.ready:
 		case <-ctx.Done():
 			p.release(held, false)
-			return lease{}, context.Cause(ctx)
+			return hold{}, context.Cause(ctx)
 		}
 	}
 	if b.err != nil {
 		p.release(held, true)
 		if errors.Is(b.err, box.ErrViolation) {
-			return lease{}, b.err
+			return hold{}, b.err
 		}
-		return lease{}, unavailable(b.err, "a box could not be started")
+		return hold{}, problem.Unavailable(b.err, "a box could not be started")
 	}
 	return held, nil
 }
 
-func (p *pool) reserve(key poolKey, env *environment.Environment, lasting bool) (lease, error) {
+func (p *Pool) reserve(key poolKey, env *environment.Environment, lasting bool) (hold, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.closed {
-		return lease{}, ErrDraining
+		return hold{}, problem.ErrDraining
 	}
 	b := p.withRoom(key, env)
 	if lasting && (b == nil || b.lasting == 0) {
 		// One tenant's variables must leave boxes for the others.
-		if _, own := p.countLasting(key.owner.Tenant); own >= p.config.Pool.MaxBoxes-p.config.Pool.MaxBoxes/4 {
-			return lease{}, errNoBox
+		if _, own := p.countLasting(key.owner.Tenant); own >= p.config.MaxBoxes-p.config.MaxBoxes/4 {
+			return hold{}, errNoBox
 		}
 	}
 	if b == nil {
 		var err error
 		if b, err = p.unused(env); err != nil {
-			return lease{}, err
+			return hold{}, err
 		}
 		b.key, p.used[key] = key, append(p.used[key], b)
-		if key.owner != prober || p.shape.SingleUse { // else it comes back
+		if key.owner != Prober || p.shape.SingleUse { // else it comes back
 			p.refill()
 		}
 	}
-	if b.leases++; lasting {
+	if b.holds++; lasting {
 		b.lasting++
 	}
-	return lease{b, lasting}, nil
+	return hold{b, lasting}, nil
 }
 
 // withRoom returns a used box that can take a sandbox, or nil.
-func (p *pool) withRoom(key poolKey, env *environment.Environment) *pooled {
+func (p *Pool) withRoom(key poolKey, env *environment.Environment) *pooled {
 	var stale []*pooled
 	defer func() { p.retire(stale...) }()
 	for _, b := range p.used[key] {
 		if b.dead() || b.env.Digest != env.Digest {
 			stale = append(stale, b)
-		} else if !b.retired && b.leases < p.shape.Capacity {
+		} else if !b.retired && b.holds < p.shape.Capacity {
 			return b
 		}
 	}
@@ -161,16 +207,16 @@ func (p *pool) withRoom(key poolKey, env *environment.Environment) *pooled {
 }
 
 // unused returns a warm box or starts one, for which an idle one may have to go.
-func (p *pool) unused(env *environment.Environment) (*pooled, error) {
+func (p *Pool) unused(env *environment.Environment) (*pooled, error) {
 	if b := p.takeWarm(env); b != nil {
 		return b, nil
 	}
-	if p.count >= p.config.Pool.MaxBoxes {
+	if p.count >= p.config.MaxBoxes {
 		if spare := slices.Concat(p.warm, p.idle()); len(spare) > 0 {
 			p.retire(spare[len(spare)-1])
 		}
 	}
-	if p.count < p.config.Pool.MaxBoxes {
+	if p.count < p.config.MaxBoxes {
 		return p.start(env), nil
 	}
 	if all, _ := p.countLasting(""); all < p.count {
@@ -180,7 +226,7 @@ func (p *pool) unused(env *environment.Environment) (*pooled, error) {
 }
 
 // countLasting counts the boxes that variables keep: all, and a tenant's own.
-func (p *pool) countLasting(tenant string) (all, own int) {
+func (p *Pool) countLasting(tenant string) (all, own int) {
 	for key, boxes := range p.used {
 		for _, b := range boxes {
 			if b.lasting > 0 {
@@ -194,7 +240,7 @@ func (p *pool) countLasting(tenant string) (all, own int) {
 }
 
 // takeWarm prefers a box that is ready to one that is starting.
-func (p *pool) takeWarm(env *environment.Environment) *pooled {
+func (p *Pool) takeWarm(env *environment.Environment) *pooled {
 	fits := func(b *pooled) bool { return b.env.Name == env.Name && b.env.Digest == env.Digest && !b.dead() }
 	i := slices.IndexFunc(p.warm, func(b *pooled) bool { return fits(b) && isClosed(b.ready) })
 	if i < 0 {
@@ -212,33 +258,28 @@ func (p *pool) takeWarm(env *environment.Environment) *pooled {
 }
 
 // release gives a lease back. A box in doubt takes no more sandboxes.
-func (p *pool) release(held lease, inDoubt bool) {
+func (p *Pool) release(held hold, inDoubt bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	b := held.host
-	if b.leases--; held.lasting {
+	if b.holds--; held.lasting {
 		b.lasting--
 	}
 	b.idleSince = time.Now()
 	switch {
 	case inDoubt || b.retired || p.shape.SingleUse || b.dead():
 		p.retire(b)
-	case b.key.owner == prober && b.leases == 0 && p.warmEnv != nil && b.env.Digest == p.warmEnv.Digest:
+	case b.key.owner == Prober && b.holds == 0 && p.warmEnv != nil && b.env.Digest == p.warmEnv.Digest:
 		// It has run only the engine's own probe, so it is as good as unused.
 		p.forget(b)
 		p.warm = slices.Insert(p.warm, 0, b)
 	}
 }
 
-func (p *pool) start(env *environment.Environment) *pooled {
+func (p *Pool) start(env *environment.Environment) *pooled {
 	b := &pooled{env: env, ready: make(chan struct{})}
-	options := box.Options{
-		Environment: env, Preload: preloadFor(env, p.config.Preload), CacheDir: p.config.CacheDir,
-		Limits: boxLimits(p.config.Defaults),
-	}
-	if p.config.Store != nil {
-		options.Warm = min(p.shape.Capacity, 4)
-	}
+	options := p.config.Options
+	options.Environment, options.Preload = env, preloadFor(env, options.Preload)
 	p.count++
 	p.started++
 	p.work.Go(func() {
@@ -250,7 +291,7 @@ func (p *pool) start(env *environment.Environment) *pooled {
 	return b
 }
 
-func (p *pool) forget(b *pooled) {
+func (p *Pool) forget(b *pooled) {
 	same := func(other *pooled) bool { return other == b }
 	p.warm = slices.DeleteFunc(p.warm, same)
 	if p.used[b.key] = slices.DeleteFunc(p.used[b.key], same); len(p.used[b.key]) == 0 {
@@ -259,10 +300,10 @@ func (p *pool) forget(b *pooled) {
 }
 
 // retire closes each box in the background, once it has no sandboxes.
-func (p *pool) retire(boxes ...*pooled) {
+func (p *Pool) retire(boxes ...*pooled) {
 	for _, b := range boxes {
 		b.retired = true
-		if b.leases > 0 || !slices.Contains(p.used[b.key], b) && !slices.Contains(p.warm, b) {
+		if b.holds > 0 || !slices.Contains(p.used[b.key], b) && !slices.Contains(p.warm, b) {
 			continue
 		}
 		p.forget(b)
@@ -284,10 +325,10 @@ func (p *pool) retire(boxes ...*pooled) {
 }
 
 // idle returns the used boxes that hold no sandbox, the longest idle last.
-func (p *pool) idle() (idle []*pooled) {
+func (p *Pool) idle() (idle []*pooled) {
 	for _, boxes := range p.used {
 		for _, b := range boxes {
-			if b.leases == 0 {
+			if b.holds == 0 {
 				idle = append(idle, b)
 			}
 		}
@@ -296,22 +337,22 @@ func (p *pool) idle() (idle []*pooled) {
 	return idle
 }
 
-func (p *pool) retireIdle(keep int) {
+func (p *Pool) retireIdle(keep int) {
 	for i, b := range p.idle() {
-		if i >= keep || b.dead() || time.Since(b.idleSince) >= p.config.Pool.Idle {
+		if i >= keep || b.dead() || time.Since(b.idleSince) >= p.config.Idle {
 			p.retire(b)
 		}
 	}
 }
 
-// tidy reclaims idle boxes, and replaces warm ones that are dead or are not of env.
-func (p *pool) tidy(env *environment.Environment) {
+// Tidy reclaims idle boxes, and replaces warm ones that are dead or are not of env.
+func (p *Pool) Tidy(env *environment.Environment) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if !p.draining && p.config.Pool.Warm > 0 {
+	if !p.draining && p.config.Warm > 0 {
 		p.warmEnv = env
 	}
-	p.retireIdle(p.config.Pool.MaxIdle)
+	p.retireIdle(p.config.MaxIdle)
 	for _, b := range slices.Clone(p.warm) {
 		switch {
 		case b.dead():
@@ -324,30 +365,40 @@ func (p *pool) tidy(env *environment.Environment) {
 			p.backoff = 0
 		}
 	}
-	p.retire(slices.Clone(p.warm[min(len(p.warm), p.config.Pool.Warm):])...)
+	p.retire(slices.Clone(p.warm[min(len(p.warm), p.config.Warm):])...)
 	p.refill()
 }
 
-func (p *pool) refill() {
-	for p.warmEnv != nil && len(p.warm) < p.config.Pool.Warm && p.count < p.config.Pool.MaxBoxes && !time.Now().Before(p.refillAt) {
+func (p *Pool) refill() {
+	for p.warmEnv != nil && len(p.warm) < p.config.Warm && p.count < p.config.MaxBoxes && !time.Now().Before(p.refillAt) {
 		p.warm = append(p.warm, p.start(p.warmEnv))
 	}
 }
 
-func (p *pool) stopWarming() {
+// StopWarming starts no more boxes ahead of need.
+func (p *Pool) StopWarming() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.draining, p.warmEnv = true, nil
 }
 
-func (p *pool) stats() Stats {
+// Stats counts boxes.
+type Stats struct {
+	Boxes, WarmBoxes int   // the first includes the second
+	BoxesStarted     int64 // ever
+	BoxesLost        int64 // that died or did not start, ever
+}
+
+// Stats returns the counts of this moment.
+func (p *Pool) Stats() Stats {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return Stats{Boxes: p.count, WarmBoxes: len(p.warm), BoxesStarted: p.started, BoxesLost: p.lost}
 }
 
-// close destroys every box, leased or not.
-func (p *pool) close() {
+// Close destroys every box, leased or not.
+func (p *Pool) Close() {
+	p.stop()
 	p.mu.Lock()
 	p.closed = true
 	all := slices.Clone(p.warm)
@@ -355,7 +406,7 @@ func (p *pool) close() {
 		all = append(all, boxes...)
 	}
 	for _, b := range all {
-		b.leases = 0
+		b.holds = 0
 	}
 	p.retire(all...)
 	p.mu.Unlock()

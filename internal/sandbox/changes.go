@@ -1,4 +1,4 @@
-package engine
+package sandbox
 
 import (
 	"cmp"
@@ -6,26 +6,17 @@ import (
 	"encoding/hex"
 	"hash"
 	"io"
-	"slices"
 
-	"github.com/sealbox-dev/sealbox/client"
-	"github.com/sealbox-dev/sealbox/internal/guest"
 	"github.com/sealbox-dev/sealbox/internal/workspace"
 )
 
-// A sink gathers what a call produces. The box package has held it to the call's limits.
-type sink struct {
-	feed        *feed
-	output      [2][]byte
-	outputLimit int64
-	report      guest.Reader
-	order       []client.Part
-
+// changes gathers what a guest did to files. It is a box.ChangeSink.
+type changes struct {
 	batch      workspace.Batch // without blobs in a one-shot
 	save       func(string, bool) (io.WriteCloser, error)
 	inlineRoom int64 // negative if no file is wanted inline
 
-	changes     []*change
+	all         []*change
 	interrupted bool // the box ended while they were on their way
 	// err is the first failure to keep a file. The rest are still listed, so
 	// that the box's copy can be put right.
@@ -38,45 +29,9 @@ type change struct {
 	content []byte // nil unless it goes inline
 }
 
-// maxParts bounds a result's order. What comes later is listed by type, as if nothing were mixed.
-const maxParts = 4096
-
-func (s *sink) Stdout(p []byte) { s.write(0, p) }
-func (s *sink) Stderr(p []byte) { s.write(1, p) }
-func (s *sink) Report(p []byte) { _, _ = s.report.Write(p) }
-
-func (s *sink) write(stream int, p []byte) {
-	kept := s.output[stream]
-	if len(p) > cap(kept)-len(kept) {
-		// append grows a long slice by a quarter, and so would copy the output five times over.
-		kept = slices.Grow(kept, min(len(kept)+len(p), max(int(s.outputLimit)-len(kept), 0)))
-	}
-	s.output[stream] = append(kept, p...)
-	s.notePart(client.Part{Type: streamEvents[stream], Bytes: int64(len(p))})
-	s.feed.output(stream, s.output[stream])
-}
-
-func (s *sink) display(bundle guest.Bundle) {
-	s.notePart(client.Part{Type: client.EventDisplay})
-	s.feed.display(bundle)
-}
-
-func (s *sink) notePart(part client.Part) {
-	for i := len(s.order) - 1; part.Type != client.EventDisplay && i >= 0; i-- {
-		if s.order[i].Type == part.Type && (i == len(s.order)-1 || i >= maxParts) {
-			s.order[i].Bytes += part.Bytes
-			return
-		}
-		if i < maxParts {
-			break
-		}
-	}
-	s.order = append(s.order, part)
-}
-
-func (s *sink) Change(made workspace.Change) (io.WriteCloser, error) {
+func (s *changes) Change(made workspace.Change) (io.WriteCloser, error) {
 	c := &change{Change: made}
-	s.changes = append(s.changes, c)
+	s.all = append(s.all, c)
 	if !c.HasContent() {
 		return nil, nil
 	}
@@ -100,20 +55,20 @@ func (s *sink) Change(made workspace.Change) (io.WriteCloser, error) {
 }
 
 // newBlobs names those that the changes have brought, once they have all come.
-func (s *sink) newBlobs() []string {
+func (s *changes) newBlobs() []string {
 	s.err = cmp.Or(s.err, s.batch.Close())
 	return s.batch.Made()
 }
 
-func (s *sink) dropChanges() {
+func (s *changes) drop() {
 	s.batch.Blobs.Remove(s.newBlobs()...)
 	s.batch = workspace.Batch{Blobs: s.batch.Blobs}
-	s.changes, s.err = nil, nil
+	s.all, s.err = nil, nil
 }
 
 // A contentWriter takes the bytes of one file.
 type contentWriter struct {
-	sink   *sink
+	sink   *changes
 	change *change
 
 	to   io.WriteCloser // nil if they go only into the result

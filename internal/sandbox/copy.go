@@ -1,4 +1,4 @@
-package engine
+package sandbox
 
 import (
 	"cmp"
@@ -12,51 +12,46 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/sealbox-dev/sealbox/client"
 	"github.com/sealbox-dev/sealbox/internal/box"
+	"github.com/sealbox-dev/sealbox/internal/limits"
+	"github.com/sealbox-dev/sealbox/internal/problem"
 	"github.com/sealbox-dev/sealbox/internal/workspace"
 )
 
 // This file keeps a box's copy of a sandbox. All of it needs the sandbox's turn.
 
-// checkSeat gives up a seat whose box has died, and brings the chain up to date.
-func (s *sandbox) checkSeat(ctx context.Context) error {
-	s.mu.Lock()
-	rebuild := s.rebuild
-	s.mu.Unlock()
-	if s.seat != nil && (rebuild || s.seat.host.dead()) {
-		s.unseat(nil)
+// checkCopy gives up a copy that cannot be used, and brings the chain up to date.
+func (s *Sandbox) checkCopy(ctx context.Context) error {
+	if s.lease != nil && (s.is(tainted) || s.lease.Dead()) {
+		s.dropCopy(nil)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return cmp.Or(context.Cause(ctx), s.settle(ctx))
+	return cmp.Or(context.Cause(ctx), s.flush(ctx))
 }
 
-// takeSeat finds the sandbox a place in a box. One with variables keeps its
+// makeCopy finds the sandbox a place in a box. One with variables keeps its
 // place, and so its version of the environment, for as long as they last.
-func (s *sandbox) takeSeat(ctx context.Context) error {
-	if s.seat != nil && s.live() {
+func (s *Sandbox) makeCopy(ctx context.Context) error {
+	if s.is(live) {
 		return nil
 	}
-	e := s.engine
-	env, err := e.catalog.lookup(ctx, s.settings.Environment)
-	if err != nil {
+	r := s.registry
+	env, err := r.Catalog.Lookup(ctx, s.Environment)
+	if err != nil || s.lease != nil && s.lease.Environment() == env.Digest {
 		return err
 	}
-	if s.seat != nil && s.seat.host.env.Digest == env.Digest {
-		return nil
-	}
-	s.unseat(nil)
-	spec := box.Spec{State: box.Memory, Limits: boxLimits(fill(s.settings.Limits, e.config.Defaults)), Rollback: s.settings.Rollback}
-	spec.Preloaded = len(e.config.Preload) > 0
-	if s.settings.State == client.StateFiles {
+	s.dropCopy(nil)
+	spec := box.Spec{State: box.Memory, Limits: box.LimitsOf(limits.Fill(s.Limits, r.Limits.Defaults)), Rollback: s.Rollback, Preloaded: r.Preloaded}
+	if s.shared() {
 		spec.State = box.Files
 	}
-	if s.seat, err = e.takeSeat(ctx, s.owner, env, spec); err != nil {
+	if s.lease, err = r.Pool.Lease(ctx, s.owner, env, spec); err != nil {
 		return err
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.on(copyMade)
 	s.stale = map[string]struct{}{}
 	for path := range s.files.Paths() {
 		s.stale[path] = struct{}{}
@@ -64,47 +59,65 @@ func (s *sandbox) takeSeat(ctx context.Context) error {
 	return nil
 }
 
-// unseat ends the box's copy, and with it any variables.
-func (s *sandbox) unseat(cause error) {
-	if s.seat == nil {
+// dropCopy ends the box's copy, and with it any variables.
+func (s *Sandbox) dropCopy(cause error) {
+	if s.lease == nil {
 		return
 	}
-	s.engine.leaveSeat(s.seat, cause)
-	s.seat = nil
-	s.spare.Store(false)
+	s.lease.End(cause)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.stale, s.rebuild = nil, false
-	s.loseVariables(lostBox)
+	s.lease, s.stale = nil, nil
+	s.on(copyDropped)
+	s.chain.DeferLoss(s.requested(), lostBox)
 }
 
-// vacate gives up the seat if that can be done now, and loses no variables. It
-// takes the turn itself.
-func (s *sandbox) vacate() bool {
-	if !s.turn.try() {
+// giveUpCopy drops the copy if that can be done now, and loses no variables. It takes the turn itself.
+func (s *Sandbox) giveUpCopy() bool {
+	if !s.Turn.Try() {
 		return false
 	}
-	defer s.turn.release()
-	if s.seat == nil || s.live() {
-		return false
+	defer s.Turn.Release()
+	spare := s.is(copied)
+	if spare {
+		s.dropCopy(nil)
 	}
-	s.unseat(nil)
-	return true
+	return spare
+}
+
+// isBroken reports whether an error leaves a box's copy in doubt.
+func isBroken(err error) bool {
+	return errors.Is(err, box.ErrDead) || errors.Is(err, box.ErrFailed) || errors.Is(err, box.ErrViolation)
+}
+
+// noteInterpreter notes that the box has one, before any entry says so. It needs mu.
+func (s *Sandbox) noteInterpreter() {
+	s.chain.Live = true
+	s.on(interpreterStarted)
+}
+
+// loseInterpreter declares that it has died between calls.
+func (s *Sandbox) loseInterpreter(ctx context.Context) error {
+	return s.locked(func() error {
+		s.on(interpreterLost)
+		s.chain.DeferLoss(s.requested(), lostInterpreter)
+		return s.flush(ctx)
+	})
 }
 
 // markStale notes that the box's copy may differ at a path and above it. It needs mu.
-func (s *sandbox) markStale(path string) {
+func (s *Sandbox) markStale(path string) {
 	for ; s.stale != nil && path != "" && !s.isStale(path); path = workspace.Parent(path) {
 		s.stale[path] = struct{}{}
 	}
 }
 
-func (s *sandbox) isStale(path string) bool {
+func (s *Sandbox) isStale(path string) bool {
 	_, stale := s.stale[path]
 	return stale
 }
 
-func (s *sandbox) markDelta(delta workspace.Delta) {
+func (s *Sandbox) markDelta(delta workspace.Delta) {
 	for _, entry := range delta.Put {
 		s.markStale(entry.Path)
 	}
@@ -115,7 +128,7 @@ func (s *sandbox) markDelta(delta workspace.Delta) {
 
 // planSync lists what makes the box's copy match the manifest of this moment,
 // whose blobs then stay until sync is done. It needs mu.
-func (s *sandbox) planSync() []workspace.Change {
+func (s *Sandbox) planSync() []workspace.Change {
 	if len(s.stale) == 0 {
 		return nil
 	}
@@ -136,10 +149,10 @@ func (s *sandbox) planSync() []workspace.Change {
 		entry, found := s.files.Get(path)
 		switch folder, _ := s.files.Get(workspace.Parent(path)); {
 		case !found && folder.Kind == workspace.Folder:
-			removals = append(removals, workspace.Change{Op: workspace.Remove, Entry: File{Path: path}})
+			removals = append(removals, workspace.Change{Op: workspace.Remove, Entry: workspace.Entry{Path: path}})
 		case !found, workspace.IsRoot(path) && entry.ModTime.IsZero():
 		case entry.Linked && first[entry.Inode()] != "":
-			puts = append(puts, workspace.Change{Op: workspace.HardLink, Entry: File{Path: path, Target: first[entry.Inode()]}})
+			puts = append(puts, workspace.Change{Op: workspace.HardLink, Entry: workspace.Entry{Path: path, Target: first[entry.Inode()]}})
 		default:
 			if puts = append(puts, workspace.Change{Entry: entry}); entry.Linked {
 				first[entry.Inode()] = path
@@ -153,12 +166,12 @@ func (s *sandbox) planSync() []workspace.Change {
 	return changes
 }
 
-func (s *sandbox) sync(ctx context.Context, changes []workspace.Change, open func(File) (io.ReadCloser, error)) error {
+func (s *Sandbox) sync(ctx context.Context, changes []workspace.Change, open func(workspace.Entry) (io.ReadCloser, error)) error {
 	if len(changes) == 0 {
 		return nil
 	}
 	defer s.unpin()
-	err := s.seat.write(ctx, changes, open)
+	err := write(ctx, s.lease, changes, open)
 	if err != nil {
 		s.mu.Lock()
 		defer s.mu.Unlock()
@@ -169,9 +182,21 @@ func (s *sandbox) sync(ctx context.Context, changes []workspace.Change, open fun
 	return err
 }
 
+// push gives the box what was uploaded since it was last given anything.
+func (s *Sandbox) push(ctx context.Context) error {
+	s.mu.Lock()
+	changes := s.planSync()
+	s.mu.Unlock()
+	err := s.sync(ctx, changes, s.openChecked)
+	if isBroken(err) {
+		s.dropCopy(err)
+	}
+	return err
+}
+
 // openChecked reads a blob for the box. Closing it fails unless the disk still
 // had the bytes that were judged and signed for.
-func (s *sandbox) openChecked(file File) (io.ReadCloser, error) {
+func (s *Sandbox) openChecked(file workspace.Entry) (io.ReadCloser, error) {
 	blob, err := s.blobs.Content(file)
 	if err != nil {
 		return nil, damaged(file.Path, err)
@@ -184,7 +209,7 @@ type checkedBlob struct {
 	io.Reader
 	blob io.Closer
 	sum  hash.Hash
-	file File
+	file workspace.Entry
 }
 
 func (c *checkedBlob) Close() error {
@@ -195,6 +220,6 @@ func (c *checkedBlob) Close() error {
 	return nil
 }
 
-func damaged(path string, cause error) *Error {
-	return unavailable(cause, fmt.Sprintf("the file %.80q cannot be read from the server's disk: upload it again, or delete it", path))
+func damaged(path string, cause error) *problem.Error {
+	return problem.Unavailable(cause, fmt.Sprintf("the file %.80q cannot be read from the server's disk: upload it again, or delete it", path))
 }

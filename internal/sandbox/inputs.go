@@ -1,4 +1,4 @@
-package engine
+package sandbox
 
 import (
 	"bytes"
@@ -10,66 +10,69 @@ import (
 	"time"
 
 	"github.com/sealbox-dev/sealbox/client"
+	"github.com/sealbox-dev/sealbox/internal/limits"
+	"github.com/sealbox-dev/sealbox/internal/problem"
 	"github.com/sealbox-dev/sealbox/internal/workspace"
 	"github.com/sealbox-dev/sealbox/receipt"
 )
 
-// input is a file to write before the code runs.
-type input struct {
-	File
-	given   string // its path as the caller spelt it, which is the one to sign
-	content []byte
+// Input is a file to write before the code runs.
+type Input struct {
+	workspace.Entry
+	Given   string // its path as the caller spelt it, which is the one to sign
+	Content []byte
 }
 
-func (b *Bounds) unpackFiles(files []client.InputFile, limits client.Limits) ([]input, error) {
+// ParseInputs checks a request's files.
+func ParseInputs(files []client.InputFile, mostBytes int64, allowed client.Limits) ([]Input, error) {
 	if len(files) == 0 {
 		return nil, nil
 	}
-	if len(files) > limits.WorkspaceEntries {
-		return nil, workspaceFull(workspace.ReasonEntries, limits)
+	if len(files) > allowed.WorkspaceEntries {
+		return nil, workspaceFull(workspace.ReasonEntries, allowed)
 	}
 	var total int64
 	for _, file := range files {
 		total += int64(len(file.Content) + len(file.ContentBase64))
 	}
-	if total > b.InlineBytes {
-		return nil, tooLarge(nil, "the files have %d bytes, above the limit of %d: upload them to a sandbox instead", total, b.InlineBytes)
+	if total > mostBytes {
+		return nil, problem.TooLarge(nil, "the files have %d bytes, above the limit of %d: upload them to a sandbox instead", total, mostBytes)
 	}
-	inputs, taken := make([]input, len(files)), make(map[string]bool, len(files))
+	inputs, taken := make([]Input, len(files)), make(map[string]bool, len(files))
 	for i, file := range files {
 		clean, err := workspace.Clean(file.Path)
 		switch {
 		case err != nil:
-			return nil, invalid("files[%d].path %.80q: %v", i, file.Path, err)
+			return nil, problem.Invalid("files[%d].path %.80q: %v", i, file.Path, err)
 		case workspace.IsRoot(clean):
-			return nil, invalid("files[%d].path %.80q: the path names a folder", i, file.Path)
+			return nil, problem.Invalid("files[%d].path %.80q: the path names a folder", i, file.Path)
 		case taken[clean]:
-			return nil, invalid("files[%d].path %.80q is given twice", i, clean)
+			return nil, problem.Invalid("files[%d].path %.80q is given twice", i, clean)
 		case file.Content != "" && len(file.ContentBase64) > 0:
-			return nil, invalid("files[%d]: give content or content_base64, not both", i)
+			return nil, problem.Invalid("files[%d]: give content or content_base64, not both", i)
 		}
 		taken[clean] = true
 		content := file.Bytes()
-		inputs[i] = input{File{Path: clean, Size: int64(len(content)), SHA256: receipt.Digest(content)}, path.Clean(file.Path), content}
+		inputs[i] = Input{workspace.Entry{Path: clean, Size: int64(len(content)), SHA256: receipt.Digest(content)}, path.Clean(file.Path), content}
 	}
 	// The folders count too, and a few deep paths can need very many.
-	folders, used, room := map[string]bool{}, workspace.Usage{}, boxLimits(limits).Room()
+	folders, used, room := map[string]bool{}, workspace.Usage{}, limits.Room(allowed)
 	for _, in := range inputs {
 		for folder := workspace.Parent(in.Path); !workspace.IsRoot(folder) && !folders[folder]; folder = workspace.Parent(folder) {
 			if taken[folder] {
-				return nil, invalid("files: %.80q is a file, so %.80q cannot be inside it", folder, in.Path)
+				return nil, problem.Invalid("files: %.80q is a file, so %.80q cannot be inside it", folder, in.Path)
 			}
 			folders[folder], used.Entries, used.Names = true, used.Entries+1, used.Names+int64(len(folder))
 		}
 		if limit := used.Excess(room); limit != "" {
-			return nil, workspaceFull(limit, limits)
+			return nil, workspaceFull(limit, allowed)
 		}
 	}
 	return inputs, nil
 }
 
-// checkCwd returns a call's working folder as the guest knows it.
-func checkCwd(cwd string) (string, error) {
+// ParseCwd returns a call's working folder as the guest knows it.
+func ParseCwd(cwd string) (string, error) {
 	if cwd == "" {
 		return "", nil
 	}
@@ -78,14 +81,14 @@ func checkCwd(cwd string) (string, error) {
 		return path.Clean(cwd), nil // one of the system's, which only the guest can check
 	}
 	if err != nil {
-		return "", invalid("cwd %.80q: %v", cwd, err)
+		return "", problem.Invalid("cwd %.80q: %v", cwd, err)
 	}
 	return workspace.Absolute(clean), nil
 }
 
 // placeInputs puts a call's files into a manifest. It follows no link: one that
 // an earlier call left could send them anywhere. It returns the links that gave way to folders.
-func placeInputs(edit *workspace.Edit, inputs []input, now time.Time) (replaced []string) {
+func placeInputs(edit *workspace.Edit, inputs []Input, now time.Time) (replaced []string) {
 	for _, in := range inputs {
 		if blocker, blocked := edit.Blocker(in.Path); blocked {
 			replaced = append(replaced, blocker.Path)
@@ -94,16 +97,16 @@ func placeInputs(edit *workspace.Edit, inputs []input, now time.Time) (replaced 
 		if old, found := edit.Get(in.Path); found && old.Kind == workspace.File {
 			in.Mode = old.Mode | 0o600
 		}
-		edit.Put(in.File)
+		edit.Put(in.Entry)
 	}
 	edit.StampFolders(now)
 	return replaced
 }
 
 // tryInputs places the call's files, and refuses them, or a working folder, that the sandbox has no place for.
-func (x *execution) tryInputs(edit *workspace.Edit) error {
-	for _, in := range x.inputs {
-		if err := checkKept(x.asked.State, in.File); err != nil {
+func (j *Job) tryInputs(edit *workspace.Edit, now time.Time) error {
+	for _, in := range j.Inputs {
+		if err := checkKept(j.Asked.State, in.Entry); err != nil {
 			return err
 		}
 		if blocker, _ := edit.Blocker(in.Path); blocker.Kind != workspace.Link {
@@ -112,34 +115,34 @@ func (x *execution) tryInputs(edit *workspace.Edit) error {
 			}
 		}
 	}
-	placeInputs(edit, x.inputs, x.placed)
-	if cwd, err := workspace.Clean(x.guest.Cwd); err == nil {
+	placeInputs(edit, j.Inputs, now)
+	if cwd, err := workspace.Clean(j.Cwd); err == nil {
 		place, err := edit.Resolve(cwd, true)
 		if folder, _ := edit.Get(place); folder.Kind != workspace.Folder && !errors.Is(err, workspace.ErrOutside) {
-			return invalid("cwd %.80q is not a folder in the sandbox, so nothing was run", x.asked.Cwd)
+			return problem.Invalid("cwd %.80q is not a folder in the sandbox, so nothing was run", j.Asked.Cwd)
 		}
 	}
-	return checkRoom(edit.Manifest, x.asked.Limits)
+	return checkRoom(edit.Manifest, j.Asked.Limits)
 }
 
 // checkKept refuses a file that a sandbox of this state would not keep.
-func checkKept(state client.State, entry File) error {
+func checkKept(state client.State, entry workspace.Entry) error {
 	switch {
 	case state == client.StateNone && strings.HasPrefix(entry.Path, "/"):
-		return invalid("%.80q: a one-shot's files go in its workspace", entry.Path)
+		return problem.Invalid("%.80q: a one-shot's files go in its workspace", entry.Path)
 	case state == client.StateFiles && !workspace.KeptWhenShared(entry.Path, entry.Kind):
-		return invalid("%.80q: of the home, a files sandbox keeps only installed packages", entry.Path)
+		return problem.Invalid("%.80q: of the home, a files sandbox keeps only installed packages", entry.Path)
 	}
 	return nil
 }
 
 // openInput returns a function that opens the call's own files, and leaves any other to rest.
-func (x *execution) openInput(rest func(File) (io.ReadCloser, error)) func(File) (io.ReadCloser, error) {
-	contents := make(map[string][]byte, len(x.inputs))
-	for _, in := range x.inputs {
-		contents[in.Path] = in.content
+func (j *Job) openInput(rest func(workspace.Entry) (io.ReadCloser, error)) func(workspace.Entry) (io.ReadCloser, error) {
+	contents := make(map[string][]byte, len(j.Inputs))
+	for _, in := range j.Inputs {
+		contents[in.Path] = in.Content
 	}
-	return func(file File) (io.ReadCloser, error) {
+	return func(file workspace.Entry) (io.ReadCloser, error) {
 		if content, found := contents[file.Path]; found {
 			return io.NopCloser(bytes.NewReader(content)), nil
 		}
@@ -148,14 +151,13 @@ func (x *execution) openInput(rest func(File) (io.ReadCloser, error)) func(File)
 }
 
 // storeInputs keeps the call's files as blobs, which the commit will name.
-func (x *execution) storeInputs() (err error) {
-	batch := workspace.Batch{Blobs: x.sandbox.blobs}
-	for i := 0; err == nil && i < len(x.inputs); i++ {
-		blob := batch.Store(&x.inputs[i].File)
-		_, err = blob.Write(x.inputs[i].content)
+func (j *Job) storeInputs(blobs workspace.Blobs) (made []string, err error) {
+	batch := workspace.Batch{Blobs: blobs}
+	for i := 0; err == nil && i < len(j.Inputs); i++ {
+		blob := batch.Store(&j.Inputs[i].Entry)
+		_, err = blob.Write(j.Inputs[i].Content)
 		err = cmp.Or(err, blob.Close())
 	}
 	err = cmp.Or(err, batch.Close())
-	x.inputBlobs = batch.Made()
-	return err
+	return batch.Made(), err
 }

@@ -1,4 +1,4 @@
-package engine
+package sandbox
 
 import (
 	"cmp"
@@ -7,198 +7,190 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sealbox-dev/sealbox/client"
 	"github.com/sealbox-dev/sealbox/internal/box"
+	"github.com/sealbox-dev/sealbox/internal/ledger"
+	"github.com/sealbox-dev/sealbox/internal/problem"
 	"github.com/sealbox-dev/sealbox/internal/workspace"
+	"github.com/sealbox-dev/sealbox/receipt"
 )
 
 // markAfter is how long a cell runs before the store is told. If the server
 // dies sooner, the chain still shows the loss of all that the cell did.
 const markAfter = 20 * time.Millisecond
 
-// runKept runs a call in a sandbox whose turn it holds.
-func (x *execution) runKept(ctx context.Context) (*client.Result, error) {
-	s := x.sandbox
-	defer func() { s.spare.Store(s.seat != nil && !s.live()) }()
-	n, err := x.stage(ctx)
-	// Retry once in a new copy: a background process may have filled the old one.
-	if errors.Is(err, errDiedEarly) || errors.Is(err, box.ErrNoSpace) && s.seat == nil {
-		n, err = x.stage(ctx)
-	}
-	if err != nil {
-		return nil, err
-	}
-	seat := s.seat
-	if x.feed == nil && s.live() {
-		defer time.AfterFunc(markAfter, func() { _ = x.mark(ctx) }).Stop()
-	} else if err := x.mark(ctx); err != nil {
-		x.abandon(err, nil)
-		return nil, err
-	}
-	x.start()
-	s.started(x)
-
-	outcome, err := x.exec(ctx, seat, s.live())
-	if errors.Is(err, box.ErrStateLost) {
-		if err = x.restart(ctx); err == nil {
-			outcome, err = x.exec(ctx, seat, false)
-		}
-	}
-	if err != nil {
-		return nil, x.fail(ctx, n, err, nil)
-	}
-	if err := cmp.Or(x.fault(ctx, &outcome), x.syncBlobs()); err != nil {
-		if errors.Is(err, ErrDraining) && !s.shared() {
-			// Among these is all that was written in the background, and the box is about to go.
-			_ = s.commitSaved(ctx, &x.sink)
-			x.sink = sink{}
-		}
-		return nil, x.fail(ctx, n, err, &outcome)
-	}
-	result, err := x.commit(ctx, n, outcome)
-	if err != nil {
-		return nil, x.fail(ctx, n, err, &outcome)
-	}
-	// A guest can take a box of its own down with it, or leave it short of memory.
-	if seat.host.dead() || outcome.Stop == box.StopMemory && x.engine.pool.shape.Capacity == 1 && !s.live() {
-		s.unseat(box.ErrFailed)
-	}
-	return result, nil
+// A keptRun is a call in a kept sandbox.
+type keptRun struct {
+	run
+	s          *Sandbox
+	placed     time.Time       // when the inputs were written
+	staged     workspace.Delta // what they changed in the box
+	inputBlobs []string
 }
 
-// stage makes the box ready for the call: a seat, the workspace as the manifest
-// has it, and the call's own files.
-func (x *execution) stage(ctx context.Context) (*entry, error) {
-	s := x.sandbox
-	if err := s.checkSeat(ctx); err != nil {
-		return nil, err
+// Begin readies the sandbox for a job. The caller holds its turn until the Run is over.
+func (s *Sandbox) Begin(ctx context.Context, job *Job) (Run, error) {
+	k := &keptRun{run: run{Job: job, registry: s.registry}, s: s}
+	k.changes.batch.Blobs = s.blobs
+	err := k.stage(ctx)
+	// Retry once in a new copy: a background process may have filled the old one.
+	if errors.Is(err, errDiedEarly) || errors.Is(err, box.ErrNoSpace) && s.lease == nil {
+		err = k.stage(ctx)
 	}
-	if err := x.checkGeneration(); err != nil {
-		return nil, err
+	if err == nil && (job.Streamed || !s.is(live)) {
+		if err = k.mark(ctx, s.registry.MaxTTL); err != nil {
+			k.abandon(err)
+		}
 	}
-	if err := s.takeSeat(ctx); err != nil {
-		return nil, err
-	}
+	return k, err
+}
 
-	if x.guest.Cwd != "" {
+// stage gives a box the files as the manifest has them, and the call's own.
+func (k *keptRun) stage(ctx context.Context) error {
+	s := k.s
+	if k.Cwd != "" {
 		s.save(ctx, false) // a process may have made the folder
 	}
-	if s.seat == nil {
-		return nil, diedEarly(box.ErrDead)
+	if err := s.checkCopy(ctx); err != nil {
+		return err
+	}
+	if err := k.checkGeneration(); err != nil {
+		return err
+	}
+	if err := s.makeCopy(ctx); err != nil {
+		return err
 	}
 
 	s.mu.Lock()
-	s.noteFilesBefore(&x.asked)
-	n := x.newEntry(s.seat)
-	n.Observed.Fresh = s.settings.State == client.StateFiles && s.record.Sequence == 0
-	// The box is sent the manifest as it would be with the call's files.
+	s.noteFilesBefore(&k.Asked)
+	k.begin(s.lease)
+	k.entry.Observed.Fresh = s.shared() && s.chain.Sequence == 0
 	edit := s.files.Edit()
-	x.placed = time.Now().UTC()
-	err := x.tryInputs(edit)
+	k.placed = time.Now().UTC()
+	err := k.tryInputs(edit, k.placed)
 	var changes []workspace.Change
 	if err == nil {
-		x.staged = edit.Delta()
-		s.markDelta(x.staged)
+		k.staged = edit.Delta()
+		s.markDelta(k.staged)
 		changes = s.planSync()
 	}
 	edit.Undo()
 	s.mu.Unlock()
 	if err != nil {
-		return nil, err
+		return err
 	}
 
-	if err = s.sync(ctx, changes, x.openInput(s.openChecked)); err == nil {
-		err = x.storeInputs()
+	if err = s.sync(ctx, changes, k.openInput(s.openChecked)); err == nil {
+		k.inputBlobs, err = k.storeInputs(s.blobs)
 	}
 	if err != nil {
-		x.abandon(err, nil)
-		return nil, diedEarly(err)
+		k.abandon(err)
 	}
-	return n, nil
+	return diedEarly(err)
 }
 
-func (x *execution) checkGeneration() error {
-	want := x.call.Request.IfGeneration
-	if want == nil {
+func (k *keptRun) checkGeneration() error {
+	if k.IfGeneration == nil {
 		return nil
 	}
-	s := x.sandbox
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if now := s.record.Generation; now != *want {
-		return conflict(nil, "the sandbox's generation is %d, not %d, so nothing was run", now, *want)
+	return k.s.locked(func() error {
+		if now := k.s.chain.Generation; now != *k.IfGeneration {
+			return problem.Conflict(nil, "the sandbox's generation is %d, not %d, so nothing was run", now, *k.IfGeneration)
+		}
+		return nil
+	})
+}
+
+func (k *keptRun) Exec(ctx context.Context, payload []byte, out Output) (outcome box.Outcome, err error) {
+	s := k.s
+	defer k.finish()
+	if k.entry.With.Finished == "" {
+		defer time.AfterFunc(markAfter, func() { _ = k.mark(ctx, s.registry.MaxTTL) }).Stop()
 	}
-	return nil
+	outcome, err = k.exec(ctx, payload, out, s.is(live))
+	if errors.Is(err, box.ErrStateLost) { // it had died before the call
+		if err = cmp.Or(s.loseInterpreter(ctx), k.checkGeneration()); err == nil {
+			outcome, err = k.exec(ctx, payload, out, false)
+		}
+	}
+	if errors.Is(err, problem.ErrDraining) && k.outcome != nil && !s.shared() {
+		// Among these is all that was written in the background, and the box is about to go.
+		_ = s.commitSaved(ctx, &k.changes)
+		k.changes = changes{}
+	}
+	if err != nil {
+		return outcome, err
+	}
+	return outcome, s.blobs.Sync(k.newBlobs()...)
 }
 
-// restart declares that the interpreter had died before the call.
-func (x *execution) restart(ctx context.Context) error {
-	s := x.sandbox
-	s.mu.Lock()
-	s.loseVariables(lostInterpreter)
-	err := s.settle(ctx)
-	s.mu.Unlock()
-	return cmp.Or(err, x.checkGeneration())
+func (k *keptRun) newBlobs() []string { return slices.Concat(k.changes.newBlobs(), k.inputBlobs) }
+
+// died reports whether the call ended a memory sandbox's interpreter for good.
+func (k *keptRun) died() bool { return k.outcome.StateLost && !k.outcome.RolledBack }
+
+// Commit stores the receipt, the changes to files and the chain's head together.
+func (k *keptRun) Commit(ctx context.Context, conclude func(*ledger.Entry, *Outputs)) (receipt.Envelope, error) {
+	s := k.s
+	if err := s.locked(func() error { return k.commit(ctx, conclude) }); err != nil {
+		return receipt.Envelope{}, err
+	}
+	// A guest can take a box of its own down with it, or leave it short of memory.
+	if k.lease.Dead() || k.outcome.Stop == box.StopMemory && s.registry.Pool.BoxForEach() && !s.is(live) {
+		s.dropCopy(box.ErrFailed)
+	}
+	return k.entry.Envelope, nil
 }
 
-func (x *execution) newBlobs() []string { return slices.Concat(x.sink.newBlobs(), x.inputBlobs) }
-
-func (x *execution) syncBlobs() error { return x.sandbox.blobs.Sync(x.newBlobs()...) }
-
-// commit stores the receipt, the workspace's changes and the chain's head together.
-func (x *execution) commit(ctx context.Context, n *entry, outcome box.Outcome) (*client.Result, error) {
-	s := x.sandbox
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if err := s.settle(ctx); err != nil {
-		return nil, err
+func (k *keptRun) commit(ctx context.Context, conclude func(*ledger.Entry, *Outputs)) error {
+	s := k.s
+	if err := s.flush(ctx); err != nil {
+		return err
 	}
 	var replaced []string
-	m := s.merge(func(edit *workspace.Edit) { replaced = placeInputs(edit, x.inputs, x.placed) }, x.sink.changes, false)
+	m := s.merge(func(edit *workspace.Edit) { replaced = placeInputs(edit, k.Inputs, k.placed) }, k.changes.all, false)
 	for _, link := range replaced {
 		m.skip(link, workspace.ReasonReplaced)
 	}
 	s.listSaved(m)
-	m.inline(x.sink.inlineRoom)
-	n.Observed.Removed = m.listRemoved()
+	m.inline(k.changes.inlineRoom)
 
-	next := s.record.Progress
-	lost := next.Lost
-	if s.settings.State == client.StateMemory {
-		died := outcome.StateLost && !outcome.RolledBack
-		if died {
-			next.Generation++
+	next := s.chain.Progress
+	m.stateLost, m.interrupted, next.Lost = next.Lost, k.changes.interrupted, false
+	if !s.shared() {
+		if next.Live = !k.died(); k.died() {
+			next.Generation, m.stateLost = next.Generation+1, true
 		}
-		lost, next.Live, next.Lost = lost || died, !died, x.call.Gentle && (lost || died)
 	}
-	result := x.conclude(n, outcome, &m.outputs, next.Generation, lost)
-	if err := s.appendEdit(ctx, n, next, m.edit, x.newBlobs()); err != nil {
-		x.handedOver = true
-		return nil, err
+	m.generation, k.entry.Observed.Removed = next.Generation, m.listRemoved()
+	conclude(k.entry, &m.Outputs)
+
+	made := k.newBlobs()
+	k.changes.batch, k.inputBlobs = workspace.Batch{}, nil // appendEdit sees to them now
+	if err := s.appendEdit(ctx, k.entry, next, m.edit, made); err != nil {
+		return err
+	}
+	if s.on(interpreterLost); next.Live {
+		s.on(interpreterStarted)
 	}
 	m.settleCopy()
 	clear(s.unlisted)
-	s.unnamed, s.savedAt, result.Receipt = nil, time.Now(), n.envelope
-	return result, nil
+	s.unnamed, s.savedAt = nil, time.Now()
+	return nil
 }
 
-// abandon undoes in the box what a call without a result did to the workspace.
-// It keeps the interpreter if the box is sound and the outcome says that it lives.
-func (x *execution) abandon(cause error, outcome *box.Outcome) {
-	s := x.sandbox
-	if !x.handedOver {
-		s.blobs.Remove(x.newBlobs()...)
-	}
-	broken := errors.Is(cause, box.ErrDead) || errors.Is(cause, box.ErrFailed) || errors.Is(cause, box.ErrViolation)
-	if broken || s.settings.State == client.StateFiles || outcome == nil && !s.live() ||
-		outcome != nil && outcome.StateLost && !outcome.RolledBack {
-		s.unseat(cause)
+// abandon undoes in the box what a call without a result did to the files. It
+// keeps the interpreter if the box is sound and the outcome says that it lives.
+func (k *keptRun) abandon(cause error) {
+	s := k.s
+	s.blobs.Remove(k.newBlobs()...)
+	if isBroken(cause) || s.shared() || k.outcome == nil && !s.is(live) || k.outcome != nil && k.died() {
+		s.dropCopy(cause)
 		return
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.markDelta(x.staged)
-	for _, c := range x.sink.changes {
+	s.markDelta(k.staged)
+	for _, c := range k.changes.all {
 		if c.Op == workspace.Skip {
 			continue
 		}
@@ -207,22 +199,18 @@ func (x *execution) abandon(cause error, outcome *box.Outcome) {
 			s.markDelta(workspace.Delta{Put: s.files.Tree(c.Path)})
 		}
 	}
-	s.record.Live = true
+	s.noteInterpreter()
 }
 
-// fail puts a call that started and has no result into the chain: now if the
-// store allows, and otherwise before anything else is.
-func (x *execution) fail(ctx context.Context, n *entry, cause error, outcome *box.Outcome) error {
-	s, failure := x.sandbox, x.failure(n, cause)
+// Fail puts the failure into the chain: now if the store allows, and otherwise before anything else is.
+func (k *keptRun) Fail(ctx context.Context, cause error) error {
+	s, failure := k.s, k.entry.Failure(cause)
 	s.mu.Lock()
-	s.owed = append(s.owed, failure)
+	s.chain.Defer(failure)
 	s.mu.Unlock()
-	x.abandon(cause, outcome)
-
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.settle(ctx) != nil {
+	k.abandon(cause)
+	if s.locked(func() error { return s.flush(ctx) }) != nil {
 		return cause
 	}
-	return withReceipt(explain(cause), failure)
+	return failure.Attach(cause)
 }

@@ -1,4 +1,4 @@
-package engine
+package sandbox
 
 import (
 	"io"
@@ -9,8 +9,8 @@ import (
 
 // A merge puts a guest's changes into a sandbox's manifest. It needs the sandbox's mu.
 type merge struct {
-	outputs
-	sandbox *sandbox
+	Outputs
+	sandbox *Sandbox
 	edit    *workspace.Edit
 	// uploadsWin passes over a change at a path that the API has changed meanwhile.
 	uploadsWin bool
@@ -21,7 +21,7 @@ type merge struct {
 
 // merge applies first and then the changes, as one edit. The box has held the
 // changes to the limits, but uploads may have taken the same room meanwhile.
-func (s *sandbox) merge(first func(*workspace.Edit), changes []*change, uploadsWin bool) *merge {
+func (s *Sandbox) merge(first func(*workspace.Edit), changes []*change, uploadsWin bool) *merge {
 	room := s.room()
 	for careful := false; ; careful = true {
 		m := &merge{sandbox: s, edit: s.files.Edit(), uploadsWin: uploadsWin, careful: careful, written: map[string]bool{}}
@@ -139,7 +139,7 @@ func (m *merge) settleCopy() {
 	for _, path := range m.differing {
 		// In a folder, what is not kept has no name to remove it by.
 		if entry, _ := s.files.Get(path); entry.Kind == workspace.Folder && s.shared() {
-			s.rebuild = true
+			s.on(copyTainted)
 		}
 		s.markStale(path)
 	}

@@ -1,88 +1,105 @@
-package engine
+package sandbox
 
 import (
-	"cmp"
 	"context"
 	"errors"
+	"time"
 
-	"github.com/sealbox-dev/sealbox/client"
 	"github.com/sealbox-dev/sealbox/internal/box"
+	"github.com/sealbox-dev/sealbox/internal/ledger"
+	"github.com/sealbox-dev/sealbox/internal/problem"
+	"github.com/sealbox-dev/sealbox/internal/store"
 	"github.com/sealbox-dev/sealbox/internal/workspace"
+	"github.com/sealbox-dev/sealbox/receipt"
 )
 
-func (x *execution) runOneShot(ctx context.Context) (*client.Result, error) {
-	e := x.engine
-	seat, err := x.stageOneShot(ctx)
-	if errors.Is(err, errDiedEarly) {
-		seat, err = x.stageOneShot(ctx)
+// A oneShot is a call with a new sandbox to itself.
+type oneShot struct{ run }
+
+// CheckOneShot refuses a job that no new sandbox has a place for.
+func (r *Registry) CheckOneShot(ctx context.Context, job *Job) error {
+	if job.IfGeneration != nil && *job.IfGeneration != 1 {
+		return problem.Conflict(nil, "a one-shot is a new sandbox, whose generation is 1, not %d, so nothing was run", *job.IfGeneration)
 	}
-	if err != nil {
-		return nil, err
-	}
-	n := x.newEntry(seat)
-	n.Observed.Fresh = true
-	x.start()
-	outcome, err := x.exec(ctx, seat, false)
-	e.leaveSeat(seat, err)
-	if err = cmp.Or(err, x.fault(ctx, &outcome)); err != nil {
-		failure := x.failure(n, err)
-		if e.record(ctx, failure) != nil {
-			return nil, err
+	if len(job.Inputs) > 0 || job.Cwd != "" {
+		if err := job.tryInputs(workspace.Load().Edit(), time.Time{}); err != nil {
+			return err
 		}
-		return nil, withReceipt(explain(err), failure)
 	}
-	result := x.conclude(n, outcome, x.outputsOfOneShot(), 0, false)
-	if err := e.record(ctx, n); err != nil {
-		return nil, err
-	}
-	result.Receipt = n.envelope
-	return result, nil
+	_, err := r.Catalog.Lookup(ctx, job.Asked.Environment)
+	return err
 }
 
-// stageOneShot returns a new sandbox that has the call's files.
-func (x *execution) stageOneShot(ctx context.Context) (*seat, error) {
-	e := x.engine
-	env, err := e.catalog.lookup(ctx, x.asked.Environment)
-	if err != nil {
-		return nil, err
+// OneShot readies a new sandbox for a job that CheckOneShot has passed.
+func (r *Registry) OneShot(ctx context.Context, job *Job) (Run, error) {
+	o := &oneShot{run{Job: job, registry: r, changes: changes{save: job.SaveFile}}}
+	o.Asked.Workspace = workspace.EmptyDigest
+	err := o.stage(ctx)
+	if errors.Is(err, errDiedEarly) {
+		err = o.stage(ctx)
 	}
-	spec := box.Spec{State: box.OneShot, Limits: boxLimits(x.asked.Limits), Preloaded: x.guest.WantsPreload(e.config.Preload)}
-	seat, err := e.takeSeat(ctx, x.call.Owner, env, spec)
-	if err != nil {
-		return nil, err
-	}
-	if err = x.putInputs(ctx, seat); err == nil && x.feed != nil && e.config.Route != nil {
-		err = x.mark(ctx) // so that a cancel can find this replica
-	}
-	if err != nil {
-		e.leaveSeat(seat, err)
-		return nil, diedEarly(err)
-	}
-	return seat, nil
+	return o, err
 }
 
-func (x *execution) putInputs(ctx context.Context, seat *seat) error {
-	if len(x.inputs) == 0 {
-		return nil
+func (o *oneShot) stage(ctx context.Context) error {
+	r := o.registry
+	env, err := r.Catalog.Lookup(ctx, o.Asked.Environment)
+	if err != nil {
+		return err
 	}
-	changes := make([]workspace.Change, len(x.inputs))
-	for i, in := range x.inputs {
-		changes[i].Entry = File{Path: in.Path, Size: in.Size, Mode: workspace.FileMode}
+	owner := store.Owner{Tenant: o.Asked.Tenant, Subject: o.Asked.Subject}
+	lease, err := r.Pool.Lease(ctx, owner, env, box.Spec{State: box.OneShot, Limits: box.LimitsOf(o.Asked.Limits), Preloaded: o.Preloaded})
+	if err != nil {
+		return err
 	}
-	return seat.write(ctx, changes, x.openInput(nil))
+	o.begin(lease)
+	o.entry.Observed.Fresh = true
+	if len(o.Inputs) > 0 {
+		files := make([]workspace.Change, len(o.Inputs))
+		for i, in := range o.Inputs {
+			files[i].Entry = workspace.Entry{Path: in.Path, Size: in.Size, Mode: workspace.FileMode}
+		}
+		err = write(ctx, lease, files, o.openInput(nil))
+	}
+	if err == nil && o.Streamed && r.Replicated {
+		err = o.mark(ctx, 0)
+	}
+	if err != nil {
+		lease.End(err)
+	}
+	return diedEarly(err)
 }
 
-// outputsOfOneShot returns the files that differ from the call's own.
-func (x *execution) outputsOfOneShot() *outputs {
-	out := new(outputs)
-	if len(x.sink.changes) == 0 {
+func (o *oneShot) Exec(ctx context.Context, payload []byte, out Output) (box.Outcome, error) {
+	outcome, err := o.exec(ctx, payload, out, false)
+	o.lease.End(err)
+	return outcome, err
+}
+
+func (o *oneShot) Commit(ctx context.Context, conclude func(*ledger.Entry, *Outputs)) (receipt.Envelope, error) {
+	conclude(o.entry, o.outputs())
+	err := o.registry.Ledger.Record(ctx, o.entry)
+	return o.entry.Envelope, err
+}
+
+func (o *oneShot) Fail(ctx context.Context, cause error) error {
+	if failure := o.entry.Failure(cause); o.registry.Ledger.Record(ctx, failure) == nil {
+		return failure.Attach(cause)
+	}
+	return cause
+}
+
+// outputs returns the files that differ from the call's own.
+func (o *oneShot) outputs() *Outputs {
+	out := &Outputs{interrupted: o.changes.interrupted}
+	if len(o.changes.all) == 0 {
 		return out
 	}
-	given := make(map[string]string, len(x.inputs))
-	for _, in := range x.inputs {
+	given := make(map[string]string, len(o.Inputs))
+	for _, in := range o.Inputs {
 		given[in.Path] = in.SHA256
 	}
-	for _, c := range x.sink.changes {
+	for _, c := range o.changes.all {
 		switch {
 		case c.HasContent() && workspace.Below(c.Path, workspace.Root) && (c.SHA256 != given[c.Path] || c.Executable()):
 			out.files = append(out.files, c)

@@ -1,4 +1,4 @@
-package engine
+package sandbox
 
 import (
 	"cmp"
@@ -15,12 +15,16 @@ import (
 // could fill the ledger's disk with names. A sandbox keeps what is not listed too.
 const (
 	maxListed      = 100_000
-	maxListedBytes = 4 * mib
+	maxListedBytes = 4 << 20
 	maxNotKept     = 100
 )
 
-// outputs are what a call did to files, as its result and its receipt tell it.
-type outputs struct {
+// Outputs are what a call did to its sandbox, as its result and its receipt tell it.
+type Outputs struct {
+	generation  int64
+	stateLost   bool
+	interrupted bool // there may have been more files
+
 	files   []*change
 	removed []string
 	notKept []client.NotKept
@@ -29,7 +33,7 @@ type outputs struct {
 }
 
 // skip notes something that is not kept.
-func (o *outputs) skip(path, reason string) {
+func (o *Outputs) skip(path, reason string) {
 	if reason == workspace.ReasonBytes || reason == workspace.ReasonEntries {
 		o.limit = cmp.Or(o.limit, reason)
 	}
@@ -70,7 +74,30 @@ func listed[T any](items []T, pathOf func(T) string) []T {
 	return items
 }
 
-func (o *outputs) listFiles() []client.OutputFile {
+// Describe puts them into a result, and names the limit that left something out, if one did.
+func (o *Outputs) Describe(result *client.Result) (limit string) {
+	result.Generation, result.StateLost, result.Files, result.NotKept = o.generation, o.stateLost, o.listFiles(), o.listNotKept()
+	total := int64(len(o.files)) + o.lost
+	if o.interrupted {
+		total++
+	}
+	Truncate(&result.Truncated, "files", int64(len(result.Files)), total)
+	Truncate(&result.Truncated, "not_kept", int64(len(result.NotKept)), int64(len(o.notKept)))
+	return o.limit
+}
+
+// Truncate notes that a field has less than there was, if it has.
+func Truncate(notes *map[string]client.Truncation, field string, kept, total int64) {
+	if total <= kept {
+		return
+	}
+	if *notes == nil {
+		*notes = map[string]client.Truncation{}
+	}
+	(*notes)[field] = client.Truncation{Kept: kept, Total: total}
+}
+
+func (o *Outputs) listFiles() []client.OutputFile {
 	files := make([]client.OutputFile, 0, len(o.files))
 	for _, c := range listed(o.files, func(c *change) string { return c.Path }) {
 		files = append(files, client.OutputFile{
@@ -80,7 +107,7 @@ func (o *outputs) listFiles() []client.OutputFile {
 	return files
 }
 
-func (o *outputs) listRemoved() []string {
+func (o *Outputs) listRemoved() []string {
 	paths := listed(o.removed, func(path string) string { return path })
 	for i, path := range paths {
 		paths[i] = workspace.Text(path)
@@ -88,12 +115,12 @@ func (o *outputs) listRemoved() []string {
 	return paths
 }
 
-func (o *outputs) listNotKept() []client.NotKept { return o.notKept[:min(len(o.notKept), maxNotKept)] }
+func (o *Outputs) listNotKept() []client.NotKept { return o.notKept[:min(len(o.notKept), maxNotKept)] }
 
 // signedFiles lists the files among some entries for a receipt.
-func signedFiles(entries []File) (files []receipt.File) {
-	entries = slices.DeleteFunc(slices.Clone(entries), func(entry File) bool { return entry.Kind != workspace.File })
-	for _, file := range listed(entries, func(file File) string { return file.Path }) {
+func signedFiles(entries []workspace.Entry) (files []receipt.File) {
+	entries = slices.DeleteFunc(slices.Clone(entries), func(entry workspace.Entry) bool { return entry.Kind != workspace.File })
+	for _, file := range listed(entries, func(file workspace.Entry) string { return file.Path }) {
 		files = append(files, receipt.File{Path: workspace.Text(file.Path), Size: file.Size, SHA256: file.SHA256})
 	}
 	return files

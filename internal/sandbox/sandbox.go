@@ -1,18 +1,27 @@
-package engine
+// Package sandbox runs calls in sandboxes, and keeps those that outlast a call:
+// their files, their copy in a box, and their place in the ledger.
+// docs/sandboxes.md and docs/files.md have the rules as a caller meets them.
+//
+// A sandbox has a turn, which whoever uses its box holds, and a lock for what
+// it commits. They are taken in that order, and before the registry's lock.
+package sandbox
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"maps"
-	"path/filepath"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/sealbox-dev/sealbox/client"
+	"github.com/sealbox-dev/sealbox/internal/admission"
+	"github.com/sealbox-dev/sealbox/internal/ledger"
+	"github.com/sealbox-dev/sealbox/internal/limits"
+	"github.com/sealbox-dev/sealbox/internal/pool"
+	"github.com/sealbox-dev/sealbox/internal/problem"
 	"github.com/sealbox-dev/sealbox/internal/store"
 	"github.com/sealbox-dev/sealbox/internal/workspace"
 	"github.com/sealbox-dev/sealbox/receipt"
@@ -25,319 +34,229 @@ const (
 	lostServer      = "server_lost"
 )
 
-// spec is the stored form of what a sandbox was made with.
-type spec struct {
-	settings
+// Settings are what a sandbox is made with. They never change, and are stored by their JSON names.
+type Settings struct {
+	State       client.State      `json:"state"`
+	Environment string            `json:"environment"`
+	Limits      client.Limits     `json:"limits"`
+	Rollback    bool              `json:"rollback,omitempty"`
+	Metadata    map[string]string `json:"metadata,omitempty"`
+	Env         map[string]string `json:"env,omitempty"`
+}
+
+// Spec is the stored form of a sandbox's settings, with the labels that doors put on it.
+type Spec struct {
+	Settings
 	Labels map[string]string `json:"labels,omitempty"`
 }
 
-// readSpec gives a sandbox the default of any limit that is newer than it is.
-func (c *Config) readSpec(record store.Sandbox) (made spec, err error) {
-	if err := json.Unmarshal(record.Spec, &made); err != nil {
-		return made, fmt.Errorf("reading sandbox %s: %w", record.ID, err)
-	}
-	made.Limits, _ = c.sandboxLimits(made.Limits) // it may be older than the server's maximum too
-	return made, nil
+// Info describes a sandbox.
+type Info struct {
+	client.Sandbox
+	Labels map[string]string `json:"-"` // must not be changed
 }
 
-// settings never change.
-type settings struct {
-	State       client.State  `json:"state"`
-	Environment string        `json:"environment"`
-	Limits      client.Limits `json:"limits"`
-	Rollback    bool          `json:"rollback,omitempty"`
-
-	Metadata map[string]string `json:"metadata,omitempty"`
-	Env      map[string]string `json:"env,omitempty"`
+func describe(record store.Sandbox, spec Spec) Info {
+	return Info{client.Sandbox{
+		ID: record.ID, State: spec.State, Environment: spec.Environment, Subject: record.Owner.Subject,
+		Generation: record.Generation, Limits: spec.Limits, Rollback: spec.Rollback, Metadata: spec.Metadata,
+		CreatedAt: record.CreatedAt, ExpiresAt: record.ExpiresAt, LastReceipt: record.Head,
+	}, spec.Labels}
 }
 
-// A sandbox is this replica's working copy of a kept sandbox that it holds.
-// The store has the truth, and its fence refuses a copy that has fallen behind.
-type sandbox struct {
-	engine   *Engine
-	id       string
-	owner    Owner
-	settings settings
+// A Sandbox is this server's hold on a kept sandbox. The store has the truth.
+type Sandbox struct {
+	Settings
+	ID   string
+	Turn admission.Turn
+
+	registry *Registry
+	owner    store.Owner
+	created  time.Time
 	blobs    workspace.Blobs
+	state    atomic.Int32
+	uploads  atomic.Int32 // under way
+	tidying  atomic.Bool
 
-	// The engine's mu guards these.
-	users    int
-	lastUsed time.Time
-	expires  time.Time
+	// The registry's lock guards these.
+	users             int
+	lastUsed, expires time.Time
 
-	turn    turn        // held by whoever uses the box
-	seat    *seat       // guarded by turn; nil while no box has a copy
-	savedAt time.Time   // guarded by turn
-	spare   atomic.Bool // the last call left a seat and no variables
+	// The turn guards these.
+	lease   *pool.Lease // nil while no box has a copy
+	savedAt time.Time
 
-	uploads atomic.Int32 // under way
+	mu        sync.Mutex // held across each commit
+	chain     ledger.Chain
+	labels    map[string]string
+	closedBy  error
+	calls     map[*context.CancelCauseFunc]struct{}
+	processes map[*Process]struct{}
 
-	mu     sync.Mutex // held across each commit
-	record store.Sandbox
-	labels map[string]string
 	files  *workspace.Manifest
-	calls  map[*execution]struct{}
-	owed   []*entry // happened, and must be in the chain before anything else is
-	closed error    // why nothing more can be done with this copy
-	ending bool     // it is being deleted
-
-	stale   map[string]struct{} // paths at which the box's copy may differ; nil without a seat
-	rebuild bool                // it may differ in ways that have no path
-	pins    int                 // how many are reading blobs
-	freed   []string            // blobs to remove once none is
-	logged  int                 // paths in the stored deltas
+	logged int                 // paths in its stored deltas
+	stale  map[string]struct{} // paths at which the box's copy may differ; nil without one
+	pins   int                 // how many are reading blobs
+	freed  []string            // blobs to remove once none is
 
 	// What was saved between calls, for the next result to tell.
 	unlisted map[string]string // digests, by path
 	unnamed  []client.NotKept
 }
 
-func (e *Engine) newSandbox(record store.Sandbox, made spec, deltas []workspace.Delta) *sandbox {
-	s := &sandbox{
-		engine: e, id: record.ID, owner: record.Owner, settings: made.settings, blobs: e.blobsOf(record.ID),
-		lastUsed: time.Now(), expires: record.ExpiresAt, turn: make(turn, 1),
-		record: record, labels: made.Labels, files: workspace.Load(deltas...), calls: map[*execution]struct{}{},
-		unlisted: map[string]string{},
-	}
-	for _, delta := range deltas {
-		s.logged += delta.Len()
-	}
-	return s
-}
+// Done ends a use of the sandbox that Open began.
+func (s *Sandbox) Done() { s.registry.countUse(s, -1) }
 
 // room is what the sandbox's files may take.
-func (s *sandbox) room() workspace.Usage { return boxLimits(s.settings.Limits).Room() }
+func (s *Sandbox) room() workspace.Usage { return limits.Room(s.Limits) }
 
 // shared reports whether strangers may use the sandbox, so that its box must hold nothing but the manifest.
-func (s *sandbox) shared() bool { return s.settings.State == client.StateFiles }
+func (s *Sandbox) shared() bool { return s.State == client.StateFiles }
 
-func (e *Engine) workspacesDir() string { return filepath.Join(e.config.BlobDir, "workspaces") }
-
-func (e *Engine) blobsOf(sandbox string) workspace.Blobs {
-	return workspace.Blobs(filepath.Join(e.workspacesDir(), sandbox))
+// requested is the part of a receipt that names the sandbox.
+func (s *Sandbox) requested() receipt.Requested {
+	return receipt.Requested{Tenant: s.owner.Tenant, Subject: s.owner.Subject, Sandbox: s.ID, State: s.State, Environment: s.Environment}
 }
 
-// open returns an owner's sandbox, held by this replica. Pass it to done afterwards.
-func (e *Engine) open(ctx context.Context, owner Owner, id string) (*sandbox, error) {
-	s, err := e.use(owner, id)
-	if s == nil && err == nil {
-		s, err = e.load(ctx, owner, id)
-		return s, explained(err)
+func (s *Sandbox) locked(f func() error) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closedBy != nil {
+		return s.closedBy
 	}
-	if err != nil {
-		return nil, err
-	}
-	if err := e.route(ctx, e.config.Replica); err != nil {
-		e.done(s)
-		return nil, err
-	}
-	return s, nil
+	return f()
 }
 
-// use returns neither a sandbox nor an error if the sandbox is not loaded.
-func (e *Engine) use(owner Owner, id string) (*sandbox, error) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	s := e.sandboxes[id]
-	if s == nil {
-		return nil, nil
-	}
-	now := time.Now()
-	if s.owner != owner || !now.Before(s.expires) {
-		return nil, noSandbox()
-	}
-	s.users++
-	s.lastUsed = now
-	return s, nil
+// Info describes the sandbox as it is now.
+func (s *Sandbox) Info() (info Info, err error) {
+	err = s.locked(func() error {
+		record := store.Sandbox{ID: s.ID, Owner: s.owner, CreatedAt: s.created, ExpiresAt: s.registry.expiry(s), Progress: s.chain.Progress}
+		info = describe(record, Spec{s.Settings, s.labels})
+		return nil
+	})
+	return info, err
 }
 
-// hold keeps a sandbox that is in use loaded, until one more call of done.
-func (e *Engine) hold(s *sandbox) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	s.users++
-}
-
-func (e *Engine) done(s *sandbox) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	s.users--
-	s.lastUsed = time.Now()
-}
-
-func (e *Engine) loaded() []*sandbox {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	return slices.Collect(maps.Values(e.sandboxes))
-}
-
-func (e *Engine) isDraining() bool {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	return e.draining
-}
-
-// stored returns the record of a sandbox that has not expired.
-func (e *Engine) stored(ctx context.Context, id string) (store.Sandbox, error) {
-	if e.config.Store == nil {
-		return store.Sandbox{}, noSandbox()
-	}
-	record, err := e.config.Store.Sandbox(ctx, id)
-	if errors.Is(err, store.ErrNotFound) || err == nil && !time.Now().Before(record.ExpiresAt) {
-		return record, noSandbox()
-	}
-	return record, explained(err)
-}
-
-// load takes a sandbox over from the store.
-func (e *Engine) load(ctx context.Context, owner Owner, id string) (*sandbox, error) {
-	defer e.loading.lock(id).Unlock()
-	if s, err := e.use(owner, id); s != nil || err != nil {
-		return s, err
-	}
-	record, err := e.stored(ctx, id)
-	if err != nil {
-		return nil, err
-	}
-	if record.Owner != owner {
-		return nil, noSandbox()
-	}
-	if err := e.route(ctx, record.Holder); err != nil {
-		return nil, err
-	}
-	if e.isDraining() {
-		return nil, ErrDraining
-	}
-	s, err := e.claim(context.WithoutCancel(ctx), record)
-	if err != nil {
-		return nil, err
-	}
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	s.users, e.sandboxes[id] = 1, s
-	return s, nil
-}
-
-func (e *Engine) claim(ctx context.Context, before store.Sandbox) (*sandbox, error) {
-	ledger := e.config.Store
-	// Listed before the claim, these were all written by holders that it fences off.
-	leftovers, err := e.blobsOf(before.ID).Names()
-	if err != nil {
-		return nil, err
-	}
-	record, err := ledger.Claim(ctx, before.ID, before.Epoch, e.config.Replica)
-	if err != nil {
-		return nil, fenced(err)
-	}
-	made, err := e.config.readSpec(record)
-	if err != nil {
-		return nil, err
-	}
-	stored, err := ledger.Files(ctx, record.ID)
-	if err != nil {
-		return nil, err
-	}
-	running, err := ledger.RunningIn(ctx, record.ID)
-	if err != nil {
-		return nil, err
-	}
-	// A holder that has been overtaken meanwhile may have read a newer manifest.
-	if err := e.stillHeld(ctx, record); err != nil {
-		return nil, err
-	}
-
-	s, named := e.newSandbox(record, made, stored), map[string]bool{}
-	for _, file := range s.files.Whole().Put {
-		named[file.Blob] = true
-	}
-	s.blobs.Remove(slices.DeleteFunc(leftovers, func(name string) bool { return named[name] })...)
-
-	for _, call := range running {
-		var facts inFlight
-		if err := json.Unmarshal(call.Facts, &facts); err != nil {
-			return nil, fmt.Errorf("reading execution %s: %w", call.Execution, err)
+// Update changes the sandbox's labels, and its expiry unless that is zero. It does both or neither.
+func (s *Sandbox) Update(ctx context.Context, expires time.Time, relabel func(map[string]string) error) error {
+	return s.locked(func() error {
+		spec := Spec{s.Settings, map[string]string{}}
+		maps.Copy(spec.Labels, s.labels)
+		if err := relabel(spec.Labels); err != nil {
+			return err
 		}
-		n := newEntry(receipt.KindFailure, facts.Requested)
-		n.Execution, n.commit.Finished = call.Execution, call.Execution
-		n.Observed.Started, n.Observed.Reason = facts.Started, lostServer
-		s.owed = append(s.owed, n)
-	}
-	s.loseVariables(lostServer)
-	_ = s.settle(ctx) // files stay readable on a full disk; the next change tries again
-	return s, s.closed
+		if s.is(ending) {
+			return problem.ErrNoSandbox
+		}
+		expires = cmp.Or(expires, s.registry.expiry(s))
+		encoded, _ := json.Marshal(spec) // strings and numbers always encode
+		if err := s.check(ledger.Fenced(s.registry.Ledger.Store.UpdateSandbox(ctx, s.ID, s.chain.Epoch, expires, encoded))); err != nil {
+			return err
+		}
+		s.labels = spec.Labels
+		s.registry.setExpiry(s, expires)
+		return nil
+	})
 }
 
-func (e *Engine) stillHeld(ctx context.Context, record store.Sandbox) error {
-	now, err := e.config.Store.Sandbox(ctx, record.ID)
-	if err == nil && now.Epoch != record.Epoch {
-		return errMoved
-	}
-	return fenced(err)
+// Join lists a call as waiting for the sandbox or running in it, until leave. The sandbox's end cancels it.
+func (s *Sandbox) Join(cancel context.CancelCauseFunc) (leave func(), err error) {
+	err = s.locked(func() error {
+		if s.is(ending) {
+			return problem.ErrNoSandbox
+		}
+		s.calls[&cancel] = struct{}{}
+		return nil
+	})
+	return func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		delete(s.calls, &cancel)
+	}, err
 }
 
-// fenced says what it means that the store refused a change to a sandbox.
-func fenced(err error) error {
-	switch {
-	case errors.Is(err, store.ErrConflict):
-		return errMoved
-	case errors.Is(err, store.ErrNotFound):
-		return ErrNoSandbox
+func (s *Sandbox) cancelCalls(why error) {
+	for cancel := range s.calls {
+		(*cancel)(why)
+	}
+}
+
+// Delete ends the sandbox. A call that is running in it is cancelled and gets its result first.
+func (s *Sandbox) Delete(ctx context.Context) error {
+	s.mu.Lock()
+	s.on(deleted)
+	s.cancelCalls(problem.ErrNoSandbox)
+	s.mu.Unlock()
+	if err := s.Turn.Take(ctx); err != nil {
+		return err
+	}
+	defer s.Turn.Release()
+	var entries int
+	err := s.locked(func() error {
+		entries = s.files.Usage().Entries
+		_ = s.flush(ctx) // a full disk must not keep anyone from making room
+		err := ledger.Fenced(s.registry.Ledger.Store.DeleteSandbox(ctx, s.ID, s.chain.Epoch))
+		s.close(cmp.Or(err, problem.ErrNoSandbox))
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	s.dropCopy(nil)
+	remove := func() { _ = s.blobs.Destroy() } // what stays is collected later
+	if entries >= manyBlobs {
+		go remove()
+	} else {
+		remove()
+	}
+	return nil
+}
+
+// release frees the sandbox for another server, once its calls are done, and
+// its uploads too unless patience ends first.
+func (s *Sandbox) release(patience context.Context) {
+	ctx := context.WithoutCancel(patience)
+	for ; !s.is(closed); time.Sleep(5 * time.Millisecond) {
+		_ = s.Turn.Take(ctx)
+		s.mu.Lock()
+		idle := len(s.calls) == 0 && (s.uploads.Load() == 0 || patience.Err() != nil)
+		s.mu.Unlock()
+		if idle {
+			s.save(ctx, true)
+			_ = s.locked(func() error {
+				// What is not stored now, the next holder finds and declares.
+				s.chain.DeferLoss(s.requested(), lostServer)
+				if err := s.flush(ctx); !errors.Is(err, store.ErrUnavailable) && s.registry.Replicated {
+					_, _ = s.registry.Ledger.Store.Claim(ctx, s.ID, s.chain.Epoch, "")
+				}
+				s.close(problem.ErrDraining)
+				return nil
+			})
+		}
+		s.Turn.Release()
+	}
+}
+
+// check closes the sandbox if the store says that this server no longer holds it. It needs mu.
+func (s *Sandbox) check(err error) error {
+	if errors.Is(err, problem.ErrMoved) || errors.Is(err, problem.ErrNoSandbox) {
+		s.close(err)
 	}
 	return err
 }
 
-// interrupt cancels the running call if it yields. It needs mu.
-func (s *sandbox) interrupt() {
-	for x := range s.calls {
-		if x.call.Yield && x.started {
-			x.cancel(context.Canceled)
-		}
-	}
-}
-
-// join lists a call as waiting for this sandbox or running in it.
-func (s *sandbox) join(x *execution) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.ending {
-		return ErrNoSandbox
-	}
-	for other := range s.calls {
-		if x.call.IfIdle && !other.call.Gentle {
-			return busy("the sandbox is running a call")
-		}
-	}
-	if !x.call.Yield {
-		s.interrupt()
-	}
-	s.calls[x] = struct{}{}
-	return s.closed
-}
-
-func (s *sandbox) started(x *execution) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if x.started = true; !x.call.Yield {
+// close needs mu.
+func (s *Sandbox) close(why error) {
+	if s.closedBy != nil {
 		return
 	}
-	for other := range s.calls {
-		if !other.call.Yield {
-			x.cancel(context.Canceled)
-		}
-	}
-	if len(s.stale) > 0 {
-		x.cancel(context.Canceled)
-	}
-}
-
-func (s *sandbox) part(x *execution) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	delete(s.calls, x)
-}
-
-func (s *sandbox) live() bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.record.Live
+	s.closedBy = why
+	s.on(released)
+	s.cancelCalls(why)
+	s.registry.forget(s, true)
+	go func() {
+		_ = s.Turn.Take(context.Background())
+		defer s.Turn.Release()
+		s.dropCopy(nil)
+	}()
 }

@@ -1,4 +1,4 @@
-package engine
+package sandbox
 
 import (
 	"cmp"
@@ -6,8 +6,9 @@ import (
 	"errors"
 	"time"
 
-	"github.com/sealbox-dev/sealbox/client"
 	"github.com/sealbox-dev/sealbox/internal/box"
+	"github.com/sealbox-dev/sealbox/internal/ledger"
+	"github.com/sealbox-dev/sealbox/internal/problem"
 	"github.com/sealbox-dev/sealbox/internal/workspace"
 	"github.com/sealbox-dev/sealbox/receipt"
 )
@@ -17,63 +18,70 @@ import (
 // saveEvery bounds what is lost with a box when nobody calls or reads.
 const saveEvery = 30 * time.Second
 
-// saveIfIdle saves unless a call is running, whose end does the same. If it fails the files are only older.
-func (s *sandbox) saveIfIdle(ctx context.Context) {
-	if s.settings.State == client.StateMemory && s.turn.try() {
-		defer s.turn.release()
-		s.save(ctx, false)
+// exchangeIfIdle is exchange unless a call is running, whose end does the same. If it fails the files are only older.
+func (s *Sandbox) exchangeIfIdle(ctx context.Context) {
+	if s.is(live) && s.Turn.Try() {
+		defer s.Turn.Release()
+		s.exchange(ctx)
 	}
 }
 
-func (s *sandbox) saveWhenFree(ctx context.Context) {
-	if s.turn.take(ctx) == nil {
-		defer s.turn.release()
-		s.save(ctx, false)
+// exchange saves what the sandbox's processes have written, and shows them what was uploaded. It needs the turn.
+func (s *Sandbox) exchange(ctx context.Context) {
+	if s.save(ctx, false); s.is(live) {
+		_ = s.push(context.WithoutCancel(ctx)) // the next call tries again, and tells
 	}
+}
+
+// uploadsWait reports whether processes are running that have yet to see an upload.
+func (s *Sandbox) uploadsWait() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.processes) > 0 && len(s.stale) > 0
 }
 
 // save needs the turn. With last it ends the sandbox's processes first.
-func (s *sandbox) save(ctx context.Context, last bool) {
+func (s *Sandbox) save(ctx context.Context, last bool) {
 	s.savedAt = time.Now()
-	if s.seat == nil || s.seat.host.dead() || !s.live() {
+	if !s.is(live) || s.lease.Dead() {
 		return
 	}
 	ctx = context.WithoutCancel(ctx)
-	out := &sink{batch: workspace.Batch{Blobs: s.blobs}, inlineRoom: -1}
-	err := s.seat.sandbox.Save(ctx, last, out)
+	out := &changes{batch: workspace.Batch{Blobs: s.blobs}, inlineRoom: -1}
+	err := s.lease.Save(ctx, last, out)
 	if err != nil {
-		out.dropChanges()
-		s.unseat(err)
+		out.drop()
+		s.dropCopy(err)
 	} else if err = s.commitSaved(ctx, out); err != nil && !last {
-		s.askAgain(ctx, out.changes)
+		s.askAgain(ctx, out.all)
 	}
-	if err != nil && !errors.Is(err, ErrNoSandbox) {
-		s.engine.config.Log.WarnContext(ctx, "what a sandbox wrote in the background could not be saved", "sandbox", s.id, "error", err)
+	if err != nil && !errors.Is(err, problem.ErrNoSandbox) {
+		s.registry.Log.WarnContext(ctx, "what a sandbox wrote in the background could not be saved", "sandbox", s.ID, "error", err)
 	}
 }
 
 // commitSaved stores changes that belong to no result, with an entry of their own.
-func (s *sandbox) commitSaved(ctx context.Context, out *sink) error {
-	if len(out.changes) == 0 {
+func (s *Sandbox) commitSaved(ctx context.Context, out *changes) error {
+	if len(out.all) == 0 {
 		return nil
 	}
 	made := out.newBlobs()
 	err := cmp.Or(out.err, s.blobs.Sync(made...))
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if err = cmp.Or(err, s.settle(ctx)); err != nil {
+	if err = cmp.Or(err, s.flush(ctx)); err != nil {
 		s.blobs.Remove(made...)
 		return err
 	}
-	n := newEntry(receipt.KindSavedFiles, s.requested())
+	n := ledger.NewEntry(receipt.KindSavedFiles, s.requested())
 	s.noteFilesBefore(&n.Requested)
-	m := s.merge(func(*workspace.Edit) {}, out.changes, true)
-	entries := make([]File, len(m.files))
+	m := s.merge(func(*workspace.Edit) {}, out.all, true)
+	entries := make([]workspace.Entry, len(m.files))
 	for i, file := range m.files {
 		entries[i] = file.Entry
 	}
 	n.Observed.Files, n.Observed.Removed, n.Observed.NotKept = signedFiles(entries), m.listRemoved(), m.listNotKept()
-	if err := s.appendEdit(ctx, n, s.record.Progress, m.edit, made); err != nil {
+	if err := s.appendEdit(ctx, n, s.chain.Progress, m.edit, made); err != nil {
 		return err
 	}
 	m.settleCopy()
@@ -86,7 +94,7 @@ func (s *sandbox) commitSaved(ctx context.Context, out *sink) error {
 
 // listSaved adds to a call's outputs what was saved since the last call, as
 // some clients learn of files only from results. It needs mu.
-func (s *sandbox) listSaved(m *merge) {
+func (s *Sandbox) listSaved(m *merge) {
 	for path, digest := range s.unlisted {
 		if file, found := s.files.Get(path); found && file.SHA256 == digest && !m.written[path] {
 			m.files = append(m.files, &change{Change: workspace.Change{Entry: file}})
@@ -96,22 +104,22 @@ func (s *sandbox) listSaved(m *merge) {
 }
 
 // askAgain has the box send changes that could not be stored with its next ones.
-func (s *sandbox) askAgain(ctx context.Context, changes []*change) {
+func (s *Sandbox) askAgain(ctx context.Context, unstored []*change) {
 	var forgotten []workspace.Change
 	s.mu.Lock()
-	for _, c := range changes {
-		entries := []File{{Path: c.Path}}
+	for _, c := range unstored {
+		entries := []workspace.Entry{{Path: c.Path}}
 		if c.Op == workspace.Remove {
 			entries = s.files.Tree(c.Path)
 		}
 		for _, entry := range entries {
 			if !workspace.IsRoot(entry.Path) {
-				forgotten = append(forgotten, workspace.Change{Op: workspace.Forget, Entry: File{Path: entry.Path, Kind: entry.Kind}})
+				forgotten = append(forgotten, workspace.Change{Op: workspace.Forget, Entry: workspace.Entry{Path: entry.Path, Kind: entry.Kind}})
 			}
 		}
 	}
 	s.mu.Unlock()
-	if err := s.seat.sandbox.Write(ctx, forgotten, nil); err != nil {
-		s.unseat(box.ErrFailed)
+	if err := s.lease.Write(ctx, forgotten, nil); err != nil {
+		s.dropCopy(box.ErrFailed)
 	}
 }

@@ -1,19 +1,18 @@
-package engine
+package sandbox
 
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
 	"errors"
 	"io"
-	"path"
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/sealbox-dev/sealbox/client"
+	"github.com/sealbox-dev/sealbox/internal/ledger"
+	"github.com/sealbox-dev/sealbox/internal/limits"
 	"github.com/sealbox-dev/sealbox/internal/policy"
+	"github.com/sealbox-dev/sealbox/internal/problem"
 	"github.com/sealbox-dev/sealbox/internal/workspace"
 	"github.com/sealbox-dev/sealbox/receipt"
 )
@@ -22,33 +21,29 @@ import (
 
 // A plan makes a change in a manifest. It says what it did for the receipt, and
 // returns the entries that it placed for the policy to judge.
-type plan func(edit *workspace.Edit) (did receipt.Change, placed []File, err error)
+type plan func(edit *workspace.Edit) (did receipt.Change, placed []workspace.Entry, err error)
 
-// changing runs f on an owner's sandbox, which a drain waits for.
-func (e *Engine) changing(ctx context.Context, owner Owner, id string, f func(*sandbox) error) error {
-	s, err := e.open(ctx, owner, id)
-	if err != nil {
-		return err
-	}
-	defer e.done(s)
+// changing runs f, which a drain waits for, and shows its changes to the sandbox's processes.
+func (s *Sandbox) changing(ctx context.Context, f func() error) error {
 	s.uploads.Add(1)
 	defer s.uploads.Add(-1)
-	if e.isDraining() {
-		return explain(ErrDraining)
+	if s.registry.draining.Load() {
+		return problem.ErrDraining
 	}
-	return explained(f(s))
+	defer s.exchangeIfIdle(ctx)
+	return f()
 }
 
 // carryOut runs a plan and checks its outcome. It needs mu. The caller commits the edit or undoes it.
-func (s *sandbox) carryOut(p plan, edit *workspace.Edit, asked *receipt.Requested, now time.Time) ([]File, error) {
+func (s *Sandbox) carryOut(p plan, edit *workspace.Edit, asked *receipt.Requested, now time.Time) ([]workspace.Entry, error) {
 	s.noteFilesBefore(asked)
 	before := s.files.Usage()
 	did, placed, err := p(edit)
 	for i := 0; err == nil && i < len(placed); i++ {
-		err = checkKept(s.settings.State, placed[i])
+		err = checkKept(s.State, placed[i])
 	}
 	if after := s.files.Usage(); err == nil && (after.Bytes > before.Bytes || after.Names > before.Names) {
-		err = checkRoom(s.files, s.settings.Limits)
+		err = checkRoom(s.files, s.Limits)
 	}
 	if err != nil {
 		return nil, err
@@ -60,7 +55,7 @@ func (s *sandbox) carryOut(p plan, edit *workspace.Edit, asked *receipt.Requeste
 }
 
 // try runs a plan, and leaves the manifest as it was.
-func (s *sandbox) try(p plan, asked *receipt.Requested) (placed []File, err error) {
+func (s *Sandbox) try(p plan, asked *receipt.Requested) (placed []workspace.Entry, err error) {
 	err = s.locked(func() (err error) {
 		edit := s.files.Edit()
 		defer edit.Undo()
@@ -72,10 +67,10 @@ func (s *sandbox) try(p plan, asked *receipt.Requested) (placed []File, err erro
 
 // change has the policy judge a plan's files, and commits it with its entry, or
 // does neither. made are the blobs that were written for it.
-func (s *sandbox) change(ctx context.Context, made []string, p plan) (placed []File, err error) {
-	n := newEntry(receipt.KindFileChange, s.requested())
-	var judged []File
-	if s.engine.config.Policy != nil {
+func (s *Sandbox) change(ctx context.Context, made []string, p plan) (placed []workspace.Entry, err error) {
+	n := ledger.NewEntry(receipt.KindFileChange, s.requested())
+	var judged []workspace.Entry
+	if s.registry.Judge != nil {
 		if judged, err = s.try(p, &n.Requested); err == nil {
 			err = s.judgeFiles(ctx, n, judged)
 		}
@@ -86,12 +81,12 @@ func (s *sandbox) change(ctx context.Context, made []string, p plan) (placed []F
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	edit := s.files.Edit()
-	if err = cmp.Or(err, s.settle(ctx)); err == nil {
+	if err = cmp.Or(err, s.flush(ctx)); err == nil {
 		placed, err = s.carryOut(p, edit, &n.Requested, time.Now().UTC())
 	}
-	sameFile := func(a, b File) bool { return a.Path == b.Path && a.SHA256 == b.SHA256 }
-	if err == nil && s.engine.config.Policy != nil && !slices.EqualFunc(judged, placed, sameFile) {
-		err = conflict(nil, "the files changed while the policy was judging them, so nothing was stored")
+	sameFile := func(a, b workspace.Entry) bool { return a.Path == b.Path && a.SHA256 == b.SHA256 }
+	if err == nil && s.registry.Judge != nil && !slices.EqualFunc(judged, placed, sameFile) {
+		err = problem.Conflict(nil, "the files changed while the policy was judging them, so nothing was stored")
 	}
 	if err != nil {
 		edit.Undo()
@@ -99,29 +94,28 @@ func (s *sandbox) change(ctx context.Context, made []string, p plan) (placed []F
 		return nil, err
 	}
 	delta := edit.Delta()
-	n.commit.MakesRoom = len(placed) == 0 && len(delta.Removed) > 0
-	if err := s.appendEdit(ctx, n, s.record.Progress, edit, made); err != nil {
+	n.With.MakesRoom = len(placed) == 0 && len(delta.Removed) > 0
+	if err := s.appendEdit(ctx, n, s.chain.Progress, edit, made); err != nil {
 		return nil, err
 	}
 	s.markDelta(delta)
-	s.interrupt()
 	return placed, nil
 }
 
-func (s *sandbox) judgeFiles(ctx context.Context, n *entry, files []File) error {
-	in := policy.Input{Kind: policy.KindUpload}
+func (s *Sandbox) judgeFiles(ctx context.Context, n *ledger.Entry, files []workspace.Entry) error {
+	var judged []policy.File
 	for _, file := range files {
 		if file.Kind == workspace.File {
-			in.Files = append(in.Files, policy.File{
+			judged = append(judged, policy.File{
 				Path: workspace.Text(file.Path), Size: file.Size, SHA256: file.SHA256,
 				Open: func() (io.ReadCloser, error) { return s.blobs.Content(file) },
 			})
 		}
 	}
-	if len(in.Files) == 0 {
+	if len(judged) == 0 {
 		return nil
 	}
-	return s.engine.judge(ctx, s, "", &n.Requested, in)
+	return s.registry.Judge(ctx, s, &n.Requested, judged)
 }
 
 // Upload is a file or an archive to put into a sandbox.
@@ -135,9 +129,9 @@ type Upload struct {
 // PutFile writes a file and makes its folders. It is on disk when PutFile
 // returns, and until then the old one is. An error of reading Content comes
 // back wrapped, as invalid_request.
-func (e *Engine) PutFile(ctx context.Context, owner Owner, id string, upload Upload) (file File, err error) {
-	content := File{Size: max(upload.Size, 0)}
-	put := func(edit *workspace.Edit) (receipt.Change, []File, error) {
+func (s *Sandbox) PutFile(ctx context.Context, upload Upload) (file workspace.Entry, err error) {
+	content := workspace.Entry{Size: max(upload.Size, 0)}
+	put := func(edit *workspace.Edit) (receipt.Change, []workspace.Entry, error) {
 		path, err := resolve(edit.Manifest, upload.Path, true)
 		if errors.Is(err, errBadLink) { // if it is the last name, the file takes its place
 			path, err = resolve(edit.Manifest, upload.Path, false)
@@ -156,9 +150,9 @@ func (e *Engine) PutFile(ctx context.Context, owner Owner, id string, upload Upl
 			file.Mode = old.Mode
 		}
 		edit.Put(file)
-		return receipt.Change{Op: "put", Path: path, Size: file.Size, SHA256: file.SHA256, Mode: Octal(file.Mode)}, []File{file}, nil
+		return receipt.Change{Op: "put", Path: path, Size: file.Size, SHA256: file.SHA256, Mode: workspace.Octal(file.Mode)}, []workspace.Entry{file}, nil
 	}
-	err = e.changing(ctx, owner, id, func(s *sandbox) error {
+	err = s.changing(ctx, func() error {
 		if _, err := s.try(put, new(receipt.Requested)); err != nil {
 			return err
 		}
@@ -176,111 +170,24 @@ func (e *Engine) PutFile(ctx context.Context, owner Owner, id string, upload Upl
 	return file, err
 }
 
-// Octal spells a mode as the API does.
-func Octal(mode uint32) string { return strconv.FormatUint(uint64(mode), 8) }
-
 // uploadReader tells the sender's failures from the disk's.
 type uploadReader struct{ io.Reader }
 
 func (r uploadReader) Read(p []byte) (int, error) {
 	n, err := r.Reader.Read(p)
 	if err != nil && err != io.EOF { //nolint:errorlint // io.Copy knows the end by this very value
-		broken := invalid("the upload ended early, so nothing was stored")
+		broken := problem.Invalid("the upload ended early, so nothing was stored")
 		broken.Cause = err
 		return n, broken
 	}
 	return n, err
 }
 
-// PutArchive unpacks a tar into a folder, whole or not at all.
-func (e *Engine) PutArchive(ctx context.Context, owner Owner, id string, upload Upload) (info client.ArchiveInfo, err error) {
-	err = e.changing(ctx, owner, id, func(s *sandbox) error {
-		var members []workspace.Change
-		place := func(edit *workspace.Edit) (receipt.Change, []File, error) {
-			folder, placed, err := unpack(edit, upload.Path, members, s.settings.Limits)
-			return receipt.Change{Op: "unpack", Path: folder, Size: info.Size, SHA256: info.SHA256}, placed, err
-		}
-		if _, err := s.try(place, new(receipt.Requested)); err != nil {
-			return err
-		}
-		sum, size := sha256.New(), new(counter)
-		batch := &workspace.Batch{Blobs: s.blobs}
-		var err error
-		members, err = workspace.ReadArchive(io.TeeReader(uploadReader{upload.Content}, io.MultiWriter(sum, size)), batch, s.room())
-		err = cmp.Or(err, batch.Close())
-		made := batch.Made()
-		if err != nil {
-			s.blobs.Remove(made...)
-			return archiveProblem(err, s.settings.Limits)
-		}
-		info = client.ArchiveInfo{Entries: len(members), Size: int64(*size), SHA256: hex.EncodeToString(sum.Sum(nil))}
-		_, err = s.change(ctx, made, place)
-		return err
-	})
-	return info, err
-}
-
-type counter int64
-
-func (c *counter) Write(p []byte) (int, error) {
-	*c += counter(len(p))
-	return len(p), nil
-}
-
-func archiveProblem(err error, limits client.Limits) error {
-	if past, ok := errors.AsType[*workspace.LimitError](err); ok {
-		return workspaceFull(past.Limit, limits)
-	}
-	if _, known := errors.AsType[*Error](err); !known && errors.Is(err, workspace.ErrBadArchive) {
-		return invalid("%v", err)
-	}
-	return err
-}
-
-// unpack puts an archive's members below a folder. Links on the way are
-// followed, as for an upload. One in a member's own place is replaced, as by
-// tar, unless it leads to a folder and the member is one.
-func unpack(edit *workspace.Edit, given string, members []workspace.Change, limits client.Limits) (folder string, placed []File, err error) {
-	if folder, err = resolve(edit.Manifest, given, true); err != nil {
-		return "", nil, err
-	}
-	if old, _ := edit.Get(folder); old.Kind != workspace.Folder {
-		top := workspace.Change{Entry: File{Path: workspace.Root, Kind: workspace.Folder, Mode: workspace.FolderMode, ModTime: time.Now().UTC()}}
-		members = append([]workspace.Change{top}, members...)
-	}
-	room := boxLimits(limits).Room()
-	for _, member := range members {
-		entry, isFolder := member.Entry, member.Kind == workspace.Folder
-		if entry.Path, err = resolve(edit.Manifest, path.Join(folder, member.Path), isFolder); err != nil {
-			return "", nil, err
-		}
-		switch old, found := edit.Get(entry.Path); {
-		case found && isFolder && old.Kind != workspace.Folder:
-			err = conflict(ErrNotFolder, "%.80q is a file, so it cannot be a folder", entry.Path)
-		case !found || !isFolder:
-			err = checkFileFits(edit.Manifest, entry.Path)
-		}
-		if err != nil {
-			return "", nil, err
-		}
-		if member.Op == workspace.Put {
-			edit.Put(entry)
-		} else if target, _ := resolve(edit.Manifest, path.Join(folder, member.Target), false); target != entry.Path && !edit.Link(entry.Path, target) {
-			return "", nil, invalid("the archive links %.80q to %.80q, which is no file", member.Path, member.Target)
-		}
-		entry, _ = edit.Get(entry.Path)
-		if placed = append(placed, entry); edit.Usage().Names > room.Names {
-			return "", nil, workspaceFull(workspace.ReasonEntries, limits)
-		}
-	}
-	return folder, placed, nil
-}
-
 // RemoveFile deletes a file or a link, or a folder with all in it.
-func (e *Engine) RemoveFile(ctx context.Context, owner Owner, id, path string) error {
-	return e.changing(ctx, owner, id, func(s *sandbox) error {
-		s.saveIfIdle(ctx)
-		_, err := s.change(ctx, nil, func(edit *workspace.Edit) (receipt.Change, []File, error) {
+func (s *Sandbox) RemoveFile(ctx context.Context, path string) error {
+	return s.changing(ctx, func() error {
+		s.exchangeIfIdle(ctx)
+		_, err := s.change(ctx, nil, func(edit *workspace.Edit) (receipt.Change, []workspace.Entry, error) {
 			file, err := findMovable(edit.Manifest, path)
 			if err == nil {
 				edit.Remove(file.Path)
@@ -291,29 +198,29 @@ func (e *Engine) RemoveFile(ctx context.Context, owner Owner, id, path string) e
 	})
 }
 
-func findMovable(files *workspace.Manifest, given string) (File, error) {
+func findMovable(files *workspace.Manifest, given string) (workspace.Entry, error) {
 	file, err := find(files, given, false)
 	if err == nil && workspace.IsRoot(file.Path) {
-		err = invalid("%.80q is one of the sandbox's own folders, which stay", given)
+		err = problem.Invalid("%.80q is one of the sandbox's own folders, which stay", given)
 	}
 	return file, err
 }
 
-// MakeFolder makes a folder and its parents. ErrExists says that the path is taken.
-func (e *Engine) MakeFolder(ctx context.Context, owner Owner, id, path string) (folder File, err error) {
-	err = e.changing(ctx, owner, id, func(s *sandbox) error {
-		_, err := s.change(ctx, nil, func(edit *workspace.Edit) (did receipt.Change, _ []File, err error) {
-			folder = File{Kind: workspace.Folder, Mode: workspace.FolderMode, ModTime: time.Now().UTC()}
+// MakeFolder makes a folder and its parents. problem.ErrExists says that the path is taken.
+func (s *Sandbox) MakeFolder(ctx context.Context, path string) (folder workspace.Entry, err error) {
+	err = s.changing(ctx, func() error {
+		_, err := s.change(ctx, nil, func(edit *workspace.Edit) (did receipt.Change, _ []workspace.Entry, err error) {
+			folder = workspace.Entry{Kind: workspace.Folder, Mode: workspace.FolderMode, ModTime: time.Now().UTC()}
 			if folder.Path, err = resolve(edit.Manifest, path, false); err != nil {
 				return did, nil, err
 			}
 			if _, taken := edit.Get(folder.Path); taken {
-				return did, nil, conflict(ErrExists, "%.80q already exists", path)
+				return did, nil, problem.Conflict(problem.ErrExists, "%.80q already exists", path)
 			}
 			if err = checkFileFits(edit.Manifest, folder.Path); err == nil {
 				edit.Put(folder)
 			}
-			return receipt.Change{Op: "mkdir", Path: folder.Path}, []File{folder}, err
+			return receipt.Change{Op: "mkdir", Path: folder.Path}, []workspace.Entry{folder}, err
 		})
 		return err
 	})
@@ -322,10 +229,10 @@ func (e *Engine) MakeFolder(ctx context.Context, owner Owner, id, path string) (
 
 // MoveFile renames an entry and makes the parents of its new place. A file may
 // replace a file. The policy judges the files under their new names.
-func (e *Engine) MoveFile(ctx context.Context, owner Owner, id, from, to string) (moved File, err error) {
-	err = e.changing(ctx, owner, id, func(s *sandbox) error {
-		s.saveIfIdle(ctx)
-		placed, err := s.change(ctx, nil, func(edit *workspace.Edit) (receipt.Change, []File, error) { return move(edit, from, to) })
+func (s *Sandbox) MoveFile(ctx context.Context, from, to string) (moved workspace.Entry, err error) {
+	err = s.changing(ctx, func() error {
+		s.exchangeIfIdle(ctx)
+		placed, err := s.change(ctx, nil, func(edit *workspace.Edit) (receipt.Change, []workspace.Entry, error) { return move(edit, from, to) })
 		if err == nil {
 			moved = placed[0]
 		}
@@ -334,7 +241,7 @@ func (e *Engine) MoveFile(ctx context.Context, owner Owner, id, from, to string)
 	return moved, err
 }
 
-func move(edit *workspace.Edit, from, to string) (did receipt.Change, placed []File, err error) {
+func move(edit *workspace.Edit, from, to string) (did receipt.Change, placed []workspace.Entry, err error) {
 	source, err := findMovable(edit.Manifest, from)
 	if err == nil {
 		to, err = resolve(edit.Manifest, to, false)
@@ -342,20 +249,20 @@ func move(edit *workspace.Edit, from, to string) (did receipt.Change, placed []F
 	did = receipt.Change{Op: "move", Path: source.Path, To: to}
 	switch _, taken := edit.Get(to); {
 	case err != nil || to == source.Path:
-		return did, []File{source}, err
+		return did, []workspace.Entry{source}, err
 	case taken && source.Kind == workspace.Folder:
-		return did, nil, conflict(ErrExists, "%.80q already exists", to)
+		return did, nil, problem.Conflict(problem.ErrExists, "%.80q already exists", to)
 	case workspace.Below(to, source.Path):
-		return did, nil, invalid("%.80q cannot be moved into itself", from)
+		return did, nil, problem.Invalid("%.80q cannot be moved into itself", from)
 	}
 	if err := checkFileFits(edit.Manifest, to); err != nil {
 		return did, nil, err
 	}
 	edit.Move(source.Path, to)
 	placed = edit.Tree(to)
-	slices.SortFunc(placed, func(a, b File) int { return cmp.Compare(a.Path, b.Path) })
-	if long := slices.IndexFunc(placed, func(file File) bool { return len(file.Path) > workspace.MaxPath }); long >= 0 {
-		err = invalid("%.80q would be longer than %d bytes", placed[long].Path, workspace.MaxPath)
+	slices.SortFunc(placed, func(a, b workspace.Entry) int { return cmp.Compare(a.Path, b.Path) })
+	if long := slices.IndexFunc(placed, func(file workspace.Entry) bool { return len(file.Path) > workspace.MaxPath }); long >= 0 {
+		err = problem.Invalid("%.80q would be longer than %d bytes", placed[long].Path, workspace.MaxPath)
 	}
 	return did, placed, err
 }
@@ -364,24 +271,24 @@ func move(edit *workspace.Edit, from, to string) (did receipt.Change, placed []F
 // a folder in the place of a file.
 func checkFileFits(files *workspace.Manifest, path string) error {
 	if old, _ := files.Get(path); old.Kind == workspace.Folder {
-		return conflict(ErrIsFolder, "%.80q is a folder", path)
+		return problem.Conflict(nil, "%.80q is a folder", path)
 	}
 	if above, blocked := files.Blocker(path); blocked {
-		return conflict(ErrNotFolder, "%.80q is a file, so nothing can be inside it", above.Path)
+		return problem.Conflict(nil, "%.80q is a file, so nothing can be inside it", above.Path)
 	}
 	return nil
 }
 
-func checkRoom(files *workspace.Manifest, limits client.Limits) error {
-	if limit := files.Usage().Excess(boxLimits(limits).Room()); limit != "" {
-		return workspaceFull(limit, limits)
+func checkRoom(files *workspace.Manifest, allowed client.Limits) error {
+	if limit := files.Usage().Excess(limits.Room(allowed)); limit != "" {
+		return workspaceFull(limit, allowed)
 	}
 	return nil
 }
 
-func workspaceFull(limit string, limits client.Limits) *Error {
+func workspaceFull(limit string, allowed client.Limits) *problem.Error {
 	if limit == workspace.ReasonEntries {
-		return tooLarge(ErrWorkspaceFull, "the workspace holds at most %d files, folders and links (limits.workspace_entries)", limits.WorkspaceEntries)
+		return problem.TooLarge(problem.ErrWorkspaceFull, "the workspace holds at most %d files, folders and links (limits.workspace_entries)", allowed.WorkspaceEntries)
 	}
-	return tooLarge(ErrWorkspaceFull, "the files do not fit in the workspace's %d MiB (limits.workspace_mib)", limits.WorkspaceMiB)
+	return problem.TooLarge(problem.ErrWorkspaceFull, "the files do not fit in the workspace's %d MiB (limits.workspace_mib)", allowed.WorkspaceMiB)
 }

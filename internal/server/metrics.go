@@ -70,7 +70,7 @@ func (m *metrics) request(route string, status int, took time.Duration) {
 }
 
 func (m *metrics) execution(seen *engine.Observation) {
-	state := cmp.Or(string(seen.State), "unknown")
+	state := cmp.Or(string(seen.Asked.State), "unknown")
 	m.executions.WithLabelValues(state, cmp.Or(string(seen.Status), seen.Code)).Inc()
 	if !seen.Admitted.IsZero() {
 		m.queueSeconds.Observe(seen.Admitted.Sub(seen.Arrived).Seconds())

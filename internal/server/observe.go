@@ -114,7 +114,7 @@ func (o *observer) logRequest(ctx context.Context, visit *api.Visit, status int,
 		attrs = append(attrs, slog.String("token", caller.TokenID), slog.String("tenant", caller.Owner.Tenant), slog.String("subject", caller.Owner.Subject))
 	}
 	if seen := visit.Execution.Load(); seen != nil && seen.Status != "" {
-		attrs = append(attrs, slog.String("execution", seen.Execution), slog.String("sandbox", seen.Sandbox), slog.String("outcome", string(seen.Status)))
+		attrs = append(attrs, slog.String("execution", seen.Execution), slog.String("sandbox", seen.Asked.Sandbox), slog.String("outcome", string(seen.Status)))
 	}
 	if visit.Problem != nil {
 		attrs = append(attrs, slog.String("code", visit.Problem.Code), slog.Any("error", visit.Cause))

@@ -20,6 +20,7 @@ import (
 	"github.com/sealbox-dev/sealbox/internal/api"
 	"github.com/sealbox-dev/sealbox/internal/engine"
 	"github.com/sealbox-dev/sealbox/internal/environment"
+	"github.com/sealbox-dev/sealbox/internal/problem"
 	"github.com/sealbox-dev/sealbox/internal/replica"
 	"github.com/sealbox-dev/sealbox/internal/store"
 )
@@ -144,7 +145,7 @@ func (s *Server) listen(context.Context) error {
 		return err
 	}
 	routes := append(Doors(&api.Service{
-		Engine: s.engine, Store: s.Store, Auth: &api.Auth{Store: s.Store}, Keys: c.Keys, Version: c.Version, Log: c.Log,
+		Engine: s.engine, Auth: &api.Auth{Store: s.Store}, Keys: c.Keys, Version: c.Version, Log: c.Log,
 	}), s.probes()...)
 	if c.MetricsListen == "" {
 		routes = append(routes, s.metrics.route())
@@ -240,7 +241,7 @@ func (s *Server) probes() []api.Route {
 
 func (s *Server) ready(ctx context.Context) error {
 	if s.leaving.Load() {
-		return engine.ProblemOf(engine.ErrDraining)
+		return problem.Of(problem.ErrDraining)
 	}
 	ctx, cancel := context.WithTimeout(ctx, readyWithin)
 	defer cancel()
@@ -251,11 +252,11 @@ func (s *Server) ready(ctx context.Context) error {
 // does not: callers can still read their files, and delete them.
 func (s *Server) tryOut(ctx context.Context) error {
 	err := s.engine.Ready(ctx)
-	if errors.Is(err, engine.ErrDiskFull) {
+	if errors.Is(err, problem.ErrDiskFull) {
 		s.config.Log.Error("the disk is full: calls fail until there is room", "error", err)
 		return nil
 	}
-	if failure, ok := errors.AsType[*engine.Error](err); ok {
+	if failure, ok := errors.AsType[*problem.Error](err); ok {
 		return fmt.Errorf("a test execution failed: %w", cmp.Or[error](failure.Cause, failure))
 	}
 	return err
@@ -273,7 +274,7 @@ print(*[name for name in sys.argv[1:] if not importlib.util.find_spec(name.parti
 	if len(modules) == 0 {
 		return
 	}
-	result, err := s.engine.Execute(ctx, engine.Call{Owner: engine.Owner{Tenant: "sealbox"}, Request: client.Request{Code: code, Args: modules}})
+	result, err := s.engine.Execute(ctx, engine.Call{Principal: engine.Principal{Owner: store.Owner{Tenant: "sealbox"}}, Request: client.Request{Code: code, Args: modules}})
 	if err == nil && result.Stdout != "" {
 		s.config.Log.Warn("the environment lacks modules that were to be preloaded", "modules", result.Stdout)
 	}

@@ -81,8 +81,8 @@ func (t *tracing) end(ctx context.Context, visit *api.Visit, status int) {
 func (t *tracing) call(ctx context.Context, seen *engine.Observation) {
 	ctx, span := t.tracer.Start(ctx, "execution", trace.WithTimestamp(seen.Arrived), trace.WithAttributes(
 		attribute.String("sealbox.execution", seen.Execution),
-		attribute.String("sealbox.sandbox", seen.Sandbox),
-		attribute.String("sealbox.state", string(seen.State)),
+		attribute.String("sealbox.sandbox", seen.Asked.Sandbox),
+		attribute.String("sealbox.state", string(seen.Asked.State)),
 		attribute.String("sealbox.outcome", cmp.Or(string(seen.Status), seen.Code)),
 	))
 	times := []time.Time{seen.Arrived, seen.Admitted, seen.Started, seen.Ended, seen.Answered}

@@ -83,12 +83,6 @@ func (w *Writer) Describe(file *Entry) {
 	file.Size, file.SHA256, file.Blob = w.size, hex.EncodeToString(w.hash.Sum(nil)), w.name
 }
 
-// Discard deletes what has been written.
-func (w *Writer) Discard() {
-	_ = w.Close()
-	w.blobs.Remove(w.name)
-}
-
 func (b Blobs) path(name string) string { return filepath.Join(string(b), name) }
 
 func (b Blobs) makeFolder() error {

@@ -59,6 +59,9 @@ func (e Entry) Footprint() int64 {
 	return (min(e.Size, 1<<61) + pageSize - 1) / pageSize * pageSize // a sparse file can have any size
 }
 
+// Octal spells a mode as the API does.
+func Octal(mode uint32) string { return strconv.FormatUint(uint64(mode), 8) }
+
 // Usage is what a set of entries takes, or may take.
 type Usage struct {
 	Bytes   int64

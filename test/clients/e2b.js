@@ -220,5 +220,5 @@ test("cells and commands leave receipts", async (t) => {
   await sandbox.commands.run("echo hi");
   const headers = { Authorization: `Bearer ${tokens.plain}` };
   const { receipts } = await (await fetch(`${url}/api/v1/sandboxes/${sandbox.sandboxId}/receipts`, { headers })).json();
-  assert.deepEqual(receipts.slice(0, 3).map((receipt) => verified({ type: "receipt", receipt }).requested.verb), ["e2b.run", "e2b.start", "e2b.follow"]);
+  assert.deepEqual(receipts.slice(0, 3).map((receipt) => verified({ type: "receipt", receipt }).kind), ["execution", "process_start", "process_end"]);
 });

@@ -22,6 +22,8 @@ import (
 	"github.com/sealbox-dev/sealbox/internal/engine"
 	"github.com/sealbox-dev/sealbox/internal/environment"
 	"github.com/sealbox-dev/sealbox/internal/keys"
+	"github.com/sealbox-dev/sealbox/internal/ledger"
+	"github.com/sealbox-dev/sealbox/internal/limits"
 	"github.com/sealbox-dev/sealbox/internal/testkit"
 	"github.com/sealbox-dev/sealbox/receipt"
 )
@@ -33,7 +35,7 @@ import (
 type rig struct {
 	relay
 	env    environment.Environment
-	signer engine.Signer
+	signer ledger.Signer
 	target conformance.Target
 	bait   string // the folder of the target's bait
 	keys   string // the folder of the signing key
@@ -64,7 +66,7 @@ func startRig(t *testing.T, backend string, removals ...removal) conformance.Tar
 		remove(r)
 	}
 
-	config := engine.Config{Backend: &r.relay, Environment: &r.env, Signer: r.signer, CacheDir: testkit.Dir() + "/cache", Defaults: outerLimits}
+	config := engine.Config{Backend: &r.relay, Environment: &r.env, Signer: r.signer, CacheDir: testkit.Dir() + "/cache", Server: limits.Server{Defaults: outerLimits}}
 	local := must(conformance.StartLocal(t.Context(), config, must(ring.Trusted()), dir))
 	t.Cleanup(func() { check(t, local.Close()) })
 	if r.target.Sandboxes = local; r.wrap != nil {
@@ -179,7 +181,7 @@ func (o oneInterpreter) Do(ctx context.Context, request client.Request, _ client
 
 func forgettingHistory(r *rig) { r.signer = forgetful{r.signer} }
 
-type forgetful struct{ engine.Signer }
+type forgetful struct{ ledger.Signer }
 
 func (f forgetful) Sign(r *receipt.Receipt) (receipt.Envelope, error) {
 	r.Observed.Fresh, r.Observed.Previous = true, ""

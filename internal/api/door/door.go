@@ -13,6 +13,8 @@ import (
 	"github.com/sealbox-dev/sealbox/client"
 	"github.com/sealbox-dev/sealbox/internal/api"
 	"github.com/sealbox-dev/sealbox/internal/engine"
+	"github.com/sealbox-dev/sealbox/internal/limits"
+	"github.com/sealbox-dev/sealbox/internal/sandbox"
 	"github.com/sealbox-dev/sealbox/receipt"
 )
 
@@ -84,7 +86,7 @@ func IsSet(setting any) bool {
 // Timeout returns the seconds given to a call whose protocol cannot name them:
 // what its clients expect, unless the operator has chosen otherwise.
 func Timeout(settings engine.Settings, expected float64) float64 {
-	if chosen := settings.Defaults.TimeoutSeconds; chosen != engine.DefaultLimits().TimeoutSeconds {
+	if chosen := settings.Defaults.TimeoutSeconds; chosen != limits.Defaults().TimeoutSeconds {
 		return chosen
 	}
 	return min(expected, settings.Max.TimeoutSeconds)
@@ -105,4 +107,12 @@ func Content(file client.OutputFile) (content []byte, ok bool) {
 		return []byte{}, true
 	}
 	return file.Detached, int64(len(file.Detached)) == file.Size
+}
+
+// NewCall returns a call in a sandbox, with no longer a timeout than the sandbox allows.
+func NewCall(caller api.Caller, in sandbox.Info, request client.Request) engine.Call {
+	if most := in.Limits.TimeoutSeconds; most > 0 {
+		request.Limits.TimeoutSeconds = min(request.Limits.TimeoutSeconds, most)
+	}
+	return engine.Call{Principal: caller.Principal, Sandbox: in.ID, Request: request}
 }

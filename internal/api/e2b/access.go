@@ -29,7 +29,7 @@ func (r *request) apiKey() string {
 func (r *request) enterWithKey() (err error) {
 	r.caller, err = r.service.Auth.Token(r.Request, r.apiKey())
 	if id := r.PathValue("id"); err == nil && id != "" {
-		r.sandbox, err = r.service.Engine.Sandbox(r.Context(), r.caller.Owner, id)
+		r.sandbox, err = r.service.Engine.Sandbox(r.Context(), r.caller.Principal, id)
 	}
 	return err
 }
@@ -45,7 +45,7 @@ func (r *request) grant(update engine.SandboxUpdate) (token string, err error) {
 }
 
 func (r *request) update(update engine.SandboxUpdate) error {
-	updated, err := r.service.Engine.UpdateSandbox(r.Context(), r.caller.Owner, r.sandbox.ID, update)
+	updated, err := r.service.Engine.UpdateSandbox(r.Context(), r.caller.Principal, r.sandbox.ID, update)
 	if err == nil {
 		r.sandbox = updated
 	}
@@ -69,7 +69,7 @@ func (r *request) enterSandbox() (err error) {
 	if r.caller, err = r.service.Auth.Delegate(r.Request, parts[1], string(subject)); err != nil {
 		return err
 	}
-	if r.sandbox, err = r.service.Engine.Sandbox(r.Context(), r.caller.Owner, parts[0]); err != nil {
+	if r.sandbox, err = r.service.Engine.Sandbox(r.Context(), r.caller.Principal, parts[0]); err != nil {
 		return err
 	}
 	if subtle.ConstantTimeCompare([]byte(r.sandbox.Labels[labelAccess+parts[1]]), []byte(receipt.Digest([]byte(token)))) != 1 {
@@ -79,6 +79,6 @@ func (r *request) enterSandbox() (err error) {
 	if name = cmp.Or(name, r.URL.Query().Get("username"), user); name != user {
 		return door.Invalidf("the user %.40q is not supported: a sandbox has only the unprivileged %q", name, user)
 	}
-	r.state, err = door.State(r.caller, r.sandbox)
+	r.state, err = r.caller.StateIn(r.sandbox)
 	return err
 }

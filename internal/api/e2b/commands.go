@@ -3,21 +3,20 @@ package e2b
 import (
 	"cmp"
 	"encoding/json"
+	"errors"
 	"path"
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 
 	"github.com/sealbox-dev/sealbox/client"
 	"github.com/sealbox-dev/sealbox/internal/api/door"
-	"github.com/sealbox-dev/sealbox/internal/store"
+	"github.com/sealbox-dev/sealbox/internal/sandbox"
 )
 
-// maxListed bounds what List repeats of a command, as it rides in the call's arguments.
-const maxListed = 16 << 10
-
 type process struct {
-	PID    uint32        `json:"pid,omitempty"`
+	PID    int           `json:"pid,omitempty"`
 	Tag    string        `json:"tag,omitempty"`
 	Config processConfig `json:"config"`
 }
@@ -62,35 +61,34 @@ func (r *request) start() error {
 	case in.Process.Cmd == "":
 		return door.Invalidf("process.cmd is required")
 	}
-	asked := client.Request{Code: in.Process.script(), Language: client.Bash, Env: r.variables(in.Process.Envs)}
-	seconds := r.timeout()
+	call := r.newCall(client.Request{Code: in.Process.script(), Language: client.Bash, Env: in.Process.Envs, Cwd: absolute(in.Process.Folder)})
+	// On E2B the home is where the files are.
+	env := call.Request.Env
+	env["HOME"], env["PWD"] = cmp.Or(env["HOME"], home), call.Request.Cwd
 	if ms, _ := strconv.ParseFloat(r.Header.Get("Connect-Timeout-Ms"), 64); ms > 0 {
-		seconds = min(seconds, ms/1000)
+		call.Request.Limits.TimeoutSeconds = min(call.Request.Limits.TimeoutSeconds, ms/1000)
 	}
 	if r.state != client.StateMemory {
-		return r.runToEnd(&in, asked, seconds)
+		return r.runToEnd(call, in.Stdin)
 	}
 	listed := process{Tag: in.Tag, Config: in.Process}
-	if len(text(listed)) > maxListed {
+	if encoded, _ := json.Marshal(listed); len(encoded) > maxListed {
 		listed.Config = processConfig{Cmd: in.Process.Cmd}
 	}
-	watcher := store.NewID()
-	return r.follow(watcher, seconds, r.errand(asked, "start", watcher, text(object{
-		"cwd": absolute(in.Process.Folder), "stdin": in.Stdin, "listing": listed, "seconds": seconds,
-		"output_bytes": cmp.Or(r.sandbox.Limits.OutputBytes, r.service.Engine.Settings().Defaults.OutputBytes),
-	})))
+	watcher, err := r.service.Engine.Start(r.Context(), call, in.Stdin, listed)
+	if err != nil {
+		return err
+	}
+	return r.follow(watcher)
 }
 
-// text returns the JSON of a value that is sure to have one.
-func text(value any) string {
-	encoded, _ := json.Marshal(value)
-	return string(encoded)
-}
+// maxListed bounds what the server holds of a command to repeat in a list.
+const maxListed = 16 << 10
 
 type commandRequest struct {
 	Process struct {
-		PID uint32 `json:"pid,omitempty"`
-		Tag string `json:"tag,omitempty"`
+		PID int
+		Tag string
 	}
 	Input struct {
 		Stdin door.Bytes
@@ -99,12 +97,21 @@ type commandRequest struct {
 	Signal string
 }
 
-// selector says which command is meant, in a form that never matches them all.
-func (c *commandRequest) selector() string {
-	if c.Process.Tag == "" {
-		return text(object{"pid": c.Process.PID})
+func listing(running *sandbox.Process) process {
+	listed, _ := running.Note.(process)
+	listed.PID = running.PID
+	return listed
+}
+
+// find returns the command that a request means, by its tag or else by its pid.
+func (r *request) find(in commandRequest) (*sandbox.Process, error) {
+	all, err := r.service.Engine.Processes(r.Context(), r.caller.Principal, r.sandbox.ID)
+	for _, running := range all {
+		if want := in.Process; want.Tag != "" && want.Tag == listing(running).Tag || want.Tag == "" && want.PID == running.PID {
+			return running, nil
+		}
 	}
-	return text(c.Process)
+	return nil, cmp.Or[error](err, &refusal{"not_found", "no such command is running"})
 }
 
 func (r *request) watch() error {
@@ -112,37 +119,51 @@ func (r *request) watch() error {
 	if err := r.readFrame(&in); err != nil {
 		return err
 	}
-	watcher := store.NewID()
-	return r.follow(watcher, r.timeout(), r.errand(client.Request{Language: client.Bash}, "watch", watcher, in.selector()))
-}
-
-func (r *request) command(stdin []byte, verb string, args ...string) (answer, error) {
-	said, _, err := r.ask(r.Context(), r.errand(client.Request{Language: client.Bash, StdinBase64: stdin}, verb, args...))
-	return said, err
+	running, err := r.find(in)
+	if err != nil {
+		return err
+	}
+	return r.follow(running.Watch())
 }
 
 func (r *request) listCommands(struct{}) (any, error) {
-	said, err := r.command(nil, "listing")
-	return object{"processes": append([]process{}, said.Processes...)}, err
+	all, err := r.service.Engine.Processes(r.Context(), r.caller.Principal, r.sandbox.ID)
+	listed := make([]process, len(all))
+	for i, running := range all {
+		listed[i] = listing(running)
+	}
+	return object{"processes": listed}, err
+}
+
+func (r *request) tell(in commandRequest, order sandbox.Order) (any, error) {
+	running, err := r.find(in)
+	if err == nil {
+		err = r.service.Engine.Tell(r.Context(), r.caller.Principal, r.sandbox.ID, running, order)
+	}
+	switch {
+	case errors.Is(err, sandbox.ErrNoStdin) && order.Close:
+		err = nil
+	case errors.Is(err, sandbox.ErrNoStdin):
+		err = &refusal{"failed_precondition", err.Error()}
+	}
+	return object{}, err
 }
 
 func (r *request) sendInput(in commandRequest) (any, error) {
 	if in.Input.PTY != nil {
 		return nil, door.Invalidf("a terminal (pty) is not supported")
 	}
-	_, err := r.command(in.Input.Stdin, "send_input", in.selector())
-	return object{}, err
+	return r.tell(in, sandbox.Order{Stdin: in.Input.Stdin})
 }
 
 func (r *request) closeStdin(in commandRequest) (any, error) {
-	_, err := r.command(nil, "close_input", in.selector())
-	return object{}, err
+	return r.tell(in, sandbox.Order{Close: true})
 }
 
 func (r *request) sendSignal(in commandRequest) (any, error) {
-	if in.Signal != "SIGNAL_SIGKILL" && in.Signal != "SIGNAL_SIGTERM" {
+	signal, known := map[string]syscall.Signal{"SIGNAL_SIGKILL": syscall.SIGKILL, "SIGNAL_SIGTERM": syscall.SIGTERM}[in.Signal]
+	if !known {
 		return nil, door.Invalidf("the signal %.40q is not supported: use SIGNAL_SIGKILL or SIGNAL_SIGTERM", in.Signal)
 	}
-	_, err := r.command(nil, "send_signal", in.selector(), strings.TrimPrefix(in.Signal, "SIGNAL_"))
-	return object{}, err
+	return r.tell(in, sandbox.Order{Signal: signal})
 }

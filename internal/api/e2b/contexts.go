@@ -11,6 +11,7 @@ import (
 	"github.com/sealbox-dev/sealbox/internal/api"
 	"github.com/sealbox-dev/sealbox/internal/api/door"
 	"github.com/sealbox-dev/sealbox/internal/engine"
+	"github.com/sealbox-dev/sealbox/internal/guest"
 	"github.com/sealbox-dev/sealbox/internal/store"
 )
 
@@ -73,7 +74,9 @@ func (r *request) createContext() error {
 func (r *request) forget() (codeContext, error) {
 	found, err := r.context(r.PathValue("context"))
 	if err == nil && r.state == client.StateMemory {
-		_, _, err = r.ask(r.Context(), r.errand(client.Request{}, "forget", found.ID))
+		call := r.newCall(client.Request{})
+		call.Context = &guest.Context{Name: found.ID, Reset: true}
+		_, err = r.service.Engine.Execute(r.Context(), call)
 	}
 	return found, err
 }

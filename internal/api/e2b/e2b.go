@@ -10,7 +10,8 @@ import (
 	"github.com/sealbox-dev/sealbox/client"
 	"github.com/sealbox-dev/sealbox/internal/api"
 	"github.com/sealbox-dev/sealbox/internal/api/door"
-	"github.com/sealbox-dev/sealbox/internal/engine"
+	"github.com/sealbox-dev/sealbox/internal/problem"
+	"github.com/sealbox-dev/sealbox/internal/sandbox"
 )
 
 // Routes returns the door's routes.
@@ -25,9 +26,9 @@ func Routes(s *api.Service) []api.Route {
 				err = handle(r)
 			}
 			if err != nil {
-				problem := api.ProblemOf(r.Context(), err)
-				api.SetProblemHeaders(w.Header(), problem)
-				form(r, problem, err)
+				told := api.ProblemOf(r.Context(), err)
+				api.SetProblemHeaders(w.Header(), told)
+				form(r, told, err)
 			}
 		}})
 	}
@@ -83,8 +84,8 @@ type request struct {
 	service *api.Service
 
 	caller  api.Caller
-	sandbox engine.Sandbox // if it names one
-	state   client.State   // what calls keep, on the routes inside a sandbox
+	sandbox sandbox.Info // if it names one
+	state   client.State // what calls keep, on the routes inside a sandbox
 }
 
 func (r *request) read(into any) error { return door.Read(r.Request, door.SmallBody, into) }
@@ -105,32 +106,32 @@ func (r *request) unsupported() error {
 }
 
 // An errorForm writes a problem as one of E2B's servers would.
-type errorForm func(r *request, problem *client.Problem, cause error)
+type errorForm func(r *request, told *client.Problem, cause error)
 
-func controlError(r *request, problem *client.Problem, _ error) {
-	api.WriteJSON(r.w, problem.Status, map[string]any{"code": problem.Status, "message": problem.Detail})
+func controlError(r *request, told *client.Problem, _ error) {
+	api.WriteJSON(r.w, told.Status, map[string]any{"code": told.Status, "message": told.Detail})
 }
 
 // insideStatus is a problem's status on the routes inside a sandbox, where 502 means that it has ended.
-func insideStatus(problem *client.Problem, cause error) int {
+func insideStatus(told *client.Problem, cause error) int {
 	switch {
-	case errors.Is(cause, engine.ErrNoSandbox):
+	case errors.Is(cause, problem.ErrNoSandbox):
 		return http.StatusBadGateway
-	case errors.Is(cause, engine.ErrWorkspaceFull):
+	case errors.Is(cause, problem.ErrWorkspaceFull):
 		return http.StatusInsufficientStorage
-	case problem.Code == client.CodeConflict:
+	case told.Code == client.CodeConflict:
 		return http.StatusBadRequest
-	case problem.Code == client.CodeChannelViolation:
+	case told.Code == client.CodeChannelViolation:
 		return http.StatusInternalServerError
 	}
-	return problem.Status
+	return told.Status
 }
 
-func daemonError(r *request, problem *client.Problem, cause error) {
-	status := insideStatus(problem, cause)
-	api.WriteJSON(r.w, status, map[string]any{"code": status, "message": problem.Detail})
+func daemonError(r *request, told *client.Problem, cause error) {
+	status := insideStatus(told, cause)
+	api.WriteJSON(r.w, status, map[string]any{"code": status, "message": told.Detail})
 }
 
-func textError(r *request, problem *client.Problem, cause error) {
-	http.Error(r.w, problem.Detail, insideStatus(problem, cause))
+func textError(r *request, told *client.Problem, cause error) {
+	http.Error(r.w, told.Detail, insideStatus(told, cause))
 }

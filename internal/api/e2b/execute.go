@@ -15,6 +15,8 @@ import (
 	"github.com/sealbox-dev/sealbox/internal/api"
 	"github.com/sealbox-dev/sealbox/internal/api/door"
 	"github.com/sealbox-dev/sealbox/internal/engine"
+	"github.com/sealbox-dev/sealbox/internal/guest"
+	"github.com/sealbox-dev/sealbox/internal/problem"
 	"github.com/sealbox-dev/sealbox/receipt"
 )
 
@@ -46,7 +48,7 @@ func (r *request) execute() error {
 	out := &stream{w: r.w, mediaType: linesType}
 	out.keepAlive(line(object{"type": "keepalive"}))
 	defer out.end()
-	call.Events = func(event engine.Event) { out.send(eventLine(event, call.Verb != "")) }
+	call.Events = func(event engine.Event) { out.send(eventLine(event, call.Context != nil)) }
 	res, err := r.service.Engine.Execute(r.Context(), call)
 	switch {
 	case err != nil:
@@ -72,11 +74,11 @@ func (r *request) cell(asked *executeRequest) (engine.Call, error) {
 			return engine.Call{}, err
 		}
 	}
-	call, err := r.newCall(client.Request{Code: *asked.Code, Language: in.Language, Env: r.variables(asked.Variables), Nonce: asked.Nonce})
+	call := r.newCall(client.Request{Code: *asked.Code, Language: in.Language, Env: asked.Variables, Nonce: asked.Nonce})
 	if r.state == client.StateMemory {
-		call.Verb, call.VerbArgs = "e2b.run", []string{in.ID, in.Folder}
+		call.Context = &guest.Context{Name: in.ID, Folder: in.Folder}
 	}
-	return call, err
+	return call, nil
 }
 
 // refuseCell gives the reason as the cell's error where it can, since the
@@ -101,8 +103,8 @@ func (r *request) refuseCell(begun bool, err error) error {
 // wasKilled says whether a call was cancelled for its sandbox's end, which follows at once.
 func (r *request) wasKilled() bool {
 	for range 100 {
-		if _, err := r.service.Engine.Sandbox(r.Context(), r.caller.Owner, r.sandbox.ID); err != nil {
-			return errors.Is(err, engine.ErrNoSandbox)
+		if _, err := r.service.Engine.Sandbox(r.Context(), r.caller.Principal, r.sandbox.ID); err != nil {
+			return errors.Is(err, problem.ErrNoSandbox)
 		}
 		select {
 		case <-r.Context().Done():
@@ -122,7 +124,8 @@ func eventLine(event engine.Event, guestCounts bool) []byte {
 		}
 		return count(1)
 	case client.EventDisplay:
-		if said, ok := answerIn(event.Display); ok {
+		var said struct{ Count int }
+		if json.Unmarshal(event.Display["application/vnd.sealbox.e2b+json"], &said) == nil {
 			return count(said.Count)
 		}
 		return resultLine(event.Display, false)

@@ -13,10 +13,11 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sealbox-dev/sealbox/client"
 	"github.com/sealbox-dev/sealbox/internal/api"
 	"github.com/sealbox-dev/sealbox/internal/api/door"
 	"github.com/sealbox-dev/sealbox/internal/engine"
+	"github.com/sealbox-dev/sealbox/internal/problem"
+	"github.com/sealbox-dev/sealbox/internal/sandbox"
 	"github.com/sealbox-dev/sealbox/internal/workspace"
 )
 
@@ -37,9 +38,6 @@ func absolute(name string) string {
 
 // place returns a client's path as the engine has it.
 func (r *request) place(name string) (string, error) {
-	if r.state == client.StateNone {
-		return "", door.Invalidf("this token keeps nothing between calls, so its sandboxes have no files")
-	}
 	place, err := workspace.Clean(absolute(name))
 	if errors.Is(err, workspace.ErrOutside) {
 		return "", door.Invalidf("%.80q is not supported: files are read and written below %s and %s only", name, home, workspace.Temp)
@@ -50,31 +48,12 @@ func (r *request) place(name string) (string, error) {
 	return place, nil
 }
 
-// current is place, once the server has what background commands have written.
-func (r *request) current(name string) (string, error) {
-	place, err := r.place(name)
-	if err == nil {
-		r.sync()
-	}
-	return place, err
-}
-
-// sync exchanges changes with a sandbox's processes. It does not wait for a
-// cell, whose end does the same; and without it the files are only older.
-func (r *request) sync() {
-	if r.state == client.StateMemory && r.sandbox.LastReceipt != "" {
-		call := r.errand(client.Request{}, "sync")
-		call.IfIdle = true
-		_, _ = r.service.Engine.Execute(r.Context(), call)
-	}
-}
-
 func (r *request) download() error {
-	place, err := r.current(r.URL.Query().Get("path"))
+	place, err := r.place(r.URL.Query().Get("path"))
 	if err != nil {
 		return err
 	}
-	content, _, err := r.service.Engine.OpenFile(r.Context(), r.caller.Owner, r.sandbox.ID, place)
+	content, _, err := r.service.Engine.OpenFile(r.Context(), r.caller.Principal, r.sandbox.ID, place)
 	if err != nil {
 		return err
 	}
@@ -98,9 +77,9 @@ func (r *request) upload() error {
 		if err != nil {
 			return err
 		}
-		file := engine.Upload{Path: place, Content: content, Size: size}
+		file := sandbox.Upload{Path: place, Content: content, Size: size}
 		written = append(written, object{"name": path.Base(place), "type": "file", "path": absolute(name)})
-		_, err = r.service.Engine.PutFile(r.Context(), r.caller.Owner, r.sandbox.ID, file)
+		_, err = r.service.Engine.PutFile(r.Context(), r.caller.Principal, r.sandbox.ID, file)
 		return err
 	}
 	named := r.URL.Query().Get("path")
@@ -111,7 +90,6 @@ func (r *request) upload() error {
 	} else {
 		err = put(named, body, size)
 	}
-	r.sync()
 	switch {
 	case err != nil:
 		return err
@@ -174,7 +152,7 @@ type entry struct {
 }
 
 // entryOf gives a link the type of what it leads to, as clients know no other.
-func (r *request) entryOf(file engine.File) entry {
+func (r *request) entryOf(file workspace.Entry) entry {
 	name := absolute(workspace.Text(file.Path))
 	kind, mode := "FILE_TYPE_FILE", fs.FileMode(file.Mode).Perm()
 	switch file.Kind {
@@ -182,7 +160,7 @@ func (r *request) entryOf(file engine.File) entry {
 		kind, mode = "FILE_TYPE_DIRECTORY", mode|fs.ModeDir
 	case workspace.Link:
 		mode |= fs.ModeSymlink
-		if end, _ := r.service.Engine.StatFile(r.Context(), r.caller.Owner, r.sandbox.ID, file.Path, true); end.Kind == workspace.Folder {
+		if end, _ := r.service.Engine.StatFile(r.Context(), r.caller.Principal, r.sandbox.ID, file.Path, true); end.Kind == workspace.Folder {
 			kind = "FILE_TYPE_DIRECTORY"
 		}
 	case workspace.File:
@@ -196,62 +174,59 @@ type pathRequest struct {
 }
 
 func (r *request) stat(in pathRequest) (any, error) {
-	place, err := r.current(in.Path)
+	place, err := r.place(in.Path)
 	if err != nil {
 		return nil, err
 	}
-	file, err := r.service.Engine.StatFile(r.Context(), r.caller.Owner, r.sandbox.ID, place, false)
+	file, err := r.service.Engine.StatFile(r.Context(), r.caller.Principal, r.sandbox.ID, place, false)
 	return object{"entry": r.entryOf(file)}, err
 }
 
 func (r *request) listDir(in pathRequest) (any, error) {
-	place, err := r.current(in.Path)
+	place, err := r.place(in.Path)
 	if err != nil {
 		return nil, err
 	}
-	query := engine.FileQuery{Folder: place, Depth: int(max(in.Depth, 1)), All: true, Page: engine.Page{Limit: 1000}}
+	query := sandbox.FileQuery{Folder: place, Depth: int(max(in.Depth, 1)), All: true}
 	entries := []entry{}
-	for {
-		var page []engine.File
-		page, query.Cursor, err = r.service.Engine.Files(r.Context(), r.caller.Owner, r.sandbox.ID, query)
+	for cursor := ""; ; {
+		var page []workspace.Entry
+		page, cursor, err = r.service.Engine.Files(r.Context(), r.caller.Principal, r.sandbox.ID, query, engine.Page{Cursor: cursor, Limit: 1000})
 		for _, file := range page {
 			entries = append(entries, r.entryOf(file))
 		}
-		if err != nil || query.Cursor == "" {
+		if err != nil || cursor == "" {
 			return object{"entries": entries}, err
 		}
 	}
 }
 
 func (r *request) makeDir(in pathRequest) (any, error) {
-	place, err := r.current(in.Path)
+	place, err := r.place(in.Path)
 	if err != nil {
 		return nil, err
 	}
-	defer r.sync()
-	folder, err := r.service.Engine.MakeFolder(r.Context(), r.caller.Owner, r.sandbox.ID, place)
+	folder, err := r.service.Engine.MakeFolder(r.Context(), r.caller.Principal, r.sandbox.ID, place)
 	return object{"entry": r.entryOf(folder)}, err
 }
 
 func (r *request) move(in struct{ Source, Destination string }) (any, error) {
-	from, badSource := r.current(in.Source)
+	from, badSource := r.place(in.Source)
 	to, badDestination := r.place(in.Destination)
 	if err := cmp.Or(badSource, badDestination); err != nil {
 		return nil, err
 	}
-	defer r.sync()
-	file, err := r.service.Engine.MoveFile(r.Context(), r.caller.Owner, r.sandbox.ID, from, to)
+	file, err := r.service.Engine.MoveFile(r.Context(), r.caller.Principal, r.sandbox.ID, from, to)
 	return object{"entry": r.entryOf(file)}, err
 }
 
 // remove succeeds for what is already gone, as E2B's does.
 func (r *request) remove(in pathRequest) (any, error) {
-	place, err := r.current(in.Path)
+	place, err := r.place(in.Path)
 	if err != nil {
 		return nil, err
 	}
-	defer r.sync()
-	if err = r.service.Engine.RemoveFile(r.Context(), r.caller.Owner, r.sandbox.ID, place); errors.Is(err, engine.ErrNoFile) {
+	if err = r.service.Engine.RemoveFile(r.Context(), r.caller.Principal, r.sandbox.ID, place); errors.Is(err, problem.ErrNoFile) {
 		err = nil
 	}
 	return object{}, err

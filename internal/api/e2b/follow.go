@@ -1,30 +1,16 @@
 package e2b
 
 import (
-	"context"
-	"errors"
+	"cmp"
 	"fmt"
 	"syscall"
-	"time"
 
 	"github.com/sealbox-dev/sealbox/client"
 	"github.com/sealbox-dev/sealbox/internal/api"
 	"github.com/sealbox-dev/sealbox/internal/api/door"
 	"github.com/sealbox-dev/sealbox/internal/engine"
+	"github.com/sealbox-dev/sealbox/internal/sandbox"
 )
-
-// A sandbox runs one call at a time, and a command must not keep it. So a
-// command's stream is a series of polls, each of which gives way to any other
-// call. Each is an execution, whose receipt covers the output that it brought.
-
-// pollShare is how much of an errand's time a quiet poll waits, holding one of the server's slots.
-const pollShare = 1.0 / 3
-
-type commandEvent struct {
-	Stdout, Stderr []byte
-	End            *int // the exit code, or the signal's number below zero
-	Late           bool // it was killed at its time limit
-}
 
 // commandStream is the reply to Start or Connect.
 type commandStream struct {
@@ -42,7 +28,7 @@ func eventFrame(kind string, event object) []byte {
 }
 
 // started sets the keepalive going, as a client takes the first event for the start.
-func (c *commandStream) started(pid uint32) {
+func (c *commandStream) started(pid int) {
 	c.send(eventFrame("start", object{"pid": pid}))
 	c.keepAlive(eventFrame("keepalive", object{}))
 }
@@ -64,12 +50,6 @@ func (c *commandStream) exited(code int) {
 	c.send(eventFrame("end", end))
 }
 
-func (c *commandStream) note(res *client.Result) {
-	if res != nil {
-		c.executions = append(c.executions[:min(len(c.executions), 1)], res.ID)
-	}
-}
-
 // finish ends the stream, or returns the error if it has not begun.
 func (c *commandStream) finish(err error) error {
 	if !c.end() {
@@ -85,84 +65,28 @@ func (c *commandStream) finish(err error) error {
 
 func late() error { return &refusal{"deadline_exceeded", "the command was killed at its time limit"} }
 
-// follow runs the errand that gives a command a watcher, and streams what that sees.
-func (r *request) follow(watcher string, seconds float64, begin engine.Call) error {
+// follow streams a command's output and its end. A client that goes away leaves it running.
+func (r *request) follow(watcher *sandbox.Watcher) error {
 	out := r.newCommandStream()
 	defer out.end()
-	said, res, err := r.ask(r.Context(), begin)
-	if res == nil || said.PID == 0 && err != nil {
-		return err
+	out.executions = []string{watcher.ID}
+	out.started(watcher.PID)
+	end, err := watcher.Follow(r.Context(), out.output)
+	if err != nil {
+		return out.finish(err)
 	}
-	out.note(res)
-	out.started(said.PID)
-	end, err := out.poll(watcher, time.Now().Add(time.Duration((seconds+errandSeconds)*float64(time.Second))))
-	switch {
-	case end == nil:
-		// A client that has gone leaves its command running. A limit does not.
-		kill := ""
-		if _, limited := errors.AsType[*refusal](err); limited {
-			kill = "kill"
-		}
-		leave := r.errand(client.Request{Language: client.Bash}, "leave", watcher, kill)
-		leave.Wait = true
-		defer func() { _, _, _ = r.ask(context.WithoutCancel(r.Context()), leave) }()
-	case end.Late:
-		err = late()
-	default:
-		out.exited(*end.End) // only now, as the last poll has brought its files
-	}
-	return out.finish(err)
-}
-
-// poll streams a watcher's output until its command's end. The guest keeps the
-// command's time; the deadline and the pause are for one that does not.
-func (c *commandStream) poll(watcher string, deadline time.Time) (end *commandEvent, err error) {
-	r, news := c.r, false
-	call := r.errand(client.Request{Language: client.Bash}, "follow", watcher, fmt.Sprint(r.allowed(errandSeconds)*pollShare))
-	call.Yield, call.Wait = true, true
-	call.Events = func(event engine.Event) {
-		said, _ := answerIn(event.Display)
-		for _, e := range said.Events {
-			c.output("stdout", e.Stdout)
-			c.output("stderr", e.Stderr)
-			if news = true; e.End != nil {
-				end = &e
-			}
-		}
-	}
-	for end == nil && err == nil {
-		var said answer
-		var res *client.Result
-		news = false
-		said, res, err = r.ask(r.Context(), call)
-		if c.note(res); res != nil && res.Status == client.StatusCancelled && said.Refusal == nil {
-			err = r.Context().Err() // else it gave way
-		}
-		if end == nil && err == nil && time.Now().After(deadline) {
-			err = late()
-		}
-		if !news {
-			time.Sleep(10 * time.Millisecond)
-		}
-	}
-	return end, err
+	out.executions = append(out.executions, end.Execution)
+	seen := end.Observed
+	return out.conclude(&client.Result{Status: seen.Status, ExitCode: seen.ExitCode, Signal: seen.Signal}, door.Notes(&client.Result{Truncated: seen.Truncated}), -seen.Signal)
 }
 
 // runToEnd runs a command as one call, where no process outlives its call.
-func (r *request) runToEnd(in *startRequest, asked client.Request, seconds float64) error {
-	if in.Stdin {
+func (r *request) runToEnd(call engine.Call, stdin bool) error {
+	if stdin {
 		return needsMemory("a command's stdin")
-	}
-	if folder := absolute(in.Process.Folder); folder != home {
-		asked.Code = "cd -- " + quoted(folder) + " || exit; " + asked.Code
-	}
-	call, err := r.newCall(asked)
-	if err != nil {
-		return err
 	}
 	out := r.newCommandStream()
 	defer out.end()
-	call.Request.Limits.TimeoutSeconds = seconds
 	call.Events = func(event engine.Event) {
 		if event.Type == client.EventStarted {
 			out.started(1)
@@ -170,15 +94,21 @@ func (r *request) runToEnd(in *startRequest, asked client.Request, seconds float
 		out.output(event.Type, event.Data)
 	}
 	res, err := r.service.Engine.Execute(r.Context(), call)
-	if out.note(res); err != nil {
+	if err != nil {
 		return out.finish(err)
 	}
-	for _, note := range door.Notes(res) {
-		out.output("stderr", []byte("[sealbox] "+note+"\n"))
+	out.executions = []string{res.ID}
+	return out.conclude(res, door.Notes(res), 0)
+}
+
+// conclude ends a stream as its command ended. A code other than zero takes the place of the result's.
+func (c *commandStream) conclude(res *client.Result, notes []string, code int) error {
+	for _, note := range notes {
+		c.output("stderr", []byte("[sealbox] "+note+"\n"))
 	}
 	if res.Status == client.StatusTimeout {
-		return out.finish(late())
+		return c.finish(late())
 	}
-	out.exited(door.ExitCode(res))
-	return out.finish(nil)
+	c.exited(cmp.Or(code, door.ExitCode(res)))
+	return c.finish(nil)
 }

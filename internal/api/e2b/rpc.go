@@ -10,7 +10,7 @@ import (
 	"github.com/sealbox-dev/sealbox/client"
 	"github.com/sealbox-dev/sealbox/internal/api"
 	"github.com/sealbox-dev/sealbox/internal/api/door"
-	"github.com/sealbox-dev/sealbox/internal/engine"
+	"github.com/sealbox-dev/sealbox/internal/problem"
 )
 
 // This file is the part of the Connect protocol that E2B's clients use: JSON, and streams from the server.
@@ -32,14 +32,14 @@ func (r *refusal) Error() string { return r.Message }
 // Unwrap keeps a guest's refusal from being logged as the server's failure.
 func (r *refusal) Unwrap() error { return door.Invalidf("%.500s", r.Message) }
 
-func refusalOf(problem *client.Problem, cause error) (*refusal, int) {
+func refusalOf(told *client.Problem, cause error) (*refusal, int) {
 	if known, ok := errors.AsType[*refusal](cause); ok {
 		if known.Code == "not_found" {
 			return known, http.StatusNotFound
 		}
 		return known, http.StatusBadRequest
 	}
-	code, status := "internal", insideStatus(problem, cause)
+	code, status := "internal", insideStatus(told, cause)
 	switch status {
 	case http.StatusBadRequest, http.StatusRequestEntityTooLarge:
 		code = "invalid_argument"
@@ -54,15 +54,15 @@ func refusalOf(problem *client.Problem, cause error) (*refusal, int) {
 	case http.StatusBadGateway, http.StatusServiceUnavailable:
 		code = "unavailable"
 	}
-	if errors.Is(cause, engine.ErrExists) {
+	if errors.Is(cause, problem.ErrExists) {
 		code, status = "already_exists", http.StatusConflict
 	}
-	return &refusal{code, problem.Detail}, status
+	return &refusal{code, told.Detail}, status
 }
 
 // rpcError ends a stream with the reason, which a client would not read from an HTTP error.
-func rpcError(r *request, problem *client.Problem, cause error) {
-	refused, status := refusalOf(problem, cause)
+func rpcError(r *request, told *client.Problem, cause error) {
+	refused, status := refusalOf(told, cause)
 	if status == http.StatusUnauthorized || status == http.StatusBadGateway || !strings.HasPrefix(r.Header.Get("Content-Type"), streamType) {
 		api.WriteJSON(r.w, status, refused)
 		return

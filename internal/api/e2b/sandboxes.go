@@ -14,6 +14,7 @@ import (
 	"github.com/sealbox-dev/sealbox/internal/api/door"
 	"github.com/sealbox-dev/sealbox/internal/engine"
 	"github.com/sealbox-dev/sealbox/internal/guest"
+	"github.com/sealbox-dev/sealbox/internal/sandbox"
 )
 
 const (
@@ -34,7 +35,7 @@ type identity struct {
 	DaemonVersion string `json:"envdVersion"`
 }
 
-func identify(s engine.Sandbox) identity {
+func identify(s sandbox.Info) identity {
 	return identity{s.ID, cmp.Or(s.Labels[labelTemplate], s.Environment), "sealbox", daemonVersion}
 }
 
@@ -50,7 +51,7 @@ type detail struct {
 	Metadata  map[string]string `json:"metadata"`
 }
 
-func describe(s engine.Sandbox) detail {
+func describe(s sandbox.Info) detail {
 	return detail{
 		identity: identify(s), StartedAt: s.CreatedAt.UTC(), EndAt: s.ExpiresAt.UTC(), State: "running",
 		CPUs: engine.CPUs(), MemoryMB: s.Limits.MemoryMiB, DiskMB: s.Limits.WorkspaceMiB, Metadata: labelled(s, labelMetadata),
@@ -58,7 +59,7 @@ func describe(s engine.Sandbox) detail {
 }
 
 // labelled returns a sandbox's labels that have a prefix, without it.
-func labelled(s engine.Sandbox, prefix string) map[string]string {
+func labelled(s sandbox.Info, prefix string) map[string]string {
 	found := map[string]string{}
 	for label, value := range s.Labels {
 		if key, ok := strings.CutPrefix(label, prefix); ok {
@@ -113,7 +114,7 @@ func (r *request) create() error {
 	for name, value := range asked.EnvVars {
 		labels[labelVariable+name] = value
 	}
-	wanted := door.NewSandbox(r.caller, labels)
+	wanted := engine.NewSandbox{Labels: labels}
 	wanted.IdempotencyKey = r.Header.Get(client.HeaderIdempotencyKey)
 	if asked.TemplateID != "base" && asked.TemplateID != "code-interpreter-v1" {
 		wanted.Request.Environment = asked.TemplateID
@@ -122,7 +123,7 @@ func (r *request) create() error {
 	if wanted.Request.TTLSeconds, err = r.life(asked.Timeout); err != nil {
 		return err
 	}
-	if r.sandbox, err = r.service.Engine.CreateSandbox(r.Context(), r.caller.Owner, wanted); err != nil {
+	if r.sandbox, err = r.service.Engine.CreateSandbox(r.Context(), r.caller.Principal, wanted); err != nil {
 		return err
 	}
 	return r.admit(http.StatusCreated, engine.SandboxUpdate{})
@@ -190,7 +191,7 @@ func (r *request) setTimeout() error {
 func (r *request) info() error { return r.reply(http.StatusOK, describe(r.sandbox)) }
 
 func (r *request) kill() error {
-	if err := r.service.Engine.DeleteSandbox(r.Context(), r.caller.Owner, r.sandbox.ID); err != nil {
+	if err := r.service.Engine.DeleteSandbox(r.Context(), r.caller.Principal, r.sandbox.ID); err != nil {
 		return err
 	}
 	return r.noContent()
@@ -217,8 +218,8 @@ func (r *request) list() error {
 	}
 	found := []detail{}
 	for more := !asked.Has("state") || strings.Contains(strings.Join(asked["state"], ","), "running"); more; more = query.Cursor != "" {
-		var page []engine.Sandbox
-		if page, query.Cursor, err = r.service.Engine.Sandboxes(r.Context(), r.caller.Owner, query); err != nil {
+		var page []sandbox.Info
+		if page, query.Cursor, err = r.service.Engine.Sandboxes(r.Context(), r.caller.Principal, query); err != nil {
 			return err
 		}
 		for _, s := range page {

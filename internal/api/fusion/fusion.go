@@ -101,7 +101,7 @@ func (h handler) run(r *http.Request, caller api.Caller, req *request) (*client.
 			return nil, door.Invalidf("fetch_files: %.80q is outside the working directory", name)
 		}
 	}
-	call := engine.Call{Owner: caller.Owner, Wait: true, Detach: true, Request: client.Request{
+	call := engine.Call{Principal: caller.Principal, Wait: true, Detach: true, Request: client.Request{
 		Code: *req.Code, Language: req.Language, Stdin: req.Stdin, Nonce: req.Nonce,
 		Limits: limits, InlineFiles: new(len(req.FetchFiles) > 0),
 	}}

@@ -11,6 +11,8 @@ import (
 	"github.com/sealbox-dev/sealbox/internal/api"
 	"github.com/sealbox-dev/sealbox/internal/api/door"
 	"github.com/sealbox-dev/sealbox/internal/engine"
+	"github.com/sealbox-dev/sealbox/internal/sandbox"
+	"github.com/sealbox-dev/sealbox/internal/workspace"
 )
 
 // Remote is the Service of a server elsewhere. Its client verifies each result.
@@ -18,8 +20,8 @@ func Remote(c *client.Client) Service { return remote{c} }
 
 type remote struct{ *client.Client }
 
-func (r remote) Run(ctx context.Context, sandbox string, req client.Request) (*client.Result, error) {
-	run, err := r.Do(ctx, req, client.Call{Sandbox: sandbox})
+func (r remote) Run(ctx context.Context, id string, req client.Request) (*client.Result, error) {
+	run, err := r.Do(ctx, req, client.Call{Sandbox: id})
 	if err != nil {
 		return nil, err
 	}
@@ -32,10 +34,10 @@ func (r remote) CreateSandbox(ctx context.Context, req client.SandboxRequest) (*
 }
 
 // Local is the Service of an engine that belongs to the user, who may see the whole cause of a failure.
-func Local(e *engine.Engine, owner engine.Owner) Service {
+func Local(e *engine.Engine, owner engine.Principal) Service {
 	return &local{
 		engine: e,
-		caller: func(context.Context) api.Caller { return api.Caller{Owner: owner} },
+		caller: func(context.Context) api.Caller { return api.Caller{Principal: owner} },
 		tell:   func(_ context.Context, err error) error { return err },
 	}
 }
@@ -46,7 +48,7 @@ type local struct {
 	tell   func(context.Context, error) error // returns what the caller may know of an error
 }
 
-func (l *local) owner(ctx context.Context) engine.Owner { return l.caller(ctx).Owner }
+func (l *local) owner(ctx context.Context) engine.Principal { return l.caller(ctx).Principal }
 
 func (l *local) told(ctx context.Context, err error) error {
 	if err == nil {
@@ -55,12 +57,12 @@ func (l *local) told(ctx context.Context, err error) error {
 	return l.tell(ctx, err)
 }
 
-func (l *local) Run(ctx context.Context, sandbox string, req client.Request) (*client.Result, error) {
-	call := engine.Call{Owner: l.owner(ctx), Request: req}
-	if sandbox != "" {
-		found, err := l.engine.Sandbox(ctx, call.Owner, sandbox)
+func (l *local) Run(ctx context.Context, id string, req client.Request) (*client.Result, error) {
+	call := engine.Call{Principal: l.owner(ctx), Request: req}
+	if id != "" {
+		found, err := l.engine.Sandbox(ctx, call.Principal, id)
 		if err == nil {
-			call, err = door.NewCall(l.caller(ctx), found, req)
+			call = door.NewCall(l.caller(ctx), found, req)
 		}
 		if err != nil {
 			return nil, l.tell(ctx, err)
@@ -77,13 +79,8 @@ func (l *local) Environments(ctx context.Context) ([]client.Environment, error) 
 
 func (l *local) CreateSandbox(ctx context.Context, req client.SandboxRequest) (*client.Sandbox, error) {
 	caller := l.caller(ctx)
-	switch req.State = cmp.Or(req.State, caller.State, client.StateMemory); {
-	case caller.State == client.StateNone:
-		return nil, door.Invalidf("this token keeps nothing between calls: use execute_code without a sandbox_id")
-	case caller.State == client.StateFiles && req.State == client.StateMemory:
-		return nil, door.Invalidf("this token keeps files only: ask for the state files")
-	}
-	made, err := l.engine.CreateSandbox(ctx, caller.Owner, engine.NewSandbox{Request: req})
+	req.State = cmp.Or(req.State, caller.Keeps, client.StateMemory)
+	made, err := l.engine.CreateSandbox(ctx, caller.Principal, engine.NewSandbox{Request: req})
 	return &made.Sandbox, l.told(ctx, err)
 }
 
@@ -97,15 +94,15 @@ func (l *local) DeleteSandbox(ctx context.Context, id string) error {
 }
 
 func (l *local) Sandboxes(ctx context.Context) iter.Seq2[client.Sandbox, error] {
-	return all(func(page engine.Page) ([]engine.Sandbox, string, error) {
+	return all(func(page engine.Page) ([]sandbox.Info, string, error) {
 		found, next, err := l.engine.Sandboxes(ctx, l.owner(ctx), engine.SandboxQuery{Page: page})
 		return found, next, l.told(ctx, err)
-	}, func(s engine.Sandbox) client.Sandbox { return s.Sandbox })
+	}, func(s sandbox.Info) client.Sandbox { return s.Sandbox })
 }
 
-func (l *local) Files(ctx context.Context, sandbox string) iter.Seq2[client.FileInfo, error] {
-	return all(func(page engine.Page) ([]engine.File, string, error) {
-		found, next, err := l.engine.Files(ctx, l.owner(ctx), sandbox, engine.FileQuery{Page: page})
+func (l *local) Files(ctx context.Context, id string) iter.Seq2[client.FileInfo, error] {
+	return all(func(page engine.Page) ([]workspace.Entry, string, error) {
+		found, next, err := l.engine.Files(ctx, l.owner(ctx), id, sandbox.FileQuery{}, page)
 		return found, next, l.told(ctx, err)
 	}, door.FileInfo)
 }
@@ -131,33 +128,16 @@ func all[In, Out any](list func(engine.Page) ([]In, string, error), convert func
 	}
 }
 
-// checkFiles keeps a token that is to keep nothing from passing files between its users.
-func (l *local) checkFiles(ctx context.Context) error {
-	if l.caller(ctx).State == client.StateNone {
-		return door.Invalidf("this token keeps nothing between calls, so it has no files")
-	}
-	return nil
-}
-
-func (l *local) PutFile(ctx context.Context, sandbox, name string, content io.Reader) (*client.FileInfo, error) {
-	if err := l.checkFiles(ctx); err != nil {
-		return nil, err
-	}
-	file, err := l.engine.PutFile(ctx, l.owner(ctx), sandbox, engine.Upload{Path: name, Content: content})
+func (l *local) PutFile(ctx context.Context, id, name string, content io.Reader) (*client.FileInfo, error) {
+	file, err := l.engine.PutFile(ctx, l.owner(ctx), id, sandbox.Upload{Path: name, Content: content})
 	return new(door.FileInfo(file)), l.told(ctx, err)
 }
 
-func (l *local) GetFile(ctx context.Context, sandbox, name string) (io.ReadCloser, error) {
-	if err := l.checkFiles(ctx); err != nil {
-		return nil, err
-	}
-	content, _, err := l.engine.OpenFile(ctx, l.owner(ctx), sandbox, name)
+func (l *local) GetFile(ctx context.Context, id, name string) (io.ReadCloser, error) {
+	content, _, err := l.engine.OpenFile(ctx, l.owner(ctx), id, name)
 	return content, l.told(ctx, err)
 }
 
-func (l *local) DeleteFile(ctx context.Context, sandbox, name string) error {
-	if err := l.checkFiles(ctx); err != nil {
-		return err
-	}
-	return l.told(ctx, l.engine.RemoveFile(ctx, l.owner(ctx), sandbox, name))
+func (l *local) DeleteFile(ctx context.Context, id, name string) error {
+	return l.told(ctx, l.engine.RemoveFile(ctx, l.owner(ctx), id, name))
 }

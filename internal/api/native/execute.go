@@ -15,7 +15,7 @@ func execute(x *exchange, request *client.Request) (*client.Result, error) {
 	if !x.given["code"] && !x.given["code_base64"] {
 		return nil, invalid(`the field "code" is required`)
 	}
-	call := engine.Call{Owner: x.Owner, Sandbox: x.id(), Request: *request, IdempotencyKey: x.key}
+	call := engine.Call{Principal: x.Principal, Sandbox: x.id(), Request: *request, IdempotencyKey: x.key}
 	if !wantsEvents(x.r) {
 		result, err := x.Engine.Execute(x.r.Context(), call)
 		if x.answered = err == nil; x.answered {
@@ -65,5 +65,5 @@ func eventData(event engine.Event) any {
 }
 
 func cancel(x *exchange, _ *nothing) (nothing, error) {
-	return nothing{}, x.Engine.Cancel(x.r.Context(), x.Owner, x.id())
+	return nothing{}, x.Engine.Cancel(x.r.Context(), x.Principal, x.id())
 }

@@ -10,20 +10,21 @@ import (
 	"github.com/sealbox-dev/sealbox/client"
 	"github.com/sealbox-dev/sealbox/internal/api"
 	"github.com/sealbox-dev/sealbox/internal/api/door"
-	"github.com/sealbox-dev/sealbox/internal/engine"
+	"github.com/sealbox-dev/sealbox/internal/problem"
+	"github.com/sealbox-dev/sealbox/internal/sandbox"
 	"github.com/sealbox-dev/sealbox/internal/workspace"
 )
 
 func (x *exchange) path() string { return x.r.PathValue("path") }
 
 func listFiles(x *exchange, _ *nothing) (page client.FilePage, err error) {
-	query := engine.FileQuery{Folder: x.query.Get("path"), Page: x.page}
+	query := sandbox.FileQuery{Folder: x.query.Get("path")}
 	if x.query.Has("all") {
 		if query.All, err = strconv.ParseBool(x.query.Get("all")); err != nil {
 			return page, invalid("all must be true or false")
 		}
 	}
-	found, next, err := x.Engine.Files(x.r.Context(), x.Owner, x.id(), query)
+	found, next, err := x.Engine.Files(x.r.Context(), x.Principal, x.id(), query, x.page)
 	page = client.FilePage{Files: make([]client.FileInfo, len(found)), NextCursor: next}
 	for i, file := range found {
 		if page.Files[i] = door.FileInfo(file); query.All {
@@ -33,22 +34,22 @@ func listFiles(x *exchange, _ *nothing) (page client.FilePage, err error) {
 	return page, err
 }
 
-func describeEntry(info *client.FileInfo, entry engine.File) {
+func describeEntry(info *client.FileInfo, entry workspace.Entry) {
 	info.Type = [...]string{workspace.File: client.TypeFile, workspace.Folder: client.TypeFolder, workspace.Link: client.TypeLink}[entry.Kind]
-	info.Mode, info.Target, info.ModifiedAt = engine.Octal(entry.Mode), workspace.Text(entry.Target), door.ModTime(entry)
+	info.Mode, info.Target, info.ModifiedAt = workspace.Octal(entry.Mode), workspace.Text(entry.Target), door.ModTime(entry)
 }
 
 // upload returns a request's body as one for a path.
-func (x *exchange) upload(path string) (engine.Upload, error) {
+func (x *exchange) upload(path string) (sandbox.Upload, error) {
 	if x.r.Header.Get("Content-Range") != "" || x.r.Header.Get("Content-Encoding") != "" {
-		return engine.Upload{}, invalid("send the whole file as it is, with no Content-Range or Content-Encoding")
+		return sandbox.Upload{}, invalid("send the whole file as it is, with no Content-Range or Content-Encoding")
 	}
-	return engine.Upload{Path: path, Content: api.Body(x.r), Size: x.r.ContentLength}, nil
+	return sandbox.Upload{Path: path, Content: api.Body(x.r), Size: x.r.ContentLength}, nil
 }
 
 // bodyProblem prefers the body's own account of a failure, such as that it came too slowly.
 func bodyProblem(err error) error {
-	if failed, ok := errors.AsType[*engine.Error](err); ok {
+	if failed, ok := errors.AsType[*problem.Error](err); ok {
 		if why, ok := errors.AsType[*client.Problem](failed.Cause); ok {
 			return why
 		}
@@ -68,7 +69,7 @@ func putFile(x *exchange, _ *rawBytes) (client.FileInfo, error) {
 		}
 		upload.Mode = new(uint32(mode))
 	}
-	file, err := x.Engine.PutFile(x.r.Context(), x.Owner, x.id(), upload)
+	file, err := x.Engine.PutFile(x.r.Context(), x.Principal, x.id(), upload)
 	return door.FileInfo(file), bodyProblem(err)
 }
 
@@ -77,7 +78,7 @@ func putArchive(x *exchange, _ *rawBytes) (client.ArchiveInfo, error) {
 	if err != nil {
 		return client.ArchiveInfo{}, err
 	}
-	info, err := x.Engine.PutArchive(x.r.Context(), x.Owner, x.id(), upload)
+	info, err := x.Engine.PutArchive(x.r.Context(), x.Principal, x.id(), upload)
 	return info, bodyProblem(err)
 }
 
@@ -90,7 +91,7 @@ func (x *exchange) beginDownload(mediaType string) {
 }
 
 func getFile(x *exchange, _ *nothing) (rawBytes, error) {
-	content, file, err := x.Engine.OpenFile(x.r.Context(), x.Owner, x.id(), x.path())
+	content, file, err := x.Engine.OpenFile(x.r.Context(), x.Principal, x.id(), x.path())
 	if err != nil {
 		return rawBytes{}, err
 	}
@@ -102,7 +103,7 @@ func getFile(x *exchange, _ *nothing) (rawBytes, error) {
 }
 
 func getArchive(x *exchange, _ *nothing) (rawBytes, error) {
-	err := x.Engine.GetArchive(x.r.Context(), x.Owner, x.id(), x.query.Get("path"), func() io.Writer {
+	err := x.Engine.GetArchive(x.r.Context(), x.Principal, x.id(), x.query.Get("path"), func() io.Writer {
 		x.beginDownload("application/x-tar")
 		return x.w
 	})
@@ -113,5 +114,5 @@ func getArchive(x *exchange, _ *nothing) (rawBytes, error) {
 }
 
 func deleteFile(x *exchange, _ *nothing) (nothing, error) {
-	return nothing{}, x.Engine.RemoveFile(x.r.Context(), x.Owner, x.id(), x.path())
+	return nothing{}, x.Engine.RemoveFile(x.r.Context(), x.Principal, x.id(), x.path())
 }

@@ -144,6 +144,7 @@ func (op *operation) read(x *exchange, body any) (err error) {
 		if x.Caller, err = x.Auth.Bearer(x.r); err != nil {
 			return err
 		}
+		x.Keeps = "" // here each request names the state that it wants
 	}
 	if op.paged || len(op.query) > 0 {
 		// A pair that cannot be read must not be dropped: it may be the path, or a filter.
@@ -201,11 +202,11 @@ func Routes(service *api.Service) []api.Route {
 func (x *exchange) id() string { return x.r.PathValue("id") }
 
 func executionReceipt(x *exchange, _ *nothing) (*receipt.Envelope, error) {
-	return envelope(x.Engine.ExecutionReceipt(x.r.Context(), x.Owner, x.id()))
+	return envelope(x.Engine.ExecutionReceipt(x.r.Context(), x.Principal, x.id()))
 }
 
 func receiptByID(x *exchange, _ *nothing) (*receipt.Envelope, error) {
-	return envelope(x.Engine.Receipt(x.r.Context(), x.Owner, x.id()))
+	return envelope(x.Engine.Receipt(x.r.Context(), x.Principal, x.id()))
 }
 
 func envelope(stored json.RawMessage, err error) (*receipt.Envelope, error) {

@@ -13,7 +13,7 @@ func createSandbox(x *exchange, request *client.SandboxRequest) (client.Sandbox,
 	if x.given["ttl_seconds"] && request.TTLSeconds == 0 {
 		return client.Sandbox{}, invalid("ttl_seconds must be above zero")
 	}
-	made, err := x.Engine.CreateSandbox(x.r.Context(), x.Owner, engine.NewSandbox{Request: *request, IdempotencyKey: x.key})
+	made, err := x.Engine.CreateSandbox(x.r.Context(), x.Principal, engine.NewSandbox{Request: *request, IdempotencyKey: x.key})
 	if err == nil {
 		x.w.Header().Set("Location", prefix+"/sandboxes/"+made.ID)
 	}
@@ -32,16 +32,16 @@ func listSandboxes(x *exchange, _ *nothing) (client.SandboxPage, error) {
 			query.Metadata[key] = values[0]
 		}
 	}
-	found, next, err := x.Engine.Sandboxes(x.r.Context(), x.Owner, query)
+	found, next, err := x.Engine.Sandboxes(x.r.Context(), x.Principal, query)
 	page := client.SandboxPage{Sandboxes: make([]client.Sandbox, len(found)), NextCursor: next}
-	for i, sandbox := range found {
-		page.Sandboxes[i] = sandbox.Sandbox
+	for i, info := range found {
+		page.Sandboxes[i] = info.Sandbox
 	}
 	return page, err
 }
 
 func getSandbox(x *exchange, _ *nothing) (client.Sandbox, error) {
-	found, err := x.Engine.Sandbox(x.r.Context(), x.Owner, x.id())
+	found, err := x.Engine.Sandbox(x.r.Context(), x.Principal, x.id())
 	return found.Sandbox, err
 }
 
@@ -49,15 +49,15 @@ func updateSandbox(x *exchange, update *client.SandboxUpdate) (client.Sandbox, e
 	if !x.given["ttl_seconds"] {
 		return client.Sandbox{}, invalid(`the field "ttl_seconds" is required`)
 	}
-	updated, err := x.Engine.UpdateSandbox(x.r.Context(), x.Owner, x.id(), engine.SandboxUpdate{TTLSeconds: &update.TTLSeconds})
+	updated, err := x.Engine.UpdateSandbox(x.r.Context(), x.Principal, x.id(), engine.SandboxUpdate{TTLSeconds: &update.TTLSeconds})
 	return updated.Sandbox, err
 }
 
 func deleteSandbox(x *exchange, _ *nothing) (nothing, error) {
 	if x.Admin {
-		return nothing{}, x.Engine.DeleteTenantSandbox(x.r.Context(), x.Owner.Tenant, x.id())
+		return nothing{}, x.Engine.DeleteTenantSandbox(x.r.Context(), x.Tenant, x.id())
 	}
-	return nothing{}, x.Engine.DeleteSandbox(x.r.Context(), x.Owner, x.id())
+	return nothing{}, x.Engine.DeleteSandbox(x.r.Context(), x.Principal, x.id())
 }
 
 // ReceiptPage is a page of a sandbox's chain.
@@ -67,7 +67,7 @@ type ReceiptPage struct {
 }
 
 func listReceipts(x *exchange, _ *nothing) (ReceiptPage, error) {
-	stored, next, err := x.Engine.Chain(x.r.Context(), x.Owner, x.id(), x.page)
+	stored, next, err := x.Engine.Chain(x.r.Context(), x.Principal, x.id(), x.page)
 	page := ReceiptPage{Receipts: make([]receipt.Envelope, len(stored)), NextCursor: next}
 	for i := 0; err == nil && i < len(stored); i++ {
 		err = json.Unmarshal(stored[i], &page.Receipts[i])

@@ -14,6 +14,7 @@ import (
 	"github.com/sealbox-dev/sealbox/internal/api"
 	"github.com/sealbox-dev/sealbox/internal/api/door"
 	"github.com/sealbox-dev/sealbox/internal/engine"
+	"github.com/sealbox-dev/sealbox/internal/problem"
 	"github.com/sealbox-dev/sealbox/internal/store"
 )
 
@@ -53,20 +54,20 @@ func storeID(id string) string {
 	return fmt.Sprintf("%0*x", length, number)
 }
 
-func (r *request) key(kind, id string) store.RecordKey {
-	return store.RecordKey{Kind: kind, Owner: r.caller.Owner, Name: storeID(id)}
+func (r *request) records(kind string) engine.Records {
+	return r.service.Engine.Records(r.caller.Principal, kind)
 }
 
 // load reads the record of the engine or the operation that the path names.
 func (r *request) load(kind, wildcard string, into any) error {
-	record, err := r.service.Store.Record(r.Context(), r.key(kind, r.PathValue(wildcard)))
-	if errors.Is(err, store.ErrNotFound) {
+	value, err := r.records(kind).Get(r.Context(), storeID(r.PathValue(wildcard)))
+	if err == nil && value == nil {
 		return api.Problemf(client.CodeNotFound, "there is no such %s", wildcard)
 	}
 	if err != nil {
 		return err
 	}
-	return json.Unmarshal(record.Value, into)
+	return json.Unmarshal(value, into)
 }
 
 func (r *request) engine() (found reasoningEngine, err error) {
@@ -104,7 +105,7 @@ func (r *request) createEngine() (any, error) {
 	case len(value) > maxRecord:
 		return nil, door.Invalidf("an engine's names, description and labels are longer than %d bytes", maxRecord)
 	}
-	if err := r.service.Store.AddRecord(r.Context(), store.Record{RecordKey: r.key(kindEngine, id), Value: value}); err != nil {
+	if err := r.records(kindEngine).Add(r.Context(), storeID(id), value, time.Time{}); err != nil {
 		return nil, err
 	}
 	made.Type = typePrefix + "ReasoningEngine"
@@ -121,8 +122,8 @@ func (r *request) listEngines() (any, error) {
 		Next    string            `json:"nextPageToken,omitempty"`
 	}{Engines: []reasoningEngine{}}
 	size := min(cmp.Or(page.Limit, 100), 1000)
-	for after := r.key(kindEngine, page.Cursor); ; {
-		records, err := r.service.Store.Records(r.Context(), after, size+1)
+	for after := storeID(page.Cursor); ; {
+		records, err := r.records(kindEngine).List(r.Context(), after, size+1)
 		if err != nil || len(records) == 0 {
 			return list, err
 		}
@@ -133,12 +134,12 @@ func (r *request) listEngines() (any, error) {
 			}
 			if displayName == "" || found.DisplayName == displayName {
 				if len(list.Engines) == size {
-					list.Next = digits(after.Name)
+					list.Next = digits(after)
 					return list, nil
 				}
 				list.Engines = append(list.Engines, found)
 			}
-			after = record.RecordKey
+			after = record.Name
 		}
 	}
 }
@@ -154,7 +155,7 @@ func (r *request) deleteEngine() (any, error) {
 	}
 	force, _ := strconv.ParseBool(r.URL.Query().Get("force"))
 	for {
-		children, _, err := r.service.Engine.Sandboxes(r.Context(), r.caller.Owner, engine.SandboxQuery{Labels: map[string]string{labelEngine: parent.Name}})
+		children, _, err := r.service.Engine.Sandboxes(r.Context(), r.caller.Principal, engine.SandboxQuery{Labels: map[string]string{labelEngine: parent.Name}})
 		if err != nil {
 			return nil, err
 		}
@@ -165,12 +166,12 @@ func (r *request) deleteEngine() (any, error) {
 			return nil, api.Problemf(client.CodeConflict, "the engine has sandboxes: delete them first, or set force")
 		}
 		for _, child := range children {
-			if err := r.service.Engine.DeleteSandbox(r.Context(), r.caller.Owner, child.ID); err != nil && !errors.Is(err, engine.ErrNoSandbox) {
+			if err := r.service.Engine.DeleteSandbox(r.Context(), r.caller.Principal, child.ID); err != nil && !errors.Is(err, problem.ErrNoSandbox) {
 				return nil, err
 			}
 		}
 	}
-	if err := r.service.Store.DeleteRecord(r.Context(), r.key(kindEngine, r.PathValue("engine"))); err != nil {
+	if err := r.records(kindEngine).Delete(r.Context(), storeID(r.PathValue("engine"))); err != nil {
 		return nil, err
 	}
 	return r.deleted(parent.Name)
@@ -183,8 +184,7 @@ func (r *request) done(resource string, response any) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	record := store.Record{RecordKey: r.key(kindOperation, id), Value: value, ExpiresAt: time.Now().Add(operationLife)}
-	return json.RawMessage(value), r.service.Store.AddRecord(r.Context(), record)
+	return json.RawMessage(value), r.records(kindOperation).Add(r.Context(), storeID(id), value, time.Now().Add(operationLife))
 }
 
 func (r *request) deleted(resource string) (any, error) {

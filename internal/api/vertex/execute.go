@@ -65,11 +65,8 @@ func (r *request) execute() (any, error) {
 		return nil, err
 	}
 	asked.Limits.TimeoutSeconds = door.Timeout(r.service.Engine.Settings(), timeoutSeconds)
-	call, err := door.NewCall(r.caller, sandbox, asked)
-	if err != nil {
-		return nil, err
-	}
-	if call.Sandbox == "" && asked.Code == "" && len(asked.Files) > 0 {
+	call := door.NewCall(r.caller, sandbox, asked)
+	if state, _ := r.caller.StateIn(sandbox); state == client.StateNone && asked.Code == "" && len(asked.Files) > 0 {
 		return nil, door.Invalidf("nothing is kept between this token's calls: send files together with the code that reads them")
 	}
 	call.Detach = true

@@ -11,6 +11,7 @@ import (
 	"github.com/sealbox-dev/sealbox/internal/api"
 	"github.com/sealbox-dev/sealbox/internal/api/door"
 	"github.com/sealbox-dev/sealbox/internal/engine"
+	"github.com/sealbox-dev/sealbox/internal/sandbox"
 )
 
 // The labels of a sandbox that this door has made.
@@ -43,7 +44,7 @@ type codeEnvironment struct {
 	Machine  string `json:"machineConfig,omitempty"`
 }
 
-func describe(s engine.Sandbox) sandboxEnvironment {
+func describe(s sandbox.Info) sandboxEnvironment {
 	return sandboxEnvironment{
 		Name:        s.Labels[labelEngine] + "/sandboxEnvironments/" + digits(s.ID),
 		DisplayName: s.Labels[labelDisplayName], Description: s.Labels[labelDescription],
@@ -52,9 +53,9 @@ func describe(s engine.Sandbox) sandboxEnvironment {
 	}
 }
 
-func (r *request) sandbox() (engine.Sandbox, error) {
+func (r *request) sandbox() (sandbox.Info, error) {
 	id := strings.TrimSuffix(r.PathValue("sandbox"), ":execute")
-	found, err := r.service.Engine.Sandbox(r.Context(), r.caller.Owner, storeID(id))
+	found, err := r.service.Engine.Sandbox(r.Context(), r.caller.Principal, storeID(id))
 	if err == nil && !strings.HasSuffix(found.Labels[labelEngine], "/"+r.PathValue("engine")) {
 		err = api.Problemf(client.CodeNotFound, "the engine has no such sandbox")
 	}
@@ -78,9 +79,9 @@ func (r *request) createSandbox() (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	wanted := door.NewSandbox(r.caller, map[string]string{
+	wanted := engine.NewSandbox{Labels: map[string]string{
 		labelEngine: parent.Name, labelDisplayName: asked.DisplayName, labelDescription: asked.Description, labelMachine: asked.Spec.Code.Machine,
-	})
+	}}
 	if wanted.Request.TTLSeconds, err = asked.life(r.service.Engine.Settings().Bounds.MaxTTL); err != nil {
 		return nil, err
 	}
@@ -91,7 +92,7 @@ func (r *request) createSandbox() (any, error) {
 	default:
 		return nil, door.Invalidf("the machineConfig %.80q is not supported", machine)
 	}
-	made, err := r.service.Engine.CreateSandbox(r.Context(), r.caller.Owner, wanted)
+	made, err := r.service.Engine.CreateSandbox(r.Context(), r.caller.Principal, wanted)
 	if err != nil {
 		return nil, err
 	}
@@ -152,7 +153,7 @@ func (r *request) listSandboxes() (any, error) {
 	if displayName != "" {
 		query.Labels[labelDisplayName] = displayName
 	}
-	found, next, err := r.service.Engine.Sandboxes(r.Context(), r.caller.Owner, query)
+	found, next, err := r.service.Engine.Sandboxes(r.Context(), r.caller.Principal, query)
 	described := make([]sandboxEnvironment, len(found))
 	for i, s := range found {
 		described[i] = describe(s)
@@ -166,7 +167,7 @@ func (r *request) listSandboxes() (any, error) {
 func (r *request) deleteSandbox() (any, error) {
 	found, err := r.sandbox()
 	if err == nil {
-		err = r.service.Engine.DeleteSandbox(r.Context(), r.caller.Owner, found.ID)
+		err = r.service.Engine.DeleteSandbox(r.Context(), r.caller.Principal, found.ID)
 	}
 	if err != nil {
 		return nil, err

@@ -118,7 +118,7 @@ func exchangeToken(s *api.Service) http.HandlerFunc {
 		}
 		// Not Auth.Token, as a client names no subject here.
 		secret := r.PostFormValue("refresh_token")
-		_, err := s.Store.Authenticate(r.Context(), secret)
+		_, err := s.Auth.Store.Authenticate(r.Context(), secret)
 		if err == nil {
 			api.WriteJSON(w, http.StatusOK, map[string]any{"access_token": secret, "expires_in": 3600, "token_type": "Bearer"})
 		} else if api.ProblemOf(r.Context(), err).Code == client.CodeNotFound {

@@ -1,0 +1,53 @@
+package engine
+
+import (
+	"slices"
+
+	"github.com/sealbox-dev/sealbox/client"
+	"github.com/sealbox-dev/sealbox/internal/guest"
+)
+
+// output gathers what a call writes, other than files. The box package has held it to the call's limits.
+type output struct {
+	feed    *feed
+	limit   int64
+	streams [2][]byte
+	report  guest.Reader
+	order   []client.Part
+}
+
+// maxParts bounds a result's order. What comes later is listed by type, as if nothing were mixed.
+const maxParts = 4096
+
+func (o *output) begin(id string, limit int64) {
+	o.limit = limit
+	o.report.OnDisplay = func(bundle guest.Bundle) {
+		o.notePart(client.Part{Type: client.EventDisplay})
+		o.feed.display(bundle)
+	}
+	o.feed.started(id)
+}
+
+func (o *output) Stdout(p []byte) { o.write(0, p) }
+func (o *output) Stderr(p []byte) { o.write(1, p) }
+func (o *output) Report(p []byte) { _, _ = o.report.Write(p) }
+
+func (o *output) write(stream int, p []byte) {
+	kept := o.streams[stream]
+	if len(p) > cap(kept)-len(kept) {
+		// append grows a long slice by a quarter, and so would copy the output five times over.
+		kept = slices.Grow(kept, min(len(kept)+len(p), max(int(o.limit)-len(kept), 0)))
+	}
+	o.streams[stream] = append(kept, p...)
+	o.notePart(client.Part{Type: streamEvents[stream], Bytes: int64(len(p))})
+	o.feed.output(stream, o.streams[stream])
+}
+
+func (o *output) notePart(part client.Part) {
+	open := o.order[min(max(len(o.order)-1, 0), maxParts):] // those that may still grow
+	if i := slices.IndexFunc(open, func(p client.Part) bool { return p.Type == part.Type }); i >= 0 && part.Type != client.EventDisplay {
+		open[i].Bytes += part.Bytes
+	} else {
+		o.order = append(o.order, part)
+	}
+}

@@ -1,0 +1,84 @@
+package sandbox
+
+import (
+	"context"
+	"errors"
+
+	"github.com/sealbox-dev/sealbox/internal/ledger"
+	"github.com/sealbox-dev/sealbox/internal/problem"
+	"github.com/sealbox-dev/sealbox/internal/store"
+	"github.com/sealbox-dev/sealbox/internal/workspace"
+	"github.com/sealbox-dev/sealbox/receipt"
+)
+
+// This file extends a sandbox's chain. All but Record and unpin need its mu.
+
+// Record adds an entry that changes no files.
+func (s *Sandbox) Record(ctx context.Context, n *ledger.Entry) error {
+	return s.locked(func() error {
+		if err := s.flush(ctx); err != nil {
+			return err
+		}
+		return s.check(s.chain.Append(ctx, n, s.chain.Progress))
+	})
+}
+
+// flush appends the entries that were deferred.
+func (s *Sandbox) flush(ctx context.Context) error {
+	if s.closedBy != nil {
+		return s.closedBy
+	}
+	return s.check(s.chain.Flush(ctx))
+}
+
+func (s *Sandbox) noteFilesBefore(asked *receipt.Requested) {
+	digests := s.files.Digests()
+	asked.Workspace, asked.Tree = digests.Workspace, digests.Tree
+}
+
+// appendEdit commits an edit of the manifest with its entry, or undoes it. It
+// removes whichever blobs, old or new, are sure to be unnamed afterwards.
+func (s *Sandbox) appendEdit(ctx context.Context, n *ledger.Entry, next store.Progress, edit *workspace.Edit, newBlobs []string) error {
+	n.With.Files = edit.Delta()
+	logged := s.logged + n.With.Files.Len()
+	// Rewriting the manifest costs no more than the deltas since the last time did.
+	if logged > 2*s.files.Usage().Entries+1024 {
+		n.With.Files, n.With.Whole = s.files.Whole(), true
+		logged = n.With.Files.Len()
+	}
+	if err := s.check(s.chain.Append(ctx, n, next)); err != nil {
+		edit.Undo()
+		// After any other failure the commit may have been stored all the same.
+		if s.closedBy != nil || errors.Is(problem.Explain(err), problem.ErrDiskFull) {
+			s.blobs.Remove(newBlobs...)
+		}
+		return err
+	}
+	s.freed, s.logged = append(s.freed, edit.Unnamed(newBlobs)...), logged
+	s.removeFreed()
+	return nil
+}
+
+// manyBlobs take long enough to remove that no caller should wait for it. If
+// the process ends first, the next holder or the sweep removes the rest.
+const manyBlobs = 64
+
+func (s *Sandbox) removeFreed() {
+	switch {
+	case s.pins > 0:
+		return
+	case len(s.freed) >= manyBlobs:
+		go s.blobs.Remove(s.freed...)
+	default:
+		s.blobs.Remove(s.freed...)
+	}
+	s.freed = nil
+}
+
+// unpin ends a use of the blobs that were named when it began.
+func (s *Sandbox) unpin() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.pins--
+	s.removeFreed()
+}
