@@ -14,7 +14,7 @@ import (
 
 	"github.com/sealbox-dev/sealbox/internal/box/jail"
 	"github.com/sealbox-dev/sealbox/internal/channel"
-	"github.com/sealbox-dev/sealbox/internal/orchestrator"
+	"github.com/sealbox-dev/sealbox/internal/inside/orchestrator"
 	"github.com/sealbox-dev/sealbox/internal/reexec"
 )
 

@@ -13,7 +13,7 @@ import (
 	"github.com/sealbox-dev/sealbox/internal/cgroup"
 	"github.com/sealbox-dev/sealbox/internal/channel"
 	"github.com/sealbox-dev/sealbox/internal/environment"
-	"github.com/sealbox-dev/sealbox/internal/orchestrator"
+	"github.com/sealbox-dev/sealbox/internal/inside/orchestrator"
 	"github.com/sealbox-dev/sealbox/internal/reexec"
 )
 
