@@ -115,6 +115,9 @@ func TestTheKeptFoldersShareOneLimit(t *testing.T) {
 		r.prints(id, "import os; os.write(os.open('/tmp/a', 65), bytes(1 << 20)); os.write(os.open('/home/sandbox/a', 65), bytes(1 << 20));", "")
 		got := r.run(id, "open('a', 'wb', 0).write(b'x')")
 		r.equal("the call", []any{got.Status, got.LimitHit}, "[error workspace_mib]")
+		r.equal("a call that changes nothing", r.run(id, "open('a', 'ab', 0).write(b'x')").LimitHit, "workspace_mib")
+		got = r.run(id, "import time; os.truncate('/tmp/a', 0); open('a', 'wb', 0).write(bytes(2 << 20)); time.sleep(1); os.remove('a')")
+		r.equal("a call that clears up", []any{got.LimitHit, r.run(id, "").LimitHit}, "[workspace_mib ]")
 	})
 }
 
@@ -267,6 +270,20 @@ func TestAStopKeepsWhatACutCellWrote(t *testing.T) {
 	r.ok(r.Close())
 	r.refused(second(call.wait()), client.CodeUnavailable, "shutting down")
 	r.equal("the file", r.sibling().read(id, "f"), "early")
+}
+
+func TestARewrittenManifestIsWhole(t *testing.T) {
+	r := own(t)
+	id := r.files()
+	r.put(id, "stays", "s")
+	for i := range 5 { // enough deltas to have it rewritten
+		r.prints(id, fmt.Sprintf("import os, shutil\nshutil.rmtree('d', True); os.mkdir('d')\nfor i in range(300): open(f'd/%d-{i}', 'w').write(str(i))", i), "")
+	}
+	want := r.shown(id)
+	r.equal("the deltas", len(must(r.ledger.Files(t.Context(), id))) < 5, true)
+	r.ok(r.Close())
+	r = r.sibling()
+	r.equal("the files", []any{r.shown(id), r.read(id, "d/4-299")}, []any{want, "299"})
 }
 
 func TestCwdMetadataAndEnv(t *testing.T) {

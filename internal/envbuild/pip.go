@@ -16,7 +16,6 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-
 )
 
 //go:embed installer.py

@@ -183,6 +183,7 @@ func (c *call) check() {
 	c.ended.ProcessesHit = c.ended.ProcessesHit || used.tasks > c.limits.Processes
 	c.noteCPU(used.cpu - c.cpuStart)
 	full := c.sandbox.volume.fullness()
+	c.noteFullness(full) // the code may clear up after a write has failed
 	fits := c.guest.init.spareFiles(full, c.limits) && used.memory <= c.limits.MemoryBytes
 	switch {
 	case c.phase <= interrupted && !fits:

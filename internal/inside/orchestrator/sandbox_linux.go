@@ -94,13 +94,13 @@ func (s *sandbox) save(r *request, save *channel.Save) error {
 	return nil
 }
 
-// scan tells the server what has changed in the sandbox's files, and reports whether anything has.
-func (s *sandbox) scan(r *request) bool {
+// scan tells the server what has changed in the sandbox's files.
+func (s *sandbox) scan(r *request) {
 	var inspect tree.Inspect
 	if s.cells() && s.guest != nil && !s.guest.init.dead {
 		inspect = s.guest.init.inspect
 	}
-	return s.volume.Scan(inspect, r.sendChange)
+	s.volume.Scan(inspect, r.sendChange)
 }
 
 func (s *sandbox) exec(r *request, exec *channel.Exec) error {
@@ -121,9 +121,8 @@ func (s *sandbox) exec(r *request, exec *channel.Exec) error {
 		s.dropGuest()
 		return err
 	}
-	if s.scan(r) || ended.GetExitCode() != 0 {
-		c.noteFullness(s.volume.fullness())
-	}
+	c.noteFullness(s.volume.fullness())
+	s.scan(r)
 	r.send(&channel.SandboxOut{Body: &channel.SandboxOut_Ended{Ended: ended}})
 
 	// The caller has its answer, so the rest costs it nothing.

@@ -24,7 +24,6 @@ type Inspect func(look func(processes []string))
 type scan struct {
 	*Tree
 	send    Send
-	sent    bool
 	marks   marks
 	listed  map[*node]bool
 	budget  workspace.Usage // what may still be listed
@@ -40,11 +39,11 @@ type finding struct {
 	crowd int  // the most names that came with it in any folder on its path
 }
 
-// Scan sends what has changed since the last scan, and reports whether anything
-// has. inspect is nil if every process of the sandbox is dead.
-func (t *Tree) Scan(inspect Inspect, send Send) (changed bool) {
+// Scan sends what has changed since the last scan.
+// inspect is nil if every process of the sandbox is dead.
+func (t *Tree) Scan(inspect Inspect, send Send) {
 	if !t.exposed {
-		return false
+		return
 	}
 	defer t.cursor.reset()
 	s := &scan{Tree: t, send: send, listed: map[*node]bool{}}
@@ -61,7 +60,6 @@ func (t *Tree) Scan(inspect Inspect, send Send) (changed bool) {
 		}
 	}
 	s.sendAll()
-	return s.sent
 }
 
 // mark decides where to look.
@@ -295,7 +293,7 @@ func (s *scan) skip(name, reason string) {
 	} else if s.budget.Entries < -s.Room.Entries {
 		return
 	}
-	s.tell(workspace.Change{Op: workspace.Skip, Entry: workspace.Entry{Path: name}, Reason: reason}, nil)
+	s.send(workspace.Change{Op: workspace.Skip, Entry: workspace.Entry{Path: name}, Reason: reason}, nil)
 }
 
 // skipPartOf names a folder that holds more than can be listed, and has the next scan list it again.
@@ -313,9 +311,4 @@ func (t *Tree) retry(folder *node, name string) {
 		t.again = marks{}
 	}
 	t.again.add(folder, name, true)
-}
-
-func (s *scan) tell(change workspace.Change, content io.Reader) {
-	s.sent = true
-	s.send(change, content)
 }

@@ -16,7 +16,7 @@ import (
 // sendAll sends removals first, and a folder before what it holds.
 func (s *scan) sendAll() {
 	for _, name := range s.removed {
-		s.tell(workspace.Change{Op: workspace.Remove, Entry: workspace.Entry{Path: name}}, nil)
+		s.send(workspace.Change{Op: workspace.Remove, Entry: workspace.Entry{Path: name}}, nil)
 	}
 	s.rank()
 	compared := map[*inode]bool{}
@@ -97,7 +97,7 @@ func (s *scan) tellOf(op workspace.Op, n *node, content io.Reader) {
 	if change.Path = n.path; op == workspace.HardLink {
 		change.Target = n.inode.names[0].path
 	}
-	s.tell(change, content)
+	s.send(change, content)
 }
 
 // sendFile sends a name's file. One that the server has under another name is compared only once.
