@@ -4,6 +4,8 @@ import (
 	"errors"
 	"strconv"
 	"strings"
+
+	"github.com/sealbox-dev/sealbox/receipt/strictjson"
 )
 
 // Open's errors for an envelope that no trusted key has signed.
@@ -25,16 +27,23 @@ func (e *MismatchError) Error() string {
 	return e.Field + " " + e.Reason
 }
 
-// within makes a MismatchError's field relative to parent's container.
-func within(parent string, err error) error {
-	inner, ok := errors.AsType[*MismatchError](err)
+// parse reads a document strictly, and names a field that is at fault.
+func parse(data []byte) (any, error) {
+	value, err := strictjson.Parse(data)
+	fault, ok := errors.AsType[*strictjson.Error](err)
 	if !ok {
-		return err
+		return value, err
 	}
-	if inner.Field != "" && inner.Field[0] != '[' {
-		parent += "."
+	var field string
+	for _, step := range fault.Path {
+		switch step := step.(type) {
+		case string:
+			field = member(field, step)
+		case int:
+			field = element(field, step)
+		}
 	}
-	return &MismatchError{parent + inner.Field, inner.Reason}
+	return nil, &MismatchError{field, fault.Reason.Error()}
 }
 
 // member names a key of parent. Keys come from the document, and are quoted

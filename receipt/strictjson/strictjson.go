@@ -1,4 +1,7 @@
-package receipt
+// Package strictjson refuses the JSON that libraries disagree about, and
+// encoding/json lets pass: repeated keys, bytes that are not UTF-8, and lone
+// surrogates. Requests and results are both held to it.
+package strictjson
 
 import (
 	"bytes"
@@ -10,24 +13,55 @@ import (
 	"unicode/utf8"
 )
 
-// maxDepth bounds the nesting of a document that is verified.
 const maxDepth = 128
 
-// parse reads JSON into nil, bool, json.Number, string, []any and
-// map[string]any. It refuses what libraries disagree about, and encoding/json
-// lets pass: repeated keys, bytes that are not UTF-8, and lone surrogates.
-func parse(data []byte) (any, error) {
+// The reasons of an Error. Each is the rest of a sentence about its Path.
+var (
+	ErrRepeated  = errors.New("appears twice")
+	ErrSurrogate = errors.New("has a lone surrogate")
+	ErrNotUTF8   = errors.New("is not UTF-8")
+	ErrBadKey    = errors.New("has a key that is not Unicode text")
+)
+
+// An Error says where valid JSON is ambiguous, and why.
+type Error struct {
+	Path   []any // keys and indices, from the top
+	Reason error
+}
+
+func (e *Error) Error() string { return fmt.Sprintf("%v %v", e.Path, e.Reason) }
+func (e *Error) Unwrap() error { return e.Reason }
+
+// within puts a key or an index at the start of an Error's path.
+func within(step any, err error) error {
+	if e, ok := errors.AsType[*Error](err); ok {
+		e.Path = append([]any{step}, e.Path...)
+	}
+	return err
+}
+
+// Parse reads JSON into nil, bool, json.Number, string, []any and map[string]any.
+func Parse(data []byte) (any, error) {
 	if !json.Valid(data) {
 		return nil, fmt.Errorf("not JSON: %w", json.Unmarshal(data, new(struct{})))
 	}
-	p := parser{data: data}
-	return p.value(0)
+	return (&parser{data: data}).value(0)
+}
+
+// Unmarshal is a strict json.Unmarshal. It also returns the document's outline:
+// what Parse would, but with every string value empty, as some are large.
+func Unmarshal(data []byte, into any) (outline any, err error) {
+	if err := json.Unmarshal(data, into); err != nil {
+		return nil, err
+	}
+	return (&parser{data: data, outline: true}).value(0)
 }
 
 // A parser walks a document whose syntax is known to be valid.
 type parser struct {
-	data []byte
-	at   int
+	data    []byte
+	at      int
+	outline bool
 }
 
 // next skips white space and separators, and returns the byte after them.
@@ -52,6 +86,9 @@ func (p *parser) value(depth int) (any, error) {
 	case '[':
 		return p.array(depth)
 	case '"':
+		if p.outline {
+			return "", p.skipText()
+		}
 		return p.text()
 	}
 	word := p.data[p.at:]
@@ -73,13 +110,13 @@ func (p *parser) object(depth int) (any, error) {
 	for p.at++; p.next() != '}'; {
 		key, err := p.text()
 		if err != nil {
-			return nil, &MismatchError{"", "has a key that is not Unicode text"}
+			return nil, &Error{Reason: ErrBadKey}
 		}
 		if _, seen := members[key]; seen {
-			return nil, &MismatchError{member("", key), "appears twice"}
+			return nil, &Error{[]any{key}, ErrRepeated}
 		}
 		if members[key], err = p.value(depth + 1); err != nil {
-			return nil, within(member("", key), err)
+			return nil, within(key, err)
 		}
 	}
 	p.at++
@@ -91,7 +128,7 @@ func (p *parser) array(depth int) (any, error) {
 	for p.at++; p.next() != ']'; {
 		item, err := p.value(depth + 1)
 		if err != nil {
-			return nil, within(element("", len(items)), err)
+			return nil, within(len(items), err)
 		}
 		items = append(items, item)
 	}
@@ -100,31 +137,37 @@ func (p *parser) array(depth int) (any, error) {
 }
 
 func (p *parser) text() (string, error) {
-	start, escaped := p.at, false
-	for p.at++; p.data[p.at] != '"'; p.at++ {
-		if p.data[p.at] != '\\' {
-			continue
-		}
-		escaped = true
-		if high := escapeAt(p.data[p.at:]); utf16.IsSurrogate(high) {
-			p.at += len(`\uD800`)
-			if utf16.DecodeRune(high, escapeAt(p.data[p.at:])) == utf8.RuneError {
-				return "", &MismatchError{"", "has a lone surrogate"}
-			}
-		}
-		p.at++
+	start := p.at
+	if err := p.skipText(); err != nil {
+		return "", err
 	}
-	p.at++
 	quoted := p.data[start:p.at]
-	if !utf8.Valid(quoted) {
-		return "", &MismatchError{"", "is not UTF-8"}
-	}
-	if !escaped {
+	if bytes.IndexByte(quoted, '\\') < 0 {
 		return string(quoted[1 : len(quoted)-1]), nil
 	}
 	var text string
 	err := json.Unmarshal(quoted, &text)
 	return text, err
+}
+
+func (p *parser) skipText() error {
+	data, at := p.data, p.at+1
+	for ; data[at] != '"'; at++ {
+		if data[at] != '\\' {
+			continue
+		}
+		if high := escapeAt(data[at:]); utf16.IsSurrogate(high) {
+			if at += len(`\uD800`); utf16.DecodeRune(high, escapeAt(data[at:])) == utf8.RuneError {
+				return &Error{Reason: ErrSurrogate}
+			}
+		}
+		at++
+	}
+	if !utf8.Valid(data[p.at:at]) {
+		return &Error{Reason: ErrNotUTF8}
+	}
+	p.at = at + 1
+	return nil
 }
 
 // escapeAt returns the code unit of the \u escape that b starts with, or 0.

@@ -12,7 +12,7 @@ import (
 )
 
 func execute(x *exchange, request *client.Request) (*client.Result, error) {
-	if !x.given["code"] && !x.given["code_base64"] {
+	if x.given["code"] == nil && x.given["code_base64"] == nil {
 		return nil, invalid(`the field "code" is required`)
 	}
 	call := engine.Call{Principal: x.Principal, Sandbox: x.id(), Request: *request, IdempotencyKey: x.key}

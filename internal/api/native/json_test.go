@@ -3,6 +3,7 @@ package native
 import (
 	"encoding/json"
 	"math/rand"
+	"net/http/httptest"
 	"reflect"
 	"strings"
 	"testing"
@@ -44,9 +45,9 @@ func TestLaxJSONIsRefusedByName(t *testing.T) {
 
 func TestJSONAsPeopleSaveIt(t *testing.T) {
 	var got client.Request
-	given, err := decodeStrictly([]byte("\ufeff {\r\n"+`"code": "\\ud800 \ud83d\ude00\"", "stdin": null,`+"\r\n"+`"limits": {"processes": 2 } }`+"\r\n"), &got)
+	given, err := readJSON(httptest.NewRequest("POST", "/", strings.NewReader("\ufeff {\r\n"+`"code": "\\ud800 \ud83d\ude00\"", "stdin": null,`+"\r\n"+`"limits": {"processes": 2 } }`+"\r\n")), 1000, &got)
 	want := client.Request{Code: `\ud800 😀"`, Limits: client.Limits{Processes: 2}}
-	if err != nil || !reflect.DeepEqual(got, want) || !given["code"] || given["stdin"] {
+	if err != nil || !reflect.DeepEqual(got, want) || given["code"] == nil || given["stdin"] != nil {
 		t.Fatalf("got %+v, %v, %v", got, given, err)
 	}
 }
@@ -74,4 +75,13 @@ func FuzzDecodeStrictly(f *testing.F) {
 			t.Fatalf("saw the fields %v in %s", given, body)
 		}
 	})
+}
+
+func BenchmarkDecodeStrictly(b *testing.B) {
+	body := []byte(`{"code": "print(1+1)", "nonce": "7f3a", "limits": {"timeout_seconds": 5}}`)
+	for b.Loop() {
+		if _, err := decodeStrictly(body, new(client.Request)); err != nil {
+			b.Fatal(err)
+		}
+	}
 }

@@ -93,7 +93,7 @@ type exchange struct {
 	w http.ResponseWriter
 	r *http.Request
 
-	given    map[string]bool // the body's fields that have a value
+	given    object // the body's fields
 	query    url.Values
 	page     engine.Page
 	key      string // for idempotency

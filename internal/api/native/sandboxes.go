@@ -10,7 +10,7 @@ import (
 )
 
 func createSandbox(x *exchange, request *client.SandboxRequest) (client.Sandbox, error) {
-	if x.given["ttl_seconds"] && request.TTLSeconds == 0 {
+	if x.given["ttl_seconds"] != nil && request.TTLSeconds == 0 {
 		return client.Sandbox{}, invalid("ttl_seconds must be above zero")
 	}
 	made, err := x.Engine.CreateSandbox(x.r.Context(), x.Principal, engine.NewSandbox{Request: *request, IdempotencyKey: x.key})
@@ -46,7 +46,7 @@ func getSandbox(x *exchange, _ *nothing) (client.Sandbox, error) {
 }
 
 func updateSandbox(x *exchange, update *client.SandboxUpdate) (client.Sandbox, error) {
-	if !x.given["ttl_seconds"] {
+	if x.given["ttl_seconds"] == nil {
 		return client.Sandbox{}, invalid(`the field "ttl_seconds" is required`)
 	}
 	updated, err := x.Engine.UpdateSandbox(x.r.Context(), x.Principal, x.id(), engine.SandboxUpdate{TTLSeconds: &update.TTLSeconds})
