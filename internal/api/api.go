@@ -55,17 +55,20 @@ func VisitOf(ctx context.Context) *Visit {
 	return &Visit{}
 }
 
+// TokenPrefix starts every token.
+const TokenPrefix = store.TokenPrefix
+
 // Redact hides whatever looks like a token in text.
 func Redact(text string) string {
 	const shortest = 16 // hex digits; fewer are a word that happens to start alike
-	if !strings.Contains(text, store.TokenPrefix) {
+	if !strings.Contains(text, TokenPrefix) {
 		return text
 	}
-	parts := strings.Split(text, store.TokenPrefix)
+	parts := strings.Split(text, TokenPrefix)
 	for i := 1; i < len(parts); i++ {
 		if rest := strings.TrimLeft(parts[i], "0123456789abcdef"); len(parts[i])-len(rest) >= shortest {
 			parts[i] = "[redacted]" + rest
 		}
 	}
-	return strings.Join(parts, store.TokenPrefix)
+	return strings.Join(parts, TokenPrefix)
 }

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/sealbox-dev/sealbox/client"
+	"github.com/sealbox-dev/sealbox/internal/usertext"
 )
 
 const (
@@ -69,7 +70,7 @@ func readRest(r *http.Request, body *bytes.Buffer, source io.Reader, limit int64
 // ReadJSON is ReadBody for a body that is to be decoded as JSON.
 func ReadJSON(r *http.Request, limit int64) ([]byte, error) {
 	body, err := ReadBody(r, limit)
-	if len(body) > maxValues && countValues(body) > maxValues {
+	if body = usertext.Decode(body); len(body) > maxValues && countValues(body) > maxValues {
 		return nil, Problemf(client.CodeTooLarge, "the request's body has more than %d fields and items", maxValues)
 	}
 	return body, err

@@ -2,11 +2,11 @@ package cli
 
 import (
 	"bytes"
-	"encoding/binary"
 	"fmt"
 	"io"
 	"os"
-	"unicode/utf16"
+
+	"github.com/sealbox-dev/sealbox/internal/usertext"
 )
 
 const maxKeyFile = 1 << 20
@@ -48,24 +48,10 @@ func readInput(name string, limit int64) ([]byte, error) {
 	return content.Bytes(), nil
 }
 
-// readText is readInput for text that an editor or a shell saved: it drops a
-// byte order mark, and decodes the UTF-16 that PowerShell's > writes.
+// readText is readInput for text that an editor or a shell saved.
 func readText(name string, limit int64) ([]byte, error) {
 	data, err := readInput(name, limit)
-	var order binary.ByteOrder
-	switch {
-	case len(data)%2 == 0 && bytes.HasPrefix(data, []byte{0xff, 0xfe}):
-		order = binary.LittleEndian
-	case len(data)%2 == 0 && bytes.HasPrefix(data, []byte{0xfe, 0xff}):
-		order = binary.BigEndian
-	default:
-		return bytes.TrimPrefix(data, []byte("\uFEFF")), err
-	}
-	units := make([]uint16, len(data)/2)
-	for i := range units {
-		units[i] = order.Uint16(data[2*i:])
-	}
-	return []byte(string(utf16.Decode(units[1:]))), nil
+	return usertext.Decode(data), err
 }
 
 func formatSize(n int64) string {

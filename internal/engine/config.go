@@ -10,6 +10,7 @@ import (
 	"github.com/sealbox-dev/sealbox/internal/admission"
 	"github.com/sealbox-dev/sealbox/internal/box"
 	"github.com/sealbox-dev/sealbox/internal/environment"
+	"github.com/sealbox-dev/sealbox/internal/ids"
 	"github.com/sealbox-dev/sealbox/internal/ledger"
 	"github.com/sealbox-dev/sealbox/internal/limits"
 	"github.com/sealbox-dev/sealbox/internal/policy"
@@ -86,7 +87,7 @@ func (c *Config) complete() error {
 	case c.Commit == nil:
 		c.Commit = c.Store.Commit
 	}
-	c.Log, c.Replica = cmp.Or(c.Log, slog.New(slog.DiscardHandler)), cmp.Or(c.Replica, store.NewID())
+	c.Log, c.Replica = cmp.Or(c.Log, slog.New(slog.DiscardHandler)), cmp.Or(c.Replica, ids.New())
 
 	b := &c.Bounds
 	b.CodeBytes, b.InlineBytes = cmp.Or(b.CodeBytes, 4*mib), cmp.Or(b.InlineBytes, 100*mib)

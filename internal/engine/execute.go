@@ -11,6 +11,7 @@ import (
 	"github.com/sealbox-dev/sealbox/internal/admission"
 	"github.com/sealbox-dev/sealbox/internal/box"
 	"github.com/sealbox-dev/sealbox/internal/guest"
+	"github.com/sealbox-dev/sealbox/internal/ids"
 	"github.com/sealbox-dev/sealbox/internal/ledger"
 	"github.com/sealbox-dev/sealbox/internal/problem"
 	"github.com/sealbox-dev/sealbox/internal/sandbox"
@@ -76,7 +77,7 @@ type execution struct {
 }
 
 func (e *Engine) newExecution(call *Call) *execution {
-	return &execution{engine: e, call: call, job: sandbox.Job{ID: store.NewID()}}
+	return &execution{engine: e, call: call, job: sandbox.Job{ID: ids.New()}}
 }
 
 func (x *execution) execute(ctx context.Context) (result *client.Result, err error) {

@@ -1,6 +1,7 @@
 package environment
 
 import (
+	"bytes"
 	"crypto/sha256"
 	"encoding/hex"
 	"io"
@@ -8,6 +9,8 @@ import (
 	"os"
 	"path"
 	"strings"
+
+	"github.com/sealbox-dev/sealbox/internal/usertext"
 )
 
 const (
@@ -118,9 +121,9 @@ func (f *files) copy(w io.Writer, name string, limit int64) bool {
 }
 
 func (f *files) text(name string) string {
-	var text strings.Builder
+	var text bytes.Buffer
 	f.copy(&text, name, maxTextSize)
-	return strings.TrimPrefix(text.String(), "\ufeff")
+	return string(usertext.Decode(text.Bytes()))
 }
 
 // sum returns a file's SHA-256, or "" if there is no such file.

@@ -1,7 +1,6 @@
 package environment
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -12,6 +11,8 @@ import (
 	"path/filepath"
 	"strings"
 	"time"
+
+	"github.com/sealbox-dev/sealbox/internal/usertext"
 )
 
 // RecordFile is the name of the record in a named environment's folder.
@@ -68,7 +69,7 @@ func ReadRecord(folder string) (Record, error) {
 	if err != nil {
 		return record, err
 	}
-	err = json.Unmarshal(bytes.TrimPrefix(data, []byte("\ufeff")), &record)
+	err = json.Unmarshal(usertext.Decode(data), &record)
 	if record.Version > recordVersion {
 		return record, fmt.Errorf("%s was written by a newer sealbox: upgrade, or create the environment again", file)
 	}

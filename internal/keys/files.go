@@ -17,6 +17,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/sealbox-dev/sealbox/internal/usertext"
 	"github.com/sealbox-dev/sealbox/receipt"
 )
 
@@ -75,7 +76,7 @@ func readEntry(path string) (entry, error) {
 	if err != nil {
 		return e, err
 	}
-	text = bytes.TrimPrefix(text, []byte("\uFEFF"))
+	text = usertext.Decode(text)
 	first, _, _ := strings.Cut(string(text), "\n")
 	if e.created, err = time.Parse(createdLabel+time.RFC3339, strings.TrimSpace(first)); err != nil {
 		info, err := os.Stat(path)

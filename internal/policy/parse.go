@@ -1,7 +1,6 @@
 package policy
 
 import (
-	"bytes"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
@@ -12,8 +11,8 @@ import (
 	"strings"
 
 	"github.com/BurntSushi/toml"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+
+	"github.com/sealbox-dev/sealbox/internal/usertext"
 )
 
 const maxFileSize = 1 << 20
@@ -64,13 +63,7 @@ func Parse(name string, content []byte) (*Policy, error) {
 	if len(content) > maxFileSize {
 		return nil, &Error{File: name, Message: "a policy may be at most 1 MiB"}
 	}
-	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), content)
-	if err != nil {
-		return nil, &Error{File: name, Message: err.Error()}
-	}
-	text = bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n"))
-
-	p := &parser{name: name, text: string(text)}
+	p := &parser{name: name, text: strings.ReplaceAll(string(usertext.Decode(content)), "\r\n", "\n")}
 	policy := p.parse()
 	if p.err != nil {
 		return nil, p.err

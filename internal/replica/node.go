@@ -28,6 +28,7 @@ import (
 
 	"github.com/sealbox-dev/sealbox/internal/kube"
 	"github.com/sealbox-dev/sealbox/internal/pinned"
+	"github.com/sealbox-dev/sealbox/internal/usertext"
 )
 
 // The headers of a request from one replica to another.
@@ -107,7 +108,7 @@ func sharedTLS(keyFile string) (*tls.Config, error) {
 	if err != nil {
 		return nil, fmt.Errorf("reading the replicas' key: %w", err)
 	}
-	secret = bytes.TrimSpace(bytes.TrimPrefix(secret, []byte("\uFEFF")))
+	secret = bytes.TrimSpace(usertext.Decode(secret))
 	if len(secret) < minKeyBytes {
 		return nil, fmt.Errorf("the replicas' key in %s is under %d bytes: make one with `openssl rand -hex 32`", keyFile, minKeyBytes)
 	}

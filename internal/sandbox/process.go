@@ -14,9 +14,9 @@ import (
 
 	"github.com/sealbox-dev/sealbox/client"
 	"github.com/sealbox-dev/sealbox/internal/box"
+	"github.com/sealbox-dev/sealbox/internal/ids"
 	"github.com/sealbox-dev/sealbox/internal/ledger"
 	"github.com/sealbox-dev/sealbox/internal/problem"
-	"github.com/sealbox-dev/sealbox/internal/store"
 	"github.com/sealbox-dev/sealbox/receipt"
 )
 
@@ -147,7 +147,7 @@ func (p *Process) newEntry(kind receipt.Kind, id string, asked receipt.Requested
 // attend passes the process's output on until its end, and records that.
 func (p *Process) attend(outputLimit int64) {
 	s, ctx := p.sandbox, context.Background()
-	n := p.newEntry(receipt.KindProcessEnd, store.NewID(), s.requested())
+	n := p.newEntry(receipt.KindProcessEnd, ids.New(), s.requested())
 	var pumps sync.WaitGroup
 	pumps.Go(func() { n.Observed.Stdout = p.pump(client.EventStdout, p.running.Stdout) })
 	pumps.Go(func() { n.Observed.Stderr = p.pump(client.EventStderr, p.running.Stderr) })

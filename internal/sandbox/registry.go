@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/sealbox-dev/sealbox/internal/admission"
+	"github.com/sealbox-dev/sealbox/internal/ids"
 	"github.com/sealbox-dev/sealbox/internal/ledger"
 	"github.com/sealbox-dev/sealbox/internal/limits"
 	"github.com/sealbox-dev/sealbox/internal/policy"
@@ -106,7 +107,7 @@ func (r *Registry) Create(ctx context.Context, owner store.Owner, spec Spec, ttl
 	if count >= r.Quota {
 		return "", problem.Busy("the tenant has its quota of %d sandboxes: end some, or let them expire", r.Quota)
 	}
-	record := store.Sandbox{ID: store.NewID(), Owner: owner, CreatedAt: now, ExpiresAt: now.Add(ttl), Holder: r.Ledger.Holder, Progress: store.Progress{Generation: 1}}
+	record := store.Sandbox{ID: ids.New(), Owner: owner, CreatedAt: now, ExpiresAt: now.Add(ttl), Holder: r.Ledger.Holder, Progress: store.Progress{Generation: 1}}
 	record.Spec, _ = json.Marshal(spec)      // strings and numbers always encode
 	defer r.loading.lock(record.ID).Unlock() // a list could show it before it is held
 	if err := r.Ledger.Store.CreateSandbox(ctx, record); err != nil {

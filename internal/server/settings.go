@@ -1,7 +1,6 @@
 package server
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -10,6 +9,8 @@ import (
 
 	"github.com/BurntSushi/toml"
 	"github.com/spf13/pflag"
+
+	"github.com/sealbox-dev/sealbox/internal/usertext"
 )
 
 const maxConfigFile = 1 << 20
@@ -62,13 +63,10 @@ func readConfig(file string) (string, error) {
 	}
 	defer opened.Close()
 	text, err := io.ReadAll(io.LimitReader(opened, maxConfigFile+1))
-	switch {
-	case len(text) > maxConfigFile:
+	if len(text) > maxConfigFile {
 		err = fmt.Errorf("%s is larger than 1 MiB", file)
-	case bytes.HasPrefix(text, []byte{0xff, 0xfe}), bytes.HasPrefix(text, []byte{0xfe, 0xff}):
-		err = fmt.Errorf("%s is UTF-16: save it as UTF-8", file)
 	}
-	return strings.TrimPrefix(string(text), "\ufeff"), err
+	return string(usertext.Decode(text)), err
 }
 
 // An entry sets a flag from the config file. The decoder adds the line to its errors.

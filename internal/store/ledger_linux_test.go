@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/sealbox-dev/sealbox/internal/ids"
 	"github.com/sealbox-dev/sealbox/internal/store"
 	"github.com/sealbox-dev/sealbox/internal/testkit"
 	"github.com/sealbox-dev/sealbox/internal/workspace"
@@ -174,7 +175,7 @@ func BenchmarkCommit(b *testing.B) {
 			for range rows {
 				check(b, s.Commit(ctx, &store.Commit{Receipt: newReceipt("", 0)}))
 			}
-			sandbox, envelope := newSandbox(b, s, store.NewID(), alice), make([]byte, 1900)
+			sandbox, envelope := newSandbox(b, s, ids.New(), alice), make([]byte, 1900)
 			for b.Loop() {
 				commit := step(sandbox)
 				commit.Receipt.Envelope = envelope

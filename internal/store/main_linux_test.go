@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/sealbox-dev/sealbox/internal/ids"
 	"github.com/sealbox-dev/sealbox/internal/store"
 	"github.com/sealbox-dev/sealbox/internal/store/postgres"
 	"github.com/sealbox-dev/sealbox/internal/store/sqlite"
@@ -103,7 +104,7 @@ func newSandbox(t testing.TB, s *store.Store, id string, owner store.Owner) stor
 }
 
 func newReceipt(sandbox string, sequence int64) store.Receipt {
-	execution := store.NewID()
+	execution := ids.New()
 	return store.Receipt{
 		ID: fmt.Sprintf("%x", sha256.Sum256([]byte(execution))), Execution: execution,
 		Sandbox: sandbox, Sequence: sequence, Owner: alice, Time: now, Envelope: []byte("\x00\xff" + execution),

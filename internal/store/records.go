@@ -23,32 +23,24 @@ type Record struct {
 }
 
 const (
-	never        = math.MaxInt64
-	recordKey    = `kind = $1 AND tenant = $2 AND subject = $3 AND name = $4`
-	upsertRecord = `INSERT INTO records (kind, tenant, subject, name, value, expires_at) VALUES ($1, $2, $3, $4, $5, $6)
-		ON CONFLICT (kind, tenant, subject, name) DO UPDATE SET value = excluded.value, expires_at = excluded.expires_at`
+	never     = math.MaxInt64
+	recordKey = `kind = $1 AND tenant = $2 AND subject = $3 AND name = $4`
 )
 
 func (k RecordKey) with(more ...any) []any {
 	return append([]any{k.Kind, k.Owner.Tenant, k.Owner.Subject, k.Name}, more...)
 }
 
-func (r Record) columns(more ...any) []any {
+// AddRecord stores a new record, or returns ErrConflict if there is one.
+func (s *Store) AddRecord(ctx context.Context, r Record) error {
 	expires := int64(never)
 	if !r.ExpiresAt.IsZero() {
 		expires = r.ExpiresAt.UnixMilli()
 	}
-	return append(r.with(append([]byte{}, r.Value...), expires), more...) // a nil value would be NULL
-}
-
-// AddRecord stores a new record, or returns ErrConflict if there is one.
-func (s *Store) AddRecord(ctx context.Context, r Record) error {
-	return s.change(ctx, ErrConflict, upsertRecord+` WHERE records.expires_at <= $7`, r.columns(time.Now().UnixMilli())...)
-}
-
-// PutRecord stores a record in place of any with its key.
-func (s *Store) PutRecord(ctx context.Context, r Record) error {
-	return s.change(ctx, ErrConflict, upsertRecord, r.columns()...)
+	value := append([]byte{}, r.Value...) // nil would be NULL
+	return s.change(ctx, ErrConflict, `INSERT INTO records (kind, tenant, subject, name, value, expires_at) VALUES ($1, $2, $3, $4, $5, $6)
+		ON CONFLICT (kind, tenant, subject, name) DO UPDATE SET value = excluded.value, expires_at = excluded.expires_at
+		WHERE records.expires_at <= $7`, r.with(value, expires, time.Now().UnixMilli())...)
 }
 
 // Record returns a record.

@@ -8,10 +8,7 @@ package store
 
 import (
 	"context"
-	"crypto/rand"
 	"database/sql"
-	"encoding/binary"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"sync"
@@ -95,21 +92,6 @@ func Open(ctx context.Context, db *sql.DB, dialect Dialect) (*Store, error) {
 
 // Close closes the database. Later calls fail with ErrUnavailable.
 func (s *Store) Close() error { return s.close() }
-
-// Ping reports whether the database answers.
-func (s *Store) Ping(ctx context.Context) error {
-	var version int
-	return s.row(ctx, `SELECT version FROM schema_version`, nil, &version)
-}
-
-// NewID returns a name for an execution or a sandbox, in lower-case hex: the
-// time, so that new ones land on the same page of an index, then 96 random bits.
-func NewID() string {
-	var id [20]byte
-	binary.BigEndian.PutUint64(id[:], uint64(time.Now().UnixMilli()))
-	_, _ = rand.Read(id[8:]) // never fails
-	return hex.EncodeToString(id[2:])
-}
 
 // explain turns a driver's error into one of this package's.
 func (s *Store) explain(ctx context.Context, err error) error {

@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/sealbox-dev/sealbox/internal/ids"
 	"github.com/sealbox-dev/sealbox/internal/store"
 	"github.com/sealbox-dev/sealbox/internal/store/postgres"
 	"github.com/sealbox-dev/sealbox/internal/testkit"
@@ -112,7 +113,7 @@ func TestPostgresRestartIsRetryable(t *testing.T) {
 
 	server.Stop()
 	_, opening := d.try(t)
-	down := []error{opening, s.Ping(ctx), s.Commit(ctx, step(sandbox)), failure(s.Sandbox(ctx, "s")), failure(s.Authenticate(ctx, "e2b_0"))}
+	down := []error{opening, failure(s.Tokens(ctx)), s.Commit(ctx, step(sandbox)), failure(s.Sandbox(ctx, "s")), failure(s.Authenticate(ctx, "e2b_0"))}
 	server.Start(t)
 	for _, err := range down {
 		wantError(t, err, store.ErrUnavailable)
@@ -162,7 +163,7 @@ func TestRecords(t *testing.T) {
 			return store.Record{RecordKey: store.RecordKey{Kind: "kind", Owner: owner, Name: name}, Value: []byte(value), ExpiresAt: expires}
 		}
 		a, b, gone := record(alice, "a", "1", time.Time{}), record(alice, "b", "2", later), record(alice, "c", "3", now.Add(-time.Second))
-		check(t, errors.Join(s.AddRecord(ctx, b), s.AddRecord(ctx, a), s.PutRecord(ctx, gone), s.AddRecord(ctx, record(bob, "a", "4", later))))
+		check(t, errors.Join(s.AddRecord(ctx, b), s.AddRecord(ctx, a), s.AddRecord(ctx, gone), s.AddRecord(ctx, record(bob, "a", "4", later))))
 		wantError(t, s.AddRecord(ctx, a), store.ErrConflict)
 		wantEqual(t, must(s.Record(ctx, a.RecordKey)), a)
 		wantEqual(t, must(s.Records(ctx, store.RecordKey{Kind: "kind", Owner: alice}, 10)), []store.Record{a, b})
@@ -179,13 +180,13 @@ func TestExpireRemovesOnlyWhatIsOver(t *testing.T) {
 	onEachStore(t, func(t *testing.T, s *store.Store) {
 		ctx := t.Context()
 		for i := range 301 {
-			name, expires := store.NewID(), now
+			name, expires := ids.New(), now
 			if i == 0 {
 				name, expires = "kept", later
 			}
 			_, _, err := s.ClaimAnswer(ctx, store.Answer{Key: name, ExpiresAt: expires}, now)
 			check(t, errors.Join(err, s.PutRunning(ctx, store.Running{Execution: name, ExpiresAt: expires}),
-				s.PutRecord(ctx, store.Record{RecordKey: store.RecordKey{Name: name}, ExpiresAt: expires})))
+				s.AddRecord(ctx, store.Record{RecordKey: store.RecordKey{Name: name}, ExpiresAt: expires})))
 		}
 		check(t, s.Expire(ctx, now.Add(time.Minute)))
 		wantEqual(t, must(s.Text(ctx, `SELECT name FROM answers UNION ALL SELECT execution FROM running UNION ALL SELECT name FROM records`)),

@@ -41,7 +41,7 @@ func Read(r *http.Request, limit int64, into any) error {
 // Decode reads JSON as other products' servers do: nothing at all is an empty
 // object, and unknown keys are ignored.
 func Decode(data []byte, into any) error {
-	if data = bytes.TrimSpace(bytes.TrimPrefix(data, []byte("\ufeff"))); len(data) == 0 {
+	if data = bytes.TrimSpace(data); len(data) == 0 {
 		return nil
 	}
 	err := json.Unmarshal(data, into)

@@ -12,7 +12,6 @@ import (
 	"github.com/sealbox-dev/sealbox/internal/api"
 	"github.com/sealbox-dev/sealbox/internal/api/door"
 	"github.com/sealbox-dev/sealbox/internal/engine"
-	"github.com/sealbox-dev/sealbox/internal/store"
 	"github.com/sealbox-dev/sealbox/receipt"
 )
 
@@ -39,7 +38,7 @@ func (r *request) grant(update engine.SandboxUpdate) (token string, err error) {
 	claim := r.sandbox.ID + "." + r.caller.TokenID + "." + hex.EncodeToString([]byte(r.caller.Owner.Subject))
 	mac := hmac.New(sha256.New, []byte(r.apiKey()))
 	mac.Write([]byte("sealbox e2b access " + claim))
-	token = claim + "." + store.TokenPrefix + hex.EncodeToString(mac.Sum(nil)) // with the prefix, logs redact it
+	token = claim + "." + api.TokenPrefix + hex.EncodeToString(mac.Sum(nil)) // with the prefix, logs redact it
 	update.SetLabels = map[string]string{labelAccess + r.caller.TokenID: receipt.Digest([]byte(token))}
 	return token, r.update(update)
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/sealbox-dev/sealbox/internal/api/door"
 	"github.com/sealbox-dev/sealbox/internal/engine"
 	"github.com/sealbox-dev/sealbox/internal/guest"
-	"github.com/sealbox-dev/sealbox/internal/store"
+	"github.com/sealbox-dev/sealbox/internal/ids"
 )
 
 const labelContext = "e2b.context." // and its id; the value is "LANGUAGE FOLDER"
@@ -56,7 +56,7 @@ func (r *request) createContext() error {
 	if err := r.read(&made); err != nil {
 		return err
 	}
-	made = codeContext{store.NewID(), cmp.Or(strings.ToLower(made.Language), client.Python), absolute(made.Folder)}
+	made = codeContext{ids.New(), cmp.Or(strings.ToLower(made.Language), client.Python), absolute(made.Folder)}
 	switch {
 	case made.Language != client.Python && made.Language != client.Bash:
 		return door.Invalidf("the language %.40q is not supported: use python or bash", made.Language)

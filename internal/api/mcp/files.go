@@ -18,6 +18,7 @@ import (
 
 	"github.com/sealbox-dev/sealbox/client"
 	"github.com/sealbox-dev/sealbox/internal/channel"
+	"github.com/sealbox-dev/sealbox/internal/usertext"
 	"github.com/sealbox-dev/sealbox/receipt"
 )
 
@@ -116,7 +117,7 @@ func page(in readFileInput, data []byte) (*sdk.CallToolResult, error) {
 	if bytes.IndexByte(data[:end], 0) >= 0 {
 		return nil, fmt.Errorf("%s is neither UTF-8 text nor an image: inspect it with execute_code", in.Path)
 	}
-	text := strings.TrimPrefix(receipt.Text(data[:end]), "\ufeff")
+	text := receipt.Text(usertext.Decode(data[:end]))
 	if end < len(data) {
 		text += fmt.Sprintf("\n[sealbox] The file goes on: call again with offset=%d.", in.Offset+int64(end))
 	}

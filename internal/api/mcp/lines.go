@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
+
+	"github.com/sealbox-dev/sealbox/internal/usertext"
 )
 
 // lastReplies is how long the requests under way have, once the client has closed its end.
@@ -32,7 +34,7 @@ func newLines(in io.Reader, out io.Writer) *lines {
 func (l *lines) Read(p []byte) (int, error) {
 	for len(l.unread) == 0 {
 		line, err := l.in.ReadBytes('\n')
-		if line = bytes.TrimSpace(bytes.TrimPrefix(line, []byte("\ufeff"))); len(line) > 0 && l.admit(line) {
+		if line = bytes.TrimSpace(usertext.Decode(line)); len(line) > 0 && l.admit(line) {
 			l.unread = append(line, '\n')
 		} else if err != nil {
 			for deadline := time.Now().Add(lastReplies); l.isBusy() && time.Now().Before(deadline); {

@@ -14,8 +14,8 @@ import (
 	"github.com/sealbox-dev/sealbox/internal/api"
 	"github.com/sealbox-dev/sealbox/internal/api/door"
 	"github.com/sealbox-dev/sealbox/internal/engine"
+	"github.com/sealbox-dev/sealbox/internal/ids"
 	"github.com/sealbox-dev/sealbox/internal/problem"
-	"github.com/sealbox-dev/sealbox/internal/store"
 )
 
 // Engines and operations are records in the store, so that every replica has them.
@@ -91,7 +91,7 @@ func (r *request) createEngine() (any, error) {
 	if err := body.decode(&made); err != nil {
 		return nil, err
 	}
-	id := digits(store.NewID())
+	id := digits(ids.New())
 	made.Type, made.Name = "", fmt.Sprintf("projects/%s/locations/%s/reasoningEngines/%s",
 		cmp.Or(r.PathValue("project"), "sealbox"), cmp.Or(r.PathValue("location"), "global"), id)
 	made.CreateTime = time.Now().UTC().Truncate(time.Millisecond)
@@ -179,7 +179,7 @@ func (r *request) deleteEngine() (any, error) {
 
 // done returns a finished operation, and keeps it: some clients fetch it even so.
 func (r *request) done(resource string, response any) (any, error) {
-	id := digits(store.NewID())
+	id := digits(ids.New())
 	value, err := json.Marshal(map[string]any{"name": resource + "/operations/" + id, "done": true, "response": response})
 	if err != nil {
 		return nil, err

@@ -12,6 +12,7 @@ import (
 
 	"github.com/sealbox-dev/sealbox/client"
 	"github.com/sealbox-dev/sealbox/internal/api/door"
+	"github.com/sealbox-dev/sealbox/internal/usertext"
 )
 
 const (
@@ -93,7 +94,7 @@ func readInputs(inputs []chunk) (asked client.Request, err error) {
 			Nonce string // sealbox's own
 		}
 		mediaType, _, _ := strings.Cut(cmp.Or(in.MIMEType, in.SnakeMIMEType), ";")
-		if mediaType != typeJSON || door.Decode(in.Data, &given) != nil || given.Code == nil {
+		if mediaType != typeJSON || door.Decode(usertext.Decode(in.Data), &given) != nil || given.Code == nil {
 			return asked, door.Invalidf(`inputs[%d] is neither a file, with the attribute file_name, nor %s of the form {"code": "..."}`, i, typeJSON)
 		}
 		if hasCode {

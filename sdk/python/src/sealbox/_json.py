@@ -58,7 +58,7 @@ def _float(literal: str) -> float:
 def text_of(document: bytes | str) -> str:
     """Drops a byte order mark, and decodes the UTF-16 that PowerShell's > writes."""
     if isinstance(document, bytes):
-        document = document.decode("utf-16" if document[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8")
+        return document.decode(json.detect_encoding(document))
     return document.removeprefix("\ufeff")
 
 
