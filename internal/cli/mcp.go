@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sealbox-dev/sealbox/internal/api/mcp"
+	"github.com/sealbox-dev/sealbox/internal/mcpstdio"
 )
 
 type mcpFlags struct {
@@ -41,14 +42,14 @@ func (f *mcpFlags) serve(ctx context.Context) error {
 	defer stop()
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) // so that the sandbox is ended when the client has gone
 	serve := func(service mcp.Service) error {
-		return mcp.Serve(ctx, service, mcp.Options{Version: version(), Environment: f.engine.env, Workspace: f.workspace}, os.Stdin, os.Stdout)
+		return mcpstdio.Serve(ctx, service, mcp.Options{Version: version(), Environment: f.engine.env, Workspace: f.workspace}, os.Stdin, os.Stdout)
 	}
 	if f.server.url == "" {
 		return f.local(ctx, serve)
 	}
 	c, err := f.server.client()
 	if err == nil {
-		err = serve(mcp.Remote(c))
+		err = serve(mcpstdio.Remote(c))
 		err = withHint(err, remoteHint(err))
 	}
 	return err

@@ -1,4 +1,4 @@
-package mcp
+package mcpstdio
 
 import (
 	"crypto/rand"

@@ -1,4 +1,4 @@
-package mcp
+package mcpstdio
 
 import (
 	"bytes"
@@ -12,15 +12,16 @@ import (
 	"time"
 
 	"github.com/sealbox-dev/sealbox/client"
+	"github.com/sealbox-dev/sealbox/internal/api/mcp"
 )
 
-// maxFreshBytes bounds the shared files that ride in a one-shot's request.
+// maxFreshBytes bounds the shared files that are sent in a one-shot's request.
 const maxFreshBytes = 32 << 20
 
 // session is the memory sandbox of a client on stdio, and the folder that it
 // shares. The sandbox is made on first use, and again if it has ended.
 type session struct {
-	service     Service
+	service     mcp.Service
 	environment string
 	folder      *folder // nil if none is shared
 	id          atomic.Pointer[string]
@@ -31,7 +32,7 @@ type session struct {
 	notes       []string           // for the model, with the reply at hand
 }
 
-func openSession(service Service, options Options) (*session, error) {
+func openSession(service mcp.Service, options mcp.Options) (*session, error) {
 	s := &session{service: service, environment: options.Environment, turn: make(chan struct{}, 1), stopRenewal: func() {}}
 	if options.Workspace == "" {
 		return s, nil
@@ -54,11 +55,7 @@ func (s *session) close() {
 	}
 }
 
-// owns says whether a tool's sandbox_id means the session's sandbox.
-func (s *session) owns(id string) bool {
-	if s == nil {
-		return false
-	}
+func (s *session) Owns(id string) bool {
 	own := s.id.Load()
 	return id == "" || own != nil && *own == id
 }
@@ -87,8 +84,8 @@ func (s *session) exclusively(ctx context.Context, work func() error) (notes []s
 	return notes, nil
 }
 
-// use runs work on the sandbox, brought up to date with the folder.
-func (s *session) use(ctx context.Context, work func(id string) error) (notes []string, err error) {
+// Use runs work on the sandbox, brought up to date with the folder.
+func (s *session) Use(ctx context.Context, work func(id string) error) (notes []string, err error) {
 	attempt := func() error {
 		id, err := s.sandbox(ctx)
 		if err == nil {
@@ -148,26 +145,26 @@ func (s *session) renew(ctx context.Context, id string, life time.Duration) {
 	}
 }
 
-func (s *session) run(ctx context.Context, req client.Request) (call outcome, err error) {
-	call.notes, err = s.use(ctx, func(id string) (err error) {
-		call.sandbox = id
-		if call.result, err = s.service.Run(ctx, id, req); err == nil {
-			s.save(context.WithoutCancel(ctx), id, call.result.Files)
+func (s *session) Run(ctx context.Context, req client.Request) (call mcp.Outcome, err error) {
+	call.Notes, err = s.Use(ctx, func(id string) (err error) {
+		call.Sandbox = id
+		if call.Result, err = s.service.Run(ctx, id, req); err == nil {
+			s.Wrote(context.WithoutCancel(ctx), id, call.Result.Files...)
 		}
 		return err
 	})
 	return call, err
 }
 
-// runFresh runs a one-shot, with the folder's files as its input.
-func (s *session) runFresh(ctx context.Context, req client.Request) (call outcome, err error) {
+// RunFresh runs a one-shot, with the folder's files as its input.
+func (s *session) RunFresh(ctx context.Context, req client.Request) (call mcp.Outcome, err error) {
 	req.Environment = s.environment
 	if s.folder == nil {
-		call.result, err = s.service.Run(ctx, "", req)
+		call.Result, err = s.service.Run(ctx, "", req)
 		return call, err
 	}
 	req.InlineFiles = new(true)
-	call.notes, err = s.exclusively(ctx, func() (err error) {
+	call.Notes, err = s.exclusively(ctx, func() (err error) {
 		found, room := s.folder.scan(s.notef), int64(maxFreshBytes)
 		for _, name := range slices.Sorted(maps.Keys(found)) {
 			if found[name].size > room {
@@ -182,8 +179,8 @@ func (s *session) runFresh(ctx context.Context, req client.Request) (call outcom
 			room -= int64(len(content))
 			req.Files = append(req.Files, client.InputFile{Path: name, ContentBase64: content})
 		}
-		if call.result, err = s.service.Run(ctx, "", req); err == nil {
-			s.saveOver(ctx, "", call.result.Files, found)
+		if call.Result, err = s.service.Run(ctx, "", req); err == nil {
+			s.saveOver(ctx, "", call.Result.Files, found)
 		}
 		return err
 	})
@@ -227,12 +224,11 @@ func (s *session) send(ctx context.Context, id string) error {
 
 // isAboutTheFile tells a refusal of one upload from a failure that the next would meet too.
 func isAboutTheFile(err error) bool {
-	codes := []string{client.CodeInvalidRequest, client.CodeTooLarge, client.CodePolicyDenied, client.CodeConflict}
-	return slices.ContainsFunc(codes, func(code string) bool { return hasCode(err, code) })
+	return hasCode(err, client.CodeInvalidRequest, client.CodeTooLarge, client.CodePolicyDenied, client.CodeConflict)
 }
 
-// save writes the sandbox's new files to the folder.
-func (s *session) save(ctx context.Context, id string, files []client.OutputFile) {
+// Wrote saves the sandbox's new files to the folder.
+func (s *session) Wrote(ctx context.Context, id string, files ...client.OutputFile) {
 	if s.folder != nil {
 		s.saveOver(ctx, id, files, s.sent)
 	}
@@ -256,4 +252,9 @@ func (s *session) saveOver(ctx context.Context, id string, files []client.Output
 			s.notef("%s was not saved to the user's folder: %v.", file.Path, err)
 		}
 	}
+}
+
+func hasCode(err error, codes ...string) bool {
+	problem, ok := errors.AsType[*client.Problem](err)
+	return ok && slices.Contains(codes, problem.Code)
 }

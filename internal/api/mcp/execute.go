@@ -29,25 +29,25 @@ func (t *tools) execute(ctx context.Context, in executeInput) (*sdk.CallToolResu
 		InlineFiles: new(false),
 		Limits:      client.Limits{TimeoutSeconds: in.TimeoutSeconds},
 	}
-	var call outcome
+	var call Outcome
 	var err error
 	switch {
 	case t.session != nil && in.Fresh:
-		call, err = t.session.runFresh(ctx, req)
+		call, err = t.session.RunFresh(ctx, req)
 	case in.Fresh || t.session == nil && in.SandboxID == "":
 		req.Environment = t.options.Environment
-		call.result, err = t.service.Run(ctx, "", req)
-	case t.session.owns(in.SandboxID):
-		call, err = t.session.run(ctx, req)
+		call.Result, err = t.service.Run(ctx, "", req)
+	case t.inSession(in.SandboxID):
+		call, err = t.session.Run(ctx, req)
 	default:
-		call.sandbox = in.SandboxID
-		call.result, err = t.service.Run(ctx, in.SandboxID, req)
+		call.Sandbox = in.SandboxID
+		call.Result, err = t.service.Run(ctx, in.SandboxID, req)
 	}
 	if err != nil {
 		return nil, nil, err
 	}
 	if in.Fresh && in.SandboxID != "" {
-		call.notes = append(call.notes, "sandbox_id was not used, as fresh=true always means a new sandbox.")
+		call.Notes = append(call.Notes, "sandbox_id was not used, as fresh=true always means a new sandbox.")
 	}
 	reply, structured := call.render()
 	return reply, structured, nil

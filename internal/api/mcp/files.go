@@ -27,12 +27,12 @@ func (t *tools) inSandbox(ctx context.Context, id string, tool func(id string) (
 	if t.session == nil && id == "" {
 		return nil, nil, errors.New("sandbox_id is required: create_sandbox makes one")
 	}
-	if !t.session.owns(id) {
+	if !t.inSession(id) {
 		reply, err := tool(id)
 		return reply, nil, err
 	}
 	var reply *sdk.CallToolResult
-	notes, err := t.session.use(ctx, func(id string) (err error) {
+	notes, err := t.session.Use(ctx, func(id string) (err error) {
 		reply, err = tool(id)
 		return err
 	})
@@ -159,14 +159,14 @@ func (t *tools) writeFile(ctx context.Context, in writeFileInput) (*sdk.CallTool
 	if err != nil {
 		return nil, nil, err
 	}
-	shared := t.session.owns(in.SandboxID)
+	shared := t.inSession(in.SandboxID)
 	return t.inSandbox(ctx, in.SandboxID, func(id string) (*sdk.CallToolResult, error) {
 		info, err := t.service.PutFile(ctx, id, relative(in.Path), bytes.NewReader(data))
 		if err != nil {
 			return nil, err
 		}
 		if shared {
-			t.session.save(ctx, id, []client.OutputFile{{Path: info.Path, Size: info.Size, SHA256: info.SHA256, Content: data}})
+			t.session.Wrote(ctx, id, client.OutputFile{Path: info.Path, Size: info.Size, SHA256: info.SHA256, Content: data})
 		}
 		return textResult(fmt.Sprintf("Wrote %d bytes to %s.", info.Size, info.Path)), nil
 	})
@@ -179,7 +179,7 @@ type deleteFileInput struct {
 
 func (t *tools) deleteFile(ctx context.Context, in deleteFileInput) (*sdk.CallToolResult, any, error) {
 	text := "Deleted " + in.Path + " from the sandbox."
-	if t.options.Workspace != "" && t.session.owns(in.SandboxID) {
+	if t.options.Workspace != "" && t.inSession(in.SandboxID) {
 		text += " Nothing is ever deleted from the user's folder."
 	}
 	return t.inSandbox(ctx, in.SandboxID, func(id string) (*sdk.CallToolResult, error) {

@@ -35,9 +35,9 @@ func Routes(s *api.Service) []api.Route {
 	protocol := sync.OnceValue(func() http.Handler {
 		t := &tools{
 			service: &local{
-				engine: s.Engine,
-				caller: func(ctx context.Context) api.Caller { return visitOf(ctx).caller },
-				tell:   func(ctx context.Context, err error) error { return api.ProblemOf(ctx, err) },
+				engine:  s.Engine,
+				caller:  func(ctx context.Context) api.Caller { return visitOf(ctx).caller },
+				explain: func(ctx context.Context, err error) error { return api.ProblemOf(ctx, err) },
 			},
 			options: Options{Version: s.Version},
 			// The SDK's own context outlives a client that has gone.

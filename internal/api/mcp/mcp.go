@@ -1,10 +1,9 @@
 // Package mcp offers sandboxes to a model, as tools of the Model Context
-// Protocol: over HTTP as a door of the service, and on stdio as `sealbox mcp`.
+// Protocol: over HTTP as a door of the service, and to package mcpstdio.
 package mcp
 
 import (
 	"context"
-	"errors"
 	"io"
 	"iter"
 	"time"
@@ -39,6 +38,20 @@ type Service interface {
 	DeleteFile(ctx context.Context, sandbox, name string) error
 }
 
+// A Session is the sandbox that a lone client's tools use when they name none.
+// The notes that it returns are for the model.
+type Session interface {
+	// Owns says whether a tool's sandbox_id means the session's sandbox.
+	Owns(id string) bool
+	// Use runs work on that sandbox.
+	Use(ctx context.Context, work func(id string) error) (notes []string, err error)
+	// Wrote is told of files that work has put there.
+	Wrote(ctx context.Context, id string, files ...client.OutputFile)
+	Run(context.Context, client.Request) (Outcome, error)
+	// RunFresh runs a one-shot.
+	RunFresh(context.Context, client.Request) (Outcome, error)
+}
+
 // Options set up the tools.
 type Options struct {
 	Version     string // of sealbox
@@ -50,19 +63,15 @@ type Options struct {
 type tools struct {
 	service Service
 	options Options
-	session *session // nil over HTTP
+	session Session // nil over HTTP
 	// scope returns the context that a tool works in.
 	scope func(context.Context) context.Context
 }
 
-// Serve speaks MCP on a pair of streams until the client leaves or ctx ends.
-func Serve(ctx context.Context, service Service, options Options, in io.Reader, out io.Writer) error {
-	session, err := openSession(service, options)
-	if err != nil {
-		return err
-	}
-	defer session.close()
+func (t *tools) inSession(id string) bool { return t.session != nil && t.session.Owns(id) }
 
+// NewServer returns the tools of a client that has a session. Their work ends with ctx.
+func NewServer(ctx context.Context, service Service, options Options, session Session) (*sdk.Server, error) {
 	t := &tools{service: service, options: options, session: session}
 	t.scope = func(call context.Context) context.Context {
 		scoped, cancel := context.WithCancel(ctx)
@@ -70,15 +79,8 @@ func Serve(ctx context.Context, service Service, options Options, in io.Reader, 
 		return scoped
 	}
 	// A wrong address or token is for the user to see now, not the model later.
-	if _, err := t.environment(ctx); err != nil {
-		return err
-	}
-	stdio := newLines(in, out)
-	err = t.server().Run(ctx, &sdk.IOTransport{Reader: stdio, Writer: stdio, MaxLineLength: -1}) // the engine refuses what is too large
-	if ctx.Err() != nil || errors.Is(err, io.EOF) {
-		return nil
-	}
-	return err
+	_, err := t.environment(ctx)
+	return t.server(), err
 }
 
 func (t *tools) server() *sdk.Server {
@@ -118,9 +120,4 @@ func add[In, Out any](t *tools, server *sdk.Server, name, description string, do
 
 func textResult(text string) *sdk.CallToolResult {
 	return &sdk.CallToolResult{Content: []sdk.Content{&sdk.TextContent{Text: text}}}
-}
-
-func hasCode(err error, code string) bool {
-	problem, ok := errors.AsType[*client.Problem](err)
-	return ok && problem.Code == code
 }

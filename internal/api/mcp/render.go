@@ -25,11 +25,11 @@ const (
 	maxMetaResult = 2 << 20 // bytes of JSON; a client has to hold it, though no model reads it
 )
 
-// outcome is a call's result, and what else the model should know of it.
-type outcome struct {
-	result  *client.Result
-	sandbox string
-	notes   []string
+// Outcome is a call's result, and what else the model should know of it.
+type Outcome struct {
+	Result  *client.Result
+	Sandbox string
+	Notes   []string
 }
 
 // executeOutput says all that the text does, as some clients show a model only this.
@@ -46,9 +46,9 @@ type executeOutput struct {
 	Notes     []string `json:"notes,omitempty"`
 }
 
-func (o outcome) render() (*sdk.CallToolResult, *executeOutput) {
-	res := o.result
-	out := &executeOutput{Status: string(res.Status), ExitCode: res.ExitCode, SandboxID: o.sandbox, Stdout: res.Stdout, Stderr: res.Stderr}
+func (o Outcome) render() (*sdk.CallToolResult, *executeOutput) {
+	res := o.Result
+	out := &executeOutput{Status: string(res.Status), ExitCode: res.ExitCode, SandboxID: o.Sandbox, Stdout: res.Stdout, Stderr: res.Stderr}
 	var shown gallery
 	for _, display := range res.Displays {
 		if text := shown.take(display); text != "" {
@@ -59,7 +59,7 @@ func (o outcome) render() (*sdk.CallToolResult, *executeOutput) {
 	out.Error = door.UnprintedError(res)
 	fit(textBudget, &out.Stdout, &out.Stderr, &out.Displays, &out.Value, &out.Error)
 
-	out.Notes = append(door.Notes(res), o.notes...)
+	out.Notes = append(door.Notes(res), o.Notes...)
 	if res.Status == client.StatusExited && res.ExitCode != nil {
 		out.Notes = append(out.Notes, fmt.Sprintf("The code exited with code %d.", *res.ExitCode))
 	}

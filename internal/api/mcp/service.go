@@ -15,95 +15,75 @@ import (
 	"github.com/sealbox-dev/sealbox/internal/workspace"
 )
 
-// Remote is the Service of a server elsewhere. Its client verifies each result.
-func Remote(c *client.Client) Service { return remote{c} }
-
-type remote struct{ *client.Client }
-
-func (r remote) Run(ctx context.Context, id string, req client.Request) (*client.Result, error) {
-	run, err := r.Do(ctx, req, client.Call{Sandbox: id})
-	if err != nil {
-		return nil, err
-	}
-	return run.Result, nil
-}
-
-func (r remote) CreateSandbox(ctx context.Context, req client.SandboxRequest) (*client.Sandbox, error) {
-	req.State = cmp.Or(req.State, client.StateMemory)
-	return r.Client.CreateSandbox(ctx, req)
-}
-
 // Local is the Service of an engine that belongs to the user, who may see the whole cause of a failure.
 func Local(e *engine.Engine, owner engine.Principal) Service {
 	return &local{
-		engine: e,
-		caller: func(context.Context) api.Caller { return api.Caller{Principal: owner} },
-		tell:   func(_ context.Context, err error) error { return err },
+		engine:  e,
+		caller:  func(context.Context) api.Caller { return api.Caller{Principal: owner} },
+		explain: func(_ context.Context, err error) error { return err },
 	}
 }
 
 type local struct {
-	engine *engine.Engine
-	caller func(context.Context) api.Caller
-	tell   func(context.Context, error) error // returns what the caller may know of an error
+	engine  *engine.Engine
+	caller  func(context.Context) api.Caller
+	explain func(context.Context, error) error // returns what the caller may know of an error
 }
 
 func (l *local) owner(ctx context.Context) engine.Principal { return l.caller(ctx).Principal }
 
-func (l *local) told(ctx context.Context, err error) error {
+func (l *local) shown(ctx context.Context, err error) error {
 	if err == nil {
 		return nil
 	}
-	return l.tell(ctx, err)
+	return l.explain(ctx, err)
 }
 
 func (l *local) Run(ctx context.Context, id string, req client.Request) (*client.Result, error) {
 	call := engine.Call{Principal: l.owner(ctx), Request: req}
 	if id != "" {
 		found, err := l.engine.Sandbox(ctx, call.Principal, id)
-		if err == nil {
-			call = door.NewCall(l.caller(ctx), found, req)
-		}
 		if err != nil {
-			return nil, l.tell(ctx, err)
+			return nil, l.explain(ctx, err)
 		}
+		call = door.NewCall(l.caller(ctx), found, req)
 	}
 	res, err := l.engine.Execute(ctx, call)
-	return res, l.told(ctx, err)
+	return res, l.shown(ctx, err)
 }
 
 func (l *local) Environments(ctx context.Context) ([]client.Environment, error) {
 	all, err := l.engine.Environments(ctx)
-	return all, l.told(ctx, err)
+	return all, l.shown(ctx, err)
 }
 
 func (l *local) CreateSandbox(ctx context.Context, req client.SandboxRequest) (*client.Sandbox, error) {
 	caller := l.caller(ctx)
 	req.State = cmp.Or(req.State, caller.Keeps, client.StateMemory)
 	made, err := l.engine.CreateSandbox(ctx, caller.Principal, engine.NewSandbox{Request: req})
-	return &made.Sandbox, l.told(ctx, err)
+	return &made.Sandbox, l.shown(ctx, err)
 }
 
 func (l *local) SetTTL(ctx context.Context, id string, ttl time.Duration) (*client.Sandbox, error) {
 	updated, err := l.engine.UpdateSandbox(ctx, l.owner(ctx), id, engine.SandboxUpdate{TTLSeconds: new(int64(ttl / time.Second))})
-	return &updated.Sandbox, l.told(ctx, err)
+	return &updated.Sandbox, l.shown(ctx, err)
 }
 
 func (l *local) DeleteSandbox(ctx context.Context, id string) error {
-	return l.told(ctx, l.engine.DeleteSandbox(ctx, l.owner(ctx), id))
+	return l.shown(ctx, l.engine.DeleteSandbox(ctx, l.owner(ctx), id))
 }
 
 func (l *local) Sandboxes(ctx context.Context) iter.Seq2[client.Sandbox, error] {
 	return all(func(page engine.Page) ([]sandbox.Info, string, error) {
 		found, next, err := l.engine.Sandboxes(ctx, l.owner(ctx), engine.SandboxQuery{Page: page})
-		return found, next, l.told(ctx, err)
+		return found, next, l.shown(ctx, err)
 	}, func(s sandbox.Info) client.Sandbox { return s.Sandbox })
 }
 
 func (l *local) Files(ctx context.Context, id string) iter.Seq2[client.FileInfo, error] {
 	return all(func(page engine.Page) ([]workspace.Entry, string, error) {
 		found, next, err := l.engine.Files(ctx, l.owner(ctx), id, sandbox.FileQuery{}, page)
-		return found, next, l.told(ctx, err)
+		return found, next, l.shown(ctx, err)
 	}, door.FileInfo)
 }
 
@@ -130,14 +110,14 @@ func all[In, Out any](list func(engine.Page) ([]In, string, error), convert func
 
 func (l *local) PutFile(ctx context.Context, id, name string, content io.Reader) (*client.FileInfo, error) {
 	file, err := l.engine.PutFile(ctx, l.owner(ctx), id, sandbox.Upload{Path: name, Content: content})
-	return new(door.FileInfo(file)), l.told(ctx, err)
+	return new(door.FileInfo(file)), l.shown(ctx, err)
 }
 
 func (l *local) GetFile(ctx context.Context, id, name string) (io.ReadCloser, error) {
 	content, _, err := l.engine.OpenFile(ctx, l.owner(ctx), id, name)
-	return content, l.told(ctx, err)
+	return content, l.shown(ctx, err)
 }
 
 func (l *local) DeleteFile(ctx context.Context, id, name string) error {
-	return l.told(ctx, l.engine.RemoveFile(ctx, l.owner(ctx), id, name))
+	return l.shown(ctx, l.engine.RemoveFile(ctx, l.owner(ctx), id, name))
 }

@@ -1,0 +1,53 @@
+// Package mcpstdio is `sealbox mcp`: the MCP door's tools on stdin and stdout,
+// with a sandbox that lasts as long as the client, and a folder of the user's
+// that is kept in step with it.
+package mcpstdio
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+
+	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/sealbox-dev/sealbox/client"
+	"github.com/sealbox-dev/sealbox/internal/api/mcp"
+)
+
+// Serve speaks MCP on a pair of streams until the client leaves or ctx ends.
+func Serve(ctx context.Context, service mcp.Service, options mcp.Options, in io.Reader, out io.Writer) error {
+	session, err := openSession(service, options)
+	if err != nil {
+		return err
+	}
+	defer session.close()
+	server, err := mcp.NewServer(ctx, service, options, session)
+	if err != nil {
+		return err
+	}
+	stdio := newLines(in, out)
+	err = server.Run(ctx, &sdk.IOTransport{Reader: stdio, Writer: stdio, MaxLineLength: -1}) // the engine refuses what is too large
+	if ctx.Err() != nil || errors.Is(err, io.EOF) {
+		return nil
+	}
+	return err
+}
+
+// Remote is the Service of a server elsewhere. Its client verifies each result.
+func Remote(c *client.Client) mcp.Service { return remote{c} }
+
+type remote struct{ *client.Client }
+
+func (r remote) Run(ctx context.Context, id string, req client.Request) (*client.Result, error) {
+	run, err := r.Do(ctx, req, client.Call{Sandbox: id})
+	if err != nil {
+		return nil, err
+	}
+	return run.Result, nil
+}
+
+func (r remote) CreateSandbox(ctx context.Context, req client.SandboxRequest) (*client.Sandbox, error) {
+	req.State = cmp.Or(req.State, client.StateMemory)
+	return r.Client.CreateSandbox(ctx, req)
+}
