@@ -58,8 +58,10 @@ func (r *Receipt) Check(d Demands) error {
 	if err := d.checkFiles(asked.Files); err != nil {
 		return err
 	}
-	if exceeds(asked.Limits, d.Limits) {
-		return &MismatchError{"limits", "in force were looser than those demanded"}
+	for name := range LimitNames() {
+		if got, want := asked.Limits.Get(name), d.Limits.Get(name); want > 0 && (got == 0 || got > want) { // zero is no limit
+			return &MismatchError{"limits", "in force were looser than those demanded"}
+		}
 	}
 	if d.Fresh && (r.Kind != KindExecution || !r.Observed.Fresh) {
 		return &MismatchError{"fresh", "was demanded, but the call is not fresh: " + r.whyNotFresh()}
@@ -73,16 +75,6 @@ func given(s string) *string {
 	}
 	return &s
 }
-
-func exceeds(got, want Limits) bool {
-	return over(got.TimeoutSeconds, want.TimeoutSeconds) || over(got.CPUSeconds, want.CPUSeconds) ||
-		over(got.MemoryMiB, want.MemoryMiB) || over(got.Processes, want.Processes) ||
-		over(got.WorkspaceMiB, want.WorkspaceMiB) || over(got.OutputBytes, want.OutputBytes) ||
-		over(got.WorkspaceEntries, want.WorkspaceEntries)
-}
-
-// over takes a limit of zero for none.
-func over[N int | int64 | float64](got, want N) bool { return want > 0 && (got == 0 || got > want) }
 
 func (r *Receipt) whyNotFresh() string {
 	switch {

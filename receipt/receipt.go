@@ -21,15 +21,15 @@ type Kind string
 
 // The kinds of receipt. Only KindExecution goes with a Result.
 const (
-	KindExecution  Kind = "execution"
-	KindFileChange Kind = "file_change" // the workspace was changed through the API; see Requested.Changes
-	KindSavedFiles Kind = "saved_files" // what a sandbox's processes wrote between calls was saved
+	KindExecution    Kind = "execution"
+	KindFileChange   Kind = "file_change"   // the workspace was changed through the API; see Requested.Changes
+	KindSavedFiles   Kind = "saved_files"   // what a sandbox's processes wrote between calls was saved
 	KindProcessStart Kind = "process_start" // a command began to run beside the cells
 	KindProcessInput Kind = "process_input" // it was given stdin, the end of that, or Observed.Signal
-	KindProcessEnd Kind = "process_end" // it ended, with the status and output in Observed
-	KindFailure    Kind = "failure"     // a call failed without a result and may have run; see Observed.Reason
-	KindRefusal    Kind = "refusal"     // the policy refused and nothing ran; see Requested.Policy
-	KindStateLost  Kind = "state_lost"  // a sandbox's variables were lost between calls; see Observed.Reason
+	KindProcessEnd   Kind = "process_end"   // it ended, with the status and output in Observed
+	KindFailure      Kind = "failure"       // a call failed without a result and may have run; see Observed.Reason
+	KindRefusal      Kind = "refusal"       // the policy refused and nothing ran; see Requested.Policy
+	KindStateLost    Kind = "state_lost"    // a sandbox's variables were lost between calls; see Observed.Reason
 )
 
 // Requested is what the caller asked for, as the server took it.
@@ -77,7 +77,7 @@ type Observed struct {
 	Tree        string    `json:"tree_sha256,omitempty"`      // all that the sandbox keeps afterwards
 	Removed     []string  `json:"removed,omitempty"`          // paths that the call removed
 	NotKept     []NotKept `json:"not_kept,omitempty"`         // of a KindSavedFiles; a result's is among Others
-	Process string `json:"process,omitempty"` // of a process's entries: the Execution of its first
+	Process     string    `json:"process,omitempty"`          // of a process's entries: the Execution of its first
 	Reason      string    `json:"reason,omitempty"`           // a short code, for KindFailure and KindStateLost
 
 	// Record sets the rest from a Result.
@@ -159,15 +159,3 @@ const (
 	StateFiles  State = "files"
 	StateMemory State = "memory"
 )
-
-// Limits bound a call or a sandbox. In a request, zero means the default.
-type Limits struct {
-	TimeoutSeconds float64 `json:"timeout_seconds,omitempty"`
-	CPUSeconds     float64 `json:"cpu_seconds,omitempty"`
-	MemoryMiB      int64   `json:"memory_mib,omitempty"`
-	Processes      int     `json:"processes,omitempty"`
-	WorkspaceMiB   int64   `json:"workspace_mib,omitempty"`
-	OutputBytes    int64   `json:"output_bytes,omitempty"`
-
-	WorkspaceEntries int `json:"workspace_entries,omitempty"` // files, folders and links
-}

@@ -74,9 +74,8 @@ func (s *seconds) Set(text string) error {
 // are spelt, as in docker run.
 type size int64
 
-func (s *size) Type() string     { return "size" }
-func (s *size) String() string   { return strconv.FormatInt(int64(*s), 10) }
-func (s *size) mebibytes() int64 { return (int64(*s) + mib - 1) / mib }
+func (s *size) Type() string   { return "size" }
+func (s *size) String() string { return strconv.FormatInt(int64(*s), 10) }
 
 func (s *size) Set(text string) error {
 	number := strings.TrimRight(strings.ToLower(text), "kmgtib ")

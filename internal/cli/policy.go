@@ -69,7 +69,7 @@ func (c *policyCheck) run(cmd *cobra.Command, args []string) error {
 	if err != nil {
 		return withHint(err, "docs/policy.md describes the format")
 	}
-	if err := c.read(args); err != nil {
+	if err := c.read(cmd, args); err != nil {
 		return err
 	}
 
@@ -101,7 +101,7 @@ func (c *policyCheck) run(cmd *cobra.Command, args []string) error {
 	return err
 }
 
-func (c *policyCheck) read(args []string) (err error) {
+func (c *policyCheck) read(cmd *cobra.Command, args []string) (err error) {
 	var file string
 	if len(args) == 1 {
 		file = args[0]
@@ -117,13 +117,8 @@ func (c *policyCheck) read(args []string) (err error) {
 			return err
 		}
 	}
-	c.input.Env = map[string]string{}
-	for _, variable := range c.variables {
-		name, value, ok := strings.Cut(variable, "=")
-		if !ok {
-			return fmt.Errorf("--var %q is not NAME=VALUE", variable)
-		}
-		c.input.Env[name] = value
+	if c.input.Env, err = parseVariables(cmd, "var", c.variables); err != nil {
+		return err
 	}
 	for _, name := range c.files {
 		content, err := readInput(name, maxPolicyInput)

@@ -99,7 +99,7 @@ func (f *runFlags) run(cmd *cobra.Command, args []string) error {
 	}
 
 	if f.json {
-		if err := run.print(cmd.OutOrStdout()); err != nil {
+		if err := printResult(cmd.OutOrStdout(), run); err != nil {
 			return fmt.Errorf("cannot write the result: %w", cause(err))
 		}
 		return out.save(run.Result)
@@ -126,17 +126,12 @@ type outputs struct {
 	folder         *outFolder
 }
 
-// An execution is a result, with its JSON if it came as that.
-type execution struct {
-	*client.Result
-	json []byte
-}
-
-func (e execution) print(w io.Writer) error {
-	if e.json == nil {
-		return printJSON(w, e.Result)
+// printResult prints a result's JSON as it came, if it came as that.
+func printResult(w io.Writer, run *client.Execution) error {
+	if run.JSON == nil {
+		return printJSON(w, run.Result)
 	}
-	return printASCII(w, e.json)
+	return printASCII(w, run.JSON)
 }
 
 // interruptible ends a context at the first Ctrl-C or SIGTERM, with the exit

@@ -12,14 +12,14 @@ import (
 	"github.com/sealbox-dev/sealbox/internal/store"
 )
 
-func (f *runFlags) local(ctx context.Context, req client.Request, to outputs) (execution, error) {
+func (f *runFlags) local(ctx context.Context, req client.Request, to outputs) (*client.Execution, error) {
 	h, err := home.Open()
 	if err != nil {
-		return execution{}, err
+		return nil, err
 	}
 	config, _, err := f.engine.config(ctx, h)
 	if err != nil {
-		return execution{}, err
+		return nil, err
 	}
 	// The machine is the caller's own, so sizes are theirs to choose.
 	config.Defaults = req.Limits
@@ -29,7 +29,7 @@ func (f *runFlags) local(ctx context.Context, req client.Request, to outputs) (e
 	}
 	e, err := engine.New(config)
 	if err != nil {
-		return execution{}, errors.Join(err, config.Backend.Close())
+		return nil, errors.Join(err, config.Backend.Close())
 	}
 	defer e.Close()
 
@@ -52,7 +52,7 @@ func (f *runFlags) local(ctx context.Context, req client.Request, to outputs) (e
 	if failure, ok := errors.AsType[*problem.Error](err); ok && failure.Problem.Code == client.CodeUnavailable && failure.Cause != nil {
 		err = failure.Cause // the caller is the operator too
 	}
-	return execution{Result: res}, err
+	return &client.Execution{Result: res}, err
 }
 
 const inlineLimit = 100 * mib

@@ -11,6 +11,6 @@ import (
 
 var errNeedsLinux = errors.New("sandboxes need Linux; use --server URL to run on a machine that has it")
 
-func (f *runFlags) local(context.Context, client.Request, outputs) (execution, error) {
-	return execution{}, errNeedsLinux
+func (f *runFlags) local(context.Context, client.Request, outputs) (*client.Execution, error) {
+	return nil, errNeedsLinux
 }

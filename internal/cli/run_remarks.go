@@ -5,32 +5,25 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/sealbox-dev/sealbox/client"
+	"github.com/sealbox-dev/sealbox/internal/limits"
 )
 
 const maxNotKeptShown = 5
 
 // remarks says what the output and the exit code do not.
 func remarks(res *client.Result, hadStdin, saving bool) (notes []string) {
+	hit := slices.IndexFunc(limits.All, func(l limits.Limit) bool { return l.Name == res.LimitHit && l.Advice != "" })
 	switch {
-	case res.LimitHit == "cpu_seconds":
-		notes = append(notes, "the code used up its CPU time; raise it with --cpu")
-	case res.Status == client.StatusTimeout:
-		notes = append(notes, "the code timed out; give it longer with --timeout")
-	case res.Status == client.StatusOutOfMemory:
-		notes = append(notes, "the code ran out of memory; give it more with --memory")
 	case res.Status == client.StatusKilled:
 		notes = append(notes, fmt.Sprintf("the code was killed by signal %d", res.Signal))
 	case res.Status == client.StatusCancelled:
 		notes = append(notes, "the call was cancelled")
-	case res.LimitHit == "processes":
-		notes = append(notes, "the code reached its limit of processes; raise it with --processes")
-	case res.LimitHit == "workspace_mib":
-		notes = append(notes, "the workspace filled up; enlarge it with --disk")
-	case res.LimitHit == "workspace_entries":
-		notes = append(notes, "the workspace has as many files, folders and links as it may; allow more with --entries")
+	case hit >= 0:
+		notes = append(notes, limits.All[hit].Advice+" with --"+limits.All[hit].Flag)
 	case res.Error != nil && res.Error.Name == "EOFError" && !hadStdin:
 		notes = append(notes, "the code's stdin was empty; give it one with --stdin FILE, or yours with --stdin -")
 	case res.Error != nil:

@@ -13,10 +13,10 @@ import (
 // How long a server has, after Ctrl-C, to answer with the cancelled call's result.
 const cancelGrace = 5 * time.Second
 
-func (f *runFlags) remote(ctx context.Context, req client.Request, to outputs) (execution, error) {
+func (f *runFlags) remote(ctx context.Context, req client.Request, to outputs) (*client.Execution, error) {
 	c, err := f.server.client()
 	if err != nil {
-		return execution{}, err
+		return nil, err
 	}
 	req.Environment = f.engine.env
 
@@ -32,10 +32,7 @@ func (f *runFlags) remote(ctx context.Context, req client.Request, to outputs) (
 		}
 	}
 	run, err := c.Do(connection, req, client.Call{Sandbox: f.sandbox, Started: started, Stdout: to.stdout, Stderr: to.stderr})
-	if err != nil {
-		return execution{}, withHint(err, remoteHint(err))
-	}
-	return execution{run.Result, run.JSON}, nil
+	return run, withHint(err, remoteHint(err))
 }
 
 func remoteHint(err error) string {

@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sealbox-dev/sealbox/client"
+	"github.com/sealbox-dev/sealbox/internal/limits"
 )
 
 const (
@@ -24,9 +25,7 @@ const (
 type requestFlags struct {
 	code, stdin, nonce, language, cwd string
 	files, variables                  []string
-	timeout, cpu                      seconds
-	memory, disk, output              size
-	processes, entries                int
+	limits                            limitFlags
 }
 
 func (f *requestFlags) add(cmd *cobra.Command) {
@@ -38,20 +37,14 @@ func (f *requestFlags) add(cmd *cobra.Command) {
 	flags.StringVar(&f.cwd, "cwd", "", "run the code in this `DIR` of the sandbox (default: the workspace)")
 	choiceVar(flags, &f.language, "language", "", "the code's `LANGUAGE`, python or bash (default: by its extension or #! line, else python)")
 	flags.StringVar(&f.nonce, "nonce", "", "put this `NONCE` in the receipt")
-	flags.Var(&f.timeout, "timeout", "stop the code after this `DURATION` (default 30s)")
-	flags.Var(&f.cpu, "cpu", "stop the code after this `DURATION` of CPU time")
-	flags.Var(&f.memory, "memory", "limit memory to this `SIZE` (default 1GiB)")
-	flags.Var(&f.disk, "disk", "limit the workspace to this `SIZE` (default 1GiB)")
-	flags.IntVar(&f.entries, "entries", 0, "limit the workspace to `N` files, folders and links (default 250000)")
-	flags.Var(&f.output, "max-output", "keep this `SIZE` of stdout, and of stderr (default 8MiB)")
-	flags.IntVar(&f.processes, "processes", 0, "allow `N` processes and threads (default 256)")
+	f.limits = limitFlags{}
+	for _, l := range limits.All {
+		f.limits.add(flags, l, l.Flag, "limit the "+l.About, l.Default, true)
+	}
 }
 
 func (f *requestFlags) build(cmd *cobra.Command, args []string) (req client.Request, err error) {
-	req = client.Request{Nonce: f.nonce, Cwd: f.cwd, Args: args, Limits: client.Limits{
-		TimeoutSeconds: float64(f.timeout), CPUSeconds: float64(f.cpu), Processes: f.processes,
-		MemoryMiB: f.memory.mebibytes(), WorkspaceMiB: f.disk.mebibytes(), WorkspaceEntries: f.entries, OutputBytes: int64(f.output),
-	}}
+	req = client.Request{Nonce: f.nonce, Cwd: f.cwd, Args: args, Limits: f.limits.limits()}
 	code := []byte(f.code)
 	if !cmd.Flags().Changed("code") {
 		if len(args) == 0 {

@@ -11,7 +11,6 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/sealbox-dev/sealbox/client"
 	"github.com/sealbox-dev/sealbox/internal/admission"
 	"github.com/sealbox-dev/sealbox/internal/engine"
 	"github.com/sealbox-dev/sealbox/internal/guest"
@@ -36,30 +35,6 @@ type serveFlags struct {
 	pool         pool.Sizes
 }
 
-type limitFlags struct {
-	timeout, cpu              time.Duration
-	memory, workspace, output size
-	processes, entries        int
-}
-
-func (l *limitFlags) add(flags *pflag.FlagSet, prefix, which string, defaults client.Limits) {
-	usage := func(what string, value any) string { return fmt.Sprintf("the %s %s (default %v)", which, what, value) }
-	periodVar(flags, &l.timeout, prefix+"timeout", 0, usage("time of a call", time.Duration(defaults.TimeoutSeconds)*time.Second))
-	periodVar(flags, &l.cpu, prefix+"cpu", 0, usage("processor time of a call", "unbounded"))
-	flags.Var(&l.memory, prefix+"memory", usage("memory of a sandbox", formatSize(defaults.MemoryMiB*mib)))
-	flags.IntVar(&l.processes, prefix+"processes", 0, usage("count of a sandbox's processes and threads", defaults.Processes))
-	flags.Var(&l.workspace, prefix+"workspace", usage("size of a workspace", formatSize(defaults.WorkspaceMiB*mib)))
-	flags.IntVar(&l.entries, prefix+"workspace-entries", 0, usage("count of a workspace's files, folders and links", defaults.WorkspaceEntries))
-	flags.Var(&l.output, prefix+"output", usage("size of stdout, and of stderr", formatSize(defaults.OutputBytes)))
-}
-
-func (l *limitFlags) limits() client.Limits {
-	return client.Limits{
-		TimeoutSeconds: l.timeout.Seconds(), CPUSeconds: l.cpu.Seconds(), Processes: l.processes,
-		MemoryMiB: l.memory.mebibytes(), WorkspaceMiB: l.workspace.mebibytes(), WorkspaceEntries: l.entries, OutputBytes: int64(l.output),
-	}
-}
-
 func (f *serveFlags) add(cmd *cobra.Command) {
 	flags, s := cmd.Flags(), &f.server
 	flags.SortFlags = false
@@ -72,8 +47,11 @@ func (f *serveFlags) add(cmd *cobra.Command) {
 	flags.StringVar(&s.TLSCert, "tls-cert", "", "a PEM `FILE` with the certificate chain")
 	flags.StringVar(&s.TLSKey, "tls-key", "", "a PEM `FILE` with its private key")
 
-	f.usual.add(flags, "", "usual", limits.Defaults())
-	f.most.add(flags, "max-", "greatest", limits.Max())
+	f.usual, f.most = limitFlags{}, limitFlags{}
+	for _, l := range limits.All {
+		f.usual.add(flags, l, l.Setting, "the usual "+l.About, l.Default, false)
+		f.most.add(flags, l, "max-"+l.Setting, "the greatest "+l.About, l.Max, false)
+	}
 	flags.Var(&f.code, "max-code", "the greatest size of a call's code (default 4 MiB)")
 	flags.Var(&f.inline, "max-inline", "the greatest size of the files in a request, of its stdin, and of the files in a result (default 100 MiB)")
 	periodVar(flags, &f.bounds.TTL, "ttl", 0, "the usual life of a sandbox (default 1h)")

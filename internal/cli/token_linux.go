@@ -86,19 +86,6 @@ func checkToken(cmd *cobra.Command, token store.Token) error {
 	return nil
 }
 
-// listedToken is a token as `token list --json` prints it.
-type listedToken struct {
-	ID             string    `json:"id"`
-	Name           string    `json:"name,omitempty"`
-	Tenant         string    `json:"tenant"`
-	Subject        string    `json:"subject,omitempty"`
-	RequireSubject bool      `json:"require_subject"`
-	Admin          bool      `json:"admin"`
-	State          string    `json:"state,omitempty"`
-	CreatedAt      time.Time `json:"created_at"`
-	RevokedAt      time.Time `json:"revoked_at,omitzero"`
-}
-
 func listTokensCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "list", Short: "List the tokens, without their secrets", Args: checked(cobra.NoArgs)}
 	tenant := cmd.Flags().String("tenant", "", "only those of the tenant with this `NAME`")
@@ -108,10 +95,10 @@ func listTokensCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		listed := []listedToken{}
+		listed := []store.Token{}
 		for _, t := range tokens {
 			if *tenant == "" || t.Tenant == *tenant {
-				listed = append(listed, listedToken{t.ID, t.Name, t.Tenant, t.Subject, t.RequireSubject, t.Admin, t.State, t.CreatedAt, t.RevokedAt})
+				listed = append(listed, t)
 			}
 		}
 		if *asJSON {
@@ -121,7 +108,7 @@ func listTokensCommand() *cobra.Command {
 	})
 }
 
-func printTokens(w io.Writer, tokens []listedToken) error {
+func printTokens(w io.Writer, tokens []store.Token) error {
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "ID\tTENANT\tSUBJECT\tADMIN\tSTATE\tCREATED\tSTATUS\tNAME")
 	for _, t := range tokens {

@@ -19,30 +19,54 @@ type Limit struct {
 	Fixed bool
 
 	most float64 // past it, the limit would overflow as nanoseconds or bytes
-	Get  func(client.Limits) float64
-	Set  func(*client.Limits, float64)
+
+	Unit Unit
+	// Flag is its name for `sealbox run`, and Setting for `sealbox serve`. About is for their help.
+	Flag, Setting, About string
+	// Advice is for a user whose call hit it, and is followed by "with --flag".
+	Advice string
 }
 
-func of[N int | int64 | float64](field func(*client.Limits) *N, l Limit) Limit {
-	l.Get = func(from client.Limits) float64 { return float64(*field(&from)) }
-	l.Set = func(in *client.Limits, value float64) { *field(in) = N(value) }
-	return l
-}
+// A Unit is what a limit counts. That of a size is its bytes.
+type Unit int
+
+// The units.
+const (
+	Seconds Unit = -1
+	Count   Unit = 0
+	Bytes   Unit = 1
+	MiB     Unit = 1 << 20
+)
 
 // All lists the limits.
-var All = []Limit{
-	of(func(l *client.Limits) *float64 { return &l.TimeoutSeconds }, Limit{Name: "timeout_seconds", Default: 30, Max: 3600, most: 1e9}),
-	of(func(l *client.Limits) *float64 { return &l.CPUSeconds }, Limit{Name: "cpu_seconds", most: 1e9}),
-	of(func(l *client.Limits) *int64 { return &l.MemoryMiB }, Limit{Name: "memory_mib", Default: 1024, Max: 4096, Fixed: true, most: 1 << 40}),
-	of(func(l *client.Limits) *int { return &l.Processes }, Limit{Name: "processes", Default: 256, Max: 1024, Fixed: true, most: 1 << 22}),
-	of(func(l *client.Limits) *int64 { return &l.WorkspaceMiB }, Limit{Name: "workspace_mib", Default: 1024, Max: 4096, Fixed: true, most: 1 << 40}),
-	of(func(l *client.Limits) *int { return &l.WorkspaceEntries }, Limit{Name: "workspace_entries", Default: 250_000, Max: 1e6, Fixed: true, most: 1 << 30}),
-	of(func(l *client.Limits) *int64 { return &l.OutputBytes }, Limit{Name: "output_bytes", Default: 8 << 20, Max: 64 << 20, most: 1 << 52}),
-}
+var All = []Limit{{
+	Name: "timeout_seconds", Unit: Seconds, Default: 30, Max: 3600, most: 1e9,
+	Flag: "timeout", Setting: "timeout", About: "time of a call", Advice: "the code timed out; give it longer",
+}, {
+	Name: "cpu_seconds", Unit: Seconds, most: 1e9,
+	Flag: "cpu", Setting: "cpu", About: "processor time of a call", Advice: "the code used up its CPU time; raise it",
+}, {
+	Name: "memory_mib", Unit: MiB, Default: 1024, Max: 4096, Fixed: true, most: 1 << 40,
+	Flag: "memory", Setting: "memory", About: "memory of a sandbox", Advice: "the code ran out of memory; give it more",
+}, {
+	Name: "processes", Unit: Count, Default: 256, Max: 1024, Fixed: true, most: 1 << 22,
+	Flag: "processes", Setting: "processes", About: "count of a sandbox's processes and threads",
+	Advice: "the code reached its limit of processes; raise it",
+}, {
+	Name: "workspace_mib", Unit: MiB, Default: 1024, Max: 4096, Fixed: true, most: 1 << 40,
+	Flag: "disk", Setting: "workspace", About: "size of a workspace", Advice: "the workspace filled up; enlarge it",
+}, {
+	Name: "workspace_entries", Unit: Count, Default: 250_000, Max: 1e6, Fixed: true, most: 1 << 30,
+	Flag: "entries", Setting: "workspace-entries", About: "count of a workspace's files, folders and links",
+	Advice: "the workspace has as many files, folders and links as it may; allow more",
+}, {
+	Name: "output_bytes", Unit: Bytes, Default: 8 << 20, Max: 64 << 20, most: 1 << 52,
+	Flag: "max-output", Setting: "output", About: "size of stdout, and of stderr",
+}}
 
 func each(value func(Limit) float64) (all client.Limits) {
 	for _, l := range All {
-		l.Set(&all, value(l))
+		all.Set(l.Name, value(l))
 	}
 	return all
 }
@@ -55,18 +79,18 @@ func Max() client.Limits { return each(func(l Limit) float64 { return l.Max }) }
 
 // Fill gives each limit that is not set its value in defaults.
 func Fill(given, defaults client.Limits) client.Limits {
-	return each(func(l Limit) float64 { return cmp.Or(l.Get(given), l.Get(defaults)) })
+	return each(func(l Limit) float64 { return cmp.Or(given.Get(l.Name), defaults.Get(l.Name)) })
 }
 
 // Clamp lowers each limit to the ceiling's, where that is set.
 func Clamp(given, ceiling client.Limits) client.Limits {
-	return each(func(l Limit) float64 { return min(l.Get(given), cmp.Or(l.Get(ceiling), l.Get(given))) })
+	return each(func(l Limit) float64 { return min(given.Get(l.Name), cmp.Or(ceiling.Get(l.Name), given.Get(l.Name))) })
 }
 
 // Check refuses what is negative, or above a ceiling's fields that are set. whose names the ceiling.
 func Check(asked, ceiling client.Limits, whose string) error {
 	for _, l := range All {
-		switch value, most := l.Get(asked), l.Get(ceiling); {
+		switch value, most := asked.Get(l.Name), ceiling.Get(l.Name); {
 		case value < 0 || math.IsNaN(value):
 			return problem.Invalid("limits.%s must be above zero", l.Name)
 		case most > 0 && value > most:

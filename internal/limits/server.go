@@ -26,7 +26,7 @@ func (s *Server) Complete() error {
 		if l.Max == 0 {
 			return 0
 		}
-		return max(l.Max, l.Get(s.Defaults))
+		return max(l.Max, s.Defaults.Get(l.Name))
 	}))
 	s.Defaults = Fill(s.Defaults, Clamp(Defaults(), s.Max))
 	return nil
@@ -43,7 +43,7 @@ func (s Server) ForCall(asked, sandbox client.Limits) (client.Limits, error) {
 func (s Server) ForSandbox(asked client.Limits) client.Limits {
 	return Fill(asked, each(func(l Limit) float64 {
 		if l.Fixed {
-			return l.Get(s.Defaults)
+			return s.Defaults.Get(l.Name)
 		}
 		return 0
 	}))

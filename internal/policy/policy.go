@@ -7,6 +7,8 @@ import (
 	"context"
 	"fmt"
 	"io"
+
+	"cel.dev/cel-go/common/types/ref"
 )
 
 // The kinds of input.
@@ -34,11 +36,13 @@ type Input struct {
 
 // File is an upload.
 type File struct {
-	Path   string
-	Size   int64
-	SHA256 string // lower-case hex
+	Path   string `cel:"path"`
+	Size   int64  `cel:"size"`
+	SHA256 string `cel:"sha256"` // lower-case hex
 	// Open is called only if a rule or the webhook needs the content.
 	Open func() (io.ReadCloser, error)
+
+	text func() ref.Val // the content, as a rule reads it
 }
 
 // Decision is a policy's answer. The zero value refuses.

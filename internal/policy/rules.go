@@ -34,9 +34,9 @@ type rule struct {
 }
 
 var language = sync.OnceValues(func() (*cel.Env, error) {
-	fileType := cel.ObjectType("policy.upload")
+	fileType := cel.ObjectType("policy.File")
 	return cel.NewEnv(
-		ext.NativeTypes(reflect.TypeFor[upload](), ext.ParseStructTags(true)),
+		ext.NativeTypes(reflect.TypeFor[File](), ext.ParseStructTags(true)),
 		ext.Strings(),
 		ext.Sets(),
 		cel.ExtendedValidations(),
@@ -117,7 +117,7 @@ type facts struct {
 	Input
 	imports  func() []string
 	stdin    func() any
-	uploads  func() []*upload
+	uploads  func() []*File
 	textLeft int64
 }
 
@@ -135,11 +135,11 @@ func newFacts(in Input) *facts {
 		}
 		return asText(in.Stdin)
 	})
-	f.uploads = sync.OnceValue(func() []*upload {
-		uploads := make([]*upload, len(in.Files))
+	f.uploads = sync.OnceValue(func() []*File {
+		uploads := make([]*File, len(in.Files))
 		for i, file := range in.Files {
-			text := sync.OnceValue(func() ref.Val { return f.read(file) })
-			uploads[i] = &upload{Path: file.Path, Size: file.Size, SHA256: file.SHA256, text: text}
+			file.text = sync.OnceValue(func() ref.Val { return f.read(file) })
+			uploads[i] = &file
 		}
 		return uploads
 	})
@@ -205,15 +205,8 @@ func asText(content []byte) types.String {
 	return types.String(strings.ToValidUTF8(string(content), "\uFFFD"))
 }
 
-type upload struct {
-	Path   string `cel:"path"`
-	Size   int64  `cel:"size"`
-	SHA256 string `cel:"sha256"`
-	text   func() ref.Val
-}
-
 func uploadText(value ref.Val) ref.Val {
-	if file, ok := value.Value().(*upload); ok && file.text != nil {
+	if file, ok := value.Value().(*File); ok && file.text != nil {
 		return file.text()
 	}
 	return types.NewErr("text() needs one of files")

@@ -17,20 +17,20 @@ const TokenPrefix = "e2b_"
 // after another process has revoked it.
 const RevocationDelay = 250 * time.Millisecond
 
-// Token is what a secret entitles its holder to.
+// Token is what a secret entitles its holder to. Its JSON is what `token list --json` prints.
 type Token struct {
-	ID   string // public; the start of Hash, in hex
-	Hash []byte // SHA-256 of the secret, which is never stored
-	Name string // the operator's note
+	ID   string `json:"id"`             // public; the start of Hash, in hex
+	Hash []byte `json:"-"`              // SHA-256 of the secret, which is never stored
+	Name string `json:"name,omitempty"` // the operator's note
 
-	Tenant         string
-	Subject        string // pins the subject, if set
-	RequireSubject bool
-	Admin          bool   // may list and end all of the tenant's sandboxes
-	State          string // of the sandboxes that other protocols' clients make; empty for theirs
+	Tenant         string `json:"tenant"`
+	Subject        string `json:"subject,omitempty"` // pins the subject, if set
+	RequireSubject bool   `json:"require_subject"`
+	Admin          bool   `json:"admin"`           // may list and end all of the tenant's sandboxes
+	State          string `json:"state,omitempty"` // of the sandboxes that other protocols' clients make; empty for theirs
 
-	CreatedAt time.Time
-	RevokedAt time.Time // zero while it is valid
+	CreatedAt time.Time `json:"created_at"`
+	RevokedAt time.Time `json:"revoked_at,omitzero"` // zero while it is valid
 }
 
 // CreateToken mints a token like t, with its own ID, Hash and times, and
