@@ -6,6 +6,8 @@ import (
 	"reflect"
 	"strings"
 	"testing"
+
+	"github.com/sealbox-dev/sealbox/internal/testkit"
 )
 
 // Whatever verifies has the JSON value of a document that was signed.
@@ -13,7 +15,7 @@ func FuzzOpenResult(f *testing.F) {
 	v, trusted := loadVectors(f)
 	signed := map[string]string{}
 	content := func(data []byte) string {
-		members := must(parse(data)).(map[string]any)
+		members := testkit.Must(parse(data)).(map[string]any)
 		delete(members, "receipt") // a signature has two spellings
 		return jsonDigest(members)
 	}

@@ -13,17 +13,19 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+
+	"github.com/sealbox-dev/sealbox/internal/testkit"
 )
 
 func newSigner() *Signer {
-	return must(NewSigner(must(ecdsa.GenerateKey(elliptic.P256(), rand.Reader))))
+	return testkit.Must(NewSigner(testkit.Must(ecdsa.GenerateKey(elliptic.P256(), rand.Reader))))
 }
 
 func signResult(res *Result, signer *Signer) []byte {
 	r := &Receipt{Requested: Requested{Tenant: "acme"}}
 	r.Record(res)
-	res.Receipt = must(Sign(r, signer))
-	return must(json.Marshal(res))
+	res.Receipt = testkit.Must(Sign(r, signer))
+	return testkit.Must(json.Marshal(res))
 }
 
 // A field that is added to Result fails here until receipts cover it.
@@ -54,10 +56,10 @@ func TestEveryFieldOfAResultIsCovered(t *testing.T) {
 		t.Fatalf("with integers written as 1.0: got %+v, %v", got, err)
 	}
 
-	document, tried := must(parse(data)), 0
+	document, tried := testkit.Must(parse(data)), 0
 	eachChange("", document, func(path string) {
 		tried++
-		_, _, err := OpenResult(must(json.Marshal(document)), trusted)
+		_, _, err := OpenResult(testkit.Must(json.Marshal(document)), trusted)
 		// A value or a display has one digest, so its own name is the nearest.
 		if field := fieldOf(err); field == "" || !strings.HasPrefix(path, field) && !strings.Contains(err.Error(), path) {
 			t.Errorf("after a change to %s: %v", path, err)
@@ -119,14 +121,14 @@ func TestNoBitOfAResultCanBeFlipped(t *testing.T) {
 
 func TestOpenTrustsOnlyTheKeysItIsGiven(t *testing.T) {
 	signer := newSigner()
-	envelope := must(Sign(&Receipt{Kind: KindStateLost}, signer))
+	envelope := testkit.Must(Sign(&Receipt{Kind: KindStateLost}, signer))
 	for _, trusted := range [][]Key{nil, {{}}, {newSigner().Key()}} {
 		if _, err := Open(envelope, trusted); !errors.Is(err, ErrUntrustedKey) {
 			t.Errorf("got %v", err)
 		}
 	}
-	r := must(Open(envelope, []Key{newSigner().Key(), signer.Key()}))
-	if r.ID != Digest(envelope.Payload) || r.KeyID != Digest(must(x509.MarshalPKIXPublicKey(signer.private.Public()))) {
+	r := testkit.Must(Open(envelope, []Key{newSigner().Key(), signer.Key()}))
+	if r.ID != Digest(envelope.Payload) || r.KeyID != Digest(testkit.Must(x509.MarshalPKIXPublicKey(signer.private.Public()))) {
 		t.Errorf("got the ids %s and %s", r.ID, r.KeyID)
 	}
 }
@@ -138,19 +140,19 @@ func TestParseKeys(t *testing.T) {
 		"CRLF and a BOM": "\ufeff" + strings.ReplaceAll(text, "\n", "\r\n"),
 		"indented":       "key: |\n  " + strings.ReplaceAll(text, "\n", "\n  "),
 		"on one line":    strings.ReplaceAll(text, "\n", " "),
-		"out of JSON":    string(must(json.Marshal(map[string]string{"pem": text}))),
+		"out of JSON":    string(testkit.Must(json.Marshal(map[string]string{"pem": text}))),
 	} {
 		if got, err := ParseKeys([]byte(saved)); err != nil || len(got) != 1 || got[0].ID() != key.ID() {
 			t.Errorf("%s: %v", name, err)
 		}
 	}
-	p384 := must(ecdsa.GenerateKey(elliptic.P384(), rand.Reader))
+	p384 := testkit.Must(ecdsa.GenerateKey(elliptic.P384(), rand.Reader))
 	for want, saved := range map[string]string{
 		"no PEM":      "hello",
 		"cut short":   text + text[:60],
 		"damaged":     strings.Replace(text, "MFkw", "MFk", 1),
 		"private key": strings.ReplaceAll(text, "PUBLIC", "PRIVATE"),
-		"P-256":       string(pem.EncodeToMemory(&pem.Block{Type: "PUBLIC KEY", Bytes: must(x509.MarshalPKIXPublicKey(p384.Public()))})),
+		"P-256":       string(pem.EncodeToMemory(&pem.Block{Type: "PUBLIC KEY", Bytes: testkit.Must(x509.MarshalPKIXPublicKey(p384.Public()))})),
 	} {
 		if _, err := ParseKeys([]byte(saved)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)

@@ -6,6 +6,8 @@ import (
 	"os"
 	"strings"
 	"testing"
+
+	"github.com/sealbox-dev/sealbox/internal/testkit"
 )
 
 type vectors struct {
@@ -77,17 +79,10 @@ func TestChainVectors(t *testing.T) {
 	for _, c := range v.Chains {
 		var chain []*Receipt
 		for _, name := range c.Receipts {
-			chain = append(chain, must(Open(must(ParseEnvelope([]byte(v.Receipts[name]))), trusted)))
+			chain = append(chain, testkit.Must(Open(testkit.Must(ParseEnvelope([]byte(v.Receipts[name]))), trusted)))
 		}
 		if err := CheckChain(chain); (err == nil) != c.Unbroken {
 			t.Errorf("%v: got %v", c.Receipts, err)
 		}
 	}
-}
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
 }

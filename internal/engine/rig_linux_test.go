@@ -110,9 +110,7 @@ var sites = map[string]*site{}
 
 func sharedOn(t testing.TB, backend string) rig {
 	t.Helper()
-	if backend == "gvisor" {
-		testkit.Need(t, "runsc")
-	}
+	testkit.NeedBackend(t, backend)
 	if sites[backend] == nil {
 		sites[backend] = newSite(t, backend, testkit.AtExit)
 	}
@@ -122,9 +120,7 @@ func sharedOn(t testing.TB, backend string) rig {
 func shared(t testing.TB) rig { return sharedOn(t, "namespaces") }
 
 func onEachBackend(t *testing.T, test func(*testing.T, rig)) {
-	for _, backend := range []string{"namespaces", "gvisor"} {
-		t.Run(backend, func(t *testing.T) { test(t, sharedOn(t, backend)) })
-	}
+	testkit.OnEachBackend(t, func(t *testing.T, backend string) { test(t, sharedOn(t, backend)) })
 }
 
 // An answer is a result whose receipt has been verified and found in the ledger.

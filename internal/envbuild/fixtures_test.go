@@ -17,20 +17,6 @@ import (
 
 func TestMain(m *testing.M) { testkit.Main(m) }
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 // options never name the real index, and read nobody's registry credentials.
 func options(t *testing.T) Options {
 	t.Helper()
@@ -38,7 +24,7 @@ func options(t *testing.T) Options {
 	t.Setenv("PATH", filepath.Dir(testkit.Python(t))+":"+os.Getenv("PATH"))
 	return Options{
 		Dir: filepath.Join(t.TempDir(), "with space"), Name: "e", Index: "none:",
-		Backend: must(namespaces.New(jail.Options{})), Progress: func(line string) { t.Log(line) },
+		Backend: testkit.Must(namespaces.New(jail.Options{})), Progress: func(line string) { t.Log(line) },
 	}
 }
 
@@ -47,10 +33,10 @@ func run(t *testing.T, o Options, env *environment.Environment, code string) str
 	t.Helper()
 	o.MaxBytes = 1 << 30
 	s, err := (&builder{Options: o}).startSession(t.Context(), env)
-	check(t, err)
+	testkit.Check(t, err)
 	defer s.close()
 	var out strings.Builder
-	check(t, s.run(t.Context(), code, nil, 1<<20, &out))
+	testkit.Check(t, s.run(t.Context(), code, nil, 1<<20, &out))
 	return strings.TrimSpace(out.String())
 }
 
@@ -63,9 +49,9 @@ func tree(dir string) string {
 		case entry.IsDir():
 			lines = append(lines, name+"/")
 		case entry.Type() == fs.ModeSymlink:
-			lines = append(lines, name+"->"+must(os.Readlink(full)))
+			lines = append(lines, name+"->"+testkit.Must(os.Readlink(full)))
 		default:
-			lines = append(lines, name+"="+string(must(os.ReadFile(full))))
+			lines = append(lines, name+"="+string(testkit.Must(os.ReadFile(full))))
 		}
 		return nil
 	})

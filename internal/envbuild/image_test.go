@@ -15,12 +15,13 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
 
 	"github.com/sealbox-dev/sealbox/internal/envbuild/envtest"
+	"github.com/sealbox-dev/sealbox/internal/testkit"
 )
 
 func file(t *testing.T, name string, content []byte) string {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), name)
-	check(t, os.WriteFile(path, content, 0o644))
+	testkit.Check(t, os.WriteFile(path, content, 0o644))
 	return path
 }
 
@@ -28,10 +29,10 @@ func TestEveryFormOfImage(t *testing.T) {
 	img := envtest.Image(envtest.Archive("usr/bin/python3=x", "gone=1"), envtest.Archive(".wh.gone="))
 	other := mutate.IndexAddendum{Add: envtest.Image(envtest.Archive("wrong=1")), Descriptor: v1.Descriptor{Platform: &v1.Platform{OS: "linux", Architecture: "s390x"}}}
 	dir := t.TempDir()
-	must(layout.Write(dir, mutate.AppendManifests(empty.Index, mutate.IndexAddendum{Add: mutate.AppendManifests(empty.Index, other, mutate.IndexAddendum{Add: img})})))
+	testkit.Must(layout.Write(dir, mutate.AppendManifests(empty.Index, mutate.IndexAddendum{Add: mutate.AppendManifests(empty.Index, other, mutate.IndexAddendum{Add: img})})))
 	var entries []string
-	for _, path := range append(must(filepath.Glob(dir+"/blobs/*/*")), dir+"/index.json") {
-		entries = append(entries, path[len(dir)+1:]+"="+string(must(os.ReadFile(path))))
+	for _, path := range append(testkit.Must(filepath.Glob(dir+"/blobs/*/*")), dir+"/index.json") {
+		entries = append(entries, path[len(dir)+1:]+"="+string(testkit.Must(os.ReadFile(path))))
 	}
 
 	for form, reference := range map[string]string{
@@ -45,7 +46,7 @@ func TestEveryFormOfImage(t *testing.T) {
 		b.Image, b.MaxBytes = reference, 1<<20
 		root := t.TempDir() + "/root"
 		got, err := b.unpackImage(t.Context(), root)
-		if err != nil || got.python != "/usr/bin/python3" || got.digest != must(img.ConfigName()).Hex || tree(root) != "usr/ usr/bin/ usr/bin/python3=x" {
+		if err != nil || got.python != "/usr/bin/python3" || got.digest != testkit.Must(img.ConfigName()).Hex || tree(root) != "usr/ usr/bin/ usr/bin/python3=x" {
 			t.Errorf("%s: %+v, %v, %s", form, got, err, tree(root))
 		}
 	}
@@ -59,7 +60,7 @@ func TestImageRunsOnlyInASandbox(t *testing.T) {
 	for _, content := range []string{"one", "two"} {
 		o.Image = envtest.Pushed(t, envtest.Image(python, envtest.Archive("opt/data="+content, "usr/lib/python3/dist-packages/hook.py="+hook, "usr/lib/python3/dist-packages/hook.pth=import hook")))
 		env, err := Create(t.Context(), o)
-		check(t, err)
+		testkit.Check(t, err)
 		got := run(t, o, env, `import os; print(open("/opt/data").read(), os.environ["GREETING"], os.path.exists("/usr/bin/ls"))`)
 		if want := content + " from the image False"; got != want {
 			t.Errorf("got %q, want %q", got, want)
@@ -79,7 +80,7 @@ func TestImageRunsOnlyInASandbox(t *testing.T) {
 func TestBadImageLeavesNothing(t *testing.T) {
 	good := envtest.Image(envtest.Archive("usr/bin/python3=" + strings.Repeat("payload ", 1000)))
 	whole := envtest.Saved(good)
-	foreign := must(good.ConfigFile()).DeepCopy()
+	foreign := testkit.Must(good.ConfigFile()).DeepCopy()
 	foreign.Architecture = "s390x"
 	for want, reference := range map[string]string{
 		"does not match its digest":   file(t, "a.tar", bytes.Replace(whole, []byte("payload"), []byte("changed"), 1)),
@@ -89,8 +90,8 @@ func TestBadImageLeavesNothing(t *testing.T) {
 		"no such file":                filepath.Join(t.TempDir(), "absent.tar"),
 		"neither a file nor":          "Not An Image",
 		"MANIFEST_UNKNOWN":            envtest.Pushed(t, good) + "0",
-		"linux/s390x":                 envtest.Pushed(t, must(mutate.ConfigFile(good, foreign))),
-		"no python3 on its PATH":      envtest.Pushed(t, envtest.Image(envtest.Archive("usr/bin/python3->"+must(os.Executable())))),
+		"linux/s390x":                 envtest.Pushed(t, testkit.Must(mutate.ConfigFile(good, foreign))),
+		"no python3 on its PATH":      envtest.Pushed(t, envtest.Image(envtest.Archive("usr/bin/python3->"+testkit.Must(os.Executable())))),
 		"does not work in a sandbox":  envtest.Pushed(t, envtest.Image(envtest.Archive("usr/bin/python3=junk", "usr/lib/python3.12/os.py="))),
 		"unpacks to more than":        envtest.Pushed(t, envtest.Image(envtest.Archive("a="+strings.Repeat("x", 2<<20)))),
 	} {

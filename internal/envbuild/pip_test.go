@@ -110,12 +110,12 @@ func TestBuildCodeRunsConfined(t *testing.T) {
 func TestWheelsOverAVirtualEnvironment(t *testing.T) {
 	o := options(t)
 	base, private := t.TempDir()+"/venv", t.TempDir()+"/src"
-	check(t, exec.Command(testkit.Python(t), "-m", "venv", "--without-pip", base).Run())
-	check(t, os.WriteFile(must(filepath.Glob(base + "/lib/*/site-packages"))[0]+"/inherited.py", nil, 0o644))
-	check(t, errors.Join(os.Mkdir(private, 0o755), os.WriteFile(private+"/secret.py", nil, 0o644)))
+	testkit.Check(t, exec.Command(testkit.Python(t), "-m", "venv", "--without-pip", base).Run())
+	testkit.Check(t, os.WriteFile(testkit.Must(filepath.Glob(base + "/lib/*/site-packages"))[0]+"/inherited.py", nil, 0o644))
+	testkit.Check(t, errors.Join(os.Mkdir(private, 0o755), os.WriteFile(private+"/secret.py", nil, 0o644)))
 	// The folder's version must win over the base's, even though it is older.
-	newer := must(filepath.Glob(base + "/lib/*/site-packages"))[0] + "/tool-2.0.dist-info"
-	check(t, errors.Join(os.Mkdir(newer, 0o755), os.WriteFile(newer+"/METADATA", []byte("Name: tool\nVersion: 2.0\n"), 0o644)))
+	newer := testkit.Must(filepath.Glob(base + "/lib/*/site-packages"))[0] + "/tool-2.0.dist-info"
+	testkit.Check(t, errors.Join(os.Mkdir(newer, 0o755), os.WriteFile(newer+"/METADATA", []byte("Name: tool\nVersion: 2.0\n"), 0o644)))
 	o.Python, o.Wheels = base, t.TempDir()
 	envtest.WriteWheel(t, o.Wheels, "two_kinds", "1.0", "", "two_kinds.py=raise ImportError")
 	envtest.WriteWheel(t, o.Wheels, "two_kinds", "2.0", "", "two_kinds.py=")
@@ -124,7 +124,7 @@ func TestWheelsOverAVirtualEnvironment(t *testing.T) {
 	envtest.WriteWheel(t, o.Wheels, "nosy", "1.0+local", "tool", "nosy.pth="+private+"\n")
 
 	env, err := Create(t.Context(), o)
-	check(t, err)
+	testkit.Check(t, err)
 	got := run(t, o, env, fmt.Sprintf("import inherited, two_kinds, os, subprocess; print(subprocess.getoutput('tool'), os.path.exists(%q))", private+"/secret.py"))
 	if got != "the tool ran False" {
 		t.Errorf("got %q", got)
@@ -134,7 +134,7 @@ func TestWheelsOverAVirtualEnvironment(t *testing.T) {
 func TestFailedBuildKeepsTheOldEnvironment(t *testing.T) {
 	o := options(t)
 	_, err := Create(t.Context(), o)
-	check(t, err)
+	testkit.Check(t, err)
 	before := tree(o.Dir)
 	o.Index = index(t, nil)
 	wheels := t.TempDir()
@@ -178,15 +178,15 @@ func TestMirrorServesOnlyWhatIsListed(t *testing.T) {
 		fmt.Fprint(w, `<a href="file:///etc/passwd">a</a><a href="a-1.whl#sha256=00" data-requires-python="&gt;=3.9" data-core-metadata="true">a</a>`)
 	}))
 	defer server.Close()
-	job := must((&builder{Options: Options{Index: server.URL + "/simple/", MaxBytes: 1 << 20}}).planPip())
+	job := testkit.Must((&builder{Options: Options{Index: server.URL + "/simple/", MaxBytes: 1 << 20}}).planPip())
 	for _, link := range []string{"/", "/simple/", "/simple/../admin/", "/simple/a/b/", "/simple/a?b/", "/files/0/a-1.whl", "/etc/passwd", server.URL} {
 		if err := job.mirror.serve(t.Context(), link, io.Discard); !errors.Is(err, errNotListed) {
 			t.Errorf("%s: %v", link, err)
 		}
 	}
 	var page strings.Builder
-	check(t, job.mirror.serve(t.Context(), "/simple/a/", &page))
-	check(t, job.mirror.serve(t.Context(), "/files/0/a-1.whl", io.Discard))
+	testkit.Check(t, job.mirror.serve(t.Context(), "/simple/a/", &page))
+	testkit.Check(t, job.mirror.serve(t.Context(), "/files/0/a-1.whl", io.Discard))
 	const want = "<body>\n" + `<a href="/files/0/a-1.whl#sha256=00" data-requires-python="&gt;=3.9"></a>` + "\n</body>"
 	if !strings.Contains(page.String(), want) || !slices.Equal(asked, []string{"/simple/a/", "/simple/a/a-1.whl"}) {
 		t.Errorf("asked for %q, and made %s", asked, &page)
@@ -199,12 +199,12 @@ func TestFreeThreadedPython(t *testing.T) {
 		testkit.Missing(t, "SEALBOX_TEST_FREE_THREADED_PYTHON does not name a free-threaded Python")
 	}
 	o, base := options(t), t.TempDir()+"/venv"
-	check(t, exec.Command(python, "-m", "venv", "--without-pip", base).Run())
-	check(t, os.WriteFile(must(filepath.Glob(base + "/lib/python*t/site-packages"))[0]+"/inherited.py", nil, 0o644))
+	testkit.Check(t, exec.Command(python, "-m", "venv", "--without-pip", base).Run())
+	testkit.Check(t, os.WriteFile(testkit.Must(filepath.Glob(base + "/lib/python*t/site-packages"))[0]+"/inherited.py", nil, 0o644))
 	o.Python, o.Wheels = base, t.TempDir()
 	envtest.WriteWheel(t, o.Wheels, "added", "1.0", "", "added.py=")
 	env, err := Create(t.Context(), o)
-	check(t, err)
+	testkit.Check(t, err)
 	if got := run(t, o, env, "import added, inherited, sys; print(sys._is_gil_enabled())"); got != "False" || len(env.Packages) != 1 {
 		t.Errorf("got %q, with %v", got, env.Packages)
 	}

@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/sealbox-dev/sealbox/internal/envbuild/envtest"
+	"github.com/sealbox-dev/sealbox/internal/testkit"
 )
 
 func TestRetries(t *testing.T) {
@@ -47,7 +48,7 @@ func TestRetries(t *testing.T) {
 				fmt.Fprint(w, text)
 			default:
 				var status int
-				must(fmt.Sscan(kind, &status))
+				testkit.Must(fmt.Sscan(kind, &status))
 				w.Header().Set("Retry-After", strings.NewReplacer("Fri", "Fri,", ":00 ", ":00 GMT").Replace(text))
 				w.WriteHeader(status)
 			}
@@ -57,7 +58,7 @@ func TestRetries(t *testing.T) {
 			pauses = append(pauses, pause)
 			return nil
 		}}}
-		response := must(client.Get(server.URL))
+		response := testkit.Must(client.Get(server.URL))
 		body, err := io.ReadAll(response.Body)
 		if got := fmt.Sprintf("%d %s %v %v", response.StatusCode, body, err, pauses); got != want {
 			t.Errorf("%s: got %q, want %q", script, got, want)
@@ -90,12 +91,12 @@ func flaky(t *testing.T, host string) string {
 func TestBuildOutlastsAFlakyIndexAndRegistry(t *testing.T) {
 	o := options(t)
 	name, wheel := envtest.Wheel("leaf", "1.0", "", "leaf.py=version = 1")
-	address := must(url.Parse(index(t, map[string][]byte{name: wheel})))
+	address := testkit.Must(url.Parse(index(t, map[string][]byte{name: wheel})))
 	address.Host = flaky(t, address.Host)
 	registry, image, _ := strings.Cut(envtest.Pushed(t, envtest.Image(envtest.PythonLayer(t))), "/")
 	o.Image, o.Index, o.Pip = flaky(t, registry)+"/"+image, address.String(), []string{"leaf"}
 	env, err := Create(t.Context(), o)
-	check(t, err)
+	testkit.Check(t, err)
 	if got := run(t, o, env, "import leaf; print(leaf.version)"); got != "1" {
 		t.Errorf("got %q", got)
 	}

@@ -14,6 +14,7 @@ import (
 	"testing"
 
 	"github.com/sealbox-dev/sealbox/internal/envbuild/envtest"
+	"github.com/sealbox-dev/sealbox/internal/testkit"
 )
 
 // unpackBeside unpacks layers, with OUT standing for a folder that must stay as it is.
@@ -21,8 +22,8 @@ func unpackBeside(t *testing.T, layers ...string) (string, error) {
 	t.Helper()
 	top := t.TempDir()
 	outside := filepath.Join(top, "outside")
-	check(t, errors.Join(os.Mkdir(outside, 0o755), os.WriteFile(outside+"/kept", []byte("1"), 0o644)))
-	root := must(makeRoot(top + "/root"))
+	testkit.Check(t, errors.Join(os.Mkdir(outside, 0o755), os.WriteFile(outside+"/kept", []byte("1"), 0o644)))
+	root := testkit.Must(makeRoot(top + "/root"))
 	defer root.Close()
 	u := &unpacker{root: root, maxBytes: 1 << 20, whiteouts: true}
 	var err error
@@ -31,7 +32,7 @@ func unpackBeside(t *testing.T, layers ...string) (string, error) {
 			err = u.unpack(t.Context(), bytes.NewReader(envtest.Archive(strings.Fields(strings.ReplaceAll(layer, "OUT", outside))...)))
 		}
 	}
-	if got := tree(outside); got != "kept=1" || len(must(os.ReadDir(top))) != 2 {
+	if got := tree(outside); got != "kept=1" || len(testkit.Must(os.ReadDir(top))) != 2 {
 		t.Fatalf("%q wrote outside its folder: %s", layers, tree(top))
 	}
 	return strings.ReplaceAll(tree(top+"/root"), outside, "OUT"), err
@@ -90,17 +91,17 @@ func TestNoArchiveWritesOutside(t *testing.T) {
 }
 
 func TestUnpackedFilesAreOrdinary(t *testing.T) {
-	root := must(makeRoot(t.TempDir() + "/root"))
+	root := testkit.Must(makeRoot(t.TempDir() + "/root"))
 	defer root.Close()
-	check(t, (&unpacker{root: root, maxBytes: 1 << 20}).unpack(t.Context(), bytes.NewReader(envtest.Archive("d/", "d/setuid=1"))))
-	if file, dir := must(root.Stat("d/setuid")).Mode(), must(root.Stat("d")).Mode(); file != 0o755 || dir != fs.ModeDir|0o755 {
+	testkit.Check(t, (&unpacker{root: root, maxBytes: 1 << 20}).unpack(t.Context(), bytes.NewReader(envtest.Archive("d/", "d/setuid=1"))))
+	if file, dir := testkit.Must(root.Stat("d/setuid")).Mode(), testkit.Must(root.Stat("d")).Mode(); file != 0o755 || dir != fs.ModeDir|0o755 {
 		t.Errorf("the modes are %v and %v", file, dir)
 	}
 }
 
 func TestSizeIsBounded(t *testing.T) {
 	var claim bytes.Buffer
-	check(t, tar.NewWriter(&claim).WriteHeader(&tar.Header{Name: "huge", Size: 1 << 50}))
+	testkit.Check(t, tar.NewWriter(&claim).WriteHeader(&tar.Header{Name: "huge", Size: 1 << 50}))
 	third := "=" + strings.Repeat("x", 40_000)
 	for name, c := range map[string]struct {
 		content []byte
@@ -111,11 +112,11 @@ func TestSizeIsBounded(t *testing.T) {
 		"a claim":     {claim.Bytes(), false},
 		"padding":     {append(envtest.Archive("a=1"), make([]byte, 200_000)...), false},
 	} {
-		root := must(makeRoot(t.TempDir() + "/root"))
+		root := testkit.Must(makeRoot(t.TempDir() + "/root"))
 		err := (&unpacker{root: root, maxBytes: 100_000}).unpack(t.Context(), bytes.NewReader(c.content))
 		if c.fits && err != nil || !c.fits && !errors.Is(err, ErrTooLarge) {
 			t.Errorf("%s: %v", name, err)
 		}
-		check(t, root.Close())
+		testkit.Check(t, root.Close())
 	}
 }

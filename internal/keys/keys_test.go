@@ -9,15 +9,9 @@ import (
 	"testing"
 
 	"github.com/sealbox-dev/sealbox/client"
+	"github.com/sealbox-dev/sealbox/internal/testkit"
 	"github.com/sealbox-dev/sealbox/receipt"
 )
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
 
 func write(t *testing.T, dir, name, content string) {
 	if err := os.WriteFile(filepath.Join(dir, name), []byte(content), 0o600); err != nil {
@@ -33,14 +27,14 @@ func TestFirstUsersShareOnePrivateKey(t *testing.T) {
 	var ids [8]string
 	var users sync.WaitGroup
 	for i := range ids {
-		users.Go(func() { ids[i] = must(must(Open(dir)).Signer()).Key().ID() })
+		users.Go(func() { ids[i] = testkit.Must(testkit.Must(Open(dir)).Signer()).Key().ID() })
 	}
 	users.Wait()
-	if strings.Repeat(ids[0], len(ids)) != strings.Join(ids[:], "") || len(must(os.ReadDir(dir))) != 1 {
+	if strings.Repeat(ids[0], len(ids)) != strings.Join(ids[:], "") || len(testkit.Must(os.ReadDir(dir))) != 1 {
 		t.Errorf("got the keys %q", ids)
 	}
 	for _, path := range []string{dir, fileName(dir, 1)} {
-		if mode := must(os.Stat(path)).Mode(); mode&0o077 != 0 {
+		if mode := testkit.Must(os.Stat(path)).Mode(); mode&0o077 != 0 {
 			t.Errorf("%s has the mode %v", path, mode)
 		}
 	}
@@ -48,24 +42,24 @@ func TestFirstUsersShareOnePrivateKey(t *testing.T) {
 
 func TestRotationIsSeenAtOnceAndKeepsOldReceiptsGood(t *testing.T) {
 	dir := t.TempDir()
-	server := must(Open(dir))
-	old := must(server.Sign(&receipt.Receipt{Kind: receipt.KindExecution}))
+	server := testkit.Must(Open(dir))
+	old := testkit.Must(server.Sign(&receipt.Receipt{Kind: receipt.KindExecution}))
 	var operators sync.WaitGroup
 	for range 10 { // key-10 sorts before key-2 by name
 		operators.Go(func() {
-			if err := must(Open(dir)).Rotate(); err != nil {
+			if err := testkit.Must(Open(dir)).Rotate(); err != nil {
 				t.Error(err)
 			}
 		})
 	}
 	operators.Wait()
-	list := must(server.List())
-	if len(list) != 11 || list[0].ID != must(server.Signer()).Key().ID() || list[10].Status != client.KeyRetired {
+	list := testkit.Must(server.List())
+	if len(list) != 11 || list[0].ID != testkit.Must(server.Signer()).Key().ID() || list[10].Status != client.KeyRetired {
 		t.Fatalf("got %v", list)
 	}
-	must(receipt.Open(old, must(server.Trusted())))
+	testkit.Must(receipt.Open(old, testkit.Must(server.Trusted())))
 	for number := 1; number <= 11; number++ {
-		if private := strings.Contains(string(must(os.ReadFile(fileName(dir, number)))), "PRIVATE"); private != (number == 11) {
+		if private := strings.Contains(string(testkit.Must(os.ReadFile(fileName(dir, number)))), "PRIVATE"); private != (number == 11) {
 			t.Errorf("key %d is private: %v", number, private)
 		}
 	}
@@ -73,19 +67,19 @@ func TestRotationIsSeenAtOnceAndKeepsOldReceiptsGood(t *testing.T) {
 
 func TestAMountedKeyAsAnEditorSavedIt(t *testing.T) {
 	dir := t.TempDir()
-	_, block, _ := strings.Cut(string(must(Generate())), "\n")
+	_, block, _ := strings.Cut(string(testkit.Must(Generate())), "\n")
 	write(t, dir, "signing.pem", "\ufeff"+strings.ReplaceAll(block, "\n", "\r\n"))
-	got, want := must(must(Open(dir)).Signer()), must(parsePrivate([]byte(block)))
-	if got.Key().ID() != want.Key().ID() || len(must(os.ReadDir(dir))) != 1 {
+	got, want := testkit.Must(testkit.Must(Open(dir)).Signer()), testkit.Must(parsePrivate([]byte(block)))
+	if got.Key().ID() != want.Key().ID() || len(testkit.Must(os.ReadDir(dir))) != 1 {
 		t.Error("another key was made")
 	}
 }
 
 func TestADamagedKeyIsNeverReplaced(t *testing.T) {
 	dir := t.TempDir()
-	damaged := string(must(Generate()))[:120]
+	damaged := string(testkit.Must(Generate()))[:120]
 	write(t, dir, "key-1.pem", damaged)
-	if _, err := Open(dir); err == nil || !strings.Contains(err.Error(), "key-1.pem") || string(must(os.ReadFile(fileName(dir, 1)))) != damaged {
+	if _, err := Open(dir); err == nil || !strings.Contains(err.Error(), "key-1.pem") || string(testkit.Must(os.ReadFile(fileName(dir, 1)))) != damaged {
 		t.Errorf("got %v", err)
 	}
 }

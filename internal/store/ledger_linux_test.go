@@ -26,14 +26,14 @@ func TestSandboxesAreListedByOwner(t *testing.T) {
 		newSandbox(t, s, "e", store.Owner{Tenant: "other", Subject: "alice"})
 		over := newSandbox(t, s, "f", alice)
 		over.ExpiresAt, over.Spec = now, []byte("new")
-		check(t, s.UpdateSandbox(ctx, "f", 1, over.ExpiresAt, over.Spec))
+		testkit.Check(t, s.UpdateSandbox(ctx, "f", 1, over.ExpiresAt, over.Spec))
 
 		wantError(t, s.CreateSandbox(ctx, a), store.ErrConflict)
-		wantEqual(t, must(s.Sandboxes(ctx, "acme", &alice.Subject, now, "", 9)), []store.Sandbox{a, b})
-		wantEqual(t, must(s.Sandboxes(ctx, "acme", new(""), now, "", 9)), []store.Sandbox{nobodys})
-		wantEqual(t, must(s.Sandboxes(ctx, "acme", nil, now, "a", 2)), []store.Sandbox{b, c})
-		wantEqual(t, must(s.CountSandboxes(ctx, "acme", now)), 4)
-		wantEqual(t, must(s.ExpiredSandboxes(ctx, now, 9)), []store.Sandbox{over})
+		wantEqual(t, testkit.Must(s.Sandboxes(ctx, "acme", &alice.Subject, now, "", 9)), []store.Sandbox{a, b})
+		wantEqual(t, testkit.Must(s.Sandboxes(ctx, "acme", new(""), now, "", 9)), []store.Sandbox{nobodys})
+		wantEqual(t, testkit.Must(s.Sandboxes(ctx, "acme", nil, now, "a", 2)), []store.Sandbox{b, c})
+		wantEqual(t, testkit.Must(s.CountSandboxes(ctx, "acme", now)), 4)
+		wantEqual(t, testkit.Must(s.ExpiredSandboxes(ctx, now, 9)), []store.Sandbox{over})
 	})
 }
 
@@ -45,38 +45,38 @@ func TestCommitChangesEverythingTogether(t *testing.T) {
 		}
 		first := step(newSandbox(t, s, "s", alice))
 		first.Files.Put = []workspace.Entry{file("é", "1"), file("\xff", "1"), file(strings.Repeat(rand.Text(), 300), "1"), file("x", "1")}
-		check(t, s.Commit(ctx, first))
+		testkit.Check(t, s.Commit(ctx, first))
 
-		second := step(must(s.Sandbox(ctx, "s")))
+		second := step(testkit.Must(s.Sandbox(ctx, "s")))
 		running := store.Running{Execution: second.Receipt.Execution, Sandbox: "s", Holder: "a", Owner: alice, Facts: []byte("f"), ExpiresAt: later}
-		check(t, s.PutRunning(ctx, running))
-		wantEqual(t, must(s.RunningIn(ctx, "s")), []store.Running{running})
+		testkit.Check(t, s.PutRunning(ctx, running))
+		wantEqual(t, testkit.Must(s.RunningIn(ctx, "s")), []store.Running{running})
 		second.Files, second.Finished = workspace.Delta{Removed: []string{"x"}, Put: []workspace.Entry{file("é", "2")}}, running.Execution
 
 		broken := *second
 		broken.Answer = &store.Answer{Key: "\x00"} // its last statement fails
 		wantError(t, s.Commit(ctx, &broken), store.ErrInvalid)
-		wantEqual(t, must(s.Running(ctx, running.Execution)), running)
-		wantEqual(t, must(s.Files(ctx, "s")), []workspace.Delta{first.Files})
+		wantEqual(t, testkit.Must(s.Running(ctx, running.Execution)), running)
+		wantEqual(t, testkit.Must(s.Files(ctx, "s")), []workspace.Delta{first.Files})
 
-		check(t, s.Commit(ctx, second))
-		check(t, s.Close())
+		testkit.Check(t, s.Commit(ctx, second))
+		testkit.Check(t, s.Close())
 		s = d.open(t)
-		wantEqual(t, must(s.Sandbox(ctx, "s")).Progress, second.Progress)
-		wantEqual(t, must(s.Files(ctx, "s")), []workspace.Delta{first.Files, second.Files})
+		wantEqual(t, testkit.Must(s.Sandbox(ctx, "s")).Progress, second.Progress)
+		wantEqual(t, testkit.Must(s.Files(ctx, "s")), []workspace.Delta{first.Files, second.Files})
 		wantError(t, failure(s.Running(ctx, running.Execution)), store.ErrNotFound)
 
-		third := step(must(s.Sandbox(ctx, "s")))
+		third := step(testkit.Must(s.Sandbox(ctx, "s")))
 		third.Files.Put, third.Whole = []workspace.Entry{file("é", "2")}, true
-		check(t, s.Commit(ctx, third))
-		wantEqual(t, must(s.Files(ctx, "s")), []workspace.Delta{third.Files})
+		testkit.Check(t, s.Commit(ctx, third))
+		wantEqual(t, testkit.Must(s.Files(ctx, "s")), []workspace.Delta{third.Files})
 
-		check(t, s.DeleteSandbox(ctx, "s", 1))
-		wantEqual(t, must(s.Files(ctx, "s")), nil)
-		wantEqual(t, must(s.Chain(ctx, "s", 0, 2)), []store.Receipt{first.Receipt, second.Receipt})
-		wantEqual(t, must(s.Chain(ctx, "s", 1, 9)), []store.Receipt{second.Receipt, third.Receipt})
-		wantEqual(t, must(s.Receipt(ctx, first.Receipt.ID)), first.Receipt)
-		wantEqual(t, must(s.ReceiptOf(ctx, first.Receipt.Execution)), first.Receipt)
+		testkit.Check(t, s.DeleteSandbox(ctx, "s", 1))
+		wantEqual(t, testkit.Must(s.Files(ctx, "s")), nil)
+		wantEqual(t, testkit.Must(s.Chain(ctx, "s", 0, 2)), []store.Receipt{first.Receipt, second.Receipt})
+		wantEqual(t, testkit.Must(s.Chain(ctx, "s", 1, 9)), []store.Receipt{second.Receipt, third.Receipt})
+		wantEqual(t, testkit.Must(s.Receipt(ctx, first.Receipt.ID)), first.Receipt)
+		wantEqual(t, testkit.Must(s.ReceiptOf(ctx, first.Receipt.Execution)), first.Receipt)
 		wantError(t, failure(s.Receipt(ctx, first.Receipt.ID[:32])), store.ErrNotFound)
 		wantError(t, s.Commit(ctx, second), store.ErrNotFound)
 	})
@@ -86,7 +86,7 @@ func TestOldHolderIsFencedOut(t *testing.T) {
 	onEachStore(t, func(t *testing.T, s *store.Store) {
 		ctx := t.Context()
 		old := newSandbox(t, s, "s", alice)
-		claimed := must(s.Claim(ctx, "s", old.Epoch, "b"))
+		claimed := testkit.Must(s.Claim(ctx, "s", old.Epoch, "b"))
 		wantEqual(t, fmt.Sprint(claimed.Holder, claimed.Epoch), "b2")
 		for _, err := range []error{
 			s.Commit(ctx, step(old)),
@@ -96,8 +96,8 @@ func TestOldHolderIsFencedOut(t *testing.T) {
 		} {
 			wantError(t, err, store.ErrConflict)
 		}
-		wantEqual(t, must(s.Sandbox(ctx, "s")), claimed)
-		wantEqual(t, must(s.Chain(ctx, "s", 0, 9)), nil)
+		wantEqual(t, testkit.Must(s.Sandbox(ctx, "s")), claimed)
+		wantEqual(t, testkit.Must(s.Chain(ctx, "s", 0, 9)), nil)
 	})
 }
 
@@ -113,7 +113,7 @@ func TestRacingCommitsNeverForkAChain(t *testing.T) {
 			s := stores[i%2]
 			writers.Go(func() {
 				for range 15 {
-					switch err := s.Commit(ctx, step(must(s.Sandbox(ctx, "s")))); {
+					switch err := s.Commit(ctx, step(testkit.Must(s.Sandbox(ctx, "s")))); {
 					case err == nil:
 						won.Add(1)
 					case !errors.Is(err, store.ErrConflict):
@@ -127,7 +127,7 @@ func TestRacingCommitsNeverForkAChain(t *testing.T) {
 			})
 		}
 		writers.Wait()
-		chain := must(stores[0].Chain(ctx, "s", 0, 1000))
+		chain := testkit.Must(stores[0].Chain(ctx, "s", 0, 1000))
 		wantEqual(t, int64(len(chain)), won.Load())
 		for i, receipt := range chain {
 			wantEqual(t, receipt.Sequence, int64(i+1))
@@ -139,18 +139,18 @@ func TestRetentionSparesLiveChains(t *testing.T) {
 	onEachStore(t, func(t *testing.T, s *store.Store) {
 		ctx := t.Context()
 		chained := step(newSandbox(t, s, "s", alice))
-		check(t, s.Commit(ctx, chained))
+		testkit.Check(t, s.Commit(ctx, chained))
 		for range 600 {
-			check(t, s.Commit(ctx, &store.Commit{Receipt: newReceipt("", 0)}))
+			testkit.Check(t, s.Commit(ctx, &store.Commit{Receipt: newReceipt("", 0)}))
 		}
 		recent := newReceipt("", 0)
 		recent.Time = later
-		check(t, s.Commit(ctx, &store.Commit{Receipt: recent}))
+		testkit.Check(t, s.Commit(ctx, &store.Commit{Receipt: recent}))
 
-		wantEqual(t, must(s.PruneReceipts(ctx, now.Add(time.Minute))), 600)
-		wantEqual(t, must(s.Text(ctx, `SELECT id FROM ledger ORDER BY position`)), []string{chained.Receipt.ID, recent.ID})
-		check(t, s.DeleteSandbox(ctx, "s", 1))
-		wantEqual(t, must(s.PruneReceipts(ctx, now.Add(time.Minute))), 1)
+		wantEqual(t, testkit.Must(s.PruneReceipts(ctx, now.Add(time.Minute))), 600)
+		wantEqual(t, testkit.Must(s.Text(ctx, `SELECT id FROM ledger ORDER BY position`)), []string{chained.Receipt.ID, recent.ID})
+		testkit.Check(t, s.DeleteSandbox(ctx, "s", 1))
+		wantEqual(t, testkit.Must(s.PruneReceipts(ctx, now.Add(time.Minute))), 1)
 	})
 }
 
@@ -158,9 +158,9 @@ func TestLogIsCopiedIntoTheDatabase(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "sealbox.db")
 	receipt := newReceipt("", 0)
 	receipt.Envelope = make([]byte, 1<<20)
-	check(t, database(path).open(t).Commit(t.Context(), &store.Commit{Receipt: receipt}))
+	testkit.Check(t, database(path).open(t).Commit(t.Context(), &store.Commit{Receipt: receipt}))
 	testkit.Eventually(t, func() error {
-		if size := must(os.Stat(path)).Size(); size < 1<<20 {
+		if size := testkit.Must(os.Stat(path)).Size(); size < 1<<20 {
 			return fmt.Errorf("the database has only %d bytes", size)
 		}
 		return nil
@@ -173,16 +173,16 @@ func BenchmarkCommit(b *testing.B) {
 			ctx, path := b.Context(), filepath.Join(b.TempDir(), "sealbox.db")
 			s := database(path).open(b)
 			for range rows {
-				check(b, s.Commit(ctx, &store.Commit{Receipt: newReceipt("", 0)}))
+				testkit.Check(b, s.Commit(ctx, &store.Commit{Receipt: newReceipt("", 0)}))
 			}
 			sandbox, envelope := newSandbox(b, s, ids.New(), alice), make([]byte, 1900)
 			for b.Loop() {
 				commit := step(sandbox)
 				commit.Receipt.Envelope = envelope
-				check(b, s.Commit(ctx, commit))
+				testkit.Check(b, s.Commit(ctx, commit))
 				sandbox.Progress = commit.Progress
 			}
-			b.ReportMetric(float64(must(os.Stat(path+"-wal")).Size()>>20), "log-MiB")
+			b.ReportMetric(float64(testkit.Must(os.Stat(path+"-wal")).Size()>>20), "log-MiB")
 		})
 	}
 }

@@ -45,7 +45,7 @@ func (d database) try(t testing.TB) (s *store.Store, err error) {
 		s, err = sqlite.Open(t.Context(), string(d), sqlite.Options{})
 	}
 	if err == nil {
-		t.Cleanup(func() { check(t, s.Close()) })
+		t.Cleanup(func() { testkit.Check(t, s.Close()) })
 	}
 	return s, err
 }
@@ -53,7 +53,7 @@ func (d database) try(t testing.TB) (s *store.Store, err error) {
 func (d database) open(t testing.TB) *store.Store {
 	t.Helper()
 	s, err := d.try(t)
-	check(t, err)
+	testkit.Check(t, err)
 	return s
 }
 
@@ -64,20 +64,6 @@ func onEachDatabase(t *testing.T, test func(*testing.T, database)) {
 
 func onEachStore(t *testing.T, test func(*testing.T, *store.Store)) {
 	onEachDatabase(t, func(t *testing.T, d database) { test(t, d.open(t)) })
-}
-
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
 }
 
 func failure[T any](_ T, err error) error { return err }
@@ -99,7 +85,7 @@ func wantEqual[T any](t *testing.T, got, want T) {
 func newSandbox(t testing.TB, s *store.Store, id string, owner store.Owner) store.Sandbox {
 	t.Helper()
 	sandbox := store.Sandbox{ID: id, Owner: owner, CreatedAt: now, ExpiresAt: later, Holder: "a", Epoch: 1, Spec: []byte(`{}`)}
-	check(t, s.CreateSandbox(t.Context(), sandbox))
+	testkit.Check(t, s.CreateSandbox(t.Context(), sandbox))
 	return sandbox
 }
 

@@ -21,20 +21,20 @@ func TestTokenIsRevokedForEveryProcess(t *testing.T) {
 	onEachDatabase(t, func(t *testing.T, d database) {
 		ctx, command, server := t.Context(), d.open(t), d.open(t)
 		token, secret, err := command.CreateToken(ctx, store.Token{Tenant: "acme", Subject: "é'; --", Admin: true, State: "none"})
-		check(t, err)
+		testkit.Check(t, err)
 		if !regexp.MustCompile(`^e2b_[0-9a-f]{40}$`).MatchString(secret) {
 			t.Fatalf("E2B's clients would refuse %s", secret)
 		}
 		wantError(t, failure(server.Authenticate(ctx, secret+"0")), store.ErrNotFound)
 		wantError(t, failure(server.Authenticate(ctx, token.ID)), store.ErrNotFound)
-		wantEqual(t, must(server.Authenticate(ctx, secret)), token)
-		wantEqual(t, must(server.Token(ctx, token.ID)), token)
+		wantEqual(t, testkit.Must(server.Authenticate(ctx, secret)), token)
+		wantEqual(t, testkit.Must(server.Token(ctx, token.ID)), token)
 
-		check(t, command.RevokeToken(ctx, token.ID))
+		testkit.Check(t, command.RevokeToken(ctx, token.ID))
 		wantError(t, failure(server.Authenticate(ctx, secret)), store.ErrNotFound)
 		wantError(t, failure(server.Token(ctx, token.ID)), store.ErrNotFound)
 		wantError(t, command.RevokeToken(ctx, "other"), store.ErrNotFound)
-		if listed := must(server.Tokens(ctx)); len(listed) != 1 || listed[0].RevokedAt.IsZero() {
+		if listed := testkit.Must(server.Tokens(ctx)); len(listed) != 1 || listed[0].RevokedAt.IsZero() {
 			t.Fatalf("the list is %+v", listed)
 		}
 	})
@@ -43,12 +43,12 @@ func TestTokenIsRevokedForEveryProcess(t *testing.T) {
 func TestDatabaseFilesArePrivateAndHoldNoSecret(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "sealbox.db")
 	_, secret, err := database(path).open(t).CreateToken(t.Context(), store.Token{Tenant: "acme"})
-	check(t, err)
-	files := must(filepath.Glob(path + "*"))
+	testkit.Check(t, err)
+	files := testkit.Must(filepath.Glob(path + "*"))
 	wantEqual(t, len(files), 4)
 	for _, file := range files {
-		wantEqual(t, must(os.Stat(file)).Mode().Perm(), 0o600)
-		if bytes.Contains(must(os.ReadFile(file)), []byte(secret[4:])) {
+		wantEqual(t, testkit.Must(os.Stat(file)).Mode().Perm(), 0o600)
+		if bytes.Contains(testkit.Must(os.ReadFile(file)), []byte(secret[4:])) {
 			t.Errorf("%s holds the secret", file)
 		}
 	}
@@ -65,7 +65,7 @@ func TestFirstStartsAtOnceMigrateOnce(t *testing.T) {
 			})
 		}
 		starts.Wait()
-		wantEqual(t, must(d.open(t).Text(t.Context(), `SELECT version FROM schema_version`)), []string{"2"})
+		wantEqual(t, testkit.Must(d.open(t).Text(t.Context(), `SELECT version FROM schema_version`)), []string{"2"})
 	})
 }
 
@@ -78,20 +78,20 @@ func TestMigrationKeepsDataAndANewerSchemaIsRefused(t *testing.T) {
 			t.Fatalf("a broken migration gave %v", err)
 		}
 		d.open(t) // it left nothing half done
-		check(t, s.MigrateFurther(ctx, add))
-		wantEqual(t, must(s.Sandbox(ctx, "s")), sandbox)
-		wantEqual(t, must(s.Text(ctx, `SELECT note FROM sandboxes`)), []string{"new"})
+		testkit.Check(t, s.MigrateFurther(ctx, add))
+		wantEqual(t, testkit.Must(s.Sandbox(ctx, "s")), sandbox)
+		wantEqual(t, testkit.Must(s.Text(ctx, `SELECT note FROM sandboxes`)), []string{"new"})
 		wantError(t, failure(d.try(t)), store.ErrNewerSchema)
 	})
 }
 
 func TestFileThatIsNoDatabaseIsLeftAlone(t *testing.T) {
 	path, text := filepath.Join(t.TempDir(), "notes"), []byte(strings.Repeat("my notes\n", 100))
-	check(t, os.WriteFile(path, text, 0o600))
+	testkit.Check(t, os.WriteFile(path, text, 0o600))
 	if _, err := database(path).try(t); err == nil || !strings.Contains(err.Error(), "not a database") {
 		t.Fatalf("got %v", err)
 	}
-	wantEqual(t, must(os.ReadFile(path)), text)
+	wantEqual(t, testkit.Must(os.ReadFile(path)), text)
 }
 
 func TestTextThatADatabaseCannotHold(t *testing.T) {
@@ -134,7 +134,7 @@ func TestOnlyOneClaimsAnIdempotencyKey(t *testing.T) {
 		claim := func(a store.Answer, at time.Time, want store.Answer, wantClaimed bool) {
 			t.Helper()
 			got, claimed, err := s.ClaimAnswer(ctx, a, at)
-			check(t, err)
+			testkit.Check(t, err)
 			wantEqual(t, got, want)
 			wantEqual(t, claimed, wantClaimed)
 		}
@@ -143,14 +143,14 @@ func TestOnlyOneClaimsAnIdempotencyKey(t *testing.T) {
 		second.Holder, others.Owner = "b", bob
 		claim(first, now, first, true)
 		claim(others, now, others, true)
-		check(t, s.ReleaseAnswer(ctx, alice, "k", "b"))
+		testkit.Check(t, s.ReleaseAnswer(ctx, alice, "k", "b"))
 		claim(second, now, first, false)
-		check(t, s.ReleaseAnswer(ctx, alice, "k", "a"))
+		testkit.Check(t, s.ReleaseAnswer(ctx, alice, "k", "a"))
 		claim(second, now, second, true)
 
 		second.Blob = "blob"
-		check(t, s.Commit(ctx, &store.Commit{Receipt: newReceipt("", 0), Answer: &second}))
-		check(t, s.ReleaseAnswer(ctx, alice, "k", "b"))
+		testkit.Check(t, s.Commit(ctx, &store.Commit{Receipt: newReceipt("", 0), Answer: &second}))
+		testkit.Check(t, s.ReleaseAnswer(ctx, alice, "k", "b"))
 		claim(first, now, second, false)
 		claim(first, later.Add(time.Second), first, true)
 	})
@@ -163,15 +163,15 @@ func TestRecords(t *testing.T) {
 			return store.Record{RecordKey: store.RecordKey{Kind: "kind", Owner: owner, Name: name}, Value: []byte(value), ExpiresAt: expires}
 		}
 		a, b, gone := record(alice, "a", "1", time.Time{}), record(alice, "b", "2", later), record(alice, "c", "3", now.Add(-time.Second))
-		check(t, errors.Join(s.AddRecord(ctx, b), s.AddRecord(ctx, a), s.AddRecord(ctx, gone), s.AddRecord(ctx, record(bob, "a", "4", later))))
+		testkit.Check(t, errors.Join(s.AddRecord(ctx, b), s.AddRecord(ctx, a), s.AddRecord(ctx, gone), s.AddRecord(ctx, record(bob, "a", "4", later))))
 		wantError(t, s.AddRecord(ctx, a), store.ErrConflict)
-		wantEqual(t, must(s.Record(ctx, a.RecordKey)), a)
-		wantEqual(t, must(s.Records(ctx, store.RecordKey{Kind: "kind", Owner: alice}, 10)), []store.Record{a, b})
-		wantEqual(t, must(s.Records(ctx, a.RecordKey, 10)), []store.Record{b})
+		wantEqual(t, testkit.Must(s.Record(ctx, a.RecordKey)), a)
+		wantEqual(t, testkit.Must(s.Records(ctx, store.RecordKey{Kind: "kind", Owner: alice}, 10)), []store.Record{a, b})
+		wantEqual(t, testkit.Must(s.Records(ctx, a.RecordKey, 10)), []store.Record{b})
 
 		wantError(t, failure(s.Record(ctx, gone.RecordKey)), store.ErrNotFound)
-		check(t, s.AddRecord(ctx, gone))
-		check(t, s.DeleteRecord(ctx, a.RecordKey))
+		testkit.Check(t, s.AddRecord(ctx, gone))
+		testkit.Check(t, s.DeleteRecord(ctx, a.RecordKey))
 		wantError(t, s.DeleteRecord(ctx, a.RecordKey), store.ErrNotFound)
 	})
 }
@@ -185,11 +185,11 @@ func TestExpireRemovesOnlyWhatIsOver(t *testing.T) {
 				name, expires = "kept", later
 			}
 			_, _, err := s.ClaimAnswer(ctx, store.Answer{Key: name, ExpiresAt: expires}, now)
-			check(t, errors.Join(err, s.PutRunning(ctx, store.Running{Execution: name, ExpiresAt: expires}),
+			testkit.Check(t, errors.Join(err, s.PutRunning(ctx, store.Running{Execution: name, ExpiresAt: expires}),
 				s.AddRecord(ctx, store.Record{RecordKey: store.RecordKey{Name: name}, ExpiresAt: expires})))
 		}
-		check(t, s.Expire(ctx, now.Add(time.Minute)))
-		wantEqual(t, must(s.Text(ctx, `SELECT name FROM answers UNION ALL SELECT execution FROM running UNION ALL SELECT name FROM records`)),
+		testkit.Check(t, s.Expire(ctx, now.Add(time.Minute)))
+		wantEqual(t, testkit.Must(s.Text(ctx, `SELECT name FROM answers UNION ALL SELECT execution FROM running UNION ALL SELECT name FROM records`)),
 			[]string{"kept", "kept", "kept"})
 	})
 }

@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -26,7 +27,6 @@ type ServerOptions struct {
 	Wrap     []string // a command that execs its arguments, such as unshare
 	WrapAll  bool     // for Command too
 	Rootless bool     // run as an ordinary user, if the test is root
-	Shared   bool     // last until Main ends, not until the test does
 }
 
 // Server is a real `sealbox serve` process on loopback, with a home of its own.
@@ -42,9 +42,40 @@ type Server struct {
 	exited          <-chan struct{}
 }
 
-// StartServer returns a server that is ready for calls. Its package needs Main.
+// StartServer returns a server that is ready for calls, and ends with the test. Its package needs Main.
 func StartServer(t testing.TB, options ServerOptions) *Server {
 	t.Helper()
+	return startServer(t, options, false)
+}
+
+var sharedServers sync.Map // the options, as text → *sharedServer
+
+type sharedServer struct {
+	sync.Mutex
+	server *Server
+}
+
+// SharedServer returns the one server with these options, which lasts until Main ends.
+// The first test to ask starts it, and runs prepare on it.
+func SharedServer(t testing.TB, options ServerOptions, prepare ...func(*Server)) *Server {
+	t.Helper()
+	found, _ := sharedServers.LoadOrStore(fmt.Sprintf("%#v", options), new(sharedServer))
+	shared := found.(*sharedServer)
+	shared.Lock()
+	defer shared.Unlock()
+	if shared.server == nil {
+		s := startServer(t, options, true)
+		for _, step := range prepare {
+			step(s)
+		}
+		shared.server = s
+	}
+	return shared.server
+}
+
+func startServer(t testing.TB, options ServerOptions, shared bool) *Server {
+	t.Helper()
+	NeedBackend(t, options.Backend)
 	options.Python = cmp.Or(options.Python, Python(t))
 	options.Rootless = options.Rootless && os.Geteuid() == 0
 	dir, err := os.MkdirTemp(Dir(), "server")
@@ -55,7 +86,7 @@ func StartServer(t testing.TB, options ServerOptions) *Server {
 		t.Fatal(err)
 	}
 	s := &Server{Home: cmp.Or(options.Home, filepath.Join(dir, "home")), options: options, binary: Binary(t), logFile: filepath.Join(dir, "log")}
-	if options.Shared {
+	if shared {
 		AtExit(func() { _ = s.Stop() })
 	} else {
 		t.Cleanup(func() {

@@ -45,6 +45,25 @@ var Dir = sync.OnceValue(func() string {
 	return dir
 })
 
+// Must returns a value that the test cannot go on without.
+func Must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+// Check ends the test at an error.
+func Check(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// Thorough says whether tests that have a long form should run it, as .ci/slow asks.
+func Thorough() bool { return os.Getenv("SEALBOX_TEST_THOROUGH") != "" }
+
 // Missing skips a test for want of something, or fails it in CI.
 func Missing(t testing.TB, format string, args ...any) {
 	t.Helper()

@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"github.com/sealbox-dev/sealbox/client"
+	"github.com/sealbox-dev/sealbox/internal/testkit"
 	"github.com/sealbox-dev/sealbox/receipt"
 )
 
@@ -49,9 +50,9 @@ func scripted(u *user, command ...string) func(string, string, ...move) []string
 
 func TestGoClientMovesFolders(t *testing.T) {
 	t.Parallel()
-	keys := must(receipt.ParseKeys(server(t).PublicKey))
+	keys := testkit.Must(receipt.ParseKeys(server(t).PublicKey))
 	sdk{noLinkTime: true, move: func(url, token string, moves ...move) (lines []string) {
-		c := must(client.New(url, client.Options{Token: token, Keys: keys}))
+		c := testkit.Must(client.New(url, client.Options{Token: token, Keys: keys}))
 		for _, m := range moves {
 			var err error
 			sent := new(client.Uploaded)
@@ -78,13 +79,13 @@ func (s sdk) test(t *testing.T) {
 // listing describes all that a move must keep of what is below a folder.
 func (s sdk) listing(dir string) string {
 	var lines []string
-	must(0, filepath.Walk(dir, func(path string, info fs.FileInfo, err error) error {
+	testkit.Must(0, filepath.Walk(dir, func(path string, info fs.FileInfo, err error) error {
 		if err != nil || path == dir {
 			return err
 		}
 		line := fmt.Sprintf("%q %v", path[len(dir):], info.Mode())
 		if info.Mode().IsRegular() {
-			line += fmt.Sprintf(" %.12s, %d names", receipt.Digest(must(os.ReadFile(path))), info.Sys().(*syscall.Stat_t).Nlink)
+			line += fmt.Sprintf(" %.12s, %d names", receipt.Digest(testkit.Must(os.ReadFile(path))), info.Sys().(*syscall.Stat_t).Nlink)
 		}
 		target, _ := os.Readlink(path)
 		if target == "" || !s.noLinkTime {
@@ -112,7 +113,7 @@ func (s sdk) roundTrip(t *testing.T) {
 		u.write("sent/odd\xff", "odd")
 	}
 	u.run("find", "sent", "-exec", "touch", "-h", "-d", "2020-02-03 04:05:06.123451789", "{}", "+")
-	id := must(c.CreateSandbox(t.Context(), client.SandboxRequest{})).ID
+	id := testkit.Must(c.CreateSandbox(t.Context(), client.SandboxRequest{})).ID
 	sent, got := u.dir+"/sent", u.dir+"/new/got"
 	lines := s.move(server(t).URL, token, move{"upload", id, sent}, move{"download", id, got}, move{"download", id, got},
 		move{"upload", id, u.dir + "/absent"}, move{"upload", "none", sent}, move{"download", "none", got})
@@ -121,11 +122,11 @@ func (s sdk) roundTrip(t *testing.T) {
 			t.Errorf("move %d gave %q, want %q", i, lines[i], want)
 		}
 	}
-	check(t, os.Remove(sent+"/pipe"))
+	testkit.Check(t, os.Remove(sent+"/pipe"))
 	if want, got := s.listing(sent), s.listing(got); got != want {
 		t.Errorf("sent\n%s\nand got\n%s", want, got)
 	}
-	if run := must(c.RunIn(t.Context(), id, client.Request{Language: client.Bash, Cwd: movedFolder, Code: "./tool; cat far; .venv/bin/python -c 'print(1)'"})); run.Stdout != "ran\ndeep\n1\n" {
+	if run := testkit.Must(c.RunIn(t.Context(), id, client.Request{Language: client.Bash, Cwd: movedFolder, Code: "./tool; cat far; .venv/bin/python -c 'print(1)'"})); run.Stdout != "ran\ndeep\n1\n" {
 		t.Errorf("in the sandbox: %s", run.JSON)
 	}
 }
@@ -145,10 +146,10 @@ func archiveOf(entries string) []byte {
 		} else if !strings.HasSuffix(entry, "/") {
 			header.Size = 5
 		}
-		must(0, writer.WriteHeader(header))
-		must(io.WriteString(writer, "guest"[:header.Size]))
+		testkit.Must(0, writer.WriteHeader(header))
+		testkit.Must(io.WriteString(writer, "guest"[:header.Size]))
 	}
-	must(0, writer.Close())
+	testkit.Must(0, writer.Close())
 	return buffer.Bytes()
 }
 
@@ -178,7 +179,7 @@ func (s sdk) hostileArchives(t *testing.T) {
 	for i, c := range cases {
 		dir := t.TempDir()
 		out, to := dir+"/out", dir+"/to"
-		check(t, errors.Join(os.Mkdir(out, 0o750), os.Mkdir(to, 0o750), os.WriteFile(out+"/victim", []byte("mine"), 0o640),
+		testkit.Check(t, errors.Join(os.Mkdir(out, 0o750), os.Mkdir(to, 0o750), os.WriteFile(out+"/victim", []byte("mine"), 0o640),
 			os.Symlink(out, to+"/old-folder"), os.Symlink(out+"/victim", to+"/old-file"), os.Link(out+"/victim", to+"/old-hard")))
 		archive := archiveOf(strings.ReplaceAll(c.entries, "OUT", out))
 		archives[fmt.Sprintf("/api/v1/sandboxes/s%d/archive", i)] = archive[:len(archive)-c.cut]
@@ -204,8 +205,8 @@ func (s sdk) hostileArchives(t *testing.T) {
 		if c.climbs && !strings.Contains(lines[i], "leaves the folder") {
 			t.Errorf("%s: gave %q", c.entries, lines[i])
 		}
-		victim := must(os.Stat(to + "/../out/victim"))
-		check(t, filepath.Walk(to, func(path string, info fs.FileInfo, err error) error {
+		victim := testkit.Must(os.Stat(to + "/../out/victim"))
+		testkit.Check(t, filepath.Walk(to, func(path string, info fs.FileInfo, err error) error {
 			if err == nil && (info.Mode()&(fs.ModeSetuid|fs.ModeSetgid|fs.ModeNamedPipe) != 0 || strings.HasPrefix(info.Name(), ".sealbox") ||
 				os.SameFile(info, victim) && info.Name() != "old-hard") {
 				t.Errorf("%s: left %s as %v", c.entries, path, info.Mode())
@@ -213,7 +214,7 @@ func (s sdk) hostileArchives(t *testing.T) {
 			return err
 		}))
 	}
-	if venv := moves[len(cases)-1].local; must(os.Readlink(venv+"/bin/python")) != filepath.Dir(venv)+"/out/victim" {
+	if venv := moves[len(cases)-1].local; testkit.Must(os.Readlink(venv+"/bin/python")) != filepath.Dir(venv)+"/out/victim" {
 		t.Error("the link that leads outside was not kept")
 	}
 	if lied, broken := lines[len(cases)], lines[len(cases)+1]; !strings.Contains(lied, "sent") || broken == "ok" {
@@ -223,7 +224,7 @@ func (s sdk) hostileArchives(t *testing.T) {
 
 // outside describes all that stands beside a folder, and the folder's own mode.
 func outside(folder string) (text string) {
-	must(0, filepath.Walk(filepath.Dir(folder), func(path string, info fs.FileInfo, err error) error {
+	testkit.Must(0, filepath.Walk(filepath.Dir(folder), func(path string, info fs.FileInfo, err error) error {
 		if path == folder {
 			text += info.Mode().String()
 			return filepath.SkipDir

@@ -11,7 +11,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"testing"
 
 	"github.com/rogpeppe/go-internal/testscript"
@@ -21,20 +20,7 @@ import (
 
 func TestMain(m *testing.M) { testkit.Main(m) }
 
-var shared struct {
-	sync.Mutex
-	server *testkit.Server
-}
-
-func server(t *testing.T) *testkit.Server {
-	t.Helper()
-	shared.Lock()
-	defer shared.Unlock()
-	if shared.server == nil {
-		shared.server = testkit.StartServer(t, testkit.ServerOptions{Shared: true})
-	}
-	return shared.server
-}
+func server(t *testing.T) *testkit.Server { return testkit.SharedServer(t, testkit.ServerOptions{}) }
 
 // A user has a folder and variables of their own, with sealbox on PATH.
 type user struct {
@@ -51,8 +37,8 @@ func newUser(t *testing.T) *user {
 
 func variables(t *testing.T, dir string) []string {
 	bin := filepath.Join(dir, ".bin")
-	check(t, os.Mkdir(bin, 0o755))
-	check(t, os.Symlink(testkit.Binary(t), filepath.Join(bin, "sealbox")))
+	testkit.Check(t, os.Mkdir(bin, 0o755))
+	testkit.Check(t, os.Symlink(testkit.Binary(t), filepath.Join(bin, "sealbox")))
 	return []string{
 		"PATH=" + bin + ":" + filepath.Dir(testkit.Python(t)) + ":" + os.Getenv("PATH"),
 		"SEALBOX_HOME=" + filepath.Join(dir, ".home"),
@@ -109,32 +95,18 @@ func (u *user) run(program string, args ...string) string {
 
 func (u *user) write(name, content string) {
 	u.t.Helper()
-	check(u.t, os.WriteFile(filepath.Join(u.dir, name), []byte(content), 0o644))
+	testkit.Check(u.t, os.WriteFile(filepath.Join(u.dir, name), []byte(content), 0o644))
 }
 
 func (u *user) read(name string) string {
 	u.t.Helper()
-	return string(must(os.ReadFile(filepath.Join(u.dir, name))))
-}
-
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
+	return string(testkit.Must(os.ReadFile(filepath.Join(u.dir, name))))
 }
 
 // snippet returns the first block of code in a language below a heading of a page.
 func snippet(t *testing.T, page, heading, language string) string {
 	t.Helper()
-	_, rest, _ := strings.Cut("\n"+string(must(os.ReadFile(filepath.Join(testkit.Root(), page)))), "\n"+heading+"\n")
+	_, rest, _ := strings.Cut("\n"+string(testkit.Must(os.ReadFile(filepath.Join(testkit.Root(), page)))), "\n"+heading+"\n")
 	section, _, _ := strings.Cut(rest, "\n## ")
 	_, rest, _ = strings.Cut(section, "```"+language+"\n")
 	code, _, ok := strings.Cut(rest, "```")

@@ -52,12 +52,12 @@ func TestOutputStreamsAndSignalsEndTheCall(t *testing.T) {
 		for signal, want := range map[syscall.Signal]int{syscall.SIGINT: 130, syscall.SIGTERM: 143} {
 			cmd := u.command("sealbox", append(where, "--timeout", "2m", "-c", "import time; print('waiting'); time.sleep(600)")...)
 			cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-			stdout := must(cmd.StdoutPipe())
-			check(t, cmd.Start())
+			stdout := testkit.Must(cmd.StdoutPipe())
+			testkit.Check(t, cmd.Start())
 			if line, err := bufio.NewReader(stdout).ReadString('\n'); line != "waiting\n" {
 				t.Fatalf("%s: got %q, %v", where, line, err)
 			}
-			check(t, syscall.Kill(-cmd.Process.Pid, signal)) // a terminal signals the whole group
+			testkit.Check(t, syscall.Kill(-cmd.Process.Pid, signal)) // a terminal signals the whole group
 			_, _ = io.Copy(io.Discard, stdout)
 			if err := cmd.Wait(); cmd.ProcessState.ExitCode() != want {
 				t.Errorf("%s after %v: %v, want exit code %d", where, signal, err, want)
@@ -74,17 +74,17 @@ func TestCtrlCStillGivesAReceipt(t *testing.T) {
 	cmd := u.command("sealbox", "run", "--json", "--timeout", "2m", "-c",
 		"import ctypes, time; ctypes.CDLL(None).prctl(15, b'"+mark+"'); time.sleep(600)") // it names its process
 	cmd.Stdout = &stdout
-	check(t, cmd.Start())
+	testkit.Check(t, cmd.Start())
 	testkit.Eventually(t, func() error {
-		for _, file := range must(filepath.Glob("/proc/[0-9]*/comm")) {
+		for _, file := range testkit.Must(filepath.Glob("/proc/[0-9]*/comm")) {
 			if name, _ := os.ReadFile(file); string(name) == mark+"\n" {
 				return nil
 			}
 		}
 		return errors.New("the code has not started")
 	})
-	check(t, cmd.Process.Signal(os.Interrupt))
-	check(t, cmd.Wait())
+	testkit.Check(t, cmd.Process.Signal(os.Interrupt))
+	testkit.Check(t, cmd.Wait())
 	u.write("result.json", stdout.String())
 	if got := u.run("sealbox", "verify", "result.json"); !strings.Contains(got, "status   cancelled") {
 		t.Errorf("got %s", got)
@@ -120,7 +120,7 @@ func TestFiguresAreSaved(t *testing.T) {
 func TestReadme(t *testing.T) {
 	t.Parallel()
 	u := newUser(t)
-	check(t, os.Symlink(filepath.Join(testkit.Root(), "examples"), filepath.Join(u.dir, "examples")))
+	testkit.Check(t, os.Symlink(filepath.Join(testkit.Root(), "examples"), filepath.Join(u.dir, "examples")))
 	first := strings.Replace(snippet(t, "README.md", "# sealbox", "sh"), "go run ./cmd/", "", 1)
 	if got := u.run("sh", "-ec", first); got != "Hello from a sandbox.\nMy files: []\nMy network: ['lo']\n" {
 		t.Errorf("got %q", got)
@@ -131,8 +131,8 @@ func TestReadme(t *testing.T) {
 }
 
 func TestReceiptFieldsAreDocumented(t *testing.T) {
-	page := string(must(os.ReadFile(filepath.Join(testkit.Root(), "docs/receipts.md"))))
-	source := must(os.ReadFile(filepath.Join(testkit.Root(), "receipt/receipt.go")))
+	page := string(testkit.Must(os.ReadFile(filepath.Join(testkit.Root(), "docs/receipts.md"))))
+	source := testkit.Must(os.ReadFile(filepath.Join(testkit.Root(), "receipt/receipt.go")))
 	predicate, _, _ := strings.Cut(string(source), "type Limits struct")
 	for _, tag := range regexp.MustCompile(`json:"(\w+)`).FindAllStringSubmatch(predicate, -1) {
 		if !strings.Contains(page, "`"+tag[1]+"`") {

@@ -22,11 +22,11 @@ func TestPythonSDK(t *testing.T) {
 		testkit.Missing(t, "%s needs pip, setuptools, wheel, httpx and cryptography", python)
 	}
 	u.env = append(u.env, "PIP_NO_INDEX=1", "PIP_DISABLE_PIP_VERSION_CHECK=1", "PIP_NO_CACHE_DIR=1")
-	check(t, os.CopyFS(filepath.Join(u.dir, "source"), os.DirFS(source)))
+	testkit.Check(t, os.CopyFS(filepath.Join(u.dir, "source"), os.DirFS(source)))
 	u.run(python, "-m", "venv", "--system-site-packages", "--without-pip", "venv")
 	python = filepath.Join(u.dir, "venv/bin/python")
 	u.run(python, "-m", "pip", "install", "--no-build-isolation", "./source")
-	check(t, os.RemoveAll(filepath.Join(u.dir, "source")))
+	testkit.Check(t, os.RemoveAll(filepath.Join(u.dir, "source")))
 	if typed, _ := filepath.Glob(u.dir + "/venv/lib/*/site-packages/sealbox/py.typed"); len(typed) != 1 {
 		t.Error("the package lacks py.typed")
 	}

@@ -12,7 +12,7 @@ import (
 )
 
 func clientOf(s *testkit.Server, token string) *client.Client {
-	return must(client.New(s.URL, client.Options{Token: token, Keys: must(receipt.ParseKeys(s.PublicKey))}))
+	return testkit.Must(client.New(s.URL, client.Options{Token: token, Keys: testkit.Must(receipt.ParseKeys(s.PublicKey))}))
 }
 
 func TestSettingsTakeDaysWeeksAndAnyCase(t *testing.T) {
@@ -23,11 +23,11 @@ func TestSettingsTakeDaysWeeksAndAnyCase(t *testing.T) {
 		Backend: "NAMESPACES", Args: []string{"--config", u.dir + "/a.toml", "--retention", "30d", "--workspace-entries", "700"}, Env: []string{"SEALBOX_MAX_TTL=4w"},
 	})
 	c := clientOf(s, s.NewToken(t, "--tenant", "a", "--state", "Files"))
-	made := must(c.CreateSandbox(t.Context(), client.SandboxRequest{}))
+	made := testkit.Must(c.CreateSandbox(t.Context(), client.SandboxRequest{}))
 	if life := made.ExpiresAt.Sub(made.CreatedAt).Round(time.Hour); life != 9*24*time.Hour || made.Limits.WorkspaceEntries != 700 {
 		t.Errorf("it lives for %v, with %+v", life, made.Limits)
 	}
-	must(c.SetTTL(t.Context(), made.ID, 27*24*time.Hour))
+	testkit.Must(c.SetTTL(t.Context(), made.ID, 27*24*time.Hour))
 	if _, err := c.CreateSandbox(t.Context(), client.SandboxRequest{Limits: client.Limits{WorkspaceEntries: 901}}); codeOf(err) != client.CodeInvalidRequest {
 		t.Errorf("past the greatest count: %v", err)
 	}
@@ -60,7 +60,7 @@ func TestEnvironmentsInUseAreNotTakenAway(t *testing.T) {
 			}
 			s := testkit.StartServer(t, testkit.ServerOptions{Home: u.dir + "/.home", Args: database})
 			c := clientOf(s, s.NewToken(t, append([]string{"--tenant", "a"}, database...)...))
-			id := must(c.CreateSandbox(t.Context(), client.SandboxRequest{Environment: "used"})).ID
+			id := testkit.Must(c.CreateSandbox(t.Context(), client.SandboxRequest{Environment: "used"})).ID
 
 			expect(1, id, "env", "remove", "used")
 			expect(1, id, "env", "create", "used")
@@ -71,9 +71,9 @@ func TestEnvironmentsInUseAreNotTakenAway(t *testing.T) {
 			}
 			expect(0, "Removed", "env", "remove", "unused")
 			expect(0, "Replaced", "env", "create", "used", "--force")
-			must(c.RunIn(t.Context(), id, client.Request{Code: "1"}))
-			must(c.SetTTL(t.Context(), id, time.Second))
-			check(t, s.Stop()) // so that the expired sandbox's record stays
+			testkit.Must(c.RunIn(t.Context(), id, client.Request{Code: "1"}))
+			testkit.Must(c.SetTTL(t.Context(), id, time.Second))
+			testkit.Check(t, s.Stop()) // so that the expired sandbox's record stays
 			time.Sleep(time.Second)
 			expect(0, "Removed", "env", "remove", "used")
 		})
@@ -86,7 +86,7 @@ func TestAServersDefaultEnvironmentIsNotTakenAway(t *testing.T) {
 	u.run("sealbox", "env", "create", "usual")
 	// The test kit always names a Python, which cannot go with --env.
 	s := testkit.StartServer(t, testkit.ServerOptions{Home: u.dir + "/.home", Wrap: []string{"sh", "-c", `exec "$0" serve --listen 127.0.0.1:0 --env usual`}})
-	id := must(clientOf(s, s.Token).CreateSandbox(t.Context(), client.SandboxRequest{})).ID
+	id := testkit.Must(clientOf(s, s.Token).CreateSandbox(t.Context(), client.SandboxRequest{})).ID
 	if got := u.try("sealbox", "env", "remove", "usual"); got.code != 1 || !strings.Contains(got.stderr, id) {
 		t.Errorf("got %+v", got)
 	}

@@ -47,23 +47,23 @@ func TestAChangeToAnyFieldIsNamed(t *testing.T) {
 	t.Parallel()
 	u := withResult(t)
 	var fields map[string]json.RawMessage
-	check(t, json.Unmarshal([]byte(u.read("result.json")), &fields))
+	testkit.Check(t, json.Unmarshal([]byte(u.read("result.json")), &fields))
 	if len(fields) < 12 {
 		t.Fatalf("the result has only %d fields", len(fields))
 	}
 	// These would make the file pass for something that gets a lighter check.
 	for _, name := range []string{"payload", "dsseEnvelope", "run_result", "msg_out", "_meta", "receipts", "value"} {
 		fields[name] = fields["receipt"]
-		u.write("changed.json", string(must(json.Marshal(fields))))
+		u.write("changed.json", string(testkit.Must(json.Marshal(fields))))
 		u.refuses(name+" is not covered", "changed.json")
 		delete(fields, name)
 	}
 	for name, was := range maps.Clone(fields) {
 		fields[name] = json.RawMessage(`"AAAA"`)
-		u.write("changed.json", string(must(json.Marshal(fields))))
+		u.write("changed.json", string(testkit.Must(json.Marshal(fields))))
 		u.refuses(name, "changed.json")
 		delete(fields, name)
-		u.write("changed.json", string(must(json.Marshal(fields))))
+		u.write("changed.json", string(testkit.Must(json.Marshal(fields))))
 		u.refuses(name, "changed.json")
 		fields[name] = was
 	}
@@ -135,15 +135,15 @@ func TestCosignByTheDocs(t *testing.T) {
 // fetch returns the body of a reply that must be a success.
 func fetch(t *testing.T, token, method, path, body string, header ...string) string {
 	t.Helper()
-	req := must(http.NewRequestWithContext(t.Context(), method, server(t).URL+path, strings.NewReader(body)))
+	req := testkit.Must(http.NewRequestWithContext(t.Context(), method, server(t).URL+path, strings.NewReader(body)))
 	header = append(header, "Authorization", "Bearer "+token, "Content-Type", "application/json")
 	for i := 0; i < len(header); i += 2 {
 		req.Header.Set(header[i], header[i+1])
 	}
 	resp, err := http.DefaultClient.Do(req)
-	check(t, err)
+	testkit.Check(t, err)
 	defer resp.Body.Close()
-	reply := must(io.ReadAll(resp.Body))
+	reply := testkit.Must(io.ReadAll(resp.Body))
 	if resp.StatusCode/100 != 2 {
 		t.Fatalf("%s %s: %s\n%s", method, path, resp.Status, reply)
 	}
@@ -154,14 +154,14 @@ func TestChains(t *testing.T) {
 	t.Parallel()
 	u := newUser(t).ofServer()
 	c, token := newClient(t)
-	sandbox, other := must(c.CreateSandbox(t.Context(), client.SandboxRequest{})).ID, must(c.CreateSandbox(t.Context(), client.SandboxRequest{})).ID
+	sandbox, other := testkit.Must(c.CreateSandbox(t.Context(), client.SandboxRequest{})).ID, testkit.Must(c.CreateSandbox(t.Context(), client.SandboxRequest{})).ID
 	call := func(name, sandbox string) {
 		u.write(name, u.run("sealbox", "run", "--server", server(t).URL, "--sandbox", sandbox, "--json", "-c", "print(1)"))
 	}
 	call("1", sandbox)
 	call("2", sandbox)
-	must(c.PutFile(t.Context(), sandbox, "a.txt", strings.NewReader("a")))
-	upload := must(c.Sandbox(t.Context(), sandbox)).LastReceipt
+	testkit.Must(c.PutFile(t.Context(), sandbox, "a.txt", strings.NewReader("a")))
+	upload := testkit.Must(c.Sandbox(t.Context(), sandbox)).LastReceipt
 	u.write("3", fetch(t, token, "GET", "/api/v1/receipts/"+upload, ""))
 	call("4", sandbox)
 	call("other", other)
@@ -190,10 +190,10 @@ func TestARefusalCanBeVerified(t *testing.T) {
 	s := testkit.StartServer(t, testkit.ServerOptions{Args: []string{"--policy", testkit.Root() + "/examples/policy/policy.toml"}})
 	u.write("public.pem", string(s.PublicKey))
 	u.write("code.py", "import ctypes")
-	c := must(client.New(s.URL, client.Options{Token: s.Token, Keys: must(receipt.ParseKeys(s.PublicKey))}))
+	c := testkit.Must(client.New(s.URL, client.Options{Token: s.Token, Keys: testkit.Must(receipt.ParseKeys(s.PublicKey))}))
 	_, err := c.Run(t.Context(), client.Request{Code: u.read("code.py")})
 	problem, _ := errors.AsType[*client.Problem](err)
-	u.write("problem.json", string(must(json.Marshal(problem))))
+	u.write("problem.json", string(testkit.Must(json.Marshal(problem))))
 	if got := u.run("sealbox", "verify", "problem.json", "--key", "public.pem", "--code", "code.py"); !strings.Contains(got, "deny no-native-calls") {
 		t.Errorf("got %s", got)
 	}
@@ -211,7 +211,7 @@ func TestRepliesOfEveryDoor(t *testing.T) {
 		Response                                       struct{ Name string }
 		SandboxID, EnvdAccessToken, TrafficAccessToken string
 	}) {
-		check(t, json.Unmarshal([]byte(post(path, body, "X-API-Key", token)), &made))
+		testkit.Check(t, json.Unmarshal([]byte(post(path, body, "X-API-Key", token)), &made))
 		return made
 	}
 	const code = `print(6 * 7, 'é'); open('a.txt', 'w').write('a')`
@@ -222,7 +222,7 @@ func TestRepliesOfEveryDoor(t *testing.T) {
 	sandbox := create("/v1beta1/"+engine+"/sandboxEnvironments", `{"spec":{"codeExecutionEnvironment":{}}}`).Response.Name
 	vertex := post("/v1beta1/"+sandbox+"/:execute", `{"inputs":[{"mimeType":"application/json","data":"`+encode(`{"code":"`+code+`"}`)+`"}]}`)
 	var chunks struct{ Outputs []struct{ Data []byte } }
-	check(t, json.Unmarshal([]byte(vertex), &chunks))
+	testkit.Check(t, json.Unmarshal([]byte(vertex), &chunks))
 
 	e2b := create("/sandboxes", `{"templateID":"code-interpreter-v1"}`)
 	mcp := post("/mcp", `{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"execute_code","arguments":{"code":"`+code+`"}}}`,
@@ -242,7 +242,7 @@ func TestRepliesOfEveryDoor(t *testing.T) {
 		var proof struct {
 			Receipts []struct{ Result client.Result }
 		}
-		check(t, json.Unmarshal([]byte(u.run("sealbox", "verify", door, "--code", "code.py", "--json")), &proof))
+		testkit.Check(t, json.Unmarshal([]byte(u.run("sealbox", "verify", door, "--code", "code.py", "--json")), &proof))
 		if got := proof.Receipts[0].Result.Stdout; got != "42 é\n" {
 			t.Errorf("%s: the verified stdout is %q", door, got)
 		}
@@ -257,7 +257,7 @@ func TestRunAndVerifyTellOfASandboxsFiles(t *testing.T) {
 	t.Parallel()
 	u := newUser(t).ofServer()
 	c, _ := newClient(t)
-	id := must(c.CreateSandbox(t.Context(), client.SandboxRequest{Env: map[string]string{"A": "1"}})).ID
+	id := testkit.Must(c.CreateSandbox(t.Context(), client.SandboxRequest{Env: map[string]string{"A": "1"}})).ID
 	run := []string{"run", "--server", server(t).URL, "--sandbox", id, "--language", "bash", "-c"}
 	if got := u.try("sealbox", append(run, "mkfifo first")...); !strings.Contains(got.stderr, `"first" was not kept`) {
 		t.Errorf("got %+v", got)

@@ -6,6 +6,8 @@ import (
 	"net/url"
 	"strings"
 	"testing"
+
+	"github.com/sealbox-dev/sealbox/internal/testkit"
 )
 
 func TestVertexClient(t *testing.T) { suite(t, "vertex.js") }
@@ -22,7 +24,7 @@ func TestMCPConformance(t *testing.T) {
 	s := shared(t)
 	// The suite cannot send a token.
 	proxy := httptest.NewServer(&httputil.ReverseProxy{Rewrite: func(r *httputil.ProxyRequest) {
-		r.SetURL(must(url.Parse(s.URL)))
+		r.SetURL(testkit.Must(url.Parse(s.URL)))
 		r.Out.Host = r.In.Host
 		r.Out.Header.Set("Authorization", "Bearer "+s.Token)
 	}})

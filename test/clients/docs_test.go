@@ -12,7 +12,7 @@ import (
 
 // snippet returns a page's first block in a language, or "".
 func snippet(page, language string) string {
-	_, rest, _ := strings.Cut(string(must(os.ReadFile(filepath.Join(testkit.Root(), "docs", page)))), "```"+language+"\n")
+	_, rest, _ := strings.Cut(string(testkit.Must(os.ReadFile(filepath.Join(testkit.Root(), "docs", page)))), "```"+language+"\n")
 	block, _, _ := strings.Cut(rest, "```")
 	return block
 }
@@ -24,7 +24,7 @@ func TestTheDocsSnippetsWork(t *testing.T) {
 	for page, want := range map[string]string{"vertex.md": "42\n", "e2b.md": "42\n2\n", "mcp.md": "42\n", "sandboxfusion.md": `"stdout":"42\n"`} {
 		shell := exec.Command("sh", "-ec", snippet(page, "sh")+"echo; env")
 		shell.Env, shell.Dir = append([]string{"PATH=" + os.Getenv("PATH")}, env...), t.TempDir()
-		out, exported, _ := strings.Cut(string(must(shell.Output())), "\n")
+		out, exported, _ := strings.Cut(string(testkit.Must(shell.Output())), "\n")
 		if script := snippet(page, "js"); script != "" {
 			out = node(t, strings.Split(strings.TrimSpace(exported), "\n"), "--input-type=module", "--eval", script+"process.exit()")
 		}

@@ -24,13 +24,6 @@ deny = '[code, stdin].exists(text, text.contains("FORBIDDEN")) || "FORBIDDEN" in
 message = "that word is not here to be used"
 `
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
 func write(t *testing.T, dir, name, content string) string {
 	t.Helper()
 	path := filepath.Join(dir, name)
@@ -40,27 +33,23 @@ func write(t *testing.T, dir, name, content string) string {
 	return path
 }
 
-var common struct {
-	sync.Mutex
-	server *testkit.Server
-	tokens string
-}
+var policyFile = sync.OnceValue(func() string {
+	path := filepath.Join(testkit.Dir(), "policy.toml")
+	return testkit.Must(path, os.WriteFile(path, []byte(policy), 0o644))
+})
+
+var sharedTokens string // as JSON, by their --state
 
 // shared returns a server with the data libraries and a policy.
 func shared(t *testing.T) *testkit.Server {
 	t.Helper()
-	common.Lock()
-	defer common.Unlock()
-	if common.server == nil {
-		s := testkit.StartServer(t, testkit.ServerOptions{
-			Shared: true, Python: testkit.DataPython(t), Backend: os.Getenv("SEALBOX_TEST_BACKEND"),
-			Args: []string{"--log-level", "debug", "--policy", write(t, testkit.Dir(), "policy.toml", policy)},
-		})
-		common.server, common.tokens = s, string(must(json.Marshal(map[string]string{
+	return testkit.SharedServer(t, testkit.ServerOptions{
+		Python: testkit.DataPython(t), Backend: os.Getenv("SEALBOX_TEST_BACKEND"), Args: []string{"--log-level", "debug", "--policy", policyFile()},
+	}, func(s *testkit.Server) {
+		sharedTokens = encode(map[string]string{
 			"plain": s.Token, "none": s.NewToken(t, "--tenant", "test", "--state", "none"), "files": s.NewToken(t, "--tenant", "test", "--state", "files"),
-		})))
-	}
-	return common.server
+		})
+	})
 }
 
 // node runs Node with none of this machine's variables, so that a client has
@@ -72,10 +61,10 @@ func node(t *testing.T, env []string, args ...string) string {
 		testkit.Missing(t, "the clients are not installed: run `npm ci` in test/clients")
 	}
 	s, scratch := shared(t), t.TempDir()
-	cmd := exec.CommandContext(t.Context(), program, append([]string{"--import", must(filepath.Abs("loopback.js"))}, args...)...)
+	cmd := exec.CommandContext(t.Context(), program, append([]string{"--import", testkit.Must(filepath.Abs("loopback.js"))}, args...)...)
 	cmd.Env = append([]string{
 		"PATH=" + os.Getenv("PATH"), "HOME=" + scratch, "TMPDIR=" + scratch,
-		"TEST_URL=" + s.URL, "TEST_HOME=" + s.Home, "TEST_TOKENS=" + common.tokens, "TEST_BINARY=" + testkit.Binary(t),
+		"TEST_URL=" + s.URL, "TEST_HOME=" + s.Home, "TEST_TOKENS=" + sharedTokens, "TEST_BINARY=" + testkit.Binary(t),
 		"TEST_KEY=" + write(t, scratch, "key.pem", string(s.PublicKey)), "TEST_PYTHON=" + testkit.Python(t),
 		"E2B_API_URL=" + s.URL, "E2B_SANDBOX_URL=" + s.URL, "E2B_API_KEY=" + s.Token, "E2B_DOMAIN=localhost",
 		"GOOGLE_CLOUD_PROJECT=demo", "METADATA_SERVER_DETECTION=none",
@@ -104,13 +93,13 @@ type reply struct {
 // post sends a body, with headers as names and values.
 func post(t *testing.T, url, body string, headers ...string) reply {
 	t.Helper()
-	request := must(http.NewRequestWithContext(t.Context(), http.MethodPost, url, strings.NewReader(body)))
+	request := testkit.Must(http.NewRequestWithContext(t.Context(), http.MethodPost, url, strings.NewReader(body)))
 	for i := 0; i < len(headers); i += 2 {
 		request.Header.Set(headers[i], headers[i+1])
 	}
-	response := must(http.DefaultClient.Do(request))
+	response := testkit.Must(http.DefaultClient.Do(request))
 	defer response.Body.Close()
-	return reply{response.StatusCode, string(must(io.ReadAll(response.Body)))}
+	return reply{response.StatusCode, string(testkit.Must(io.ReadAll(response.Body)))}
 }
 
 func (r reply) want(t *testing.T, status int, parts ...string) reply {
@@ -132,7 +121,7 @@ func decode[T any](t *testing.T, text string) (value T) {
 	return value
 }
 
-func encode(value any) string { return string(must(json.Marshal(value))) }
+func encode(value any) string { return string(testkit.Must(json.Marshal(value))) }
 
 func verify(t *testing.T, s *testkit.Server, saved string, demands ...string) {
 	t.Helper()

@@ -157,10 +157,10 @@ func TestTheOperatorsLimits(t *testing.T) {
 	t.Run("SandboxFusion queues", func(t *testing.T) {
 		ctx, release := context.WithCancel(t.Context())
 		defer release()
-		blocker := must(http.NewRequestWithContext(ctx, "POST", s.URL+"/api/v1/executions",
+		blocker := testkit.Must(http.NewRequestWithContext(ctx, "POST", s.URL+"/api/v1/executions",
 			strings.NewReader(`{"code": "import time; time.sleep(600)", "limits": {"timeout_seconds": 600}}`)))
 		blocker.Header = http.Header{bearer[0]: {bearer[1]}, "Accept": {"text/event-stream"}}
-		defer must(http.DefaultClient.Do(blocker)).Body.Close()
+		defer testkit.Must(http.DefaultClient.Do(blocker)).Body.Close()
 		awaitMetric(t, s, "sealbox_executions_running 1")
 
 		var calls sync.WaitGroup
@@ -187,9 +187,9 @@ func TestTheOperatorsLimits(t *testing.T) {
 func awaitMetric(t *testing.T, s *testkit.Server, line string) {
 	t.Helper()
 	testkit.Eventually(t, func() error {
-		response := must(http.Get(s.URL + "/metrics"))
+		response := testkit.Must(http.Get(s.URL + "/metrics"))
 		defer response.Body.Close()
-		if metrics := string(must(io.ReadAll(response.Body))); !strings.Contains(metrics, "\n"+line+"\n") {
+		if metrics := string(testkit.Must(io.ReadAll(response.Body))); !strings.Contains(metrics, "\n"+line+"\n") {
 			return fmt.Errorf("the metrics lack %q", line)
 		}
 		return nil
@@ -213,7 +213,7 @@ func TestMCPOnAPipe(t *testing.T) {
 		`{"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "a", "version": "1"}}}`,
 		"", "garbage", "[]", `{"jsonrpc": "2.0", "method": "notifications/initialized"}`, `{"jsonrpc": "2.0", "id": "last", "method": "tools/list"}`,
 	}, "\r\n"))
-	reply{0, string(must(mcp.Output()))}.want(t, 0, `"serverInfo"`, "-32700", "-32600", `"id":"last","result"`)
+	reply{0, string(testkit.Must(mcp.Output()))}.want(t, 0, `"serverInfo"`, "-32700", "-32600", `"id":"last","result"`)
 }
 
 func TestABusyInterpreterKeepsItsVariablesWhenAPollGivesWay(t *testing.T) {
@@ -230,9 +230,9 @@ def hold():
 threading.Thread(target=hold).start()
 x = 6 * 7`).want(t, 200)
 	const start = `{"process": {"cmd": "sleep", "args": ["600"]}}`
-	request := must(http.NewRequestWithContext(t.Context(), "POST", s.URL+"/process.Process/Start", strings.NewReader(frame(start))))
+	request := testkit.Must(http.NewRequestWithContext(t.Context(), "POST", s.URL+"/process.Process/Start", strings.NewReader(frame(start))))
 	request.Header.Set(access[0], access[1])
-	defer must(http.DefaultClient.Do(request)).Body.Close()
+	defer testkit.Must(http.DefaultClient.Do(request)).Body.Close()
 	time.Sleep(300 * time.Millisecond) // too short only makes the test easier
 	execute("x").want(t, 200, `"text":"42"`)
 }

@@ -13,7 +13,7 @@ import (
 
 func TestThreatModelNamesRealTests(t *testing.T) {
 	checkout := os.DirFS(testkit.Root())
-	page := string(must(fs.ReadFile(checkout, "docs/threat-model.md")))
+	page := string(testkit.Must(fs.ReadFile(checkout, "docs/threat-model.md")))
 	exists := map[string]bool{}
 	for _, c := range conformance.Checks() {
 		name := c.Promise + "/" + c.Name
@@ -23,8 +23,8 @@ func TestThreatModelNamesRealTests(t *testing.T) {
 	}
 	declaration := regexp.MustCompile(`(?m)^func ((?:Test|Fuzz)\w+)\(`)
 	for _, pattern := range []string{"*/*_test.go", "*/*/*_test.go", "*/*/*/*_test.go"} {
-		for _, file := range must(fs.Glob(checkout, pattern)) {
-			for _, match := range declaration.FindAllSubmatch(must(fs.ReadFile(checkout, file)), -1) {
+		for _, file := range testkit.Must(fs.Glob(checkout, pattern)) {
+			for _, match := range declaration.FindAllSubmatch(testkit.Must(fs.ReadFile(checkout, file)), -1) {
 				exists[string(match[1])] = true
 			}
 		}

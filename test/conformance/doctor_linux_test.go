@@ -16,8 +16,8 @@ func TestDeepDoctorFindsALeakedKey(t *testing.T) {
 	t.Parallel()
 	home, venv := t.TempDir(), publicDir()+"/venv"
 	expectCommand(t, home, 0, "PUBLIC KEY", "key", "public")
-	check(t, exec.Command(testkit.Python(t), "-m", "venv", "--without-pip", venv).Run())
-	check(t, os.CopyFS(venv+"/lib/backup", os.DirFS(home+"/keys")))
+	testkit.Check(t, exec.Command(testkit.Python(t), "-m", "venv", "--without-pip", venv).Run())
+	testkit.Check(t, os.CopyFS(venv+"/lib/backup", os.DirFS(home+"/keys")))
 
 	cmd := command(t, home, "doctor", "--deep", "--json", "--backend", "namespaces", "--python", venv+"/bin/python")
 	said, _ := cmd.Output()

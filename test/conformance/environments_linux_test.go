@@ -17,7 +17,7 @@ import (
 func listed(t *testing.T, i *installation) map[string]client.Environment {
 	t.Helper()
 	var list client.EnvironmentList
-	check(t, json.Unmarshal([]byte(i.server.Run(t, "env", "list", "--json")), &list))
+	testkit.Check(t, json.Unmarshal([]byte(i.server.Run(t, "env", "list", "--json")), &list))
 	byName := map[string]client.Environment{}
 	for _, env := range list.Environments {
 		byName[env.Name] = env
@@ -42,8 +42,8 @@ func expectIn(t *testing.T, i *installation, name, code, want string) {
 }
 
 func publicDir() string {
-	dir := must(os.MkdirTemp(testkit.Dir(), "with space"))
-	must(0, os.Chmod(dir, 0o755))
+	dir := testkit.Must(os.MkdirTemp(testkit.Dir(), "with space"))
+	testkit.Must(0, os.Chmod(dir, 0o755))
 	return dir
 }
 
@@ -54,7 +54,7 @@ func TestEnvironmentsRunCode(t *testing.T) {
 	python := envtest.PythonLayer(t)
 	tarball := func(data string) string {
 		name := publicDir() + "/image.tar"
-		check(t, os.WriteFile(name, envtest.Saved(envtest.Image(python, envtest.Archive("opt/data="+data))), 0o644))
+		testkit.Check(t, os.WriteFile(name, envtest.Saved(envtest.Image(python, envtest.Archive("opt/data="+data))), 0o644))
 		return name
 	}
 	first, second, wheels := tarball("one"), tarball("two"), publicDir()
@@ -93,7 +93,7 @@ func TestEnvCommands(t *testing.T) {
 	home, wheels := publicDir(), publicDir()
 	expectNothingLeft := func() {
 		t.Helper()
-		if left := must(filepath.Glob(home + "/environments/*")); len(left) > 0 {
+		if left := testkit.Must(filepath.Glob(home + "/environments/*")); len(left) > 0 {
 			t.Errorf("left behind: %v", left)
 		}
 	}
@@ -112,12 +112,12 @@ func TestEnvCommands(t *testing.T) {
 	for _, signal := range []syscall.Signal{syscall.SIGINT, syscall.SIGKILL} {
 		// Its build never ends, so the signal always comes in time.
 		cmd := command(t, home, "env", "create", "e", "--wheels", envtest.EndlessBuild(t))
-		progress := bufio.NewScanner(must(cmd.StderrPipe()))
-		check(t, cmd.Start())
+		progress := bufio.NewScanner(testkit.Must(cmd.StderrPipe()))
+		testkit.Check(t, cmd.Start())
 		var said string
 		for progress.Scan() {
 			if said = progress.Text(); strings.HasPrefix(said, "Installing") {
-				check(t, cmd.Process.Signal(signal))
+				testkit.Check(t, cmd.Process.Signal(signal))
 			}
 		}
 		if err := cmd.Wait(); signal == syscall.SIGINT {

@@ -31,9 +31,9 @@ func humanEval(t *testing.T) (tasks []task) {
 		t.Skipf("SEALBOX_TEST_HUMANEVAL does not name HumanEval.jsonl.gz: %v", err)
 	}
 	defer file.Close()
-	for lines := json.NewDecoder(must(gzip.NewReader(file))); lines.More(); {
+	for lines := json.NewDecoder(testkit.Must(gzip.NewReader(file))); lines.More(); {
 		tasks = append(tasks, task{})
-		check(t, lines.Decode(&tasks[len(tasks)-1]))
+		testkit.Check(t, lines.Decode(&tasks[len(tasks)-1]))
 	}
 	if len(tasks) != 164 {
 		t.Fatalf("there are %d tasks", len(tasks))

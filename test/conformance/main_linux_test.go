@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -21,23 +22,7 @@ import (
 
 func TestMain(m *testing.M) { testkit.Main(m) }
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 const hostVariable = "ONLY_THE_SERVER_HAS=this"
-
-var backends = []string{"namespaces", "gvisor"}
 
 // An installation is a server that tests share.
 type installation struct {
@@ -51,10 +36,17 @@ type installation struct {
 }
 
 var (
-	asThisUser = []*installation{{backend: "namespaces"}, {backend: "gvisor"}}
-	asAnother  = []*installation{{backend: "namespaces", rootless: true}, {backend: "gvisor", rootless: true}}
+	asThisUser = installations(false)
+	asAnother  = installations(true)
 	remote     = new(installation)
 )
+
+func installations(rootless bool) (all []*installation) {
+	for _, backend := range testkit.Backends {
+		all = append(all, &installation{backend: backend, rootless: rootless})
+	}
+	return all
+}
 
 func (i *installation) name() string {
 	switch {
@@ -74,7 +66,7 @@ func onEachInstallation(t *testing.T, test func(*testing.T, *installation)) {
 		on(t, asThisUser, test)
 		return
 	}
-	on(t, append(asThisUser[:2:2], asAnother...), test)
+	on(t, slices.Concat(asThisUser, asAnother), test)
 }
 
 func on(t *testing.T, installations []*installation, test func(*testing.T, *installation)) {
@@ -84,7 +76,7 @@ func on(t *testing.T, installations []*installation, test func(*testing.T, *inst
 	for _, i := range installations {
 		t.Run(i.name(), func(t *testing.T) {
 			t.Parallel()
-			needBackend(t, i.backend)
+			testkit.NeedBackend(t, i.backend)
 			if i.once.Do(func() { i.start(t) }); i.client == nil {
 				t.Fatal("the server did not start")
 			}
@@ -93,47 +85,39 @@ func on(t *testing.T, installations []*installation, test func(*testing.T, *inst
 	}
 }
 
-// needBackend may skip for want of runsc. One that is there and does not work is a failure.
-func needBackend(t *testing.T, backend string) {
-	t.Helper()
-	if backend == "gvisor" {
-		testkit.Need(t, "runsc")
-	}
-}
-
 func (i *installation) start(t *testing.T) {
 	if i == remote {
-		keys := must(receipt.ParseKeys(must(os.ReadFile(os.Getenv("SEALBOX_TEST_KEY")))))
-		i.client = must(client.New(os.Getenv("SEALBOX_TEST_URL"), client.Options{Token: os.Getenv("SEALBOX_TEST_TOKEN"), Keys: keys}))
+		keys := testkit.Must(receipt.ParseKeys(testkit.Must(os.ReadFile(os.Getenv("SEALBOX_TEST_KEY")))))
+		i.client = testkit.Must(client.New(os.Getenv("SEALBOX_TEST_URL"), client.Options{Token: os.Getenv("SEALBOX_TEST_TOKEN"), Keys: keys}))
 		i.target.Sandboxes = i.client
 		return
 	}
-	i.server = testkit.StartServer(t, testkit.ServerOptions{Backend: i.backend, Rootless: i.rootless, Shared: true, Env: []string{hostVariable}})
-	secrets := must(conformance.SigningKeys(filepath.Join(i.server.Home, "keys")))
+	i.server = testkit.SharedServer(t, testkit.ServerOptions{Backend: i.backend, Rootless: i.rootless, Env: []string{hostVariable}})
+	secrets := testkit.Must(conformance.SigningKeys(filepath.Join(i.server.Home, "keys")))
 	secrets["the token"] = []byte(i.server.Token)
 	i.target = conformance.Target{
 		Sandboxes: clientOf(i.server), HostPaths: []string{i.server.Home}, HostVariable: hostVariable,
 		Secrets: func() map[string][]byte { return secrets },
 	}
-	testkit.AtExit(must(i.target.Bait(must(os.MkdirTemp(testkit.Dir(), "")))))
+	testkit.AtExit(testkit.Must(i.target.Bait(testkit.Must(os.MkdirTemp(testkit.Dir(), "")))))
 	i.client = clientOf(i.server)
 }
 
 func clientOf(server *testkit.Server) *client.Client {
-	return must(client.New(server.URL, client.Options{Token: server.Token, Keys: must(receipt.ParseKeys(server.PublicKey))}))
+	return testkit.Must(client.New(server.URL, client.Options{Token: server.Token, Keys: testkit.Must(receipt.ParseKeys(server.PublicKey))}))
 }
 
 func run(t *testing.T, c *client.Client, sandbox string, request client.Request) *client.Execution {
 	t.Helper()
 	result, err := c.Do(t.Context(), request, client.Call{Sandbox: sandbox})
-	check(t, err)
+	testkit.Check(t, err)
 	return result
 }
 
 func open(t *testing.T, c *client.Client, state client.State) string {
 	t.Helper()
 	sandbox, err := c.CreateSandbox(t.Context(), client.SandboxRequest{State: state})
-	check(t, err)
+	testkit.Check(t, err)
 	return sandbox.ID
 }
 
@@ -163,3 +147,7 @@ func expectCommand(t *testing.T, home string, wantCode int, want string, args ..
 	}
 	return said
 }
+
+func must[T any](value T, err error) T { return testkit.Must(value, err) }
+
+func check(t testing.TB, err error) { testkit.Check(t, err) }

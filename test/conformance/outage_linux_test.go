@@ -3,12 +3,12 @@ package conformance_test
 import (
 	"context"
 	"maps"
-	"os"
 	"slices"
 	"sync"
 	"testing"
 
 	"github.com/sealbox-dev/sealbox/client"
+	"github.com/sealbox-dev/sealbox/internal/testkit"
 )
 
 // unruly guests run within unrulyLimits, which alone stop them.
@@ -58,7 +58,7 @@ func TestNoGuestCausesAnOutage(t *testing.T) {
 	onEachInstallation(t, func(t *testing.T, i *installation) {
 		states := []client.State{client.StateNone, client.StateFiles, client.StateMemory}
 		// To save time, each guest has one state on each installation, and not the same one.
-		thorough := os.Getenv("SEALBOX_TEST_THOROUGH") != ""
+		thorough := testkit.Thorough()
 		if i == asAnother[1] && !thorough {
 			t.Skip("SEALBOX_TEST_THOROUGH=1 runs every guest in every state here too")
 		}
@@ -79,9 +79,9 @@ func misbehave(t *testing.T, c *client.Client, state client.State, name, neighbo
 	var sandbox string
 	if state != client.StateNone {
 		made, err := c.CreateSandbox(t.Context(), client.SandboxRequest{State: state, Limits: unrulyLimits})
-		check(t, err)
+		testkit.Check(t, err)
 		sandbox = made.ID
-		defer func() { check(t, c.DeleteSandbox(context.WithoutCancel(t.Context()), sandbox)) }()
+		defer func() { testkit.Check(t, c.DeleteSandbox(context.WithoutCancel(t.Context()), sandbox)) }()
 	}
 	expect := func(sandbox, code, want string) {
 		if got, err := c.Do(t.Context(), client.Request{Code: code}, client.Call{Sandbox: sandbox}); err != nil {

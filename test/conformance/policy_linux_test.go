@@ -37,8 +37,8 @@ deny = 'tenant == "test" && subject == "banned"'
 // save replaces a file in one step, and returns the digest of its content.
 func save(t *testing.T, name, content string) string {
 	t.Helper()
-	check(t, os.WriteFile(name+".new", []byte(content), 0o644))
-	check(t, os.Rename(name+".new", name))
+	testkit.Check(t, os.WriteFile(name+".new", []byte(content), 0o644))
+	testkit.Check(t, os.Rename(name+".new", name))
 	return receipt.Digest([]byte(content))
 }
 
@@ -49,8 +49,8 @@ func expectRefusal(t *testing.T, c *client.Client, err error, rule, digest strin
 	if !ok || problem.Status != http.StatusForbidden || problem.Code != client.CodePolicyDenied || problem.Rule != rule || !strings.Contains(problem.Detail, rule) {
 		t.Fatalf("want a refusal by %s, got %+v", rule, err)
 	}
-	recorded, err := c.Receipt(t.Context(), must(receipt.ParseEnvelope(problem.Receipt)).ID())
-	check(t, err)
+	recorded, err := c.Receipt(t.Context(), testkit.Must(receipt.ParseEnvelope(problem.Receipt)).ID())
+	testkit.Check(t, err)
 	if want := (receipt.Policy{Digest: digest, Decision: receipt.Deny, Rule: rule}); recorded.Kind != receipt.KindRefusal || *recorded.Requested.Policy != want {
 		t.Errorf("the ledger has a %s with %+v, want %+v", recorded.Kind, recorded.Requested.Policy, want)
 	}

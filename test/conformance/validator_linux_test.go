@@ -63,7 +63,7 @@ func TestValidatorReadsCodeAsData(t *testing.T) {
 			"x = 1\ndef (":                         "unsafe 2",
 		} {
 			verdict, err := review.File(t.Context(), i.client, []byte(source))
-			check(t, err)
+			testkit.Check(t, err)
 			got := verdict.Verdict
 			for _, finding := range verdict.Findings {
 				got += fmt.Sprint(" ", finding.Line)

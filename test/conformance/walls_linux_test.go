@@ -292,16 +292,13 @@ func TestEachCheckFailsWithoutItsWall(t *testing.T) {
 func TestP2NoGuestFindsAChannelKey(t *testing.T) {
 	checks := conformance.Checks()
 	secrets := checks[slices.IndexFunc(checks, func(c conformance.Check) bool { return c.Name == "secrets" })]
-	for _, backend := range backends {
-		t.Run(backend, func(t *testing.T) {
-			needBackend(t, backend)
-			target := startRig(t, backend)
-			check(t, secrets.Run(t.Context(), target))
-			if len(target.Secrets()["the channel key 0"]) != 32 {
-				t.Error("no channel key was looked for")
-			}
-		})
-	}
+	testkit.OnEachBackend(t, func(t *testing.T, backend string) {
+		target := startRig(t, backend)
+		check(t, secrets.Run(t.Context(), target))
+		if len(target.Secrets()["the channel key 0"]) != 32 {
+			t.Error("no channel key was looked for")
+		}
+	})
 }
 
 func TestAWallThatIsDownStopsTheRun(t *testing.T) {

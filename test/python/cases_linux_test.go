@@ -12,7 +12,6 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 
 	"github.com/BurntSushi/toml"
@@ -65,29 +64,13 @@ func (p place) python(t *testing.T) string {
 	return testkit.Python(t)
 }
 
-var (
-	serversMu sync.Mutex
-	servers   = map[place]*testkit.Server{}
-)
-
 func (p place) server(t *testing.T) *testkit.Server {
-	serversMu.Lock()
-	defer serversMu.Unlock()
-	if servers[p] != nil {
-		return servers[p]
-	}
-	if p.backend == "gvisor" {
-		testkit.Need(t, "runsc")
-	}
-	options := testkit.ServerOptions{Backend: p.backend, Python: p.python(t), Shared: true}
+	options := testkit.ServerOptions{Backend: p.backend, Python: p.python(t)}
 	if p.bare || !p.data {
 		options.Args = []string{"--preload", "none"}
+		return testkit.SharedServer(t, options)
 	}
-	servers[p] = testkit.StartServer(t, options)
-	if options.Args == nil {
-		awaitPreloading(t, connect(t, servers[p]))
-	}
-	return servers[p]
+	return testkit.SharedServer(t, options, func(s *testkit.Server) { awaitPreloading(t, connect(t, s)) })
 }
 
 // awaitPreloading waits for the second zygote. Until it is warm, calls get the bare one.
@@ -199,16 +182,14 @@ func casesBesideTheCheckout(t *testing.T) (cases []testCase) {
 }
 
 func onEachBackend(t *testing.T, cases []testCase) {
-	for _, backend := range []string{"namespaces", "gvisor"} {
-		t.Run(backend, func(t *testing.T) {
-			t.Parallel()
-			for _, c := range cases {
-				if c.Backend == "" || c.Backend == backend {
-					t.Run(c.Name, func(t *testing.T) { c.check(t, place{backend: backend, data: c.Data}) })
-				}
+	testkit.OnEachBackend(t, func(t *testing.T, backend string) {
+		t.Parallel()
+		for _, c := range cases {
+			if c.Backend == "" || c.Backend == backend {
+				t.Run(c.Name, func(t *testing.T) { c.check(t, place{backend: backend, data: c.Data}) })
 			}
-		})
-	}
+		}
+	})
 }
 
 func (c testCase) check(t *testing.T, p place) {

@@ -111,7 +111,7 @@ display("shown")
 	if got.header.Get("Content-Type") != "text/event-stream" || len(data) != 5 || names[0] != "started" || slices.Index(names, "result") != len(names)-1 {
 		t.Fatalf("got %v", got)
 	}
-	result, _, err := receipt.OpenResult([]byte(data["result"]), must(receipt.ParseKeys(c.server.PublicKey)))
+	result, _, err := receipt.OpenResult([]byte(data["result"]), testkit.Must(receipt.ParseKeys(c.server.PublicKey)))
 	if err != nil || data["started"] != `{"id":"`+result.ID+`"}` || data["stderr"] != `{"text":"�","base64":"/w=="}` || !strings.Contains(data["display"], "shown") {
 		t.Errorf("got %v, %v", data, err)
 	}
@@ -136,7 +136,7 @@ func TestDisconnectCancels(t *testing.T) {
 	c := tenant(t, shared(t))
 	id := c.leave(t, "POST /api/v1/executions", codeBody(sleeper))
 	c.awaitStatus(t, "GET /api/v1/executions/"+id+"/receipt", 200)
-	if got := must(c.client().ExecutionReceipt(t.Context(), id)).Observed.Status; got != client.StatusCancelled {
+	if got := testkit.Must(c.client().ExecutionReceipt(t.Context(), id)).Observed.Status; got != client.StatusCancelled {
 		t.Errorf("its status is %s", got)
 	}
 
@@ -187,7 +187,7 @@ func TestLedgerHoldsNoCodeOutputOrToken(t *testing.T) {
 	var kept []byte
 	_ = filepath.WalkDir(s.Home, func(path string, entry os.DirEntry, _ error) error {
 		if entry.Type().IsRegular() {
-			kept = append(kept, must(os.ReadFile(path))...)
+			kept = append(kept, testkit.Must(os.ReadFile(path))...)
 		}
 		return nil
 	})

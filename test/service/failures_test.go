@@ -135,9 +135,9 @@ func startOnSmallDisk(t *testing.T) (c caller, disk string) {
 	if os.Geteuid() != 0 {
 		t.Skip("mounting a small disk needs root")
 	}
-	home := must(os.MkdirTemp(testkit.Dir(), "disk"))
+	home := testkit.Must(os.MkdirTemp(testkit.Dir(), "disk"))
 	holder := exec.Command(testkit.Need(t, "unshare"), "--mount", "sh", "-c", `mount -t tmpfs -o size=24m,mode=700 small "$0" && echo && exec cat`, home)
-	stdin, stdout := must(holder.StdinPipe()), must(holder.StdoutPipe())
+	stdin, stdout := testkit.Must(holder.StdinPipe()), testkit.Must(holder.StdoutPipe())
 	if err := holder.Start(); err != nil {
 		t.Fatal(err)
 	}
@@ -153,7 +153,7 @@ func startOnSmallDisk(t *testing.T) (c caller, disk string) {
 // fill takes all the room that a disk has left.
 func fill(t *testing.T, path string) {
 	t.Helper()
-	file := must(os.OpenFile(path, os.O_CREATE|os.O_APPEND|os.O_WRONLY, 0o600))
+	file := testkit.Must(os.OpenFile(path, os.O_CREATE|os.O_APPEND|os.O_WRONLY, 0o600))
 	defer file.Close()
 	if _, err := file.Write(make([]byte, 32<<20)); !errors.Is(err, syscall.ENOSPC) {
 		t.Fatalf("filling the disk: %v", err)

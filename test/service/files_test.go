@@ -7,7 +7,6 @@ import (
 	"io"
 	"net"
 	"net/url"
-	"os"
 	"strings"
 	"syscall"
 	"testing"
@@ -39,58 +38,54 @@ for i in range(%d):
 
 func TestARepositoryOutlivesItsCopy(t *testing.T) {
 	testkit.Need(t, "git")
-	for backend, count := range map[string]int{"namespaces": 20_000, "gvisor": 1000} {
-		t.Run(backend, func(t *testing.T) {
-			if backend == "gvisor" {
-				testkit.Need(t, "runsc")
-			}
-			if os.Getenv("SEALBOX_TEST_THOROUGH") != "" {
-				count = 100_000
-			}
-			s := testkit.StartServer(t, testkit.ServerOptions{Backend: backend, Args: []string{"--idle", "2s", "--warm-boxes", "0"}})
-			c := callerOf(s)
-			id := c.sandbox(t, client.SandboxRequest{Limits: client.Limits{MemoryMiB: 2048}})
-			c.bash(t, id, manyFiles(count)+`
+	testkit.OnEachBackend(t, func(t *testing.T, backend string) {
+		count := map[string]int{"namespaces": 20_000, "gvisor": 1000}[backend]
+		if testkit.Thorough() {
+			count = 100_000
+		}
+		s := testkit.StartServer(t, testkit.ServerOptions{Backend: backend, Args: []string{"--idle", "2s", "--warm-boxes", "0"}})
+		c := callerOf(s)
+		id := c.sandbox(t, client.SandboxRequest{Limits: client.Limits{MemoryMiB: 2048}})
+		c.bash(t, id, manyFiles(count)+`
 git init -q .; python -m venv --without-pip .venv; echo .venv > .gitignore
 echo secret > key; chmod 600 key; ln key twin; ln -s many/0 link; touch $'caf\xe9' /tmp/scratch; touch -d 2001-01-01 old
 long=$(printf '%0200d/' 1 2 3 4 5 6 7 8); mkdir -p $long; touch $long/deep
 git add .; git -c user.name=a -c user.email=a@example.com -c gc.auto=0 commit -qm first; echo changed > many/0/0`)
-			const describe = `GIT_OPTIONAL_LOCKS=0 git status --porcelain; .venv/bin/python -c 'print(1)'
+		const describe = `GIT_OPTIONAL_LOCKS=0 git status --porcelain; .venv/bin/python -c 'print(1)'
 find . /tmp -printf '%y %m %n %T@ %p %l\n' -type f -printf '%s %p\n' | LC_ALL=C sort | tee >(wc -l >&2) | sha256sum`
-			want := c.bash(t, id, describe).Stdout
-			if !strings.HasPrefix(want, " M many/0/0\n1\n") {
-				t.Fatalf("the repository is %q", want)
-			}
-			for _, loss := range []struct {
-				name  string
-				cause func()
-			}{
-				{"an idle spell", func() { awaitMetric(t, s, "sealbox_sandboxes", 0) }},
-				{"a restart", func() { _ = s.Stop(); s.Start(t) }},
-				{"a lost box", func() {
-					for _, pid := range descendants(s.Pid()) {
-						if number(pid, "PPid") == s.Pid() && status(pid, "NSpid") != fmt.Sprint(pid) {
-							_ = syscall.Kill(pid, syscall.SIGKILL)
-						}
+		want := c.bash(t, id, describe).Stdout
+		if !strings.HasPrefix(want, " M many/0/0\n1\n") {
+			t.Fatalf("the repository is %q", want)
+		}
+		for _, loss := range []struct {
+			name  string
+			cause func()
+		}{
+			{"an idle spell", func() { awaitMetric(t, s, "sealbox_sandboxes", 0) }},
+			{"a restart", func() { _ = s.Stop(); s.Start(t) }},
+			{"a lost box", func() {
+				for _, pid := range descendants(s.Pid()) {
+					if number(pid, "PPid") == s.Pid() && status(pid, "NSpid") != fmt.Sprint(pid) {
+						_ = syscall.Kill(pid, syscall.SIGKILL)
 					}
-					awaitMetric(t, s, "sealbox_boxes", 0)
-				}},
-			} {
-				loss.cause()
-				if got := c.bash(t, id, describe); got.Stdout != want || len(got.Files) > 0 {
-					t.Errorf("after %s the repository is %q with %d files changed, want %q", loss.name, got.Stdout, len(got.Files), want)
 				}
+				awaitMetric(t, s, "sealbox_boxes", 0)
+			}},
+		} {
+			loss.cause()
+			if got := c.bash(t, id, describe); got.Stdout != want || len(got.Files) > 0 {
+				t.Errorf("after %s the repository is %q with %d files changed, want %q", loss.name, got.Stdout, len(got.Files), want)
 			}
-		})
-	}
+		}
+	})
 }
 
 // distant relays connections to a database's socket, and holds back each piece that is sent to it.
 func distant(t *testing.T, database string, delay time.Duration) string {
-	address := must(url.Parse(database))
+	address := testkit.Must(url.Parse(database))
 	query := address.Query()
 	socket := query.Get("host") + "/.s.PGSQL." + query.Get("port")
-	listener := must(net.Listen("tcp", "127.0.0.1:0"))
+	listener := testkit.Must(net.Listen("tcp", "127.0.0.1:0"))
 	context.AfterFunc(t.Context(), func() { _ = listener.Close() })
 	go func() {
 		for near, err := listener.Accept(); err == nil; near, err = listener.Accept() {

@@ -20,20 +20,20 @@ func TestAHomeOfFormat1OpensWhole(t *testing.T) {
 	for _, database := range []string{"sqlite", "postgres"} {
 		t.Run(database, func(t *testing.T) {
 			options := testkit.ServerOptions{Home: t.TempDir()}
-			read := func(name string) []byte { return must(os.ReadFile(filepath.Join(options.Home, name))) }
-			must(exec.Command("tar", "-xzf", "testdata/format1/"+database+".tar.gz", "--no-same-owner", "-C", options.Home).Output())
+			read := func(name string) []byte { return testkit.Must(os.ReadFile(filepath.Join(options.Home, name))) }
+			testkit.Must(exec.Command("tar", "-xzf", "testdata/format1/"+database+".tar.gz", "--no-same-owner", "-C", options.Home).Output())
 			if database == "postgres" {
 				url := storetest.StartPostgres(t).NewDatabase(t)
-				conn := must(pgx.Connect(t.Context(), url))
+				conn := testkit.Must(pgx.Connect(t.Context(), url))
 				defer conn.Close(t.Context())
-				must(conn.Exec(t.Context(), string(read("dump.sql"))))
+				testkit.Must(conn.Exec(t.Context(), string(read("dump.sql"))))
 				options.Env = []string{"SEALBOX_DATABASE=" + url}
 			}
 			s := testkit.StartServer(t, options)
 			c := caller{server: s, token: strings.TrimSpace(string(read("token")))}
 
 			for _, state := range []string{"files", "memory"} {
-				_, last, err := receipt.OpenResult(read(state+".json"), must(receipt.ParseKeys(s.PublicKey)))
+				_, last, err := receipt.OpenResult(read(state+".json"), testkit.Must(receipt.ParseKeys(s.PublicKey)))
 				if err != nil {
 					t.Fatal(err)
 				}
@@ -46,7 +46,7 @@ func TestAHomeOfFormat1OpensWhole(t *testing.T) {
 				if asked := run.Verified.Requested; asked.Workspace != last.Observed.Workspace || asked.Limits.WorkspaceEntries != 250_000 {
 					t.Errorf("the old workspace is %s, and the new call has %+v", last.Observed.Workspace, asked)
 				}
-				if chain := must(c.client().History(t.Context(), run.Verified)); chain[2].ID != last.ID {
+				if chain := testkit.Must(c.client().History(t.Context(), run.Verified)); chain[2].ID != last.ID {
 					t.Errorf("the old receipt is not in the chain %v", chain)
 				}
 				s.Kill()

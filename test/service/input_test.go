@@ -81,10 +81,10 @@ func TestBadRequestsGetTheContractsErrors(t *testing.T) {
 
 // open sends the head of a request over a connection of its own.
 func (c caller) open(t *testing.T, line string, headers ...string) net.Conn {
-	conn := must(net.Dial("tcp", strings.TrimPrefix(c.server.URL, "http://")))
+	conn := testkit.Must(net.Dial("tcp", strings.TrimPrefix(c.server.URL, "http://")))
 	t.Cleanup(func() { conn.Close() })
 	_ = conn.SetDeadline(time.Now().Add(time.Minute))
-	must(fmt.Fprintf(conn, "%s HTTP/1.1\r\nHost: test\r\nAuthorization: Bearer %s\r\n%s\r\n\r\n", line, c.token, strings.Join(headers, "\r\n")))
+	testkit.Must(fmt.Fprintf(conn, "%s HTTP/1.1\r\nHost: test\r\nAuthorization: Bearer %s\r\n%s\r\n\r\n", line, c.token, strings.Join(headers, "\r\n")))
 	return conn
 }
 
@@ -132,11 +132,11 @@ func TestSlowClientsAreDropped(t *testing.T) {
 
 	// One never reads its stream. Its guest does not wait for it, and its request is ended.
 	flood := codeBody("import sys\nsys.stdout.write('\\1' * (8 << 20))")
-	must(io.WriteString(c.open(t, "POST /api/v1/executions", "Accept: text/event-stream", fmt.Sprint("Content-Length: ", len(flood))), flood))
+	testkit.Must(io.WriteString(c.open(t, "POST /api/v1/executions", "Accept: text/event-stream", fmt.Sprint("Content-Length: ", len(flood))), flood))
 
-	headless := must(net.Dial("tcp", strings.TrimPrefix(s.URL, "http://")))
+	headless := testkit.Must(net.Dial("tcp", strings.TrimPrefix(s.URL, "http://")))
 	defer headless.Close()
-	must(io.WriteString(headless, "GET /healthz HTTP/1.1\r\nHo"))
+	testkit.Must(io.WriteString(headless, "GET /healthz HTTP/1.1\r\nHo"))
 	var slow []net.Conn
 	var drips sync.WaitGroup
 	for _, line := range []string{"POST /api/v1/executions", upload} {
@@ -149,7 +149,7 @@ func TestSlowClientsAreDropped(t *testing.T) {
 		})
 	}
 	cut := c.open(t, upload, "Content-Length: 100")
-	must(io.WriteString(cut, "half"))
+	testkit.Must(io.WriteString(cut, "half"))
 	_ = cut.(*net.TCPConn).CloseWrite()
 	answerOn(t, cut).problem(t, 400, "invalid_request", "")
 	for _, conn := range slow {
@@ -202,7 +202,7 @@ open("plain", "w").write("x")
 			c.run(t, sandbox, fmt.Sprintf("print(open(%q).read())", path), "put\n")
 		}
 	}
-	if got := string(must(os.ReadFile(hosts))); got != "the host's secret" {
+	if got := string(testkit.Must(os.ReadFile(hosts))); got != "the host's secret" {
 		t.Errorf("the host's file now holds %q", got)
 	}
 }

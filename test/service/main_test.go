@@ -18,20 +18,10 @@ import (
 
 func TestMain(m *testing.M) { testkit.Main(m) }
 
-var common struct {
-	sync.Mutex
-	server *testkit.Server
-}
-
 // shared returns the server of the tests that do it no harm. It logs each request.
 func shared(t *testing.T) *testkit.Server {
 	t.Helper()
-	common.Lock()
-	defer common.Unlock()
-	if common.server == nil {
-		common.server = testkit.StartServer(t, testkit.ServerOptions{Shared: true, Args: []string{"--log-level", "debug"}})
-	}
-	return common.server
+	return testkit.SharedServer(t, testkit.ServerOptions{Args: []string{"--log-level", "debug"}})
 }
 
 func start(t *testing.T, flags ...string) *testkit.Server {
@@ -64,23 +54,16 @@ var web = &http.Client{
 	CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 }
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
 // client returns the Go client, which verifies each result.
 func (c caller) client() *client.Client {
-	keys := must(receipt.ParseKeys(c.server.PublicKey))
-	return must(client.New(c.server.URL, client.Options{Token: c.token, Subject: c.subject, Keys: keys, HTTP: web}))
+	keys := testkit.Must(receipt.ParseKeys(c.server.PublicKey))
+	return testkit.Must(client.New(c.server.URL, client.Options{Token: c.token, Subject: c.subject, Keys: keys, HTTP: web}))
 }
 
 // request makes a request from a line such as "GET /healthz", and headers as names and values.
 func (c caller) request(t *testing.T, line string, body io.Reader, headers ...string) *http.Request {
 	method, path, _ := strings.Cut(line, " ")
-	request := must(http.NewRequestWithContext(t.Context(), method, c.server.URL+path, body))
+	request := testkit.Must(http.NewRequestWithContext(t.Context(), method, c.server.URL+path, body))
 	if c.token != "" {
 		request.Header.Set("Authorization", "Bearer "+c.token)
 	}
@@ -256,7 +239,7 @@ func (f signalWriter) Write(p []byte) (int, error) {
 func metric(t *testing.T, s *testkit.Server, series string) (value float64) {
 	t.Helper()
 	if _, rest, ok := strings.Cut(caller{server: s}.send(t, "GET /metrics", "").body, "\n"+series+" "); ok {
-		must(fmt.Sscan(rest, &value))
+		testkit.Must(fmt.Sscan(rest, &value))
 	}
 	return value
 }
@@ -284,5 +267,5 @@ func (c caller) awaitStatus(t *testing.T, line string, status int) (got reply) {
 }
 
 func codeBody(code string) string {
-	return string(must(json.Marshal(client.Request{Code: code, Limits: patient})))
+	return string(testkit.Must(json.Marshal(client.Request{Code: code, Limits: patient})))
 }

@@ -7,6 +7,8 @@ import (
 	"testing"
 
 	"github.com/google/jsonschema-go/jsonschema"
+
+	"github.com/sealbox-dev/sealbox/internal/testkit"
 )
 
 func dig(value any, keys ...string) any {
@@ -39,10 +41,10 @@ func TestRepliesMatchTheOpenAPIDocument(t *testing.T) {
 		}
 		var schema jsonschema.Schema
 		whole := map[string]any{"$defs": dig(document, "components", "schemas"), "allOf": []any{dig(content, "schema")}}
-		if err := json.Unmarshal(must(json.Marshal(whole)), &schema); err != nil {
+		if err := json.Unmarshal(testkit.Must(json.Marshal(whole)), &schema); err != nil {
 			t.Fatal(err)
 		}
-		if err := must(schema.Resolve(nil)).Validate(decode[any](t, got, got.status)); err != nil {
+		if err := testkit.Must(schema.Resolve(nil)).Validate(decode[any](t, got, got.status)); err != nil {
 			t.Errorf("%s: %v", route, err)
 		}
 	}

@@ -113,7 +113,7 @@ func TestTLSWithRenewal(t *testing.T) {
 			t.Fatalf("%v: %s", err, out)
 		}
 		roots := x509.NewCertPool()
-		roots.AppendCertsFromPEM(must(os.ReadFile(cert)))
+		roots.AppendCertsFromPEM(testkit.Must(os.ReadFile(cert)))
 		return &http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots}, ForceAttemptHTTP2: true}}
 	}
 	secure := issue()
@@ -139,7 +139,7 @@ func TestMetricsAndTraces(t *testing.T) {
 		mu.Lock()
 		defer mu.Unlock()
 		if r.URL.Path == "/v1/traces" {
-			spans = append(spans, must(io.ReadAll(r.Body))...)
+			spans = append(spans, testkit.Must(io.ReadAll(r.Body))...)
 		}
 	}))
 	defer collector.Close()

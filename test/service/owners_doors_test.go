@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/sealbox-dev/sealbox/client"
+	"github.com/sealbox-dev/sealbox/internal/testkit"
 )
 
 func vertexOwnerCases() map[string]ownerCase {
@@ -120,7 +121,7 @@ func e2bInsideOwnerCases() map[string]ownerCase {
 			owner.put(t, box.SandboxID, "hidden", "hidden")
 			if strings.Contains(body, "tagged") {
 				start := connectFrame(`{"process": {"cmd": "sleep", "args": ["300"]}, "tag": "tagged", "stdin": true}`)
-				started := must(web.Do(owner.request(t, "POST /process.Process/Start", strings.NewReader(start), "X-Access-Token", box.EnvdAccessToken)))
+				started := testkit.Must(web.Do(owner.request(t, "POST /process.Process/Start", strings.NewReader(start), "X-Access-Token", box.EnvdAccessToken)))
 				started.Body.Close()
 			}
 			t.Cleanup(func() { _ = owner.client().DeleteSandbox(context.Background(), box.SandboxID) })

@@ -8,6 +8,8 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+
+	"github.com/sealbox-dev/sealbox/internal/testkit"
 )
 
 // status returns a field of a process's status, or "" if it is gone.
@@ -33,8 +35,8 @@ func alive(pid int) bool {
 // descendants lists the processes beneath one, zombies too.
 func descendants(root int) []int {
 	children := map[int][]int{}
-	for _, folder := range must(filepath.Glob("/proc/[0-9]*")) {
-		pid := must(strconv.Atoi(filepath.Base(folder)))
+	for _, folder := range testkit.Must(filepath.Glob("/proc/[0-9]*")) {
+		pid := testkit.Must(strconv.Atoi(filepath.Base(folder)))
 		parent := number(pid, "PPid")
 		children[parent] = append(children[parent], pid)
 	}

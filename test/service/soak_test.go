@@ -187,7 +187,7 @@ func TestSoak(t *testing.T) {
 		var times []time.Duration
 		for _, w := range soakers {
 			times = append(times, w.plain...)
-			c.as(must(w.api.Sandbox(t.Context(), w.notebook)).Subject).run(t, w.notebook, "", "") // so that each has an interpreter
+			c.as(testkit.Must(w.api.Sandbox(t.Context(), w.notebook)).Subject).run(t, w.notebook, "", "") // so that each has an interpreter
 		}
 		slices.Sort(times)
 		awaitMetric(t, s, "sealbox_executions_running", 0)

@@ -16,7 +16,7 @@ import (
 
 func TestGuestSleepsAsPreciselyAsAnyProcess(t *testing.T) {
 	t.Parallel()
-	usual := must(exec.Command("cat", "/proc/self/timerslack_ns").Output()) // only root may read it from another thread
+	usual := testkit.Must(exec.Command("cat", "/proc/self/timerslack_ns").Output()) // only root may read it from another thread
 	c := tenant(t, shared(t))
 	for _, sandbox := range []string{"", c.sandbox(t, memory)} {
 		c.run(t, sandbox, "print(open('/proc/self/timerslack_ns').read(), end='')", string(usual))
@@ -74,11 +74,11 @@ assert libc.inotify_add_watch(opens, b'data', IN_OPEN) > 0
 
 func TestGuestHasNoDescriptorThatItsZygoteOpened(t *testing.T) {
 	t.Parallel()
-	venv := filepath.Join(must(os.MkdirTemp(testkit.Dir(), "")), "venv")
+	venv := filepath.Join(testkit.Must(os.MkdirTemp(testkit.Dir(), "")), "venv")
 	if out, err := exec.Command(testkit.Python(t), "-m", "venv", "--without-pip", venv).CombinedOutput(); err != nil {
 		testkit.Missing(t, "Python cannot make a venv: %v\n%s", err, out)
 	}
-	packages := must(filepath.Glob(venv + "/lib/*/site-packages"))[0]
+	packages := testkit.Must(filepath.Glob(venv + "/lib/*/site-packages"))[0]
 	const opens = "import os, sys; sys.held = os.dup2(0, 300)\n"
 	if err := os.WriteFile(packages+"/opens.pth", []byte(opens), 0o644); err != nil {
 		t.Fatal(err)

@@ -33,7 +33,8 @@ func forbidUserNamespaces(cmd *exec.Cmd) *exec.Cmd {
 }
 
 func TestForbiddenUserNamespacesStopTheRun(t *testing.T) {
-	for _, s := range []setup{{backend: "namespaces"}, {backend: "gvisor"}} {
+	for _, backend := range testkit.Backends {
+		s := setup{backend: backend}
 		t.Run(s.backend, func(t *testing.T) {
 			s.need(t)
 			cmd := forbidUserNamespaces(s.command(t, "run", "-c", "print('unconfined')"))

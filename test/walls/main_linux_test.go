@@ -38,7 +38,7 @@ type setup struct {
 
 func eachSetup(t *testing.T, test func(*testing.T, setup)) {
 	adoptOrphans(t)
-	for _, backend := range []string{"namespaces", "gvisor"} {
+	for _, backend := range testkit.Backends {
 		for _, user := range []string{"root", "user"} {
 			t.Run(backend+"-"+user, func(t *testing.T) {
 				s := setup{backend, user == "root"}
@@ -54,9 +54,7 @@ func (s setup) need(t *testing.T) {
 	if s.root && os.Geteuid() != 0 {
 		testkit.Missing(t, "the tests do not run as root")
 	}
-	if s.backend == "gvisor" {
-		testkit.Need(t, "runsc")
-	}
+	testkit.NeedBackend(t, s.backend)
 }
 
 // own gives a tree to the setup's user.

@@ -47,30 +47,30 @@ func Archive(entries ...string) []byte {
 		case strings.HasSuffix(entry, "!"):
 			header.Typeflag = tar.TypeBlock
 		}
-		must(0, writer.WriteHeader(header))
-		must(io.WriteString(writer, content))
+		testkit.Must(0, writer.WriteHeader(header))
+		testkit.Must(io.WriteString(writer, content))
 	}
-	must(0, writer.Close())
+	testkit.Must(0, writer.Close())
 	return buffer.Bytes()
 }
 
 // Gzipped wraps content without making it smaller.
 func Gzipped(content []byte) []byte {
 	var buffer bytes.Buffer
-	writer := must(gzip.NewWriterLevel(&buffer, gzip.NoCompression))
-	must(writer.Write(content))
-	must(0, writer.Close())
+	writer := testkit.Must(gzip.NewWriterLevel(&buffer, gzip.NoCompression))
+	testkit.Must(writer.Write(content))
+	testkit.Must(0, writer.Close())
 	return buffer.Bytes()
 }
 
 // Image stacks layers for this machine.
 func Image(layers ...[]byte) v1.Image {
-	img := must(mutate.ConfigFile(empty.Image, &v1.ConfigFile{
+	img := testkit.Must(mutate.ConfigFile(empty.Image, &v1.ConfigFile{
 		OS: "linux", Architecture: runtime.GOARCH, RootFS: v1.RootFS{Type: "layers"},
 		Config: v1.Config{Env: []string{"PATH=/usr/bin", "GREETING=from the image"}},
 	}))
 	for _, layer := range layers {
-		img = must(mutate.AppendLayers(img, static.NewLayer(layer, types.DockerUncompressedLayer)))
+		img = testkit.Must(mutate.AppendLayers(img, static.NewLayer(layer, types.DockerUncompressedLayer)))
 	}
 	return img
 }
@@ -81,7 +81,7 @@ func Pushed(t *testing.T, img v1.Image) string {
 	server := httptest.NewServer(registry.New(registry.Logger(log.New(io.Discard, "", 0))))
 	t.Cleanup(server.Close)
 	reference := strings.TrimPrefix(server.URL, "http://") + "/test/python:1"
-	must(0, remote.Write(must(name.ParseReference(reference)), img))
+	testkit.Must(0, remote.Write(testkit.Must(name.ParseReference(reference)), img))
 	return reference
 }
 
@@ -103,7 +103,7 @@ with tarfile.open(fileobj=sys.stdout.buffer, mode="w|", dereference=True, bufsiz
 `
 	testkit.Need(t, "ldd")
 	layer, err := exec.Command(testkit.Python(t), "-c", script).Output()
-	must(0, err)
+	testkit.Must(0, err)
 	return layer
 }
 
@@ -120,9 +120,9 @@ func Wheel(project, version, requires string, files ...string) (string, []byte) 
 		info+"METADATA="+metadata, info+"WHEEL=Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n", info+"RECORD=",
 	) {
 		name, content, _ := strings.Cut(file, "=")
-		must(io.WriteString(must(writer.Create(name)), content))
+		testkit.Must(io.WriteString(testkit.Must(writer.Create(name)), content))
 	}
-	must(0, writer.Close())
+	testkit.Must(0, writer.Close())
 	return fmt.Sprintf("%s-%s-py3-none-any.whl", project, version), buffer.Bytes()
 }
 
@@ -130,14 +130,14 @@ func Wheel(project, version, requires string, files ...string) (string, []byte) 
 func WriteWheel(t *testing.T, dir, project, version, requires string, files ...string) string {
 	t.Helper()
 	name, content := Wheel(project, version, requires, files...)
-	must(0, os.WriteFile(filepath.Join(dir, name), content, 0o644))
+	testkit.Must(0, os.WriteFile(filepath.Join(dir, name), content, 0o644))
 	return filepath.Join(dir, name)
 }
 
 // Saved is an image as "docker save" writes it.
 func Saved(img v1.Image) []byte {
 	var buffer bytes.Buffer
-	must(0, tarball.Write(must(name.NewTag("localhost/test:1")), img, &buffer))
+	testkit.Must(0, tarball.Write(testkit.Must(name.NewTag("localhost/test:1")), img, &buffer))
 	return buffer.Bytes()
 }
 
@@ -145,16 +145,9 @@ func Saved(img v1.Image) []byte {
 func EndlessBuild(t *testing.T) string {
 	t.Helper()
 	dir := t.TempDir()
-	must(0, os.WriteFile(filepath.Join(dir, "slow-1.0.tar.gz"), Gzipped(Archive(
+	testkit.Must(0, os.WriteFile(filepath.Join(dir, "slow-1.0.tar.gz"), Gzipped(Archive(
 		"slow-1.0/pyproject.toml=[build-system]\nrequires = []\nbuild-backend = 'backend'\nbackend-path = ['.']\n",
 		"slow-1.0/backend.py=import time; time.sleep(600)",
 	)), 0o644))
 	return dir
-}
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
 }
