@@ -54,8 +54,8 @@ type Requested struct {
 	SandboxVariables string `json:"sandbox_variables_sha256,omitempty"` // VariablesDigest of the sandbox's env, if it has any
 	Tree             string `json:"tree_sha256,omitempty"`              // all that the sandbox kept before the call, links and modes too
 
-	// Verb names code of the server's own that was given the caller's code, to
-	// do what another protocol asked. The native API has none.
+	// Verb says how another protocol had the code run, such as in a context with
+	// variables of its own. The native API has none.
 	Verb          string `json:"verb,omitempty"`
 	VerbArguments string `json:"verb_arguments_sha256,omitempty"` // ArgumentsDigest of the verb and its arguments
 

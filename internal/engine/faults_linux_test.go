@@ -81,6 +81,14 @@ type faulty struct {
 	*store.Store
 	mu    sync.Mutex
 	fault error
+	pause func(*store.Commit)
+}
+
+// stall has each commit wait for a function first.
+func (f *faulty) stall(pause func(*store.Commit)) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.pause = pause
 }
 
 func (f *faulty) fail(err error) {
@@ -89,15 +97,15 @@ func (f *faulty) fail(err error) {
 	f.fault = err
 }
 
-func (f *faulty) err() error {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return f.fault
-}
-
 func (f *faulty) Commit(ctx context.Context, c *store.Commit) error {
-	if err := f.err(); err != nil {
-		return err
+	f.mu.Lock()
+	fault, pause := f.fault, f.pause
+	f.mu.Unlock()
+	if pause != nil {
+		pause(c)
+	}
+	if fault != nil {
+		return fault
 	}
 	return f.Store.Commit(ctx, c)
 }

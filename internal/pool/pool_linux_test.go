@@ -1,0 +1,70 @@
+package pool
+
+import (
+	"log/slog"
+	"testing"
+
+	"github.com/sealbox-dev/sealbox/client"
+	"github.com/sealbox-dev/sealbox/internal/box"
+	"github.com/sealbox-dev/sealbox/internal/box/jail"
+	"github.com/sealbox-dev/sealbox/internal/box/namespaces"
+	"github.com/sealbox-dev/sealbox/internal/environment"
+	"github.com/sealbox-dev/sealbox/internal/limits"
+	"github.com/sealbox-dev/sealbox/internal/problem"
+	"github.com/sealbox-dev/sealbox/internal/store"
+	"github.com/sealbox-dev/sealbox/internal/testkit"
+)
+
+func TestMain(m *testing.M) { testkit.Main(m) }
+
+func TestLeases(t *testing.T) {
+	env, err := environment.Find(t.Context(), testkit.Python(t), t.TempDir())
+	if err != nil {
+		t.Fatal(err)
+	}
+	backend, err := namespaces.New(jail.Options{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer backend.Close()
+	var reclaimable *Lease
+	p := New(Config{
+		Sizes: Sizes{MaxBoxes: 2}, Backend: backend, Options: box.Options{Limits: box.LimitsOf(limits.Defaults())}, Log: slog.New(slog.DiscardHandler),
+		Reclaim: func() bool {
+			if reclaimable == nil {
+				return false
+			}
+			reclaimable.End(nil)
+			reclaimable = nil
+			return true
+		},
+	})
+	defer p.Close()
+	try := func(tenant string, state box.State) (*Lease, error) {
+		return p.Lease(t.Context(), store.Owner{Tenant: tenant}, env, box.Spec{State: state, Limits: box.LimitsOf(limits.Defaults())})
+	}
+	lease := func(tenant string, state box.State) *Lease {
+		l, err := try(tenant, state)
+		if err != nil {
+			t.Fatal(err)
+		}
+		return l
+	}
+
+	first, second, other := lease("a", box.Memory), lease("a", box.Files), lease("b", box.Files)
+	if first.host != second.host || first.host == other.host {
+		t.Error("a box does not serve exactly one tenant")
+	}
+	reclaimable = other
+	if third := lease("c", box.Memory); reclaimable != nil || third.host == other.host {
+		t.Error("a full pool did not replace the box that was given up")
+	}
+	if _, err := try("d", box.OneShot); problem.Of(err).Code != client.CodeBusy {
+		t.Errorf("with variables in every box: %v", err)
+	}
+	first.End(nil)
+	second.End(box.ErrFailed)
+	if again := lease("a", box.Files); again.host == first.host {
+		t.Error("a box that had failed was used again")
+	}
+}
