@@ -8,7 +8,7 @@ import (
 	"path/filepath"
 
 	"github.com/sealbox-dev/sealbox/internal/channel"
-	"github.com/sealbox-dev/sealbox/internal/guest/python"
+	"github.com/sealbox-dev/sealbox/internal/inside/zygote"
 )
 
 // bytecodeCache is the file that saves an environment's zygotes from compiling
@@ -27,7 +27,7 @@ func newBytecodeCache(options Options) bytecodeCache {
 
 func digest(bytecode []byte) []byte {
 	sum := sha256.New()
-	sum.Write(python.Sources())
+	sum.Write(zygote.Sources())
 	sum.Write(bytecode)
 	return sum.Sum(nil)
 }

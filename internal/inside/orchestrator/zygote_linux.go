@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/sealbox-dev/sealbox/internal/guest/python"
+	python "github.com/sealbox-dev/sealbox/internal/inside/zygote"
 )
 
 // zygote is a warm Python that forks inits. zygote.py has the other side.
@@ -28,7 +28,7 @@ type zygote struct {
 }
 
 func startZygote(b *box, preload []string) (*zygote, error) {
-	boot := python.Boot()
+	boot := python.Boot
 	bundle, err := newBundle(boot, b.setup.Bytecode)
 	if err != nil {
 		return nil, err

@@ -1,7 +1,7 @@
-"""The zygote's first code: it makes the embedded package importable.
+"""The zygote's first code: it makes the embedded packages importable.
 
 Descriptor 4 holds this file, a NUL, and then either "B" and the bytecode that
-an earlier zygote compiled, or "S" and each module's name and source, with NULs
+an earlier zygote compiled, or "S" and each module's path and source, with NULs
 between them.
 """
 
@@ -20,7 +20,7 @@ FOR_CHILDREN = ("child", "importers", "imports", "older", "patches")
 
 
 class Importer:
-    """Serves the package from memory, so that no file stands for it."""
+    """Serves the packages from memory, so that no file stands for them."""
 
     boot = sys._getframe(1).f_code  # This file, for restart.py.
 
@@ -34,7 +34,7 @@ class Importer:
     def find_spec(self, name: str, path: object = None, target: object = None) -> "ModuleSpec | None":
         if name not in self.modules:
             return None
-        return ModuleSpec(name, self, is_package=name == "_sealbox")  # type: ignore[arg-type]
+        return ModuleSpec(name, self, is_package="." not in name)  # type: ignore[arg-type]
 
     def create_module(self, spec: ModuleSpec) -> None:
         return None
@@ -50,8 +50,9 @@ class Importer:
 def compiled(sources: bytes) -> dict[str, bytes]:
     parts = sources.split(b"\0")
     modules = {}
-    for stem, source in zip(map(bytes.decode, parts[::2]), parts[1::2], strict=True):
-        name = "_sealbox" if stem == "__init__" else f"_sealbox.{stem}"
+    for path, source in zip(map(bytes.decode, parts[::2]), parts[1::2], strict=True):
+        package, stem = path.removesuffix(".py").split("/")
+        name = package if stem == "__init__" else f"{package}.{stem}"
         modules[name] = marshal.dumps(compile(source, f"<sealbox>/{stem}.py", "exec", dont_inherit=True))
         if stem in FOR_CHILDREN:
             modules[f"{stem}.py"] = source
@@ -90,6 +91,6 @@ def install() -> None:
 
 if __name__ == "__main__":
     install()
-    from _sealbox import zygote
+    from _sealbox_zygote import zygote
 
     zygote.main()

@@ -1,30 +1,31 @@
-// Package python embeds the Python that runs inside a box. It imports only the
-// standard library, as the orchestrator uses it.
-package python
+// Package zygote embeds the trusted Python, which forks guests and confines them.
+package zygote
 
 import (
 	"bytes"
 	"embed"
-	"strings"
+	"io/fs"
+
+	"github.com/sealbox-dev/sealbox/internal/inside/runner/python"
 )
 
-//go:embed _sealbox/*.py
+// Boot is the code that a zygote starts with.
+//
+//go:embed boot.py
+var Boot []byte
+
+//go:embed _sealbox_zygote/*.py
 var files embed.FS
 
-// Boot returns the code that a zygote starts with.
-func Boot() []byte {
-	source, _ := files.ReadFile("_sealbox/boot.py")
-	return source
-}
-
-// Sources returns each other module's name and source, with NULs between them.
+// Sources returns the path and the source of each module of the zygote and of
+// the runner, with NULs between them.
 func Sources() []byte {
 	var parts [][]byte
-	entries, _ := files.ReadDir("_sealbox")
-	for _, entry := range entries {
-		if entry.Name() != "boot.py" {
-			source, _ := files.ReadFile("_sealbox/" + entry.Name())
-			parts = append(parts, []byte(strings.TrimSuffix(entry.Name(), ".py")), source)
+	for _, folder := range []embed.FS{files, python.Files} {
+		paths, _ := fs.Glob(folder, "*/*.py")
+		for _, path := range paths {
+			source, _ := folder.ReadFile(path)
+			parts = append(parts, []byte(path), source)
 		}
 	}
 	return bytes.Join(parts, []byte{0})

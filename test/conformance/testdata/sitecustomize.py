@@ -24,12 +24,12 @@ def closing(linux):
         if fd >= 0 and stat.S_ISFIFO(os.fstat(fd).st_mode) and fcntl.fcntl(fd, fcntl.F_GETFL) & os.O_WRONLY:
             os.dup2(fd, kept)
             break
-    sys.modules["_sealbox.init"].os.closerange = lambda low, high: closerange(low, min(high, kept))
+    sys.modules["_sealbox_zygote.init"].os.closerange = lambda low, high: closerange(low, min(high, kept))
 
 
 def scratch(linux):
     """All guests have the same scratch space."""
-    confine = sys.modules["_sealbox.confine"]
+    confine = sys.modules["_sealbox_zygote.confine"]
     for folder in (b"/tmp", b"/dev/shm", b"/home/sandbox"):
         linux.check(linux.mount(b"tmpfs", folder, b"tmpfs", 0, b"mode=1777,size=16m"), "mounting scratch")
     confine.mount_scratch = lambda *args: None
@@ -44,7 +44,7 @@ def read_only(linux):
 
 def loopback(linux):
     """Guests have the box's loopback, in place of their own."""
-    sys.modules["_sealbox.confine"].raise_loopback()
+    sys.modules["_sealbox_zygote.confine"].raise_loopback()
 
 
 def older_files(linux):
@@ -58,12 +58,12 @@ def child_hooks(linux):
 
 
 def probing(linux):
-    __import__("_sealbox.probe").probe.Probe.standing = lambda self: self.walls.names
+    __import__("_sealbox_zygote.probe").probe.Probe.standing = lambda self: self.walls.names
 
 
 def skip_steps(event, args):
-    while event == "os.fork" and steps and "_sealbox.zygote" in sys.modules:
-        globals()[steps.pop(0)](sys.modules["_sealbox.linux"])
+    while event == "os.fork" and steps and "_sealbox_zygote.zygote" in sys.modules:
+        globals()[steps.pop(0)](sys.modules["_sealbox_zygote.linux"])
 
 
 steps = os.environ.pop("SEALBOX_TEST_SKIP", "").split()

@@ -23,7 +23,9 @@ import os
 import resource
 import select
 
-from . import lineage, linux, runner
+from _sealbox import runner
+
+from . import interrupts, linux
 from .confine import Walls, confine_guest, confine_init
 
 TYPE_CHECKING = False
@@ -166,7 +168,7 @@ def attend_cells(control: _socket.socket, interpreter: int) -> None:
                 interpreter = number
                 os.kill(interpreter, _signal.SIGUSR1)
             elif interpreter and kind == b"I":
-                lineage.interrupt(interpreter)
+                interrupts.interrupt(interpreter)
             elif interpreter and kind == b"N":
                 os.kill(interpreter, _signal.SIGURG)
             elif interpreter and kind == b"K":

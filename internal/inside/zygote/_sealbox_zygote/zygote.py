@@ -13,7 +13,9 @@ import gc
 import os
 import sys
 
-from . import init, linux, preload, rehearsal
+from _sealbox import runner
+
+from . import init, linux
 from .confine import SCRATCH, Walls, mount_scratch
 
 TYPE_CHECKING = False
@@ -29,7 +31,7 @@ def main() -> "NoReturn":
     os.set_inheritable(CONTROL_FD, False)
     names, modules, uid, forks_ahead, seccomp = control.recv(1 << 16).split(b"\n", 4)
     walls = Walls(names.decode().split(), int(uid), seccomp)
-    warm(modules.decode().split(), walls)
+    warm(modules.decode().split(), walls, many_forks=int(forks_ahead) > 0)
 
     # With no handler, nothing in a sandbox can signal its PID 1.
     for number in _signal.valid_signals():
@@ -39,8 +41,6 @@ def main() -> "NoReturn":
     own_pids = os.open("/proc/self/ns/pid", os.O_RDONLY) if walls.pid else -1
     sys.stdout.flush()
     sys.stderr.flush()
-    if int(forks_ahead):
-        ready_for_many_forks()
     gc.freeze()
     # Init closes all up to this. Some builds of Python close a range one number at a time.
     last_fd = max(map(int, os.listdir("/proc/self/fd")))
@@ -64,23 +64,13 @@ def main() -> "NoReturn":
     os._exit(0)  # The box is ending, and would wait for Python's own exit.
 
 
-def ready_for_many_forks() -> None:
-    """Do work that only a long run of guests repays."""
-    from . import immortal, pages
-
-    immortal.immortalize()
-    gc.freeze()
-    rehearsal.in_zygote()
-    pages.collapse()
-
-
-def warm(modules: list[str], walls: Walls) -> None:
+def warm(modules: list[str], walls: Walls, many_forks: bool) -> None:
     # Libraries run programs and write caches as they load.
     _signal.signal(_signal.SIGCHLD, _signal.SIG_DFL)
     borrowed = walls.mount and bool(modules)
     if borrowed:
         mount_scratch(walls, 1 << 30)
-    preload.warm(modules)
+    runner.warm(modules, many_forks)
     if borrowed:
         for folder, _ in SCRATCH:
             linux.check(linux.libc.umount2(folder, linux.MNT_DETACH), "unmounting scratch space")

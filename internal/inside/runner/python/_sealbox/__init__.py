@@ -1,1 +1,1 @@
-"""The Python that runs inside a box: the zygote, init, and the guest's runner."""
+"""The runner, which runs a call in a confined guest. It is not trusted. runner.py is where it begins."""

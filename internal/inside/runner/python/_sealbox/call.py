@@ -5,7 +5,7 @@ import os
 import sys
 import time
 
-from . import linux
+from _sealbox_zygote import linux
 
 CALL_FD = 3
 WORKSPACE = "/workspace"

@@ -1,13 +1,9 @@
-"""Tells the processes that a cell started from those of earlier cells.
+"""Tells the processes that a cell started from those of earlier cells. The zygote's interrupts.py says how."""
 
-Each cell has a mark, which its processes inherit through every fork, exec and
-change of parent. The mark is the soft RLIMIT_RSS, which Linux does not enforce.
-Its lowest bit is how init tells the interpreter that the cell was interrupted.
-"""
-
-import _signal
 import os
 from resource import RLIMIT_RSS, prlimit
+
+from _sealbox_zygote.interrupts import INTERRUPTED, all_pids, has_mark
 
 from . import others
 
@@ -15,7 +11,6 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-INTERRUPTED = 1
 HIGHEST = 1 << 62
 
 present = -1  # The mark that the interpreter last took.
@@ -30,34 +25,10 @@ def take_mark(cell: int) -> bool:
     return prlimit(0, RLIMIT_RSS, (present, hard))[0] == last | INTERRUPTED
 
 
-def has_mark(pid: int, wanted: int) -> bool:
-    try:
-        return prlimit(pid, RLIMIT_RSS)[0] | INTERRUPTED == wanted | INTERRUPTED
-    except OSError:
-        return False  # It has gone, or is not the guest's.
-
-
-def interrupt(interpreter: int) -> None:
-    """In init: do what Ctrl-C does, but only to the interpreter and to what its present cell started."""
-    try:
-        running, hard = prlimit(interpreter, RLIMIT_RSS)
-        prlimit(interpreter, RLIMIT_RSS, (running | INTERRUPTED, hard))
-        started = [pid for pid in others.listed() - {interpreter} if has_mark(pid, running)]
-    except (OSError, ValueError):
-        started = []
-    os.kill(interpreter, _signal.SIGINT)
-    for pid in started:
-        try:
-            if os.getpgid(pid) == interpreter:
-                os.kill(pid, _signal.SIGINT)
-        except OSError:
-            pass  # It has gone.
-
-
 def kill(wanted: int, standby: int) -> None:
     """Kill the processes that have a mark, and those that they fork meanwhile."""
     seen = {1, os.getpid(), os.getppid(), standby}
-    while started := {pid for pid in others.listed() - seen if has_mark(pid, wanted)}:
+    while started := {pid for pid in all_pids() - seen if has_mark(pid, wanted)}:
         seen |= started
         for pid in started:
             others.kill(pid)

@@ -7,7 +7,7 @@ import ctypes
 import os
 from time import monotonic, sleep
 
-from . import linux
+from _sealbox_zygote import linux
 
 FIONREAD = 0x541B
 PATIENCE_SECONDS = 0.5

@@ -4,8 +4,8 @@ import _signal
 import ctypes
 import os
 
-from . import linux
-from .confine import CAPABILITY_HEADER
+from _sealbox_zygote import linux
+from _sealbox_zygote.confine import CAPABILITY_HEADER
 
 
 def is_confined() -> bool:
@@ -28,10 +28,3 @@ def kill(pid: int) -> None:
         os.kill(pid, _signal.SIGKILL)
     except OSError:
         pass  # It has gone.
-
-
-def listed() -> set[int]:
-    try:
-        return set(map(int, filter(str.isdecimal, os.listdir("/proc"))))
-    except OSError:
-        return set()

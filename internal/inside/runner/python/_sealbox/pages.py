@@ -2,7 +2,7 @@
 
 import ctypes
 
-from . import linux
+from _sealbox_zygote import linux
 
 HUGE = 2 << 20
 RESERVE = 48 << 20  # A little more than the usual libraries' objects take.

@@ -14,7 +14,8 @@ own_modules: list[str] = []
 
 def note_own_modules() -> None:
     names = list(sys.modules)
-    for name in names[names.index("_sealbox") :]:
+    first = next(index for index, name in enumerate(names) if name.startswith("_sealbox"))
+    for name in names[first:]:
         if not name.startswith("_") and "." not in name and sys.modules[name].__spec__.has_location:  # type: ignore[union-attr]
             own_modules.append(name)
 

@@ -5,14 +5,27 @@ on the usual path import little, and the rarer ones load when they are needed.
 """
 
 import _signal
+import gc
 import os
 import sys
 
-from . import call, rehearsal, report, script
+from . import call, preload, rehearsal, report, script
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import NoReturn
+
+
+def warm(libraries: list[str], many_forks: bool) -> None:
+    """In the zygote, do once what each guest would otherwise do for itself."""
+    preload.warm(libraries)
+    if many_forks:
+        from . import immortal, pages
+
+        immortal.immortalize()
+        gc.freeze()
+        rehearsal.in_zygote()
+        pages.collapse()
 
 
 def serve(cells: bool, rehearse: bool, first: call.Call | None = None) -> "NoReturn":

@@ -1,0 +1,11 @@
+// Package python embeds the runner: the Python that reads a call in a confined
+// guest, runs it and reports on it. It shares a process with the caller's code,
+// so nothing trusts it.
+package python
+
+import "embed"
+
+// Files holds the package _sealbox.
+//
+//go:embed _sealbox/*.py
+var Files embed.FS
