@@ -1,8 +1,8 @@
 package limits
 
 import (
-<<<<<<< HEAD
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/sealbox-dev/sealbox/client"
@@ -20,25 +20,6 @@ func TestTheTableHasEveryLimit(t *testing.T) {
 	want := client.Limits{TimeoutSeconds: 0.5, MemoryMiB: 1024, Processes: 3, WorkspaceMiB: 1024, WorkspaceEntries: 250_000, OutputBytes: 8 << 20}
 	if got := Fill(client.Limits{TimeoutSeconds: 0.5, Processes: 3}, Defaults()); got != want {
 		t.Errorf("got %+v", got)
-=======
-	"encoding/json"
-	"reflect"
-	"strings"
-	"testing"
-
-	"github.com/sealbox-dev/sealbox/client"
-)
-
-func TestTheListHasEveryLimit(t *testing.T) {
-	if fields := reflect.TypeFor[client.Limits]().NumField(); len(All) != fields {
-		t.Fatalf("%d limits are listed, of %d", len(All), fields)
-	}
-	for _, l := range All {
-		var set client.Limits
-		l.Set(&set, 7)
-		if encoded, _ := json.Marshal(set); string(encoded) != `{"`+l.Name+`":7}` || l.Get(set) != 7 {
-			t.Errorf("%s sets %s", l.Name, encoded)
-		}
 	}
 }
 
@@ -56,6 +37,5 @@ func TestAnOperatorsLimitsMoveTheBuiltInOnes(t *testing.T) {
 	}
 	if _, err := s.ForCall(client.Limits{MemoryMiB: 65}, made); err == nil || !strings.Contains(err.Error(), "the sandbox's limit of 64") {
 		t.Errorf("a call above its sandbox: %v", err)
->>>>>>> 572e9d0 (Test limits, the ledger, the pool and a sandbox's states by themselves)
 	}
 }
