@@ -28,11 +28,11 @@ def closing(linux):
 
 
 def scratch(linux):
-    """All guests have the same scratch space."""
+    """All guests have the same /tmp and home."""
     confine = sys.modules["_sealbox_zygote.confine"]
-    for folder in (b"/tmp", b"/dev/shm", b"/home/sandbox"):
+    for folder in (b"/tmp", b"/home/sandbox"):
         linux.check(linux.mount(b"tmpfs", folder, b"tmpfs", 0, b"mode=1777,size=16m"), "mounting scratch")
-    confine.mount_scratch = lambda *args: None
+    confine.SCRATCH = ((b"/dev/shm", b"1777"),)
 
 
 def read_only(linux):
