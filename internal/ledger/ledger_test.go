@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/sealbox-dev/sealbox/client"
+	"github.com/sealbox-dev/sealbox/internal/ids"
 	"github.com/sealbox-dev/sealbox/internal/keys"
 	"github.com/sealbox-dev/sealbox/internal/problem"
 	"github.com/sealbox-dev/sealbox/internal/store"
@@ -82,7 +83,7 @@ func TestAKeyIsAnsweredOnce(t *testing.T) {
 		if runs.Add(1) == 1 {
 			return nil, problem.Busy("an error is no answer")
 		}
-		n, result := NewEntry(receipt.KindExecution, receipt.Requested{Tenant: "acme"}), &client.Result{ID: store.NewID()}
+		n, result := NewEntry(receipt.KindExecution, receipt.Requested{Tenant: "acme"}), &client.Result{ID: ids.New()}
 		n.Record(result)
 		l.Answer(claim, n, result)
 		return result, l.Record(ctx, n)
