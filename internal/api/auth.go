@@ -26,8 +26,11 @@ type Caller struct {
 
 // Auth turns credentials into callers. Its errors are *client.Problem.
 type Auth struct {
-	Store *store.Store
+	tokens *store.Store
 }
+
+// NewAuth returns an Auth that looks tokens up in a store.
+func NewAuth(tokens *store.Store) *Auth { return &Auth{tokens} }
 
 // Bearer authenticates a request by its Authorization header.
 func (a *Auth) Bearer(r *http.Request) (Caller, error) {
@@ -49,12 +52,9 @@ func (a *Auth) Token(r *http.Request, secret string) (Caller, error) {
 	if secret == "" {
 		return Caller{}, Problemf(client.CodeUnauthenticated, "the request has no token: `sealbox token create --tenant NAME` makes one")
 	}
-	token, err := a.Store.Authenticate(r.Context(), secret)
-	if errors.Is(err, store.ErrNotFound) {
-		return Caller{}, Problemf(client.CodeUnauthenticated, "the token is unknown or has been revoked")
-	}
+	token, err := a.tokens.Authenticate(r.Context(), secret)
 	if err != nil {
-		return Caller{}, ProblemOf(r.Context(), err)
+		return Caller{}, lookUpProblem(r, err)
 	}
 	subject, err := subjectOf(r, token)
 	if err != nil {
@@ -63,15 +63,27 @@ func (a *Auth) Token(r *http.Request, secret string) (Caller, error) {
 	return admit(r, token, subject), nil
 }
 
+// Check says whether a secret is a valid token, for a request that acts for nobody.
+func (a *Auth) Check(r *http.Request, secret string) error {
+	if _, err := a.tokens.Authenticate(r.Context(), secret); err != nil {
+		return lookUpProblem(r, err)
+	}
+	return nil
+}
+
+func lookUpProblem(r *http.Request, err error) error {
+	if errors.Is(err, store.ErrNotFound) {
+		return Problemf(client.CodeUnauthenticated, "the token is unknown or has been revoked")
+	}
+	return ProblemOf(r.Context(), err)
+}
+
 // Delegate returns the caller for whom a door has made a credential of its
 // own. The door proves that credential; the token must still be valid.
 func (a *Auth) Delegate(r *http.Request, tokenID, subject string) (Caller, error) {
-	token, err := a.Store.Token(r.Context(), tokenID)
-	if errors.Is(err, store.ErrNotFound) {
-		return Caller{}, Problemf(client.CodeUnauthenticated, "the token is unknown or has been revoked")
-	}
+	token, err := a.tokens.Token(r.Context(), tokenID)
 	if err != nil {
-		return Caller{}, ProblemOf(r.Context(), err)
+		return Caller{}, lookUpProblem(r, err)
 	}
 	if named := r.Header.Values(client.HeaderSubject); len(named) > 1 || len(named) == 1 && named[0] != subject {
 		return Caller{}, Problemf(client.CodeUnauthenticated, "this token is for another subject than the %s header names", client.HeaderSubject)

@@ -145,7 +145,7 @@ func (s *Server) listen(context.Context) error {
 		return err
 	}
 	routes := append(Doors(&api.Service{
-		Engine: s.engine, Auth: &api.Auth{Store: s.Store}, Keys: c.Keys, Version: c.Version, Log: c.Log,
+		Engine: s.engine, Auth: api.NewAuth(s.Store), Keys: c.Keys, Version: c.Version, Log: c.Log,
 	}), s.probes()...)
 	if c.MetricsListen == "" {
 		routes = append(routes, s.metrics.route())

@@ -118,10 +118,10 @@ func exchangeToken(s *api.Service) http.HandlerFunc {
 		}
 		// Not Auth.Token, as a client names no subject here.
 		secret := r.PostFormValue("refresh_token")
-		_, err := s.Auth.Store.Authenticate(r.Context(), secret)
+		err := s.Auth.Check(r, secret)
 		if err == nil {
 			api.WriteJSON(w, http.StatusOK, map[string]any{"access_token": secret, "expires_in": 3600, "token_type": "Bearer"})
-		} else if api.ProblemOf(r.Context(), err).Code == client.CodeNotFound {
+		} else if api.ProblemOf(r.Context(), err).Code == client.CodeUnauthenticated {
 			api.WriteJSON(w, http.StatusBadRequest, map[string]string{
 				"error": "invalid_grant", "error_description": "the refresh token is not a sealbox token, or has been revoked",
 			})
