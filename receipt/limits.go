@@ -5,6 +5,7 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"time"
 )
 
 // Limits bound a call or a sandbox. In a request, zero means the default.
@@ -50,4 +51,9 @@ func (l *Limits) Set(name string, value float64) {
 	} else {
 		field.SetFloat(value)
 	}
+}
+
+// Timeout returns TimeoutSeconds as a duration.
+func (l Limits) Timeout() time.Duration {
+	return time.Duration(l.TimeoutSeconds * float64(time.Second))
 }

@@ -5,6 +5,7 @@ import (
 	"io"
 
 	"github.com/sealbox-dev/sealbox/internal/environment"
+	"github.com/sealbox-dev/sealbox/receipt"
 )
 
 // A Backend makes a box's outer wall, starts the orchestrator inside it and
@@ -41,7 +42,7 @@ type Conn struct {
 	// The rest may be nil.
 
 	// Limit sets the outer wall's bounds for a call, in a box of capacity 1.
-	Limit func(Limits) error
+	Limit func(receipt.Limits) error
 	// OutOfMemory reports whether the outer wall killed the box for its memory.
 	OutOfMemory func() bool
 	// Crashed reports whether a kernel that the box had to itself has died, which a guest can bring about.

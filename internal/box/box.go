@@ -13,24 +13,23 @@ import (
 	"sync/atomic"
 	"time"
 
-	"google.golang.org/protobuf/proto"
-
 	"github.com/sealbox-dev/sealbox/internal/channel"
+	"github.com/sealbox-dev/sealbox/receipt"
 )
 
 // Box is a running box.
 type Box struct {
 	conn        *Conn
-	end         *channel.End
+	session     *channel.Session
 	shape       Shape
 	protections []string
-	patience    time.Duration
+	checkEvery  atomic.Int64 // a time.Duration
 	lastID      atomic.Uint64
 	claimed     atomic.Bool
 
-	mu        sync.Mutex
-	exchanges map[uint64]*exchange
-	err       error
+	mu  sync.Mutex
+	due map[*request]time.Time // when each answer is expected
+	err error
 
 	ending sync.Once
 	done   chan struct{}
@@ -45,21 +44,24 @@ func Start(ctx context.Context, backend Backend, options Options) (*Box, error) 
 	if err != nil {
 		return nil, err
 	}
-	b := &Box{conn: conn, shape: backend.Shape(), patience: patience, exchanges: map[uint64]*exchange{}, done: make(chan struct{})}
+	b := &Box{conn: conn, shape: backend.Shape(), due: map[*request]time.Time{}, done: make(chan struct{})}
+	b.checkEvery.Store(int64(checkEvery))
 	stop := context.AfterFunc(ctx, func() { b.destroy(fmt.Errorf("%w: %w", ErrDead, context.Cause(ctx))) })
 	err = b.setUp(options, cache, <-bytecode)
 	if !stop() || err != nil {
 		b.destroy(err)
 		return nil, fmt.Errorf("starting a box: %w", b.Err())
 	}
-	go b.listen()
+	go b.watch()
 	return b, nil
 }
 
-func (b *Box) setUp(options Options, cache bytecodeCache, bytecode []byte) (err error) {
-	if b.end, err = channel.Dial(b.conn.Stream); err != nil {
+func (b *Box) setUp(options Options, cache bytecodeCache, bytecode []byte) error {
+	end, err := channel.Dial(b.conn.Stream)
+	if err != nil {
 		return err
 	}
+	b.session = channel.NewSession(end, channel.Server)
 	setup := &channel.Setup{
 		Python:    options.Environment.Python,
 		Variables: variables(options.Environment.Variables),
@@ -68,24 +70,28 @@ func (b *Box) setUp(options Options, cache bytecodeCache, bytecode []byte) (err 
 		Seccomp:   b.conn.Seccomp,
 		GuestUid:  b.conn.GuestUID,
 		Warm:      uint32(options.Warm),
-		Limits:    options.Limits.message(),
+		Limits:    wireLimits(options.Limits),
 		Bytecode:  bytecode,
 	}
-	request := b.lastID.Add(1)
-	if err := b.end.Send(&channel.SandboxIn{Request: request, Body: &channel.SandboxIn_Setup{Setup: setup}}); err != nil {
+	stream, err := b.session.Open(&channel.Request{Kind: &channel.Request_Setup{Setup: setup}})
+	if err != nil {
 		return err
 	}
-	var answer channel.SandboxOut
-	if err := b.end.Receive(&answer); err != nil {
-		return err
-	}
-	if failed := answer.GetFailed(); failed != nil && answer.Request == request {
-		return fmt.Errorf("%w: %s", ErrDead, printable(failed.Message))
-	}
+	stream.Flush()
+	// The channel's rules let a box open nothing, so there is nothing to accept.
+	ended := make(chan error, 1)
+	go func() { ended <- b.session.Run(nil) }()
+	answer, err := stream.Receive()
 	ready := answer.GetReady()
-	if ready == nil || answer.Request != request {
-		return violation("Setup was not answered with Ready")
+	switch {
+	case err != nil:
+		return err
+	case answer.GetFailed() != nil:
+		return fmt.Errorf("%w: %s", ErrDead, printable(answer.GetFailed().Message))
+	case ready == nil:
+		return channel.Violation("Setup was not answered with Ready")
 	}
+	go func() { b.destroy(<-ended) }()
 	if b.protections, err = standing(b.conn, ready.Walls); err != nil {
 		return err
 	}
@@ -185,69 +191,31 @@ func (b *Box) setErr(err error) {
 	b.err = err
 }
 
-// listen hands each frame to the exchange that it answers.
-func (b *Box) listen() {
-	for {
-		out := new(channel.SandboxOut)
-		err := b.end.Receive(out)
-		if err == nil {
-			err = b.deliver(out)
-		}
-		if err != nil {
-			b.destroy(err)
-			break
-		}
+// ask opens a request, whose answer is due at once.
+func (b *Box) ask(message *channel.Request) (*request, error) {
+	if err := b.Err(); err != nil {
+		return nil, err
 	}
-	// Only now can no sink be in use.
-	b.mu.Lock()
-	unanswered, err := b.exchanges, b.err
-	b.exchanges = nil
-	b.mu.Unlock()
-	for _, x := range unanswered {
-		x.finish(err)
+	stream, err := b.session.Open(message)
+	if err != nil {
+		b.destroy(err)
+		return nil, b.Err()
 	}
-}
-
-func (b *Box) deliver(out *channel.SandboxOut) error {
-	b.mu.Lock()
-	x, dead := b.exchanges[out.Request], b.err
-	b.mu.Unlock()
-	switch {
-	case dead != nil:
-		return dead
-	case x == nil && out.GetFailed() != nil:
-		return violation("the box refused a frame: " + printable(out.GetFailed().Message))
-	case x == nil:
-		return violation("a frame answers no request")
-	}
-	last, err := x.take(out)
-	if last && err == nil {
-		b.mu.Lock()
-		delete(b.exchanges, out.Request)
-		b.mu.Unlock()
-		x.finish(nil)
-	}
-	return err
-}
-
-// begin gives an exchange its number.
-func (b *Box) begin(x *exchange) error {
-	x.number, x.done = b.lastID.Add(1), make(chan struct{})
+	r := &request{box: b, stream: stream}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.err == nil {
-		b.exchanges[x.number] = x
+	b.due[r] = time.Now()
+	return r, nil
+}
+
+// limit has the outer wall follow a call's limits, if it does.
+func (b *Box) limit(limits receipt.Limits) error {
+	if b.conn.Limit != nil {
+		if err := b.conn.Limit(limits); err != nil {
+			return fmt.Errorf("%w: setting its limits: %w", ErrFailed, err)
+		}
 	}
-	return b.err
-}
-
-// send writes frames. If that fails the box is ending, and listen will say why.
-func (b *Box) send(messages ...proto.Message) bool {
-	return b.end.Send(messages...) == nil
-}
-
-func violation(what string) error {
-	return fmt.Errorf("%w: %s", ErrViolation, what)
+	return nil
 }
 
 // printable makes text from a box fit to stand in one line of an error.

@@ -2,5 +2,5 @@ package box
 
 import "time"
 
-// SetPatience shortens the wait for a frame that will never come.
-func (b *Box) SetPatience(d time.Duration) { b.patience = d }
+// SetPatience shortens the silence after which a box is taken to be stuck.
+func (b *Box) SetPatience(d time.Duration) { b.checkEvery.Store(int64(d / silentChecks)) }

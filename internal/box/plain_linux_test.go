@@ -10,6 +10,7 @@ import (
 	"github.com/sealbox-dev/sealbox/internal/channel"
 	"github.com/sealbox-dev/sealbox/internal/environment"
 	"github.com/sealbox-dev/sealbox/internal/testkit"
+	"github.com/sealbox-dev/sealbox/receipt"
 )
 
 // A plain Pod's guest shares the box's namespaces, and is told apart by its uid.
@@ -34,7 +35,7 @@ func TestGuestsWithoutNamespaces(t *testing.T) {
 	}
 	defer b.Close()
 
-	s := open(t, b, box.Files)
+	s := open(t, b, receipt.StateFiles)
 	run(t, s, script(`
 import os, time
 if (pid := os.fork()) == 0:

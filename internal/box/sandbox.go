@@ -1,34 +1,32 @@
 package box
 
 import (
-	"bytes"
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
+	"runtime"
 	"time"
 
 	"github.com/sealbox-dev/sealbox/internal/channel"
 	"github.com/sealbox-dev/sealbox/internal/workspace"
+	"github.com/sealbox-dev/sealbox/receipt"
 )
-
-// patience is how long past its limits a box may take over a request. After
-// that a frame has been lost or the box is stuck, and it is destroyed.
-const patience = 2 * time.Minute
 
 const sigkill = 9
 
 // Sandbox is a sandbox in a box. It takes one request at a time.
 type Sandbox struct {
-	box    *Box
-	id     uint64
-	spec   Spec
-	opened bool
-	closed bool
+	box     *Box
+	id      uint64
+	spec    Spec
+	created bool
+	closed  bool
 }
 
 // Open returns a new sandbox. The box hears of it with its first request.
 func (b *Box) Open(spec Spec) *Sandbox {
+	spec.State = cmp.Or(spec.State, receipt.StateNone)
 	return &Sandbox{box: b, id: b.lastID.Add(1), spec: spec}
 }
 
@@ -46,15 +44,42 @@ func (s *Sandbox) Claim(ctx context.Context) error {
 // whatever is in the way. open gives a file's content, and an error in closing
 // that fails the Write. After a failure, any of the paths may hold nothing.
 func (s *Sandbox) Write(ctx context.Context, changes []workspace.Change, open func(workspace.Entry) (io.ReadCloser, error)) error {
-	write := &channel.Write{Sandbox: s.id, Changes: uint64(len(changes))}
-	return s.ask(ctx, new(exchange), &channel.SandboxIn{Body: &channel.SandboxIn_Write{Write: write}}, 0, func(parts *sender) error {
+	r, err := s.ask(&channel.Request{Kind: &channel.Request_Write{Write: &channel.Write{Changes: uint64(len(changes))}}})
+	if err != nil {
+		return err
+	}
+	return r.finish(ctx, 0, func() error {
 		for _, change := range changes {
-			if err := parts.change(change, open); err != nil {
+			if err := r.sendChange(change, open); err != nil {
 				return err
 			}
 		}
 		return nil
 	})
+}
+
+func (r *request) sendChange(change workspace.Change, open func(workspace.Entry) (io.ReadCloser, error)) error {
+	r.box.expect(r, 0)
+	message := change.Message()
+	if err := r.stream.Send(&channel.Frame{Body: &channel.Frame_Change{Change: message}}); err != nil || message.Size == 0 {
+		return err
+	}
+	content, err := open(change.Entry)
+	if err != nil {
+		return err
+	}
+	return cmp.Or(r.stream.SendContent(progress{content, r}, change.Size), content.Close())
+}
+
+// progress puts a request's answer off for as long as its content keeps coming.
+type progress struct {
+	io.Reader
+	request *request
+}
+
+func (p progress) Read(buf []byte) (int, error) {
+	defer p.request.box.expect(p.request, 0)
+	return p.Reader.Read(buf)
 }
 
 // Put writes one file.
@@ -65,9 +90,12 @@ func (s *Sandbox) Put(ctx context.Context, path string, size int64, content io.R
 
 // Save collects what processes have written since the last call or Save. With last it ends them first.
 func (s *Sandbox) Save(ctx context.Context, last bool, sink ChangeSink) error {
-	x := new(exchange)
-	x.expectChanges(sink, s.spec.Limits)
-	return s.ask(ctx, x, &channel.SandboxIn{Body: &channel.SandboxIn_Save{Save: &channel.Save{Sandbox: s.id, Last: last}}}, 0, nil)
+	r, err := s.ask(&channel.Request{Kind: &channel.Request_Save{Save: &channel.Save{Last: last}}})
+	if err != nil {
+		return err
+	}
+	r.expectChanges(sink, s.spec.Limits)
+	return r.finish(ctx, 0, nil)
 }
 
 // Exec runs a call. Ending ctx stops the guest, and still gives an Outcome.
@@ -75,105 +103,63 @@ func (s *Sandbox) Exec(ctx context.Context, call Call, sink Sink) (Outcome, erro
 	if len(call.Payload) > channel.MaxCall {
 		return Outcome{}, fmt.Errorf("%w: the call is over %d bytes", ErrFailed, channel.MaxCall)
 	}
-	if limit := s.box.conn.Limit; limit != nil {
-		if err := limit(call.Limits); err != nil {
-			return Outcome{}, fmt.Errorf("%w: setting its limits: %w", ErrFailed, err)
-		}
+	if err := s.box.limit(call.Limits); err != nil {
+		return Outcome{}, err
 	}
-	head := min(len(call.Payload), channel.MaxChunk)
-	exec := &channel.Exec{
-		Sandbox: s.id, Limits: call.Limits.message(), KeepState: call.KeepState, Gentle: call.Gentle,
-		Size: uint64(len(call.Payload)), Call: call.Payload[:head],
+	started := time.Now()
+	exec := &channel.Exec{Limits: wireLimits(call.Limits), KeepState: call.KeepState, Size: uint64(len(call.Payload))}
+	r, err := s.ask(&channel.Request{Kind: &channel.Request_Exec{Exec: exec}})
+	if err != nil {
+		return Outcome{}, err
 	}
-	x := &exchange{sink: sink, outputLimit: call.Limits.OutputBytes}
-	x.expectChanges(sink, s.spec.Limits)
-	started, alive := time.Now(), s.box.Err() == nil
-	in := &channel.SandboxIn{Body: &channel.SandboxIn_Exec{Exec: exec}}
-	err := s.ask(ctx, x, in, call.Limits.Timeout, func(parts *sender) error {
-		return parts.chunks(bytes.NewReader(call.Payload[head:]), int64(len(call.Payload)-head))
+	s.closed = s.spec.State == receipt.StateNone // the box closes it
+	r.outputLimit, r.outputs = call.Limits.OutputBytes, []func([]byte){sink.Stdout, sink.Stderr, sink.Report}
+	r.expectChanges(sink, s.spec.Limits)
+	err = r.finish(ctx, call.Limits.Timeout(), func() error {
+		_, err := r.stream.Write(call.Payload)
+		return err
 	})
-	if s.spec.State == OneShot {
-		s.Close()
+	outcome, failed := r.result(started, err)
+	if err != nil && outcome.Signal != 0 {
+		outcome.StateLost = s.spec.State == receipt.StateMemory
 	}
-	// Here a memory kill or a crash takes the whole box, which held no other guest.
-	if alive && s.box.shape.Capacity == 1 && (errors.Is(err, errOutOfMemory) || errors.Is(err, errCrashed)) {
-		stop := StopMemory
-		if errors.Is(err, errCrashed) {
-			stop = NotStopped
-		}
-		return Outcome{
-			Signal: sigkill, Stop: stop, Wall: time.Since(started), StateLost: s.spec.State == Memory,
-			StdoutTotal: x.kept[0], StderrTotal: x.kept[1], ReportTotal: x.kept[2],
-		}, x.brokenChange(err)
-	}
-	return x.outcome, err
+	return outcome, failed
 }
 
-// Close ends the sandbox, without waiting for the box to clear it away.
+// Close ends the sandbox. It never waits for the box.
 func (s *Sandbox) Close() {
-	if s.opened && !s.closed {
-		s.box.send(&channel.SandboxIn{Body: &channel.SandboxIn_Close{Close: &channel.Close{Sandbox: s.id}}})
+	if s.created {
+		if r, err := s.ask(&channel.Request{Kind: &channel.Request_Close{Close: &channel.Empty{}}}); err == nil {
+			go r.finish(context.Background(), 0, nil) //nolint:errcheck // a box that fails here has ended
+		}
 	}
 	s.closed = true
 }
 
-// ask sends a request and what body adds to it, and waits for the whole answer.
-func (s *Sandbox) ask(ctx context.Context, x *exchange, in *channel.SandboxIn, runs time.Duration, body func(*sender) error) error {
-	b := s.box
+// ask opens a request about this sandbox.
+func (s *Sandbox) ask(message *channel.Request) (*request, error) {
 	if s.closed {
-		return fmt.Errorf("%w: the sandbox is closed", ErrFailed)
+		return nil, fmt.Errorf("%w: the sandbox is closed", ErrFailed)
 	}
-	giveUp := time.AfterFunc(runs+b.patience, func() { b.destroy(violation("the box did not answer a request")) })
-	defer giveUp.Stop()
-	x.progress = func() { giveUp.Reset(b.patience) }
-	if err := b.begin(x); err != nil {
-		return err
-	}
-
-	parts := &sender{ctx: ctx, box: b, exchange: x, progress: func() { giveUp.Reset(runs + b.patience) }}
-	if in.Request = x.number; !s.opened {
-		parts.queued, s.opened = append(parts.queued, s.opening()), true
-	}
-	parts.queued = append(parts.queued, in)
-	var bodyErr error
-	if body != nil {
-		bodyErr = body(parts)
-	}
-	if parts.flush(); errors.Is(bodyErr, errAnswered) {
-		bodyErr = nil
-	}
-	if bodyErr == nil {
-		select {
-		case <-x.done:
-		case <-ctx.Done():
-			bodyErr = context.Cause(ctx)
+	if message.Sandbox = s.id; !s.created {
+		s.created = true
+		message.Create = &channel.Spec{
+			State: wireStates[s.spec.State], Limits: wireLimits(s.spec.Limits), Rollback: s.spec.Rollback, Preloaded: s.spec.Preloaded,
 		}
 	}
-	if bodyErr != nil {
-		if !in.GetExec().GetGentle() { // else the guest may take all of its time
-			giveUp.Reset(b.patience)
-		}
-		b.send(&channel.SandboxIn{Request: x.number, Body: &channel.SandboxIn_Cancel{Cancel: &channel.Cancel{}}})
-		<-x.done
-	}
-	// The box closes a one-shot by itself once it has run.
-	s.closed = s.spec.State == OneShot && x.sink != nil && x.err == nil
-	if bodyErr != nil && (errors.Is(x.err, ErrFailed) || x.err == nil && x.sink == nil) {
-		return fmt.Errorf("%w: %w", ErrFailed, bodyErr)
-	}
-	return x.err
+	return s.box.ask(message)
 }
 
-func (s *Sandbox) opening() *channel.SandboxIn {
-	return &channel.SandboxIn{Body: &channel.SandboxIn_Open{Open: &channel.Open{
-		Sandbox: s.id, State: s.spec.State, Limits: s.spec.Limits.message(), Rollback: s.spec.Rollback, Preloaded: s.spec.Preloaded,
-	}}}
+var wireStates = map[receipt.State]channel.State{
+	receipt.StateNone: channel.State_STATE_NONE, receipt.StateFiles: channel.State_STATE_FILES, receipt.StateMemory: channel.State_STATE_MEMORY,
 }
 
-func (l Limits) message() *channel.Limits {
+func wireLimits(l receipt.Limits) *channel.Limits {
+	// More than every processor can use before the timeout.
+	unbounded := min((l.TimeoutSeconds+2)*float64(max(runtime.NumCPU(), 256)), 1e9)
 	return &channel.Limits{
-		TimeoutNs: uint64(l.Timeout), CpuNs: uint64(l.CPU), MemoryBytes: uint64(l.MemoryBytes),
-		Processes: uint32(l.Processes), WorkspaceBytes: uint64(l.WorkspaceBytes), WorkspaceEntries: uint32(l.WorkspaceEntries),
+		TimeoutNs: uint64(l.Timeout()), CpuNs: uint64(cmp.Or(l.CPUSeconds, unbounded) * 1e9), MemoryBytes: uint64(l.MemoryMiB) << 20,
+		Processes: uint32(l.Processes), WorkspaceBytes: uint64(l.WorkspaceMiB) << 20, WorkspaceEntries: uint32(l.WorkspaceEntries),
 		OutputBytes: uint64(l.OutputBytes),
 	}
 }

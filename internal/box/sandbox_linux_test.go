@@ -6,21 +6,21 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/sealbox-dev/sealbox/internal/box"
 	"github.com/sealbox-dev/sealbox/internal/channel"
+	"github.com/sealbox-dev/sealbox/receipt"
 )
 
 func TestEndingsAreObservedFromOutside(t *testing.T) {
 	b := start(t, nil)
 	short := limits
-	short.Timeout = 300 * time.Millisecond
+	short.TimeoutSeconds = 0.3
 	frugal := limits
-	frugal.CPU = 200 * time.Millisecond
+	frugal.CPUSeconds = 0.2
 	for _, c := range []struct {
 		code         string
-		limits       box.Limits
+		limits       receipt.Limits
 		exit, signal int
 		stop         box.Stop
 	}{
@@ -34,7 +34,7 @@ func TestEndingsAreObservedFromOutside(t *testing.T) {
 	} {
 		call := script(c.code)
 		call.Limits = c.limits
-		r := run(t, open(t, b, box.OneShot), call)
+		r := run(t, open(t, b, receipt.StateNone), call)
 		exit := -1
 		if r.ExitCode != nil {
 			exit = *r.ExitCode
@@ -46,7 +46,7 @@ func TestEndingsAreObservedFromOutside(t *testing.T) {
 }
 
 func TestOutputIsCountedPastItsLimit(t *testing.T) {
-	r := run(t, open(t, start(t, nil), box.OneShot), script("print('x' * 3_000_000, end='')"))
+	r := run(t, open(t, start(t, nil), receipt.StateNone), script("print('x' * 3_000_000, end='')"))
 	if int64(r.stdout.Len()) != limits.OutputBytes || r.StdoutTotal != 3_000_000 {
 		t.Fatalf("kept %d of %d", r.stdout.Len(), r.StdoutTotal)
 	}
@@ -54,14 +54,14 @@ func TestOutputIsCountedPastItsLimit(t *testing.T) {
 
 func TestALargeCallArrivesWhole(t *testing.T) {
 	code := "print(len('" + strings.Repeat("x", 3*channel.MaxChunk) + "'))"
-	run(t, open(t, start(t, nil), box.OneShot), script(code)).wantStdout(t, "786432\n")
+	run(t, open(t, start(t, nil), receipt.StateNone), script(code)).wantStdout(t, "786432\n")
 }
 
 func TestCancelStillGivesAnOutcome(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
 	r := &result{onStdout: cancel}
-	outcome, err := open(t, start(t, nil), box.OneShot).Exec(ctx, script("import time; print('up'); time.sleep(600)"), r)
+	outcome, err := open(t, start(t, nil), receipt.StateNone).Exec(ctx, script("import time; print('up'); time.sleep(600)"), r)
 	if err != nil || outcome.Stop != box.StopCancel {
 		t.Fatalf("%+v, %v", outcome, err)
 	}
@@ -73,7 +73,7 @@ func TestInitIsReusedOnlyAfterAGuestThatMadeNoProcess(t *testing.T) {
 	for _, forks := range []string{"threading.Thread().start()", "os.system('true')"} {
 		reused := false
 		for range 20 {
-			pid := run(t, open(t, b, box.OneShot), script("import os; print(os.getpid())")).stdout.String()
+			pid := run(t, open(t, b, receipt.StateNone), script("import os; print(os.getpid())")).stdout.String()
 			reused = reused || pid != "2\n"
 		}
 		if !reused {
@@ -81,14 +81,14 @@ func TestInitIsReusedOnlyAfterAGuestThatMadeNoProcess(t *testing.T) {
 		}
 		for range 6 {
 			code := "import os, threading\nprint(os.getpid() < 100)\nfor _ in range(100): " + forks
-			run(t, open(t, b, box.OneShot), script(code)).wantStdout(t, "True\n")
+			run(t, open(t, b, receipt.StateNone), script(code)).wantStdout(t, "True\n")
 		}
 	}
 }
 
 func TestAPeakOfMemoryIsTheCallsOwn(t *testing.T) {
 	const big = 150 << 20
-	s := open(t, start(t, nil), box.Memory)
+	s := open(t, start(t, nil), receipt.StateMemory)
 	hold := cell("import time; x = bytearray(b'x') * (150 << 20); time.sleep(0.3)", false)
 	if peak := run(t, s, hold).PeakMemoryBytes; peak < big {
 		t.Fatalf("a call that held %d bytes has a peak of %d", big, peak)
@@ -100,7 +100,7 @@ func TestAPeakOfMemoryIsTheCallsOwn(t *testing.T) {
 }
 
 func TestOnlyChangesComeBack(t *testing.T) {
-	s := open(t, start(t, nil), box.Files)
+	s := open(t, start(t, nil), receipt.StateFiles)
 	for _, name := range []string{"kept.txt", "a/b/gone.txt", "mapped.bin", "same.txt"} {
 		if err := s.Put(t.Context(), name, 2, strings.NewReader("hi")); err != nil {
 			t.Fatal(err)
@@ -128,7 +128,7 @@ func TestOnlyChangesComeBack(t *testing.T) {
 }
 
 func TestPutNeverFollowsAGuestsLink(t *testing.T) {
-	s := open(t, start(t, nil), box.Files)
+	s := open(t, start(t, nil), receipt.StateFiles)
 	run(t, s, script("import os; os.mkdir('real'); os.symlink('real', 'dir'); os.symlink('real/x', 'file')"))
 	for _, name := range []string{"dir/x", "file"} {
 		if err := s.Put(t.Context(), name, 2, strings.NewReader("hi")); err != nil {
@@ -143,8 +143,8 @@ type zeros struct{}
 func (zeros) Read(p []byte) (int, error) { clear(p); return len(p), nil }
 
 func TestAFailedPutSparesTheSandbox(t *testing.T) {
-	s := open(t, start(t, nil), box.Files)
-	if err := s.Put(t.Context(), "big", 2*limits.WorkspaceBytes, zeros{}); !errors.Is(err, box.ErrNoSpace) {
+	s := open(t, start(t, nil), receipt.StateFiles)
+	if err := s.Put(t.Context(), "big", 2*limits.WorkspaceMiB<<20, zeros{}); !errors.Is(err, box.ErrNoSpace) {
 		t.Fatalf("a file larger than the workspace: %v", err)
 	}
 	if err := s.Put(t.Context(), "short", 9, strings.NewReader("hi")); !errors.Is(err, box.ErrFailed) {
@@ -154,10 +154,10 @@ func TestAFailedPutSparesTheSandbox(t *testing.T) {
 }
 
 func TestCellsKeepVariablesOrSayThatTheyDidNot(t *testing.T) {
-	s := open(t, start(t, nil), box.Memory)
+	s := open(t, start(t, nil), receipt.StateMemory)
 	run(t, s, cell("x = 41", false))
 	spin := cell("while True: pass", false)
-	spin.Limits.Timeout = 300 * time.Millisecond
+	spin.Limits.TimeoutSeconds = 0.3
 	if r := run(t, s, spin); r.Stop != box.StopTimeout || r.StateLost {
 		t.Fatalf("%+v", r.Outcome)
 	}
@@ -174,11 +174,11 @@ func TestCellsKeepVariablesOrSayThatTheyDidNot(t *testing.T) {
 }
 
 func TestAStandbyTakesOver(t *testing.T) {
-	s := start(t, nil).Open(box.Spec{State: box.Memory, Limits: limits, Rollback: true})
+	s := start(t, nil).Open(box.Spec{State: receipt.StateMemory, Limits: limits, Rollback: true})
 	defer s.Close()
 	run(t, s, cell("import os, signal; x = 1", true))
 	stuck := cell("x = 3; signal.signal(2, signal.SIG_IGN)\nwhile True: pass", true)
-	stuck.Limits.Timeout = 300 * time.Millisecond
+	stuck.Limits.TimeoutSeconds = 0.3
 	for _, call := range []box.Call{cell("x = 2; os.abort()", true), stuck} {
 		if r := run(t, s, call); !r.RolledBack || r.StateLost {
 			t.Fatalf("%+v", r.Outcome)
@@ -203,7 +203,7 @@ func BenchmarkOneShot(b *testing.B) {
 }
 
 func BenchmarkCell(b *testing.B) {
-	s := open(b, start(b, nil), box.Memory)
+	s := open(b, start(b, nil), receipt.StateMemory)
 	for b.Loop() {
 		run(b, s, cell("print(1+1)", false)).wantStdout(b, "2\n")
 	}

@@ -8,7 +8,6 @@ import (
 	"strings"
 	"sync"
 	"testing"
-	"time"
 
 	"github.com/sealbox-dev/sealbox/internal/box"
 	"github.com/sealbox-dev/sealbox/internal/box/jail"
@@ -17,12 +16,13 @@ import (
 	"github.com/sealbox-dev/sealbox/internal/guest"
 	"github.com/sealbox-dev/sealbox/internal/testkit"
 	"github.com/sealbox-dev/sealbox/internal/workspace"
+	"github.com/sealbox-dev/sealbox/receipt"
 )
 
 func TestMain(m *testing.M) { testkit.Main(m) }
 
-var limits = box.Limits{
-	Timeout: time.Minute, CPU: time.Minute, MemoryBytes: 256 << 20, Processes: 32, WorkspaceBytes: 64 << 20, WorkspaceEntries: 10_000, OutputBytes: 1 << 20,
+var limits = receipt.Limits{
+	TimeoutSeconds: 60, CPUSeconds: 60, MemoryMiB: 256, Processes: 32, WorkspaceMiB: 64, WorkspaceEntries: 10_000, OutputBytes: 1 << 20,
 }
 
 // altered is the namespaces backend with a test's change to each connection.
@@ -122,7 +122,7 @@ func cell(code string, rollback bool) box.Call {
 	return box.Call{Payload: guest.Call{Code: []byte(code), Cell: true, Rollback: rollback}.Encode(), Limits: limits}
 }
 
-func open(t testing.TB, b *box.Box, state box.State) *box.Sandbox {
+func open(t testing.TB, b *box.Box, state receipt.State) *box.Sandbox {
 	s := b.Open(box.Spec{State: state, Limits: limits})
 	t.Cleanup(s.Close)
 	return s

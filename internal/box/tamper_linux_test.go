@@ -12,6 +12,7 @@ import (
 
 	"github.com/sealbox-dev/sealbox/internal/box"
 	"github.com/sealbox-dev/sealbox/internal/channel"
+	"github.com/sealbox-dev/sealbox/receipt"
 )
 
 // tap sits on a real box's stream. Once Setup is over, it passes the frames of
@@ -89,10 +90,10 @@ func (t *tap) attach(conn *box.Conn) {
 	t.ReadWriteCloser, conn.Stream = conn.Stream, t
 }
 
-// A one-shot that prints is at least two frames each way: Open and Exec, then Output and Ended.
+// A one-shot that prints is at least two frames each way: Exec and its call, then Output and Ended.
 func TestP3NoTamperedFrameYieldsAResult(t *testing.T) {
 	other := new(tap)
-	run(t, open(t, start(t, other.attach), box.OneShot), script("print('unsafe')")).wantStdout(t, "unsafe\n")
+	run(t, open(t, start(t, other.attach), receipt.StateNone), script("print('unsafe')")).wantStdout(t, "unsafe\n")
 
 	first := func(change func(t *tap, frame []byte) []byte) func(*tap, int, []byte) ([]byte, bool) {
 		return func(t *tap, n int, frame []byte) ([]byte, bool) {
@@ -129,15 +130,15 @@ func TestP3NoTamperedFrameYieldsAResult(t *testing.T) {
 				b := start(t, (&tap{inward: inward, tamper: tamper}).attach)
 				call := script("print('unsafe')")
 				if name == "all dropped" {
-					call.Limits.Timeout = 100 * time.Millisecond
+					call.Limits.TimeoutSeconds = 0.1
 					b.SetPatience(100 * time.Millisecond)
 				}
-				outcome, err := open(t, b, box.OneShot).Exec(t.Context(), call, new(result))
+				outcome, err := open(t, b, receipt.StateNone).Exec(t.Context(), call, new(result))
 				if !errors.Is(err, box.ErrViolation) || outcome != (box.Outcome{}) {
 					t.Fatalf("%+v, %v", outcome, err)
 				}
 				<-b.Done()
-				if _, err := open(t, b, box.OneShot).Exec(t.Context(), call, new(result)); !errors.Is(err, box.ErrViolation) {
+				if _, err := open(t, b, receipt.StateNone).Exec(t.Context(), call, new(result)); !errors.Is(err, box.ErrViolation) {
 					t.Fatalf("the box took another call: %v", err)
 				}
 			})

@@ -1,10 +1,8 @@
 package box
 
 import (
-	"cmp"
 	"errors"
 	"io"
-	"runtime"
 	"time"
 
 	"github.com/sealbox-dev/sealbox/internal/channel"
@@ -15,63 +13,29 @@ import (
 
 // The errors of a box and its sandboxes wrap one of these.
 var (
-	ErrViolation = channel.ErrViolation                  // a bad frame; the box is destroyed
-	ErrDead      = errors.New("the box has ended")       // for any other reason
-	ErrFailed    = errors.New("the box could not do it") // the box lives; close the sandbox
-	ErrNoSpace   = errors.New("the workspace is full")
-	ErrBadPath   = errors.New("the path cannot be used")
-	ErrNoProcess = errors.New("the sandbox is at its limit of processes")
-	ErrStateLost = errors.New("the interpreter has died") // see Call.KeepState; nothing ran
+	ErrViolation  = channel.ErrViolation                  // a bad frame; the box is destroyed
+	ErrDead       = errors.New("the box has ended")       // for any other reason
+	ErrFailed     = errors.New("the box could not do it") // the box lives; close the sandbox
+	ErrNoSpace    = errors.New("the workspace is full")
+	ErrBadPath    = errors.New("the path cannot be used")
+	ErrNoProcess  = errors.New("the sandbox is at its limit of processes")
+	ErrBadCommand = errors.New("the command is empty, too large, or has a NUL byte")
+	ErrStateLost  = errors.New("the interpreter has died") // see Call.KeepState; nothing ran
 )
 
 // Options say what a box is to hold.
 type Options struct {
 	Environment *environment.Environment
-	Preload     []string // modules for a second zygote to import
-	Warm        int      // one-shot sandboxes that each zygote keeps forked ahead
-	Limits      Limits   // the usual limits, which those are made with
-	CacheDir    string   // keeps the guest package's bytecode; may be empty
+	Preload     []string       // modules for a second zygote to import
+	Warm        int            // one-shot sandboxes that each zygote keeps forked ahead
+	Limits      receipt.Limits // the usual limits, which those are made with
+	CacheDir    string         // keeps the guest package's bytecode; may be empty
 }
 
-// Limits bound a sandbox or a call. All must be set.
-type Limits struct {
-	Timeout          time.Duration
-	CPU              time.Duration
-	MemoryBytes      int64
-	Processes        int
-	WorkspaceBytes   int64
-	WorkspaceEntries int
-	OutputBytes      int64 // of stdout, and of stderr
-}
-
-// LimitsOf converts those of a request, with its defaults filled in.
-func LimitsOf(l receipt.Limits) Limits {
-	seconds := func(s float64) time.Duration { return max(time.Duration(s*float64(time.Second)), 1) }
-	// More than every processor can use before the timeout.
-	unbounded := min((l.TimeoutSeconds+2)*float64(max(runtime.NumCPU(), 256)), 1e9)
-	return Limits{
-		Timeout: seconds(l.TimeoutSeconds), CPU: seconds(cmp.Or(l.CPUSeconds, unbounded)), MemoryBytes: l.MemoryMiB << 20, Processes: l.Processes,
-		WorkspaceBytes: l.WorkspaceMiB << 20, WorkspaceEntries: l.WorkspaceEntries, OutputBytes: l.OutputBytes,
-	}
-}
-
-// Room is what a workspace with these limits may hold.
-func (l Limits) Room() workspace.Usage { return workspace.Room(l.WorkspaceBytes, l.WorkspaceEntries) }
-
-// State says what a sandbox keeps between calls.
-type State = channel.State
-
-// The states.
-const (
-	OneShot = channel.State_STATE_NONE
-	Files   = channel.State_STATE_FILES
-	Memory  = channel.State_STATE_MEMORY
-)
-
-// Spec describes a sandbox.
+// Spec describes a sandbox. Here and in a Call, the limits have their defaults filled in.
 type Spec struct {
-	State     State
-	Limits    Limits
+	State     receipt.State
+	Limits    receipt.Limits
 	Rollback  bool
 	Preloaded bool // fork from the zygote with Options.Preload, if there is one
 }
@@ -79,17 +43,14 @@ type Spec struct {
 // Call is one execution.
 type Call struct {
 	Payload []byte // from guest.Call.Encode
-	Limits  Limits
+	Limits  receipt.Limits
 	// KeepState makes Exec fail with ErrStateLost, having run nothing, if a
 	// memory sandbox has no interpreter alive. Without it one is started.
 	KeepState bool
-	// Gentle makes a cancel only send a memory sandbox's interpreter SIGURG,
-	// again and again. The call's limits stop it as they do any other.
-	Gentle bool
 }
 
-// A ChangeSink takes the changes to a sandbox's files. It runs on the box's one
-// reader, so it must not wait for a client, and must not keep the bytes passed.
+// A ChangeSink takes the changes to a sandbox's files. It runs on the goroutine
+// of its request, and a slow one holds up only that request.
 type ChangeSink interface {
 	// Change is given what differs from what the server last wrote or was sent:
 	// removals first, and a folder before what it holds. For a change that has

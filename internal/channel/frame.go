@@ -1,16 +1,18 @@
 // Package channel is the authenticated link between the server and a box.
 //
-// The server opens it by writing the eight bytes "sealbox1" and a random
+// The server opens it by writing the eight bytes "sealbox2" and a random
 // 32-byte key. All else, in both directions, is frames:
 //
 //	length   4 bytes, big-endian: of the message, at most MaxFrame
-//	message  a SandboxIn towards the box, a SandboxOut from it
+//	message  a Frame of channel.proto
 //	tag      HMAC-SHA-256(key, direction || sequence || length || message)
 //
 // The direction is the byte 'i' or 'o'. The sequence is 8 bytes, big-endian,
 // and counts that direction's frames from 0. Neither is sent, so a frame that
 // is dropped, repeated, moved, reflected or taken from another box fails its
 // tag. There are no options. The first error sticks.
+//
+// An End sends and receives frames. A Session sorts them into streams.
 package channel
 
 import (
@@ -30,7 +32,7 @@ import (
 )
 
 const (
-	greeting   = "sealbox1"
+	greeting   = "sealbox2"
 	keySize    = 32
 	lengthSize = 4
 
@@ -41,6 +43,9 @@ const (
 // ErrViolation is wrapped by the error for any frame that cannot be accepted.
 var ErrViolation = errors.New("channel violation")
 
+// Violation returns an error that wraps ErrViolation.
+func Violation(what string) error { return fmt.Errorf("%w: %s", ErrViolation, what) }
+
 // End is one end of a channel. Any goroutine may send; one receives.
 type End struct {
 	in     *bufio.Reader
@@ -48,10 +53,13 @@ type End struct {
 	inBuf  []byte
 	inErr  error
 
-	mu      sync.Mutex
+	queueing sync.Mutex
+	outTags  tagger
+	queued   []byte
+
+	writing sync.Mutex
 	out     io.Writer
-	outTags tagger
-	outBuf  []byte
+	spare   []byte
 	outErr  error
 }
 
@@ -74,7 +82,7 @@ func Accept(in io.Reader, out io.Writer) (*End, error) {
 		return nil, fmt.Errorf("reading the channel's key: %w", err)
 	}
 	if string(opening[:len(greeting)]) != greeting {
-		return nil, fmt.Errorf("%w: the server speaks another version", ErrViolation)
+		return nil, Violation("the server speaks another version")
 	}
 	return newEnd(in, out, opening[len(greeting):], 'i', 'o'), nil
 }
@@ -88,52 +96,72 @@ func newEnd(in io.Reader, out io.Writer, key []byte, inward, outward byte) *End 
 	}
 }
 
-// Send writes a frame for each message, in one write.
-func (e *End) Send(messages ...proto.Message) error {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	if e.outErr == nil {
-		e.outErr = e.send(messages)
+// Send writes frames, in one write.
+func (e *End) Send(frames ...*Frame) error {
+	for _, frame := range frames {
+		if _, err := e.queue(frame); err != nil {
+			return err
+		}
+	}
+	return e.flush(0)
+}
+
+// queue encodes a frame for the next flush, and returns its length. It never waits for the peer.
+func (e *End) queue(frame *Frame) (int, error) {
+	e.queueing.Lock()
+	defer e.queueing.Unlock()
+	start := len(e.queued)
+	buf, err := proto.MarshalOptions{}.MarshalAppend(append(e.queued, make([]byte, lengthSize)...), frame)
+	if err != nil {
+		return 0, err
+	}
+	length := len(buf) - start - lengthSize
+	if length > MaxFrame {
+		return 0, fmt.Errorf("a message of %d bytes does not fit in a frame", length)
+	}
+	binary.BigEndian.PutUint32(buf[start:], uint32(length))
+	e.queued = append(buf, e.outTags.next(buf[start:])...)
+	return length, nil
+}
+
+// flush writes what is queued, if that is at least so many bytes.
+func (e *End) flush(least int) error {
+	e.queueing.Lock()
+	enough := len(e.queued) >= least
+	e.queueing.Unlock()
+	if !enough {
+		return nil
+	}
+	e.writing.Lock()
+	defer e.writing.Unlock()
+	e.queueing.Lock()
+	e.queued, e.spare = e.spare[:0], e.queued
+	e.queueing.Unlock()
+	if e.outErr == nil && len(e.spare) > 0 {
+		_, e.outErr = e.out.Write(e.spare)
 	}
 	return e.outErr
 }
 
-func (e *End) send(messages []proto.Message) (err error) {
-	buf := e.outBuf[:0]
-	for _, message := range messages {
-		start := len(buf)
-		buf = append(buf, make([]byte, lengthSize)...)
-		if buf, err = (proto.MarshalOptions{}).MarshalAppend(buf, message); err != nil {
-			return err
-		}
-		length := len(buf) - start - lengthSize
-		if length > MaxFrame {
-			return fmt.Errorf("a message of %d bytes does not fit in a frame", length)
-		}
-		binary.BigEndian.PutUint32(buf[start:], uint32(length))
-		buf = append(buf, e.outTags.next(buf[start:])...)
-	}
-	e.outBuf = buf
-	_, err = e.out.Write(buf)
-	return err
-}
-
-// Receive reads the next frame into message. It returns io.EOF only if the
-// stream ends between frames.
-func (e *End) Receive(message proto.Message) error {
+// Receive reads the next frame. It returns io.EOF only if the input ends between frames.
+func (e *End) Receive() (*Frame, error) {
+	frame := new(Frame)
 	if e.inErr == nil {
-		e.inErr = e.receive(message)
+		e.inErr = e.receive(frame)
 	}
-	return e.inErr
+	return frame, e.inErr
 }
 
-func (e *End) receive(message proto.Message) error {
+// lastLength is that of the frame that Receive last returned.
+func (e *End) lastLength() int { return len(e.inBuf) - lengthSize - sha256.Size }
+
+func (e *End) receive(frame *Frame) error {
 	header, err := e.in.Peek(lengthSize)
 	if err != nil {
 		if len(header) == 0 {
 			return err
 		}
-		return fmt.Errorf("%w: a frame was cut short", ErrViolation)
+		return Violation("a frame was cut short")
 	}
 	length := binary.BigEndian.Uint32(header)
 	if length > MaxFrame {
@@ -142,12 +170,12 @@ func (e *End) receive(message proto.Message) error {
 	tagAt := lengthSize + int(length)
 	e.inBuf = slices.Grow(e.inBuf[:0], tagAt+sha256.Size)[:tagAt+sha256.Size]
 	if _, err := io.ReadFull(e.in, e.inBuf); err != nil {
-		return fmt.Errorf("%w: a frame was cut short", ErrViolation)
+		return Violation("a frame was cut short")
 	}
 	if !hmac.Equal(e.inTags.next(e.inBuf[:tagAt]), e.inBuf[tagAt:]) {
-		return fmt.Errorf("%w: a frame has the wrong tag", ErrViolation)
+		return Violation("a frame has the wrong tag")
 	}
-	if err := proto.Unmarshal(e.inBuf[lengthSize:tagAt], message); err != nil {
+	if err := proto.Unmarshal(e.inBuf[lengthSize:tagAt], frame); err != nil {
 		return fmt.Errorf("%w: %w", ErrViolation, err)
 	}
 	return nil

@@ -12,12 +12,12 @@ import (
 
 var testKey = bytes.Repeat([]byte{7}, keySize)
 
-func output(request uint64, data []byte) *SandboxOut {
-	return &SandboxOut{Request: request, Body: &SandboxOut_Output{Output: &Output{Data: data}}}
+func output(stream uint64, data []byte) *Frame {
+	return &Frame{Stream: stream, Body: &Frame_Output{Output: &Output{Data: data}}}
 }
 
 // frames returns what a box with the test key would write.
-func frames(t testing.TB, messages ...proto.Message) []byte {
+func frames(t testing.TB, messages ...*Frame) []byte {
 	t.Helper()
 	var wire bytes.Buffer
 	if err := newEnd(nil, &wire, testKey, 'i', 'o').Send(messages...); err != nil {
@@ -27,11 +27,11 @@ func frames(t testing.TB, messages ...proto.Message) []byte {
 }
 
 // receiveAll returns the messages that a server accepts, and the error that stops it.
-func receiveAll(wire []byte) (accepted []proto.Message, err error) {
+func receiveAll(wire []byte) (accepted []*Frame, err error) {
 	end := newEnd(bytes.NewReader(wire), nil, testKey, 'o', 'i')
 	for {
-		out := new(SandboxOut)
-		if err := end.Receive(out); err != nil {
+		out, err := end.Receive()
+		if err != nil {
 			return accepted, err
 		}
 		accepted = append(accepted, out)
@@ -40,7 +40,7 @@ func receiveAll(wire []byte) (accepted []proto.Message, err error) {
 
 func TestMessagesArriveAsSent(t *testing.T) {
 	random := rand.NewChaCha8([32]byte{1})
-	var sent []proto.Message
+	var sent []*Frame
 	for request := range uint64(50) {
 		data := make([]byte, random.Uint64()%MaxChunk>>(request%18))
 		_, _ = random.Read(data)
@@ -79,7 +79,7 @@ func TestAnEndRefusesItsOwnFrames(t *testing.T) {
 	if err := end.Send(output(1, nil)); err != nil {
 		t.Fatal(err)
 	}
-	if err := end.Receive(new(SandboxOut)); !errors.Is(err, ErrViolation) {
+	if _, err := end.Receive(); !errors.Is(err, ErrViolation) {
 		t.Fatal(err)
 	}
 }
@@ -89,7 +89,7 @@ func TestTheFirstErrorSticks(t *testing.T) {
 	wire[lengthSize] ^= 1
 	end := newEnd(bytes.NewReader(wire), nil, testKey, 'o', 'i')
 	for range 2 {
-		if err := end.Receive(new(SandboxOut)); !errors.Is(err, ErrViolation) {
+		if _, err := end.Receive(); !errors.Is(err, ErrViolation) {
 			t.Fatal(err)
 		}
 	}
@@ -98,7 +98,7 @@ func TestTheFirstErrorSticks(t *testing.T) {
 func TestAnOversizedFrameIsRefusedUnread(t *testing.T) {
 	body := bytes.NewReader(make([]byte, 2*MaxFrame))
 	in := io.MultiReader(bytes.NewReader([]byte{0, 0x10, 0, 1}), body)
-	if err := newEnd(in, nil, testKey, 'o', 'i').Receive(new(SandboxOut)); !errors.Is(err, ErrViolation) || body.Len() < 2*MaxFrame {
+	if _, err := newEnd(in, nil, testKey, 'o', 'i').Receive(); !errors.Is(err, ErrViolation) || body.Len() < 2*MaxFrame {
 		t.Fatalf("%v, with %d bytes left unread", err, body.Len())
 	}
 	if newEnd(nil, io.Discard, testKey, 'i', 'o').Send(output(1, make([]byte, MaxFrame))) == nil {
@@ -108,7 +108,7 @@ func TestAnOversizedFrameIsRefusedUnread(t *testing.T) {
 
 // Whatever the bytes, a server accepts only the start of what the box sent.
 func FuzzReceive(f *testing.F) {
-	sent := []proto.Message{output(1, []byte("a")), output(2, nil), output(1, []byte("bc"))}
+	sent := []*Frame{output(1, []byte("a")), output(2, nil), output(1, []byte("bc"))}
 	wire := frames(f, sent...)
 	first := len(frames(f, sent[0]))
 	for _, seed := range [][]byte{nil, wire, wire[first:], wire[:first+3], append(wire[:first:first], wire...), {255, 255, 255, 255}} {

@@ -8,7 +8,7 @@ const (
 	MaxReport = 64 << 20  // kept of a call's value, displays and error
 )
 
-// The orchestrator's descriptors for SandboxOut and SandboxIn.
+// The orchestrator's descriptors for the channel.
 const (
 	OutFD = 5
 	InFD  = 6

@@ -12,6 +12,7 @@ import (
 
 	"github.com/sealbox-dev/sealbox/internal/box"
 	"github.com/sealbox-dev/sealbox/internal/home"
+	"github.com/sealbox-dev/sealbox/receipt"
 )
 
 // A diagnosis is what starting a box on one backend showed.
@@ -92,7 +93,7 @@ func diagnose(ctx context.Context, h home.Home, flags engineFlags) (d diagnosis,
 	started, err := box.Start(ctx, config.Backend, box.Options{
 		Environment: config.Environment,
 		CacheDir:    config.CacheDir,
-		Limits:      box.Limits{MemoryBytes: 256 * mib, Processes: 16, WorkspaceBytes: mib, WorkspaceEntries: 16},
+		Limits:      receipt.Limits{MemoryMiB: 256, Processes: 16, WorkspaceMiB: 1, WorkspaceEntries: 16},
 	})
 	if err != nil {
 		return d, err

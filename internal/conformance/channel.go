@@ -97,9 +97,9 @@ func inflate(packed []byte) ([]byte, error) {
 func forgedFrames(t *trial) {
 	// All that a real frame has but the key.
 	var frames []byte
-	for request := range uint64(64) {
-		ended := &channel.SandboxOut_Ended{Ended: &channel.Ended{ExitCode: proto.Int32(0), Totals: []uint64{0, 0, 0}}}
-		message, _ := proto.Marshal(&channel.SandboxOut{Request: request, Body: ended}) // it has no field that can fail
+	for stream := range uint64(128) {
+		ended := &channel.Frame_Ended{Ended: &channel.Ended{ExitCode: proto.Int32(0), Totals: []uint64{0, 0, 0}}}
+		message, _ := proto.Marshal(&channel.Frame{Stream: stream, Body: ended}) // it has no field that can fail
 		frames = binary.BigEndian.AppendUint32(frames, uint32(len(message)))
 		frames = append(append(frames, message...), make([]byte, 32)...)
 	}

@@ -63,7 +63,7 @@ func New(c Config) (*Engine, error) {
 	if c.Policy != nil {
 		e.sandboxes.Judge = e.judgeUpload
 	}
-	options := box.Options{Preload: c.Preload, CacheDir: c.CacheDir, Limits: box.LimitsOf(c.Defaults)}
+	options := box.Options{Preload: c.Preload, CacheDir: c.CacheDir, Limits: c.Defaults}
 	if c.Store != nil {
 		options.Warm = min(c.Backend.Shape().Capacity, 4)
 	}

@@ -44,7 +44,7 @@ func (e *Engine) dispatch(ctx context.Context, call *Call, events *feed) (result
 			return nil, err
 		}
 	}
-	result, err = e.ledger.Once(ctx, *x.claim, box.LimitsOf(e.config.Max).Timeout, x.execute)
+	result, err = e.ledger.Once(ctx, *x.claim, e.config.Max.Timeout(), x.execute)
 	if err == nil && result.ID != x.job.ID {
 		events.replay(result)
 	}

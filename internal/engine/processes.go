@@ -23,7 +23,7 @@ func (e *Engine) Start(ctx context.Context, call Call, stdin bool, note any) (wa
 		}
 		watcher, err = x.sandbox.Start(ctx, &x.job, box.Command{
 			Argv: []string{"bash", "-c", string(x.guest.Code)}, Variables: x.guest.Variables,
-			Cwd: cmp.Or(x.guest.Cwd, channel.WorkspaceDir), Stdin: stdin, Limits: box.LimitsOf(x.job.Asked.Limits),
+			Cwd: cmp.Or(x.guest.Cwd, channel.WorkspaceDir), Stdin: stdin, Limits: x.job.Asked.Limits,
 		}, note)
 		return err
 	})

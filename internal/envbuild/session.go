@@ -7,33 +7,33 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"time"
 
 	"github.com/sealbox-dev/sealbox/internal/box"
 	"github.com/sealbox-dev/sealbox/internal/environment"
 	"github.com/sealbox-dev/sealbox/internal/guest"
 	"github.com/sealbox-dev/sealbox/internal/workspace"
+	"github.com/sealbox-dev/sealbox/receipt"
 )
 
 // A session is one memory sandbox, alone in its box.
 type session struct {
 	box     *box.Box
 	sandbox *box.Sandbox
-	limits  box.Limits
+	limits  receipt.Limits
 	started bool
 }
 
 func (b *builder) startSession(ctx context.Context, env *environment.Environment) (*session, error) {
-	limits := box.Limits{
-		Timeout: time.Hour, CPU: 24 * time.Hour, Processes: 1024, OutputBytes: 1 << 20,
+	limits := receipt.Limits{
+		TimeoutSeconds: 3600, CPUSeconds: 24 * 3600, Processes: 1024, OutputBytes: 1 << 20,
 		// What a build writes is held in memory, beside pip and any compiler.
-		MemoryBytes: b.MaxBytes + 2<<30, WorkspaceBytes: b.MaxBytes + 64<<20, WorkspaceEntries: 1024,
+		MemoryMiB: b.MaxBytes>>20 + 2048, WorkspaceMiB: b.MaxBytes>>20 + 64, WorkspaceEntries: 1024,
 	}
 	started, err := box.Start(ctx, b.Backend, box.Options{Environment: env, Limits: limits})
 	if err != nil {
 		return nil, err
 	}
-	return &session{box: started, sandbox: started.Open(box.Spec{State: box.Memory, Limits: limits}), limits: limits}, nil
+	return &session{box: started, sandbox: started.Open(box.Spec{State: receipt.StateMemory, Limits: limits}), limits: limits}, nil
 }
 
 func (s *session) close() {
@@ -56,7 +56,7 @@ func (s *session) run(ctx context.Context, code string, stdin []byte, maxOutput 
 	case err != nil:
 		return err
 	case outcome.Stop == box.StopMemory:
-		return fmt.Errorf("%w: the build needs more than %s of memory", ErrTooLarge, size(s.limits.MemoryBytes))
+		return fmt.Errorf("%w: the build needs more than %s of memory", ErrTooLarge, size(s.limits.MemoryMiB<<20))
 	case outcome.Stop == box.StopTimeout:
 		return errors.New("the build has made no progress for an hour")
 	case outcome.StdoutTotal > maxOutput:

@@ -9,6 +9,7 @@ import (
 	"github.com/sealbox-dev/sealbox/internal/environment"
 	"github.com/sealbox-dev/sealbox/internal/problem"
 	"github.com/sealbox-dev/sealbox/internal/store"
+	"github.com/sealbox-dev/sealbox/receipt"
 )
 
 // A Lease is an open sandbox in one of the pool's boxes.
@@ -24,7 +25,7 @@ const fullPoolPause = 20 * time.Millisecond
 // Lease opens a sandbox, and waits for a box to have room if one will.
 func (p *Pool) Lease(ctx context.Context, owner store.Owner, env *environment.Environment, spec box.Spec) (*Lease, error) {
 	for {
-		held, err := p.acquire(ctx, owner, env, spec.State == box.Memory)
+		held, err := p.acquire(ctx, owner, env, spec.State == receipt.StateMemory)
 		switch {
 		case err == nil:
 			l := &Lease{held.host.box.Open(spec), held, p}

@@ -16,6 +16,7 @@ import (
 	"github.com/sealbox-dev/sealbox/internal/limits"
 	"github.com/sealbox-dev/sealbox/internal/problem"
 	"github.com/sealbox-dev/sealbox/internal/workspace"
+	"github.com/sealbox-dev/sealbox/receipt"
 )
 
 // This file keeps a box's copy of a sandbox. All of it needs the sandbox's turn.
@@ -42,9 +43,9 @@ func (s *Sandbox) makeCopy(ctx context.Context) error {
 		return err
 	}
 	s.dropCopy(nil)
-	spec := box.Spec{State: box.Memory, Limits: box.LimitsOf(limits.Fill(s.Limits, r.Limits.Defaults)), Rollback: s.Rollback, Preloaded: r.Preloaded}
+	spec := box.Spec{State: receipt.StateMemory, Limits: limits.Fill(s.Limits, r.Limits.Defaults), Rollback: s.Rollback, Preloaded: r.Preloaded}
 	if s.shared() {
-		spec.State = box.Files
+		spec.State = receipt.StateFiles
 	}
 	if s.lease, err = r.Pool.Lease(ctx, s.owner, env, spec); err != nil {
 		return err

@@ -48,7 +48,7 @@ func (o *oneShot) stage(ctx context.Context) error {
 		return err
 	}
 	owner := store.Owner{Tenant: o.Asked.Tenant, Subject: o.Asked.Subject}
-	lease, err := r.Pool.Lease(ctx, owner, env, box.Spec{State: box.OneShot, Limits: box.LimitsOf(o.Asked.Limits), Preloaded: o.Preloaded})
+	lease, err := r.Pool.Lease(ctx, owner, env, box.Spec{State: receipt.StateNone, Limits: o.Asked.Limits, Preloaded: o.Preloaded})
 	if err != nil {
 		return err
 	}

@@ -94,7 +94,7 @@ func (r *run) mark(ctx context.Context, keep time.Duration) error {
 		return nil
 	}
 	r.entry.With.Finished = r.ID
-	return r.registry.Ledger.Mark(ctx, r.entry, time.Now().Add(box.LimitsOf(r.Asked.Limits).Timeout+time.Hour+keep))
+	return r.registry.Ledger.Mark(ctx, r.entry, time.Now().Add(r.Asked.Limits.Timeout()+time.Hour+keep))
 }
 
 // finish makes the entry safe to complete.
@@ -110,7 +110,7 @@ func (r *run) exec(ctx context.Context, payload []byte, out Output, keepState bo
 		Output
 		*changes
 	}{out, &r.changes}
-	outcome, err := r.lease.Exec(ctx, box.Call{Payload: payload, Limits: box.LimitsOf(r.Asked.Limits), KeepState: keepState}, sink)
+	outcome, err := r.lease.Exec(ctx, box.Call{Payload: payload, Limits: r.Asked.Limits, KeepState: keepState}, sink)
 	switch {
 	case err == nil:
 	case outcome.Signal != 0: // the guest took its box down while its changes were on their way

@@ -76,7 +76,7 @@ func ParseChange(m *channel.Change) (Change, error) {
 		return c, errors.New("a change makes no sense")
 	case !IsClean(c.Path) || IsRoot(c.Path) && c.Op != Skip && (c.Op != Put || c.Kind != Folder):
 		return c, errors.New("a change has a bad path")
-	case c.Size < int64(len(m.Data)) || c.Size > 0 && !c.HasContent():
+	case c.Size < 0 || c.Size > 0 && !c.HasContent():
 		return c, errors.New("a change has a bad size")
 	case c.Op == HardLink && (!IsClean(c.Target) || c.Target == c.Path), isLink && !ValidTarget(c.Target),
 		c.Op != HardLink && !isLink && c.Target != "":

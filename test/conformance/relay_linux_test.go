@@ -17,8 +17,8 @@ import (
 type relay struct {
 	box.Backend
 	conn func(*box.Conn)
-	in   func(m *channel.SandboxIn, key []byte) (pass bool)
-	out  func(*channel.SandboxOut)
+	in   func(request *channel.Request, key []byte)
+	out  func(*channel.Frame)
 
 	tapsMu sync.Mutex
 	taps   []*tap
@@ -65,13 +65,14 @@ func (r *relay) carry(server net.Conn, inside *tap) {
 		return
 	}
 	go func() {
-		for m := new(channel.SandboxIn); toServer.Receive(m) == nil; m = new(channel.SandboxIn) {
-			if r.in == nil || r.in(m, inside.key) {
-				_ = toBox.Send(m) // the other direction sees the box end
+		for m, err := toServer.Receive(); err == nil; m, err = toServer.Receive() {
+			if r.in != nil && m.GetOpen() != nil {
+				r.in(m.GetOpen(), inside.key)
 			}
+			_ = toBox.Send(m) // the other direction sees the box end
 		}
 	}()
-	for m := new(channel.SandboxOut); toBox.Receive(m) == nil; m = new(channel.SandboxOut) {
+	for m, err := toBox.Receive(); err == nil; m, err = toBox.Receive() {
 		if r.out != nil {
 			r.out(m)
 		}

@@ -115,33 +115,32 @@ func passingTheServersVariables(r *rig) {
 }
 
 func passingTheChannelKeyAsAVariable(r *rig) {
-	r.in = func(m *channel.SandboxIn, key []byte) bool {
+	r.in = func(m *channel.Request, key []byte) {
 		if setup := m.GetSetup(); setup != nil {
 			setup.Variables = append(setup.Variables, "KEY="+hex.EncodeToString(key))
 		}
-		return true
 	}
 }
 
 // withOnlyTheOuterLimits drops the limits that a call or a sandbox asks for.
 func withOnlyTheOuterLimits(r *rig) {
 	var outer *channel.Limits
-	r.in = func(m *channel.SandboxIn, _ []byte) bool {
-		switch body := m.Body.(type) {
-		case *channel.SandboxIn_Setup:
-			outer = body.Setup.Limits
-		case *channel.SandboxIn_Open:
-			body.Open.Limits = outer
-		case *channel.SandboxIn_Exec:
-			body.Exec.Limits = outer
+	r.in = func(m *channel.Request, _ []byte) {
+		if setup := m.GetSetup(); setup != nil {
+			outer = setup.Limits
 		}
-		return true
+		if m.Create != nil {
+			m.Create.Limits = outer
+		}
+		if exec := m.GetExec(); exec != nil {
+			exec.Limits = outer
+		}
 	}
 }
 
 // takingTheGuestsWord hides from the server how a guest was seen to end.
 func takingTheGuestsWord(r *rig) {
-	r.out = func(m *channel.SandboxOut) {
+	r.out = func(m *channel.Frame) {
 		if ended := m.GetEnded(); ended != nil && (ended.Signal != 0 || ended.ExitCode != nil) {
 			ended.ExitCode, ended.Signal = new(int32(0)), 0
 		}
@@ -151,15 +150,15 @@ func takingTheGuestsWord(r *rig) {
 // recyclingSandboxes hands out a box's first sandbox again and again.
 func recyclingSandboxes(r *rig) {
 	var first uint64
-	r.in = func(m *channel.SandboxIn, _ []byte) bool {
-		if open := m.GetOpen(); open != nil && first == 0 {
-			first = open.Sandbox
-			return true
+	r.in = func(m *channel.Request, _ []byte) {
+		if first == 0 {
+			first = m.Sandbox
+			return
 		}
-		if exec := m.GetExec(); exec != nil {
-			exec.Sandbox = first
+		m.Sandbox, m.Create = first, nil
+		if m.GetClose() != nil {
+			m.Kind = &channel.Request_Write{Write: &channel.Write{}}
 		}
-		return m.GetOpen() == nil && m.GetClose() == nil
 	}
 }
 

@@ -4,8 +4,8 @@ import (
 	"errors"
 	"sync"
 
-	"github.com/sealbox-dev/sealbox/internal/box"
 	"github.com/sealbox-dev/sealbox/internal/cgroup"
+	"github.com/sealbox-dev/sealbox/receipt"
 )
 
 // What a box may use beyond its guest's limits. The orchestrator's watchdog and
@@ -29,7 +29,7 @@ type bounds struct {
 	files int64
 }
 
-func (b *bounds) limit(limits box.Limits) (err error) {
+func (b *bounds) limit(limits receipt.Limits) (err error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.idle == 0 {
@@ -38,8 +38,8 @@ func (b *bounds) limit(limits box.Limits) (err error) {
 		}
 	}
 	// A call with a small workspace limit may find the files of one with a larger.
-	b.files = max(b.files, limits.WorkspaceBytes+int64(limits.WorkspaceEntries)*entryMemory)
-	err = b.group.SetLimits(b.idle+b.files+limits.MemoryBytes+spareMemory, spareThreads+threadsPerGuest*limits.Processes)
+	b.files = max(b.files, limits.WorkspaceMiB<<20+int64(limits.WorkspaceEntries)*entryMemory)
+	err = b.group.SetLimits(b.idle+b.files+limits.MemoryMiB<<20+spareMemory, spareThreads+threadsPerGuest*limits.Processes)
 	if errors.Is(err, cgroup.ErrInUse) {
 		return nil // the earlier limit stands, and the watchdog has the new one
 	}

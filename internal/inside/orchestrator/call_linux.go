@@ -37,11 +37,10 @@ const (
 
 // call follows one execution from outside, to its end.
 type call struct {
-	request *request
+	request request
 	sandbox *sandbox
 	guest   *guest
 	limits  *channel.Limits
-	gentle  bool
 
 	unsent  []byte
 	polling bool // for room in the call pipe
@@ -62,7 +61,7 @@ func (c *call) run() (*channel.Ended, error) {
 	c.ended = &channel.Ended{Totals: make([]uint64, len(c.guest.streams))}
 	c.started, c.cpuStart, c.oldPeak = time.Now(), p.cpu(), p.cgroupPeak()
 	c.deadline = c.started.Add(time.Duration(c.limits.TimeoutNs))
-	if c.request.ctx.Err() != nil && c.sandbox.cells() {
+	if c.request.Cancelled() && c.sandbox.cells() {
 		c.ended.Stop = channel.Stop_STOP_CANCEL
 		return c.ended, nil
 	}
@@ -72,7 +71,7 @@ func (c *call) run() (*channel.Ended, error) {
 		c.killAll()
 	case err != nil:
 		return nil, fmt.Errorf("setting the call's limits: %w", err)
-	case c.request.ctx.Err() != nil && !c.sandbox.cells():
+	case c.request.Cancelled() && !c.sandbox.cells():
 		c.stop(channel.Stop_STOP_CANCEL)
 	default:
 		c.guest.calls++
@@ -81,20 +80,20 @@ func (c *call) run() (*channel.Ended, error) {
 	for pause := time.Duration(0); c.phase != over; {
 		// A call is looked at often while it is young, for the sake of its stream.
 		pause = min(2*pause+5*time.Millisecond, watchEvery)
-		p.poller.until(time.Now().Add(min(pause, time.Until(c.deadline))))
-		c.follow()
+		c.follow(time.Now().Add(min(pause, time.Until(c.deadline))))
 		if c.phase != over {
 			c.check()
-			c.request.flush()
+			c.request.Flush()
 		}
 	}
 	c.finish()
 	return c.ended, nil
 }
 
-// follow handles what the sandbox's descriptors say, until the poller's deadline.
-func (c *call) follow() {
+// follow handles what the sandbox's descriptors say, until a deadline.
+func (c *call) follow(deadline time.Time) {
 	g := c.guest
+	g.init.poller.until(deadline)
 	for c.phase != over {
 		events := g.init.poller.wait()
 		if len(events) == 0 {
@@ -109,7 +108,7 @@ func (c *call) follow() {
 				c.hearMarkers()
 			case fd == g.call:
 				c.feed()
-			default:
+			case c.request.AwaitRoom(deadline): // a slow reader holds up the guest, but not its limits
 				c.read(fd)
 			}
 		}
@@ -188,7 +187,7 @@ func (c *call) check() {
 	switch {
 	case c.phase <= interrupted && !fits:
 		c.stop(channel.Stop_STOP_MEMORY)
-	case c.phase == running && c.request.ctx.Err() != nil && !c.gentle:
+	case c.phase == running && c.request.Cancelled():
 		c.stop(channel.Stop_STOP_CANCEL)
 	case c.phase == running && late:
 		c.stop(channel.Stop_STOP_TIMEOUT)
@@ -202,8 +201,6 @@ func (c *call) check() {
 		c.insisted = true
 	case late:
 		c.killAll()
-	case c.phase == running && c.request.ctx.Err() != nil:
-		c.guest.init.tell(nudgeCells, 0)
 	}
 }
 
@@ -259,13 +256,8 @@ func (c *call) finish() {
 		used = p.sample(math.MaxUint64)
 		c.noteCPU(used.cpu - c.cpuStart)
 	}
-	switch {
-	case c.ending != nil && c.ending.status.Exited():
-		ended.ExitCode = new(int32(c.ending.status.ExitStatus()))
-	case c.ending != nil:
-		ended.Signal = int32(c.ending.status.Signal())
-	case p.dead:
-		ended.Signal = int32(unix.SIGKILL)
+	if c.ending != nil || p.dead {
+		c.ending.describe(ended)
 	}
 	if c.ending != nil && !cells {
 		ended.PeakMemoryBytes = max(ended.PeakMemoryBytes, c.ending.peak)

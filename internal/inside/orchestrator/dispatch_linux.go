@@ -1,123 +1,67 @@
 package orchestrator
 
 import (
-	"context"
 	"errors"
-	"fmt"
-	"sync"
 
 	"github.com/sealbox-dev/sealbox/internal/channel"
 	"github.com/sealbox-dev/sealbox/internal/timerslack"
 )
 
-// serve reads the server's requests. This is all that a box can be asked:
-// Setup once and first, then the cases of dispatch.
+// serve answers the server's requests until the channel ends.
 func serve(end *channel.End) error {
-	var first channel.SandboxIn
-	if err := end.Receive(&first); err != nil {
-		return refuse(end, err)
-	}
-	if first.GetSetup() == nil {
-		return refuse(end, fmt.Errorf("%w: the first request is not Setup", channel.ErrViolation))
-	}
-	answer := &request{end: end, number: first.Request}
-	b, ready, err := setUp(first.GetSetup())
-	if err != nil {
-		answer.fail(err)
-		return err
-	}
-	answer.send(&channel.SandboxOut{Body: &channel.SandboxOut_Ready{Ready: ready}})
-	timerslack.Widen() // only now, as the zygotes would inherit it
-
-	d := &dispatcher{end: end, box: b, sandboxes: map[uint64]*sandbox{}, requests: map[uint64]*request{}}
-	for {
-		in := new(channel.SandboxIn)
-		err := end.Receive(in)
-		if err == nil {
-			err = d.dispatch(in)
-		}
-		if err != nil {
-			return refuse(end, err)
-		}
-	}
-}
-
-// refuse tells the server of a bad frame, under request number 0, before the box ends.
-func refuse(end *channel.End, err error) error {
+	b := &box{sandboxes: map[uint64]*sandbox{}}
+	session := channel.NewSession(end, channel.Box)
+	err := session.Run(func(stream *channel.Stream) error { return b.dispatch(request{stream}) })
 	if errors.Is(err, channel.ErrViolation) {
-		(&request{end: end}).fail(err)
+		session.Refuse(err)
 	}
 	return err
 }
 
-type dispatcher struct {
-	end       *channel.End
-	box       *box
-	sandboxes map[uint64]*sandbox // the reader's alone
-
-	mu       sync.Mutex
-	requests map[uint64]*request
-}
-
-func (d *dispatcher) dispatch(in *channel.SandboxIn) error {
-	switch body := in.Body.(type) {
-	case *channel.SandboxIn_Open:
-		if d.sandboxes[body.Open.Sandbox] != nil {
-			return fmt.Errorf("%w: a sandbox was opened twice", channel.ErrViolation)
+// dispatch gives each request a goroutine. The channel has already held it to its rules.
+func (b *box) dispatch(r request) error {
+	switch kind := r.Request.Kind.(type) {
+	case *channel.Request_Setup:
+		go b.answerSetup(r)
+		return nil
+	case *channel.Request_Signal:
+		go b.signal(r, kind.Signal)
+		return nil
+	}
+	id := r.Request.Sandbox
+	s := b.sandboxes[id]
+	if (s == nil) != (r.Request.Create != nil) {
+		return channel.Violation("a sandbox is unknown, or was made twice")
+	}
+	if s == nil {
+		s = &sandbox{box: b, spec: r.Request.Create}
+		b.sandboxes[id] = s
+	}
+	switch r.Request.Kind.(type) {
+	case *channel.Request_Write:
+		go s.serve(r, s.write)
+	case *channel.Request_Save:
+		go s.serve(r, s.save)
+	case *channel.Request_Start:
+		go s.serve(r, s.start)
+	case *channel.Request_Exec:
+		if s.oneShot() {
+			delete(b.sandboxes, id)
 		}
-		d.sandboxes[body.Open.Sandbox] = &sandbox{box: d.box, spec: body.Open}
-	case *channel.SandboxIn_Write:
-		return d.start(in.Request, body.Write.Sandbox, func(s *sandbox, r *request) error { return s.write(r, body.Write) })
-	case *channel.SandboxIn_Save:
-		return d.start(in.Request, body.Save.Sandbox, func(s *sandbox, r *request) error { return s.save(r, body.Save) })
-	case *channel.SandboxIn_Exec:
-		id := body.Exec.Sandbox
-		err := d.start(in.Request, id, func(s *sandbox, r *request) error { return s.exec(r, body.Exec) })
-		if err == nil && d.sandboxes[id].oneShot() {
-			delete(d.sandboxes, id)
-		}
-		return err
-	case *channel.SandboxIn_Chunk, *channel.SandboxIn_Change:
-		if r := d.find(in.Request); r != nil {
-			r.deliver(in)
-		}
-	case *channel.SandboxIn_Cancel:
-		if r := d.find(in.Request); r != nil {
-			r.cancel()
-		}
-	case *channel.SandboxIn_Close:
-		if s := d.sandboxes[body.Close.Sandbox]; s != nil {
-			delete(d.sandboxes, body.Close.Sandbox)
-			go s.close()
-		}
-	default:
-		return fmt.Errorf("%w: %T is not permitted after Setup", channel.ErrViolation, body)
+		go s.serve(r, s.exec)
+	case *channel.Request_Close:
+		delete(b.sandboxes, id)
+		go s.close(r)
 	}
 	return nil
 }
 
-// start runs a request on a goroutine of its own.
-func (d *dispatcher) start(number, id uint64, work func(*sandbox, *request) error) error {
-	s := d.sandboxes[id]
-	if s == nil || d.find(number) != nil {
-		return fmt.Errorf("%w: a request repeats a number or names no open sandbox", channel.ErrViolation)
+func (b *box) answerSetup(r request) {
+	ready, err := b.setUp(r.Request.GetSetup())
+	if err != nil {
+		r.fail(err)
+		die(err)
 	}
-	r := &request{end: d.end, number: number, parts: make(chan *channel.SandboxIn, 16)}
-	r.ctx, r.cancel = context.WithCancel(context.Background())
-	d.mu.Lock()
-	d.requests[number] = r
-	d.mu.Unlock()
-	go func() {
-		s.serve(r, work)
-		d.mu.Lock()
-		delete(d.requests, number)
-		d.mu.Unlock()
-	}()
-	return nil
-}
-
-func (d *dispatcher) find(number uint64) *request {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return d.requests[number]
+	_ = r.Answer(&channel.Frame{Body: &channel.Frame_Ready{Ready: ready}})
+	timerslack.Widen() // only now, as the zygotes would inherit it
 }

@@ -15,7 +15,7 @@ type guest struct {
 	init     *initProcess
 	greeting string // what it sent once confined, before it had any code
 
-	streams [3]int // by channel.Stream
+	streams [3]int // by channel.Pipe
 	call    int
 	marker  int // in a memory sandbox
 	calls   uint32
@@ -71,10 +71,6 @@ func (g *guest) fork(want spawning) error {
 		}
 		theirs = append(theirs, fd)
 	}
-	if b.hasUID {
-		// So that the guest can open /dev/stdout and /dev/stderr.
-		_, _ = unix.Fchown(theirs[0], b.guestUID, b.guestUID), unix.Fchown(theirs[1], b.guestUID, b.guestUID)
-	}
 	if b.hasMount {
 		mount, err := g.workspaceMount(want)
 		if err != nil {
@@ -121,16 +117,13 @@ func flagsOf(want spawning) (flags byte) {
 
 // pipe makes a pipe, keeps one end in ours, and returns the guest's.
 func (g *guest) pipe(ours *int) (theirs int, err error) {
-	var ends [2]int
-	if b := g.init.zygote.box; b.gVisor != nil && (ours == &g.streams[0] || ours == &g.streams[1]) {
-		err = pipeOwnedBy(b.guestUID, ends[:])
-	} else {
-		err = unix.Pipe2(ends[:], unix.O_CLOEXEC)
+	newPipe := plainPipe
+	if ours == &g.streams[0] || ours == &g.streams[1] {
+		newPipe = g.init.zygote.box.guestPipe
 	}
-	if err != nil {
+	if *ours, theirs, err = newPipe(); err != nil {
 		return 0, err
 	}
-	*ours, theirs = ends[0], ends[1]
 	if ours == &g.call {
 		*ours, theirs = theirs, *ours
 	} else {
@@ -141,6 +134,23 @@ func (g *guest) pipe(ours *int) (theirs int, err error) {
 		return 0, errors.Join(err, set)
 	}
 	return theirs, nil
+}
+
+func plainPipe() (read, write int, err error) {
+	var ends [2]int
+	err = unix.Pipe2(ends[:], unix.O_CLOEXEC)
+	return ends[0], ends[1], err
+}
+
+// guestPipe makes a pipe that a guest can open again, as /dev/stdout for example.
+func (b *box) guestPipe() (read, write int, err error) {
+	if b.gVisor != nil {
+		return pipeOwnedBy(b.guestUID)
+	}
+	if read, write, err = plainPipe(); err == nil && b.hasUID {
+		_ = unix.Fchown(write, b.guestUID, b.guestUID)
+	}
+	return read, write, err
 }
 
 // workspaceMount returns a detached mount for the guest to attach.
@@ -170,7 +180,7 @@ func (g *guest) awaitGreeting() error {
 		}
 		// Nothing but a failure writes to its pipes this early.
 		said := make([]byte, 500)
-		if n, _ := unix.Read(g.streams[channel.Stream_STREAM_STDERR], said); n > 0 {
+		if n, _ := unix.Read(g.streams[channel.Pipe_PIPE_STDERR], said); n > 0 {
 			return fmt.Errorf("a guest failed as it was being confined: %q", said[:n])
 		}
 	}

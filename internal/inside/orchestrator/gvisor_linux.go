@@ -157,17 +157,17 @@ func unixSockets() int {
 
 // pipeOwnedBy makes a pipe that a guest can open as /dev/stdout. Older releases
 // cannot change a pipe's owner, so one thread takes the uid while it makes it.
-func pipeOwnedBy(uid int, ends []int) error {
+func pipeOwnedBy(uid int) (read, write int, err error) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	const same = ^uintptr(0)
 	own := unix.Geteuid()
 	if _, _, errno := unix.RawSyscall(unix.SYS_SETRESUID, same, uintptr(uid), same); errno != 0 {
-		return errno
+		return 0, 0, errno
 	}
-	err := unix.Pipe2(ends, unix.O_CLOEXEC)
+	read, write, err = plainPipe()
 	if _, _, errno := unix.RawSyscall(unix.SYS_SETRESUID, same, uintptr(own), same); errno != 0 {
 		die(fmt.Errorf("taking back the orchestrator's uid: %w", errno))
 	}
-	return err
+	return read, write, err
 }

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sealbox-dev/sealbox/internal/cgroup"
+	"github.com/sealbox-dev/sealbox/internal/channel"
 )
 
 // The commands of init.py.
@@ -19,7 +20,7 @@ const (
 	forkScript     = 'S'
 	forkCells      = 'C'
 	interruptCells = 'I'
-	nudgeCells     = 'N'
+	forkProcess    = 'P'
 	killCells      = 'K'
 	adoptStandby   = 'A'
 	limitProcesses = 'L'
@@ -159,6 +160,18 @@ func parseEnding(message []byte) (*ending, error) {
 		cpu:    time.Duration(record.User.Nano() + record.System.Nano()),
 		peak:   record.PeakKiB << 10,
 	}, nil
+}
+
+// describe sets the exit code or the signal. A guest without an ending was killed with its init.
+func (e *ending) describe(ended *channel.Ended) {
+	switch {
+	case e == nil:
+		ended.Signal = int32(unix.SIGKILL)
+	case e.status.Exited():
+		ended.ExitCode = new(int32(e.status.ExitStatus()))
+	default:
+		ended.Signal = int32(e.status.Signal())
+	}
 }
 
 // kill returns once init and every process of its sandbox are dead.

@@ -1,7 +1,6 @@
 package orchestrator
 
 import (
-	"bytes"
 	"errors"
 	"slices"
 	"sync"
@@ -45,15 +44,11 @@ func (c *call) read(fd int) int {
 	if n <= 0 {
 		return 0
 	}
-	stream, limit := channel.Stream(slices.Index(c.guest.streams[:], fd)), c.limits.OutputBytes
-	if stream == channel.Stream_STREAM_REPORT {
+	pipe, limit := channel.Pipe(slices.Index(c.guest.streams[:], fd)), c.limits.OutputBytes
+	if pipe == channel.Pipe_PIPE_REPORT {
 		limit = channel.MaxReport
 	}
-	if total := c.ended.Totals[stream]; total < limit {
-		output := &channel.Output{Stream: stream, Data: bytes.Clone(buf[:min(uint64(n), limit-total)])}
-		c.request.queue(&channel.SandboxOut{Body: &channel.SandboxOut_Output{Output: output}}, len(output.Data))
-	}
-	c.ended.Totals[stream] += uint64(n)
+	c.request.sendOutput(pipe, buf[:n], &c.ended.Totals[pipe], limit)
 	return n
 }
 

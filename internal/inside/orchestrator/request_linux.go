@@ -1,108 +1,101 @@
 package orchestrator
 
 import (
-	"context"
 	"errors"
-	"fmt"
 	"io"
+	"iter"
 	"strings"
 
 	"golang.org/x/sys/unix"
-	"google.golang.org/protobuf/proto"
 
 	"github.com/sealbox-dev/sealbox/internal/channel"
 	"github.com/sealbox-dev/sealbox/internal/inside/tree"
+	"github.com/sealbox-dev/sealbox/internal/workspace"
 )
 
-// request is one request in progress: its parts in, and its answers out.
-type request struct {
-	end    *channel.End
-	number uint64
-	ctx    context.Context
-	cancel context.CancelFunc
-	parts  chan *channel.SandboxIn // its changes and chunks
+// request is a stream that the server has opened. An error in sending on it
+// means that the channel has failed, which ends the box, so none is checked.
+type request struct{ *channel.Stream }
 
-	queued      []proto.Message
-	queuedBytes int
-}
-
-func (r *request) deliver(part *channel.SandboxIn) {
-	select {
-	case r.parts <- part:
-	case <-r.ctx.Done():
+// changes yields those that follow a Write, each with its content. If they end early, failed says why.
+func (r request) changes(failed *error) iter.Seq2[workspace.Change, io.Reader] {
+	return func(yield func(workspace.Change, io.Reader) bool) {
+		for range r.Request.GetWrite().Changes {
+			frame, err := r.Receive()
+			if err == nil && frame.GetChange() == nil {
+				err = errors.New("the server sent something else in the place of a change")
+			}
+			var change workspace.Change
+			if err == nil {
+				change, err = workspace.ParseChange(frame.GetChange())
+			}
+			if *failed = err; err != nil || !yield(change, &content{request: r, left: change.Size}) {
+				return
+			}
+		}
 	}
 }
 
-func (r *request) next() (*channel.SandboxIn, error) {
-	select {
-	case part := <-r.parts:
-		return part, nil
-	case <-r.ctx.Done():
-		return nil, r.ctx.Err()
-	}
-}
-
-// body returns size bytes: first, and then the request's next chunks.
-func (r *request) body(first []byte, size uint64) io.Reader {
-	return &body{r, first, size - uint64(len(first))}
-}
-
-type body struct {
-	request *request
+// content reads a file that the server is sending.
+type content struct {
+	request request
 	unread  []byte
-	left    uint64
+	left    int64
 }
 
-func (b *body) Read(p []byte) (int, error) {
-	if len(b.unread) == 0 {
-		if b.left == 0 {
+func (c *content) Read(p []byte) (n int, err error) {
+	if len(c.unread) == 0 {
+		if c.left == 0 {
 			return 0, io.EOF
 		}
-		part, err := b.request.next()
-		if err != nil {
-			return 0, err
-		}
-		if b.unread = part.GetChunk().GetData(); len(b.unread) == 0 || uint64(len(b.unread)) > b.left {
-			return 0, errors.New("the server sent other bytes than it announced")
-		}
-		b.left -= uint64(len(b.unread))
+		c.unread, err = c.request.ReceiveData(c.left)
+		c.left -= int64(len(c.unread))
 	}
-	n := copy(p, b.unread)
-	b.unread = b.unread[n:]
-	return n, nil
+	n = copy(p, c.unread)
+	c.unread = c.unread[n:]
+	return n, err
 }
 
-// queue holds an answer of about size bytes back, so that a short call costs one write.
-func (r *request) queue(out *channel.SandboxOut, size int) {
-	out.Request = r.number
-	r.queued = append(r.queued, out)
-	if r.queuedBytes += size + 64; r.queuedBytes >= 64<<10 {
-		r.flush()
+// sendChange is a tree.Send.
+func (r request) sendChange(change workspace.Change, content io.Reader) {
+	message := change.Message()
+	_ = r.Send(&channel.Frame{Body: &channel.Frame_Change{Change: message}})
+	if message.Size > 0 {
+		_ = r.SendContent(padded{content}, change.Size)
 	}
 }
 
-func (r *request) flush() {
-	if len(r.queued) == 0 {
-		return
+// padded goes on with zeros, so that a file has the size announced even if a process shortens it.
+type padded struct{ io.Reader }
+
+func (p padded) Read(buf []byte) (int, error) {
+	n, _ := io.ReadFull(p.Reader, buf)
+	clear(buf[n:])
+	return len(buf), nil
+}
+
+// sendOutput counts what a pipe gave in total, and sends as much as is within the limit.
+func (r request) sendOutput(pipe channel.Pipe, data []byte, total *uint64, limit uint64) {
+	if *total < limit && len(data) > 0 {
+		_ = r.Send(&channel.Frame{Body: &channel.Frame_Output{Output: &channel.Output{Pipe: pipe, Data: data[:min(uint64(len(data)), limit-*total)]}}})
 	}
-	if err := r.end.Send(r.queued...); err != nil {
-		die(fmt.Errorf("writing to the channel: %w", err))
-	}
-	r.queued, r.queuedBytes = nil, 0
+	*total += uint64(len(data))
 }
 
-func (r *request) send(out *channel.SandboxOut) {
-	r.queue(out, 0)
-	r.flush()
+func (r request) done() {
+	_ = r.Answer(&channel.Frame{Body: &channel.Frame_Done{Done: &channel.Empty{}}})
 }
 
-func (r *request) done() {
-	r.send(&channel.SandboxOut{Body: &channel.SandboxOut_Done{Done: &channel.Done{}}})
+func (r request) ended(ended *channel.Ended) {
+	_ = r.Answer(&channel.Frame{Body: &channel.Frame_Ended{Ended: ended}})
 }
 
-var errStateLost = errors.New("the interpreter has died")
+var (
+	errStateLost = errors.New("the interpreter has died")
+	errNoProcess = errors.New("the sandbox is at its limit of processes")
+)
 
-func (r *request) fail(err error) {
+func (r request) fail(err error) {
 	failed := &channel.Failed{Message: strings.ToValidUTF8(err.Error(), "?")}
 	switch {
 	case errors.Is(err, unix.ENOSPC) && errors.Is(err, tree.ErrWriting):
@@ -111,6 +104,8 @@ func (r *request) fail(err error) {
 		failed.Reason = channel.Reason_REASON_BAD_PATH
 	case errors.Is(err, errStateLost):
 		failed.Reason = channel.Reason_REASON_STATE_LOST
+	case errors.Is(err, errNoProcess):
+		failed.Reason = channel.Reason_REASON_NO_PROCESS
 	}
-	r.send(&channel.SandboxOut{Body: &channel.SandboxOut_Failed{Failed: failed}})
+	_ = r.Answer(&channel.Frame{Body: &channel.Frame_Failed{Failed: failed}})
 }

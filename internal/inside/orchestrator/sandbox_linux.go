@@ -1,13 +1,12 @@
 package orchestrator
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"io"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -22,7 +21,7 @@ const idleWatch = 500 * time.Millisecond
 // sandbox is a workspace and the guests that work in it, one at a time.
 type sandbox struct {
 	box  *box
-	spec *channel.Open
+	spec *channel.Spec
 
 	mu       sync.Mutex
 	err      error // why it cannot be used
@@ -30,7 +29,8 @@ type sandbox struct {
 	guest    *guest       // a one-shot's, or the interpreter of a memory sandbox
 	init     *initProcess // idle, from the last script
 	watchdog *time.Timer
-	spent    bool // a one-shot that has had its call
+
+	processes atomic.Int32 // that were started, and still run
 }
 
 func (s *sandbox) oneShot() bool   { return s.spec.State == channel.State_STATE_NONE }
@@ -38,7 +38,7 @@ func (s *sandbox) cells() bool     { return s.spec.State == channel.State_STATE_
 func (s *sandbox) zygote() *zygote { return s.box.zygote(s.spec.Preloaded) }
 
 // serve does one request. The work sends the answer unless it fails.
-func (s *sandbox) serve(r *request, work func(*sandbox, *request) error) {
+func (s *sandbox) serve(r request, work func(request) error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.err == nil && s.volume == nil {
@@ -46,13 +46,12 @@ func (s *sandbox) serve(r *request, work func(*sandbox, *request) error) {
 	}
 	err := s.err
 	if err == nil {
-		err = work(s, r)
+		err = work(r)
 	}
-	r.cancel() // lets go of the reader, if it still has parts for this request
 	if err != nil {
 		r.fail(err)
 	}
-	if s.spent {
+	if s.oneShot() && r.Request.GetExec() != nil {
 		s.tearDown()
 	}
 }
@@ -75,18 +74,18 @@ func (s *sandbox) open() (err error) {
 	return err
 }
 
-func (s *sandbox) write(r *request, write *channel.Write) error {
+func (s *sandbox) write(r request) error {
 	s.volume.resize(s.spec.Limits) // the last call may have asked for less
 	var failed error
-	if err := cmp.Or(s.volume.Write(r.changes(write.Changes, &failed)), failed); err != nil {
+	if err := cmp.Or(s.volume.Write(r.changes(&failed)), failed); err != nil {
 		return err
 	}
 	r.done()
 	return nil
 }
 
-func (s *sandbox) save(r *request, save *channel.Save) error {
-	if save.Last {
+func (s *sandbox) save(r request) error {
+	if r.Request.GetSave().Last {
 		s.dropGuest()
 	}
 	s.scan(r)
@@ -95,7 +94,7 @@ func (s *sandbox) save(r *request, save *channel.Save) error {
 }
 
 // scan tells the server what has changed in the sandbox's files.
-func (s *sandbox) scan(r *request) {
+func (s *sandbox) scan(r request) {
 	var inspect tree.Inspect
 	if s.cells() && s.guest != nil && !s.guest.init.dead {
 		inspect = s.guest.init.inspect
@@ -103,19 +102,19 @@ func (s *sandbox) scan(r *request) {
 	s.volume.Scan(inspect, r.sendChange)
 }
 
-func (s *sandbox) exec(r *request, exec *channel.Exec) error {
-	s.spent = s.oneShot()
-	if exec.Limits == nil || exec.Size > channel.MaxCall || exec.Size < uint64(len(exec.Call)) {
+func (s *sandbox) exec(r request) error {
+	exec := r.Request.GetExec()
+	if exec.Limits == nil || exec.Size > channel.MaxCall {
 		return errors.New("the call has no limits or a bad size")
 	}
-	payload := bytes.NewBuffer(binary.LittleEndian.AppendUint64(make([]byte, 0, 8+exec.Size+bytes.MinRead), exec.Size))
-	if _, err := io.Copy(payload, r.body(exec.Call, exec.Size)); err != nil && r.ctx.Err() == nil {
+	payload := binary.LittleEndian.AppendUint64(make([]byte, 0, 8+exec.Size), exec.Size)
+	if err := r.ReceiveContent(int64(exec.Size), func(data []byte) { payload = append(payload, data...) }); err != nil && !r.Cancelled() {
 		return err
 	}
-	if err := s.readyGuest(exec); err != nil {
+	if err := s.readyGuest(exec.Limits, exec.KeepState); err != nil {
 		return err
 	}
-	c := &call{request: r, sandbox: s, guest: s.guest, limits: exec.Limits, gentle: exec.Gentle && s.cells(), unsent: payload.Bytes()}
+	c := &call{request: r, sandbox: s, guest: s.guest, limits: exec.Limits, unsent: payload}
 	ended, err := c.run()
 	if err != nil {
 		s.dropGuest()
@@ -123,7 +122,7 @@ func (s *sandbox) exec(r *request, exec *channel.Exec) error {
 	}
 	c.noteFullness(s.volume.fullness())
 	s.scan(r)
-	r.send(&channel.SandboxOut{Body: &channel.SandboxOut_Ended{Ended: ended}})
+	r.ended(ended)
 
 	// The caller has its answer, so the rest costs it nothing.
 	switch {
@@ -132,21 +131,21 @@ func (s *sandbox) exec(r *request, exec *channel.Exec) error {
 	case !s.cells():
 		s.guest.closePipes()
 		s.init, s.guest = s.guest.init, nil
-	case s.box.group == nil && s.watchdog == nil:
-		s.watchdog = time.AfterFunc(idleWatch, s.watchIdle)
+	default:
+		s.watchBetweenCalls()
 	}
 	return nil
 }
 
 // readyGuest leaves a guest in s.guest that is waiting for the call.
-func (s *sandbox) readyGuest(exec *channel.Exec) (err error) {
+func (s *sandbox) readyGuest(limits *channel.Limits, keepState bool) (err error) {
 	if s.cells() && s.guest != nil && s.guest.disturbed() {
 		s.dropGuest()
 	}
-	if s.cells() && s.guest == nil && exec.KeepState {
+	if s.cells() && s.guest == nil && keepState {
 		return errStateLost
 	}
-	s.volume.resize(exec.Limits)
+	s.volume.resize(limits)
 	if s.guest == nil || s.oneShot() {
 		if err := s.volume.BeforeGuest(); err != nil {
 			return err
@@ -156,12 +155,12 @@ func (s *sandbox) readyGuest(exec *channel.Exec) (err error) {
 		return nil
 	}
 	if s.box.shared != nil {
-		if err := s.box.shared.renewScratch(exec.Limits.WorkspaceBytes); err != nil {
+		if err := s.box.shared.renewScratch(limits.WorkspaceBytes); err != nil {
 			return fmt.Errorf("renewing scratch space: %w", err)
 		}
 	}
 	if v := s.box.gVisor; v != nil {
-		if s.guest = v.take(s, exec.Limits); s.guest != nil {
+		if s.guest = v.take(s, limits); s.guest != nil {
 			return nil
 		}
 	}
@@ -170,26 +169,46 @@ func (s *sandbox) readyGuest(exec *channel.Exec) (err error) {
 	case s.cells():
 		s.guest, err = z.spawn(z.takeIdle(), spawning{cells: true, limits: s.spec.Limits, volume: s.volume})
 	case s.oneShot():
-		s.guest, err = z.oneShot(exec.Limits)
+		s.guest, err = z.oneShot(limits)
 	default:
-		s.guest, err = z.spawn(s.init, spawning{limits: exec.Limits, volume: s.volume})
+		s.guest, err = z.spawn(s.init, spawning{limits: limits, volume: s.volume})
 		s.init = nil
 	}
 	return err
 }
 
-// watchIdle stands in for a memory cgroup while no call is watching.
-func (s *sandbox) watchIdle() {
+// watchBetweenCalls starts the watchdog, if there is anything for it to do.
+func (s *sandbox) watchBetweenCalls() {
+	switch {
+	case s.processes.Load() > 0:
+		s.watchAfter(watchEvery)
+	case s.box.group == nil:
+		s.watchAfter(idleWatch)
+	}
+}
+
+func (s *sandbox) watchAfter(pause time.Duration) {
+	if s.watchdog == nil {
+		s.watchdog = time.AfterFunc(pause, s.watch)
+	}
+}
+
+// watch holds a sandbox to its memory while no call does. It takes a twentieth of a processor at most.
+func (s *sandbox) watch() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if limit := s.spec.Limits.MemoryBytes; s.guest != nil && s.guest.init.sample(limit).memory > limit {
-		s.dropGuest()
-	}
-	if s.guest == nil {
-		s.watchdog = nil
+	if s.watchdog = nil; s.guest == nil {
 		return
 	}
-	s.watchdog.Reset(idleWatch)
+	began, limits := time.Now(), s.spec.Limits
+	switch p := s.guest.init; {
+	case p.sample(limits.MemoryBytes).memory > limits.MemoryBytes, !p.spareFiles(s.volume.fullness(), limits):
+		s.dropGuest()
+	case s.processes.Load() > 0:
+		s.watchAfter(min(max(20*time.Since(began), watchEvery), idleWatch))
+	default:
+		s.watchBetweenCalls()
+	}
 }
 
 func (s *sandbox) dropGuest() {
@@ -199,7 +218,8 @@ func (s *sandbox) dropGuest() {
 	}
 }
 
-func (s *sandbox) close() {
+func (s *sandbox) close(r request) {
+	r.done()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.tearDown()

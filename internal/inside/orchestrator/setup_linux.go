@@ -17,6 +17,9 @@ import (
 
 // box is what all of an orchestrator's sandboxes share.
 type box struct {
+	sandboxes map[uint64]*sandbox // for dispatch alone
+	processes sync.Map            // each *process that runs, by its stream
+
 	setup    *channel.Setup
 	guestUID int
 	hasUID   bool
@@ -38,18 +41,14 @@ type box struct {
 }
 
 // setUp starts the zygotes, and has a first guest probe the walls.
-func setUp(setup *channel.Setup) (*box, *channel.Ready, error) {
+func (b *box) setUp(setup *channel.Setup) (*channel.Ready, error) {
 	if setup.Limits == nil {
-		return nil, nil, errors.New("the box was given no limits")
+		return nil, errors.New("the box was given no limits")
 	}
-	b := &box{
-		setup:    setup,
-		guestUID: int(setup.GuestUid),
-		hasUID:   slices.Contains(setup.Walls, channel.WallUID),
-		hasPID:   slices.Contains(setup.Walls, channel.WallPID),
-		hasMount: slices.Contains(setup.Walls, channel.WallMount),
-		group:    cgroup.Inherited(),
-	}
+	b.setup, b.guestUID, b.group = setup, int(setup.GuestUid), cgroup.Inherited()
+	b.hasUID = slices.Contains(setup.Walls, channel.WallUID)
+	b.hasPID = slices.Contains(setup.Walls, channel.WallPID)
+	b.hasMount = slices.Contains(setup.Walls, channel.WallMount)
 	b.keepDir = sync.OnceValue(func() error {
 		return unix.Mount("tmpfs", channel.KeepDir, "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, "mode=700")
 	})
@@ -62,23 +61,23 @@ func setUp(setup *channel.Setup) (*box, *channel.Ready, error) {
 	if !b.hasMount {
 		b.shared = &sharedPlaces{box: b, mounted: map[string]bool{}}
 		if err := b.shared.renewScratch(setup.Limits.WorkspaceBytes); err != nil {
-			return nil, nil, err
+			return nil, err
 		}
 	}
 	ready := new(channel.Ready)
 	var err error
 	if ready.Bytecode, err = b.startZygotes(); err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	if b.hasPID && !b.hasMount {
 		if b.gVisor, err = newGVisor(); err != nil {
-			return nil, nil, err
+			return nil, err
 		}
 	}
 	if ready.Walls, err = b.probe(); err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	return b, ready, nil
+	return ready, nil
 }
 
 // startZygotes returns the guest package's bytecode, if it had to be compiled.

@@ -42,7 +42,7 @@ func scratchLinks() map[string]string {
 
 // claim waits until the last sandbox is gone, and returns an empty volume.
 // Its sandbox unlocks claimed once it has closed that.
-func (s *sharedPlaces) claim(spec *channel.Open) (*volume, error) {
+func (s *sharedPlaces) claim(spec *channel.Spec) (*volume, error) {
 	s.claimed.Lock()
 	s.size, s.kept = spec.Limits.WorkspaceBytes, spec.State != channel.State_STATE_NONE
 	v := &volume{release: func() {

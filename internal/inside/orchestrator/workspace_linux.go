@@ -56,7 +56,7 @@ func newVolume(uid int, limits *channel.Limits, fixed uint32) (*volume, error) {
 
 // newKeptVolume makes one that outlives its guests. It is mounted where no
 // guest sees it, since only an attached mount can be cloned for the next guest.
-func (b *box) newKeptVolume(spec *channel.Open) (*volume, error) {
+func (b *box) newKeptVolume(spec *channel.Spec) (*volume, error) {
 	v, err := newVolume(b.guestUID, spec.Limits, uint32(1+len(keptFolders)+len(b.keptLinks())))
 	if err != nil {
 		return nil, err
@@ -88,7 +88,7 @@ func makeKeptFolders(dir, uid int) (err error) {
 }
 
 // track gives a volume its tree, whose roots open opens.
-func (b *box) track(v *volume, spec *channel.Open, open func(root string) (int, error)) (err error) {
+func (b *box) track(v *volume, spec *channel.Spec, open func(root string) (int, error)) (err error) {
 	options := tree.Options{
 		Roots: map[string]int{}, UID: b.guestUID, Room: workspace.Room(int64(spec.Limits.WorkspaceBytes), int(spec.Limits.WorkspaceEntries)),
 	}

@@ -6,19 +6,18 @@ import (
 	"io"
 	"net"
 	"slices"
+	"strings"
 	"testing"
-	"time"
-
-	"google.golang.org/protobuf/proto"
 
 	"github.com/sealbox-dev/sealbox/internal/channel"
 	"github.com/sealbox-dev/sealbox/internal/environment"
 	"github.com/sealbox-dev/sealbox/internal/workspace"
+	"github.com/sealbox-dev/sealbox/receipt"
 )
 
 // liar is a box that has the key, and answers a call with the frames that it is given.
 type liar struct {
-	answers []*channel.SandboxOut
+	answers []*channel.Frame
 }
 
 func (liar) Name() string { return "liar" }
@@ -29,18 +28,18 @@ func (l liar) Start(context.Context, *environment.Environment) (*Conn, error) {
 	ours, theirs := net.Pipe()
 	go func() {
 		end, err := channel.Accept(theirs, theirs)
-		for in := new(channel.SandboxIn); err == nil && end.Receive(in) == nil; {
-			var answers []proto.Message
-			if in.GetSetup() != nil {
-				answers = append(answers, &channel.SandboxOut{Request: in.Request, Body: &channel.SandboxOut_Ready{Ready: &channel.Ready{}}})
-			}
-			for _, answer := range l.answers {
-				if in.GetExec() != nil {
-					answers = append(answers, &channel.SandboxOut{Request: in.Request + answer.Request, Body: answer.Body})
+		for err == nil {
+			var in *channel.Frame
+			var answers []*channel.Frame
+			if in, err = end.Receive(); in.GetOpen().GetSetup() != nil {
+				answers = append(answers, &channel.Frame{Stream: in.Stream, Body: &channel.Frame_Ready{Ready: &channel.Ready{}}})
+			} else if in.GetOpen() != nil {
+				for _, answer := range l.answers {
+					answers = append(answers, &channel.Frame{Stream: in.Stream + answer.Stream, Body: answer.Body})
 				}
 			}
 			if answers != nil {
-				err = end.Send(answers...)
+				go end.Send(answers...) //nolint:errcheck // the next Receive fails too
 			}
 		}
 	}()
@@ -57,32 +56,39 @@ func (nowhere) Write(p []byte) (int, error)                     { return len(p),
 func (nowhere) Close() error                                    { return nil }
 
 func TestP3AuthenticFramesAreStillChecked(t *testing.T) {
-	type frames = []*channel.SandboxOut
-	ended := func(e *channel.Ended) *channel.SandboxOut {
-		return &channel.SandboxOut{Body: &channel.SandboxOut_Ended{Ended: e}}
+	type frames = []*channel.Frame
+	ended := func(e *channel.Ended) *channel.Frame {
+		return &channel.Frame{Body: &channel.Frame_Ended{Ended: e}}
 	}
-	change := func(c *channel.Change) *channel.SandboxOut {
-		return &channel.SandboxOut{Body: &channel.SandboxOut_Change{Change: c}}
+	change := func(c *channel.Change) *channel.Frame {
+		return &channel.Frame{Body: &channel.Frame_Change{Change: c}}
 	}
-	file := func(path string, size uint64) *channel.SandboxOut {
+	file := func(path string, size uint64) *channel.Frame {
 		return change(&channel.Change{Path: []byte(path), Size: size})
 	}
 	name := []byte("a")
-	chunk := func(size int) *channel.SandboxOut {
-		return &channel.SandboxOut{Body: &channel.SandboxOut_Chunk{Chunk: &channel.Chunk{Data: make([]byte, size)}}}
+	chunk := func(size int) *channel.Frame {
+		return &channel.Frame{Body: &channel.Frame_Data{Data: make([]byte, size)}}
 	}
-	output := func(stream channel.Stream, size int) *channel.SandboxOut {
-		return &channel.SandboxOut{Body: &channel.SandboxOut_Output{Output: &channel.Output{Stream: stream, Data: make([]byte, size)}}}
+	output := func(pipe channel.Pipe, size int) *channel.Frame {
+		return &channel.Frame{Body: &channel.Frame_Output{Output: &channel.Output{Pipe: pipe, Data: make([]byte, size)}}}
 	}
 	totals := []uint64{50, 0, 0}
 	end := ended(&channel.Ended{Totals: totals})
-	limits := Limits{Timeout: time.Minute, OutputBytes: 10, WorkspaceBytes: 10}
+	limits := receipt.Limits{TimeoutSeconds: 60, OutputBytes: 10, WorkspaceMiB: 1}
+	ask := func(stream uint64) *channel.Frame {
+		return &channel.Frame{Stream: stream, Body: &channel.Frame_Open{Open: &channel.Request{Kind: &channel.Request_Save{Save: &channel.Save{}}}}}
+	}
 	for name, answers := range map[string]frames{
 		"honest":                 {output(0, 10), file("a/b", 10), chunk(10), end},
-		"another request":        {{Request: 1, Body: end.Body}},
-		"the wrong kind":         {{Body: &channel.SandboxOut_Done{Done: &channel.Done{}}}},
+		"another request":        {{Stream: 2, Body: end.Body}},
+		"a request of its own":   {ask(1), end},
+		"credit for nothing":     {{Body: &channel.Frame_Credit{Credit: 1}}, end},
+		"a cancel":               {{Body: &channel.Frame_Cancel{Cancel: &channel.Empty{}}}, end},
+		"empty output":           {output(0, 0), end},
+		"the wrong kind":         {{Body: &channel.Frame_Done{Done: &channel.Empty{}}}},
 		"too much output":        {output(0, 6), output(0, 6), end},
-		"an unknown stream":      {output(9, 1), end},
+		"an unknown pipe":        {output(9, 1), end},
 		"output not counted":     {output(1, 1), end},
 		"a path that climbs out": {file("../a", 0), end},
 		"an absolute path":       {file("/etc/a", 0), end},
@@ -91,10 +97,10 @@ func TestP3AuthenticFramesAreStillChecked(t *testing.T) {
 		"a hard link out":        {change(&channel.Change{Op: uint32(workspace.HardLink), Path: name, Target: []byte("../b")}), end},
 		"the server's own op":    {change(&channel.Change{Op: uint32(workspace.Forget), Path: name}), end},
 		"a reason of its own":    {change(&channel.Change{Op: uint32(workspace.Skip), Path: name, Reason: "see this"}), end},
-		"more data than size":    {change(&channel.Change{Path: name, Size: 1, Data: []byte("ab")}), end},
+		"more data than size":    {change(&channel.Change{Path: name, Size: 1}), chunk(2), end},
 		"a size past int64":      {file("a", 1<<63), end},
 		"too many changes":       append(slices.Repeat(frames{file("a", 0)}, 5000), end),
-		"too many bytes":         {file("a", 6), chunk(6), file("b", 6), chunk(6), end},
+		"too many bytes":         {file("a", 6), chunk(6), file("b", 1<<20-5), end},
 		"a short file":           {file("a", 6), chunk(5), end},
 		"a long file":            {file("a", 6), chunk(7), end},
 		"bytes of no file":       {chunk(1), end},
@@ -108,6 +114,9 @@ func TestP3AuthenticFramesAreStillChecked(t *testing.T) {
 		}
 		_, err = b.Open(Spec{Limits: limits}).Exec(t.Context(), Call{Limits: limits}, nowhere{})
 		if honest := name == "honest"; honest && err != nil || !honest && !errors.Is(err, ErrViolation) {
+			t.Errorf("%s: %v", name, err)
+		}
+		if name == "too many bytes" && !strings.Contains(err.Error(), "past their limit") {
 			t.Errorf("%s: %v", name, err)
 		}
 		_ = b.Close()
