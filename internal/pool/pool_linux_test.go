@@ -13,6 +13,7 @@ import (
 	"github.com/sealbox-dev/sealbox/internal/problem"
 	"github.com/sealbox-dev/sealbox/internal/store"
 	"github.com/sealbox-dev/sealbox/internal/testkit"
+	"github.com/sealbox-dev/sealbox/receipt"
 )
 
 func TestMain(m *testing.M) { testkit.Main(m) }
@@ -29,7 +30,7 @@ func TestLeases(t *testing.T) {
 	defer backend.Close()
 	var reclaimable *Lease
 	p := New(Config{
-		Sizes: Sizes{MaxBoxes: 2}, Backend: backend, Options: box.Options{Limits: box.LimitsOf(limits.Defaults())}, Log: slog.New(slog.DiscardHandler),
+		Sizes: Sizes{MaxBoxes: 2}, Backend: backend, Options: box.Options{Limits: limits.Defaults()}, Log: slog.New(slog.DiscardHandler),
 		Reclaim: func() bool {
 			if reclaimable == nil {
 				return false
@@ -40,10 +41,10 @@ func TestLeases(t *testing.T) {
 		},
 	})
 	defer p.Close()
-	try := func(tenant string, state box.State) (*Lease, error) {
-		return p.Lease(t.Context(), store.Owner{Tenant: tenant}, env, box.Spec{State: state, Limits: box.LimitsOf(limits.Defaults())})
+	try := func(tenant string, state receipt.State) (*Lease, error) {
+		return p.Lease(t.Context(), store.Owner{Tenant: tenant}, env, box.Spec{State: state, Limits: limits.Defaults()})
 	}
-	lease := func(tenant string, state box.State) *Lease {
+	lease := func(tenant string, state receipt.State) *Lease {
 		l, err := try(tenant, state)
 		if err != nil {
 			t.Fatal(err)
@@ -51,20 +52,20 @@ func TestLeases(t *testing.T) {
 		return l
 	}
 
-	first, second, other := lease("a", box.Memory), lease("a", box.Files), lease("b", box.Files)
+	first, second, other := lease("a", receipt.StateMemory), lease("a", receipt.StateFiles), lease("b", receipt.StateFiles)
 	if first.host != second.host || first.host == other.host {
 		t.Error("a box does not serve exactly one tenant")
 	}
 	reclaimable = other
-	if third := lease("c", box.Memory); reclaimable != nil || third.host == other.host {
+	if third := lease("c", receipt.StateMemory); reclaimable != nil || third.host == other.host {
 		t.Error("a full pool did not replace the box that was given up")
 	}
-	if _, err := try("d", box.OneShot); problem.Of(err).Code != client.CodeBusy {
+	if _, err := try("d", receipt.StateNone); problem.Of(err).Code != client.CodeBusy {
 		t.Errorf("with variables in every box: %v", err)
 	}
 	first.End(nil)
 	second.End(box.ErrFailed)
-	if again := lease("a", box.Files); again.host == first.host {
+	if again := lease("a", receipt.StateFiles); again.host == first.host {
 		t.Error("a box that had failed was used again")
 	}
 }
