@@ -131,18 +131,18 @@ func TestCasesOnAnotherPython(t *testing.T) {
 	}
 }
 
-// The oldest and the newest release of Python that are supported run every case.
+// The oldest and the newest release of Python that are supported run every case under .ci/slow, and else a third each.
 func TestCasesOnOtherReleases(t *testing.T) {
 	pythons := filepath.SplitList(os.Getenv("SEALBOX_TEST_OTHER_PYTHONS"))
 	if len(pythons) == 0 {
 		testkit.Missing(t, "SEALBOX_TEST_OTHER_PYTHONS names no other Pythons with the data packages")
 	}
 	cases := append(ownCases(t), casesBesideTheCheckout(t)...)
-	for _, python := range pythons {
+	for shift, python := range pythons {
 		t.Run(filepath.Base(filepath.Dir(filepath.Dir(python))), func(t *testing.T) {
 			t.Parallel()
-			for _, c := range cases {
-				if c.Backend != "gvisor" && !c.OneBuild {
+			for i, c := range cases {
+				if c.Backend != "gvisor" && !c.OneBuild && (testkit.Thorough() || (i+shift)%3 == 0) {
 					t.Run(c.Name, func(t *testing.T) { c.check(t, place{backend: "namespaces", data: true, release: python}) })
 				}
 			}
