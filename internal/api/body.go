@@ -98,12 +98,12 @@ func tooLarge(limit int64) error {
 }
 
 // Body returns a request's body as a stream whose errors are problems.
-func Body(r *http.Request) io.Reader { return blamed{r.Body} }
+func Body(r *http.Request) io.Reader { return clientBody{r.Body} }
 
-// blamed puts a failed read down to the client.
-type blamed struct{ io.Reader }
+// clientBody reports a failed read as the client's fault.
+type clientBody struct{ io.Reader }
 
-func (b blamed) Read(p []byte) (int, error) {
+func (b clientBody) Read(p []byte) (int, error) {
 	n, err := b.Reader.Read(p)
 	if err == nil || errors.Is(err, io.EOF) {
 		return n, err

@@ -89,11 +89,11 @@ func finishVenv(root *os.Root, base *environment.Environment, python string, inh
 	home, system, pathFile := environment.GuestPath(path.Dir(binary)), inherit, ""
 
 	baseVenv := path.Dir(path.Dir(python))
-	if config := readInside(base.Root, baseVenv+"/pyvenv.cfg"); config != "" {
-		if written := setting(config, "home"); written != "" {
+	if config := environment.ReadText(base.Root, baseVenv+"/pyvenv.cfg"); config != "" {
+		if written := environment.Field(config, "home", "="); written != "" {
 			home = written
 		}
-		system = inherit && strings.EqualFold(setting(config, "include-system-site-packages"), "true")
+		system = inherit && strings.EqualFold(environment.Field(config, "include-system-site-packages", "="), "true")
 		if inherit {
 			pathFile = fmt.Sprintf("import site; site.addsitedir(%+q)\n", environment.GuestPath(path.Join(baseVenv, site)))
 		}
@@ -114,28 +114,4 @@ func finishVenv(root *os.Root, base *environment.Environment, python string, inh
 		err = errors.Join(err, root.RemoveAll(name), root.Symlink(environment.GuestPath(binary), name))
 	}
 	return err
-}
-
-// readInside returns the start of a file below root, or "" if there is none.
-func readInside(root, name string) string {
-	resolved, err := environment.Resolve(root, name, nil)
-	if err != nil {
-		return ""
-	}
-	file, err := os.Open(root + resolved)
-	if err != nil {
-		return ""
-	}
-	defer file.Close()
-	text, _ := io.ReadAll(io.LimitReader(file, 64<<10))
-	return string(text)
-}
-
-func setting(config, key string) string {
-	for line := range strings.Lines(config) {
-		if name, value, _ := strings.Cut(line, "="); strings.TrimSpace(name) == key {
-			return strings.TrimSpace(value)
-		}
-	}
-	return ""
 }

@@ -33,7 +33,7 @@ func describeBuilt(executable, base, version string, variables []string) (*Envir
 	fmt.Fprintf(digest, "sealbox built environment 1\nbase %s\n", env.Digest)
 	contents := &inventory{files: newFiles(folder), digest: digest}
 	contents.addSite("/lib/" + path.Base(in.stdlib) + "/site-packages")
-	if strings.EqualFold(field(contents.text("/pyvenv.cfg"), "include-system-site-packages", "="), "true") {
+	if strings.EqualFold(Field(contents.text("/pyvenv.cfg"), "include-system-site-packages", "="), "true") {
 		for _, p := range env.Packages {
 			contents.add(p)
 		}

@@ -70,7 +70,7 @@ func inspect(f *files, executable, version string) (*installation, error) {
 	venv := path.Dir(path.Dir(executable))
 	if in.config = f.text(path.Join(venv, "pyvenv.cfg")); in.config != "" {
 		in.venv = venv
-		if home := field(in.config, "home", "="); path.IsAbs(home) {
+		if home := Field(in.config, "home", "="); path.IsAbs(home) {
 			// Python looks in home. A copied interpreter has nothing else to go by.
 			if home = f.follow(home); home != "" && Within(f.real(venv), in.binary) {
 				start = home
@@ -79,7 +79,7 @@ func inspect(f *files, executable, version string) (*installation, error) {
 	}
 	// Of several standard libraries, the interpreter's own name says which is its.
 	// A copy in a virtual environment has lost that name, but pyvenv.cfg has it.
-	names := []string{path.Base(in.binary), path.Base(field(in.config, "executable", "=")), "python" + release(version), "python" + release(in.configuredVersion())}
+	names := []string{path.Base(in.binary), path.Base(Field(in.config, "executable", "=")), "python" + release(version), "python" + release(in.configuredVersion())}
 	for folder := start; in.stdlib == ""; folder = path.Dir(folder) {
 		in.prefix, in.stdlib = folder, in.findStdlib(folder, names)
 		if in.stdlib == "" && folder == "/" {
@@ -118,9 +118,9 @@ func release(version string) string {
 }
 
 func (in *installation) configuredVersion() string {
-	version := field(in.config, "version", "=")
+	version := Field(in.config, "version", "=")
 	if version == "" {
-		version = field(in.config, "version_info", "=")
+		version = Field(in.config, "version_info", "=")
 	}
 	parts := strings.SplitN(version, ".", 4)
 	return strings.Join(parts[:min(3, len(parts))], ".")
@@ -131,7 +131,7 @@ func (in *installation) version(known string) string {
 	name := path.Base(in.stdlib)
 	series := strings.Trim(name, "python")
 	header := in.text(path.Join(in.prefix, "include", name, "patchlevel.h"))
-	fromHeader := strings.TrimSuffix(field(header, "#define PY_VERSION", `"`), `"`)
+	fromHeader := strings.TrimSuffix(Field(header, "#define PY_VERSION", `"`), `"`)
 	for _, version := range []string{fromHeader, known, in.configuredVersion()} {
 		if release(version) == series {
 			return version
@@ -159,7 +159,7 @@ func (in *installation) sites() []string {
 	if in.venv != "" {
 		prefixes = append(prefixes, in.venv)
 	}
-	if in.venv == "" || strings.EqualFold(field(in.config, "include-system-site-packages", "="), "true") {
+	if in.venv == "" || strings.EqualFold(Field(in.config, "include-system-site-packages", "="), "true") {
 		if in.prefix == "/usr" {
 			prefixes = append(prefixes, "/usr/local")
 		}

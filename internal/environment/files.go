@@ -120,6 +120,9 @@ func (f *files) copy(w io.Writer, name string, limit int64) bool {
 	return err == nil
 }
 
+// ReadText returns the start of a regular file below root, or "" if there is none.
+func ReadText(root, name string) string { return newFiles(root).text(name) }
+
 func (f *files) text(name string) string {
 	var text bytes.Buffer
 	f.copy(&text, name, maxTextSize)
@@ -135,8 +138,8 @@ func (f *files) sum(name string) string {
 	return hex.EncodeToString(hash.Sum(nil))
 }
 
-// field returns the value on the first line that reads key, separator, value.
-func field(text, key, separator string) string {
+// Field returns the value on the first line that reads key, separator, value.
+func Field(text, key, separator string) string {
 	for line := range strings.Lines(text) {
 		if name, value, ok := strings.Cut(line, separator); ok && strings.EqualFold(strings.TrimSpace(name), key) {
 			return strings.TrimSpace(value)

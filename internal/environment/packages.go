@@ -67,7 +67,7 @@ func (v *inventory) note(name, file string) {
 
 func (v *inventory) addPackage(entry, metadata string) {
 	text := v.text(metadata)
-	name, version := field(text, "Name", ":"), field(text, "Version", ":")
+	name, version := Field(text, "Name", ":"), Field(text, "Version", ":")
 	if name == "" {
 		name, version, _ = strings.Cut(strings.TrimSuffix(entry, path.Ext(entry)), "-")
 	}

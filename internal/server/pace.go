@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	// slowestRate is the bytes a second below which a body uses up the server's patience.
+	// slowestRate is the bytes a second that a request's body must keep up, on average.
 	slowestRate = 4 << 10
 	// writePiece is how much of a reply a client must take within the patience.
 	writePiece = 128 << 10
@@ -26,7 +26,7 @@ type pacedBody struct {
 	io.ReadCloser
 	control  *http.ResponseController
 	patience time.Duration
-	owed     time.Duration // waited, less what the bytes so far have earned
+	lag      time.Duration // how far the client is behind slowestRate
 	err      error
 }
 
@@ -35,14 +35,14 @@ func (b *pacedBody) Read(p []byte) (int, error) {
 		return 0, b.err
 	}
 	start := time.Now()
-	_ = b.control.SetReadDeadline(start.Add(b.patience - b.owed))
+	_ = b.control.SetReadDeadline(start.Add(b.patience - b.lag))
 	n, err := b.ReadCloser.Read(p)
 	if b.err = err; errors.Is(err, os.ErrDeadlineExceeded) {
 		b.err = api.Problemf(client.CodeInvalidRequest, "the request's body came too slowly: the server waits %v for more", b.patience)
 		return n, b.err
 	}
 	_ = b.control.SetReadDeadline(time.Time{})
-	b.owed = max(0, b.owed+time.Since(start)-time.Duration(n)*(time.Second/slowestRate))
+	b.lag = max(0, b.lag+time.Since(start)-time.Duration(n)*(time.Second/slowestRate))
 	return n, err
 }
 
@@ -117,10 +117,10 @@ func (w *reply) arm() {
 // disarm is for HTTP/2, where a deadline that passes ends even an idle stream.
 func (w *reply) disarm() { _ = w.control.SetWriteDeadline(time.Time{}) }
 
-// linger reads on, for a while, after a request was answered before its end.
+// discardLateBody reads on, for a while, after a request was answered before its end.
 // Many clients look at no answer until they have sent all, and would see only a
 // broken connection. net/http does this itself for a short body.
-func linger(next http.Handler, patience time.Duration) http.Handler {
+func discardLateBody(next http.Handler, patience time.Duration) http.Handler {
 	const short = 256 << 10
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		next.ServeHTTP(w, r)

@@ -56,13 +56,13 @@ type Server struct {
 // own. Whatever happens, the configuration's backend is now the server's to close.
 func Start(ctx context.Context, config Config) (*Server, error) {
 	s := &Server{config: config, metrics: newMetrics(), failed: make(chan error, 3)}
-	for _, step := range []func(context.Context) error{s.openStore, s.joinReplicas, s.startTracing, s.startEngine, s.listen, s.tryOut} {
+	for _, step := range []func(context.Context) error{s.openStore, s.joinReplicas, s.startTracing, s.startEngine, s.listen, s.selfTest} {
 		if err := step(ctx); err != nil {
 			_ = s.Close() // the first error is the cause
 			return nil, err
 		}
 	}
-	s.keepLedgerShort()
+	s.pruneReceipts()
 	e := &config.Engine
 	config.Log.Info("started", "version", config.Version, "backend", e.Backend.Name(), "python", e.Environment.Python, "environment", e.Environment.Digest)
 	return s, nil
@@ -162,7 +162,7 @@ func (s *Server) listen(context.Context) error {
 		go func(local http.Handler) { s.fail(s.node.Serve(local)) }(handler)
 		handler = s.node.Wrap(handler)
 	}
-	at, err := s.serve(c.Listen, &http.Server{Handler: linger(handler, c.ClientTimeout), TLSConfig: secure})
+	at, err := s.serve(c.Listen, &http.Server{Handler: discardLateBody(handler, c.ClientTimeout), TLSConfig: secure})
 	if err != nil {
 		return err
 	}
@@ -248,9 +248,9 @@ func (s *Server) ready(ctx context.Context) error {
 	return s.engine.Ready(ctx)
 }
 
-// tryOut stops a server whose boxes cannot work, with the cause. A full disk
+// selfTest stops a server whose boxes cannot work, with the cause. A full disk
 // does not: callers can still read their files, and delete them.
-func (s *Server) tryOut(ctx context.Context) error {
+func (s *Server) selfTest(ctx context.Context) error {
 	err := s.engine.Ready(ctx)
 	if errors.Is(err, problem.ErrDiskFull) {
 		s.config.Log.Error("the disk is full: calls fail until there is room", "error", err)
@@ -280,8 +280,8 @@ print(*[name for name in sys.argv[1:] if not importlib.util.find_spec(name.parti
 	}
 }
 
-// keepLedgerShort deletes receipts as they pass the retention.
-func (s *Server) keepLedgerShort() {
+// pruneReceipts deletes receipts as they pass the retention.
+func (s *Server) pruneReceipts() {
 	retention, log := s.config.Retention, s.config.Log
 	if retention == 0 {
 		return

@@ -34,7 +34,7 @@ func (s *Store) Commit(ctx context.Context, c *Commit) error {
 	if err != nil {
 		return err
 	}
-	return s.writeOrRescue(ctx, c.MakesRoom, func(db session) (err error) {
+	return s.writeWith(ctx, c.MakesRoom, func(db session) (err error) {
 		if c.Receipt.Sandbox != "" {
 			err = c.changeSandbox(db, delta)
 		}

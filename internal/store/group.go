@@ -8,7 +8,7 @@ import (
 	"time"
 )
 
-const tidyEvery = 200 * time.Millisecond
+const upkeepEvery = 200 * time.Millisecond
 
 // A group commits the writes that wait at the same time as one transaction.
 // Whoever gets the connection does the work of all, so a lone writer hands
@@ -24,7 +24,7 @@ type group struct {
 	dirty   atomic.Bool
 	wake    chan struct{}
 	closing chan struct{}
-	tidied  chan struct{}
+	stopped chan struct{}
 }
 
 type pending struct {
@@ -43,9 +43,9 @@ func newGroup(ctx context.Context, db *sql.DB, dialect Dialect) (*group, error) 
 		statements: &statements{prepare: conn.PrepareContext},
 		wake:       make(chan struct{}, 1),
 		closing:    make(chan struct{}),
-		tidied:     make(chan struct{}),
+		stopped:    make(chan struct{}),
 	}
-	go g.tidy(db, dialect)
+	go g.maintain(db, dialect)
 	return g, nil
 }
 
@@ -72,12 +72,11 @@ func (g *group) write(changes func(session) error) error {
 			write.err = g.commit(batch[i : i+1]) // one's failure must not be another's
 		}
 	}
-	g.soil()
+	g.scheduleUpkeep()
 	return mine.err
 }
 
-// soil has the dialect's upkeep run soon.
-func (g *group) soil() {
+func (g *group) scheduleUpkeep() {
 	if !g.dirty.Swap(true) {
 		select {
 		case g.wake <- struct{}{}:
@@ -101,9 +100,9 @@ func (g *group) commit(batch []*pending) error {
 	return err
 }
 
-// tidy runs the dialect's upkeep soon after writes, and sleeps while there are none.
-func (g *group) tidy(db *sql.DB, dialect Dialect) {
-	defer close(g.tidied)
+// maintain runs the dialect's upkeep soon after writes, and sleeps while there are none.
+func (g *group) maintain(db *sql.DB, dialect Dialect) {
+	defer close(g.stopped)
 	for {
 		select {
 		case <-g.wake:
@@ -111,18 +110,18 @@ func (g *group) tidy(db *sql.DB, dialect Dialect) {
 			return
 		}
 		select {
-		case <-time.After(tidyEvery):
+		case <-time.After(upkeepEvery):
 		case <-g.closing:
 			return
 		}
 		g.dirty.Store(false)
-		if dialect.Tidy(db, g.alone) != nil {
-			g.soil() // a failure loses nothing, and its cause reaches the next writer
+		if dialect.Maintain(db, g.exclusively) != nil {
+			g.scheduleUpkeep() // a failure loses nothing, and its cause reaches the next writer
 		}
 	}
 }
 
-func (g *group) alone(work func()) {
+func (g *group) exclusively(work func()) {
 	g.turn.Lock()
 	defer g.turn.Unlock()
 	work()
@@ -130,8 +129,8 @@ func (g *group) alone(work func()) {
 
 func (g *group) close() (err error) {
 	close(g.closing)
-	<-g.tidied
-	g.alone(func() {
+	<-g.stopped
+	g.exclusively(func() {
 		g.statements.forget()
 		err = g.conn.Close()
 	})

@@ -179,21 +179,21 @@ func first[T any](all []T, err error) (T, error) {
 // write runs changes as one transaction, perhaps more than once. A caller that
 // goes away does not interrupt it, which would leave its outcome unknown.
 func (s *Store) write(ctx context.Context, changes func(session) error) error {
-	return s.writeOrRescue(ctx, false, changes)
+	return s.writeWith(ctx, false, changes)
 }
 
-// rescue is write for changes that must work on a full disk, above all those that empty it.
-func (s *Store) rescue(ctx context.Context, changes func(session) error) error {
-	return s.writeOrRescue(ctx, true, changes)
+// writeUrgent is write for changes that must work on a full disk, above all those that empty it.
+func (s *Store) writeUrgent(ctx context.Context, changes func(session) error) error {
+	return s.writeWith(ctx, true, changes)
 }
 
-func (s *Store) writeOrRescue(ctx context.Context, makesRoom bool, changes func(session) error) error {
+func (s *Store) writeWith(ctx context.Context, makesRoom bool, changes func(session) error) error {
 	ctx = context.WithoutCancel(ctx)
 	if s.group != nil {
 		err := s.group.write(changes)
 		if err != nil && s.dialect.Full(err) {
-			s.group.alone(func() {
-				err = s.dialect.Squeeze(s.db, makesRoom, func() error { return s.group.commit([]*pending{{changes: changes}}) })
+			s.group.exclusively(func() {
+				err = s.dialect.RetryWhenFull(s.db, makesRoom, func() error { return s.group.commit([]*pending{{changes: changes}}) })
 			})
 		}
 		return s.explain(ctx, err)
@@ -226,7 +226,7 @@ func (s *Store) change(ctx context.Context, none error, query string, args ...an
 
 // remove runs one DELETE, and returns how many rows it removed.
 func (s *Store) remove(ctx context.Context, query string, args ...any) (removed int64, err error) {
-	err = s.rescue(ctx, func(db session) (err error) {
+	err = s.writeUrgent(ctx, func(db session) (err error) {
 		removed, err = db.exec(query, args...)
 		return err
 	})

@@ -66,9 +66,14 @@ func (s *Store) ExpiredSandboxes(ctx context.Context, now time.Time, limit int) 
 		`SELECT `+sandboxColumns+` FROM sandboxes WHERE expires_at <= $1 ORDER BY expires_at LIMIT $2`, millis(now), limit)
 }
 
+// UnexpiredSandboxes lists, by id, the sandboxes of all tenants that outlive now.
+func (s *Store) UnexpiredSandboxes(ctx context.Context, now time.Time) ([]Sandbox, error) {
+	return list(ctx, s, scanSandbox, `SELECT `+sandboxColumns+` FROM sandboxes WHERE expires_at > $1 ORDER BY id`, millis(now))
+}
+
 // Claim gives a sandbox a holder and the next epoch, and returns it as it then is.
 func (s *Store) Claim(ctx context.Context, id string, epoch int64, holder string) (claimed Sandbox, err error) {
-	err = s.rescue(ctx, func(db session) error {
+	err = s.writeUrgent(ctx, func(db session) error {
 		if err := db.fenced(id, `UPDATE sandboxes SET holder = $3, epoch = epoch + 1 WHERE id = $1 AND epoch = $2`, epoch, holder); err != nil {
 			return err
 		}
@@ -90,7 +95,7 @@ func (s *Store) UpdateSandbox(ctx context.Context, id string, epoch int64, expir
 // DeleteSandbox removes a sandbox with its manifest and its calls in flight.
 // Its receipts stay.
 func (s *Store) DeleteSandbox(ctx context.Context, id string, epoch int64) error {
-	return s.rescue(ctx, func(db session) error {
+	return s.writeUrgent(ctx, func(db session) error {
 		err := db.fenced(id, `DELETE FROM sandboxes WHERE id = $1 AND epoch = $2`, epoch)
 		if err == nil {
 			_, err = db.exec(deleteDeltas, id)

@@ -43,13 +43,13 @@ type Dialect interface {
 	Embedded() bool
 	// Full reports whether err says that the disk is full.
 	Full(err error) bool
-	// Tidy does the database's upkeep, off the path of requests. It is called
+	// Maintain does the database's upkeep, off the path of requests. It is called
 	// several times a second while there are writes. Nothing in this process
-	// writes while a function passed to alone runs.
-	Tidy(db *sql.DB, alone func(func())) error
-	// Squeeze finds what room it can on a full disk, and calls retry, in an
+	// writes while a function passed to exclusively runs.
+	Maintain(db *sql.DB, exclusively func(func())) error
+	// RetryWhenFull finds what room it can on a full disk, and calls retry, in an
 	// embedded database. A write that makes room may use what is held back for that.
-	Squeeze(db *sql.DB, makesRoom bool, retry func() error) error
+	RetryWhenFull(db *sql.DB, makesRoom bool, retry func() error) error
 }
 
 // Types are a database's names for column types.

@@ -90,7 +90,7 @@ func (s *Store) Tokens(ctx context.Context) ([]Token, error) {
 // RevokeToken ends a token. It returns after RevocationDelay, when no process
 // accepts the token any longer.
 func (s *Store) RevokeToken(ctx context.Context, id string) error {
-	err := s.rescue(ctx, func(db session) error {
+	err := s.writeUrgent(ctx, func(db session) error {
 		return db.change(ErrNotFound,
 			`UPDATE tokens SET revoked_at = CASE revoked_at WHEN 0 THEN $1 ELSE revoked_at END WHERE id = $2`, time.Now().UnixMilli(), id)
 	})

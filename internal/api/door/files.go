@@ -1,11 +1,19 @@
 package door
 
 import (
+	"path"
+	"strings"
 	"time"
 
 	"github.com/sealbox-dev/sealbox/client"
+	"github.com/sealbox-dev/sealbox/internal/channel"
 	"github.com/sealbox-dev/sealbox/internal/workspace"
 )
+
+// Relative lets a client name a file in the workspace as its code saw it.
+func Relative(name string) string {
+	return strings.TrimPrefix(path.Clean(name), channel.WorkspaceDir+"/")
+}
 
 // FileInfo describes a file as a default listing does.
 func FileInfo(file workspace.Entry) client.FileInfo {

@@ -14,7 +14,6 @@ import (
 	"github.com/sealbox-dev/sealbox/client"
 	"github.com/sealbox-dev/sealbox/internal/api"
 	"github.com/sealbox-dev/sealbox/internal/api/door"
-	"github.com/sealbox-dev/sealbox/internal/channel"
 	"github.com/sealbox-dev/sealbox/internal/engine"
 )
 
@@ -97,7 +96,7 @@ func (h handler) run(r *http.Request, caller api.Caller, req *request) (*client.
 		}
 	}
 	for _, name := range req.FetchFiles {
-		if name = relative(name); path.IsAbs(name) || strings.HasPrefix(name+"/", "../") {
+		if name = door.Relative(name); path.IsAbs(name) || strings.HasPrefix(name+"/", "../") {
 			return nil, door.Invalidf("fetch_files: %.80q is outside the working directory", name)
 		}
 	}
@@ -107,14 +106,10 @@ func (h handler) run(r *http.Request, caller api.Caller, req *request) (*client.
 	}}
 	for _, name := range slices.Sorted(maps.Keys(req.Files)) {
 		if content := req.Files[name]; content != nil {
-			call.Request.Files = append(call.Request.Files, client.InputFile{Path: relative(name), ContentBase64: *content})
+			call.Request.Files = append(call.Request.Files, client.InputFile{Path: door.Relative(name), ContentBase64: *content})
 		}
 	}
 	return h.Engine.Execute(r.Context(), call)
-}
-
-func relative(name string) string {
-	return strings.TrimPrefix(path.Clean(name), channel.WorkspaceDir+"/")
 }
 
 func render(req *request, res *client.Result) reply {
@@ -138,7 +133,7 @@ func fetch(req *request, res *client.Result) (files map[string][]byte, notes []s
 	there := map[string][]byte{}
 	for name, content := range req.Files {
 		if content != nil {
-			there[relative(name)] = *content
+			there[door.Relative(name)] = *content
 		}
 	}
 	for _, file := range res.Files {
@@ -146,7 +141,7 @@ func fetch(req *request, res *client.Result) (files map[string][]byte, notes []s
 	}
 	files = map[string][]byte{}
 	for _, name := range req.FetchFiles {
-		if content, ok := there[relative(name)]; content != nil {
+		if content, ok := there[door.Relative(name)]; content != nil {
 			files[name] = content
 		} else if ok {
 			notes = append(notes, fmt.Sprintf("%s is too large to return.", name))

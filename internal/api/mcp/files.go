@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"path"
 	"slices"
 	"strings"
 	"unicode/utf8"
@@ -17,7 +16,7 @@ import (
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/sealbox-dev/sealbox/client"
-	"github.com/sealbox-dev/sealbox/internal/channel"
+	"github.com/sealbox-dev/sealbox/internal/api/door"
 	"github.com/sealbox-dev/sealbox/internal/usertext"
 	"github.com/sealbox-dev/sealbox/receipt"
 )
@@ -40,11 +39,6 @@ func (t *tools) inSandbox(ctx context.Context, id string, tool func(id string) (
 		reply.Content = append(reply.Content, &sdk.TextContent{Text: "[sealbox]\n" + strings.Join(notes, "\n")})
 	}
 	return reply, nil, err
-}
-
-// relative lets a model name a file as its code saw it.
-func relative(name string) string {
-	return path.Clean(strings.TrimPrefix(name, channel.WorkspaceDir+"/"))
 }
 
 type listFilesInput struct {
@@ -82,7 +76,7 @@ func (t *tools) readFile(ctx context.Context, in readFileInput) (*sdk.CallToolRe
 		return nil, nil, errors.New("offset cannot be negative")
 	}
 	return t.inSandbox(ctx, in.SandboxID, func(id string) (*sdk.CallToolResult, error) {
-		file, err := t.service.GetFile(ctx, id, relative(in.Path))
+		file, err := t.service.GetFile(ctx, id, door.Relative(in.Path))
 		if err != nil {
 			return nil, err
 		}
@@ -161,7 +155,7 @@ func (t *tools) writeFile(ctx context.Context, in writeFileInput) (*sdk.CallTool
 	}
 	shared := t.inSession(in.SandboxID)
 	return t.inSandbox(ctx, in.SandboxID, func(id string) (*sdk.CallToolResult, error) {
-		info, err := t.service.PutFile(ctx, id, relative(in.Path), bytes.NewReader(data))
+		info, err := t.service.PutFile(ctx, id, door.Relative(in.Path), bytes.NewReader(data))
 		if err != nil {
 			return nil, err
 		}
@@ -183,7 +177,7 @@ func (t *tools) deleteFile(ctx context.Context, in deleteFileInput) (*sdk.CallTo
 		text += " Nothing is ever deleted from the user's folder."
 	}
 	return t.inSandbox(ctx, in.SandboxID, func(id string) (*sdk.CallToolResult, error) {
-		if err := t.service.DeleteFile(ctx, id, relative(in.Path)); err != nil {
+		if err := t.service.DeleteFile(ctx, id, door.Relative(in.Path)); err != nil {
 			return nil, err
 		}
 		return textResult(text), nil

@@ -14,20 +14,20 @@ import (
 	"github.com/sealbox-dev/sealbox/internal/api"
 )
 
-// visit is the HTTP request that a tool is working for.
-type visit struct {
+// httpRequest is the HTTP request that a tool is working for.
+type httpRequest struct {
 	ctx    context.Context
 	caller api.Caller
 }
 
-type visitKey struct{}
+type requestKey struct{}
 
-// visitOf has no caller outside a request, and the engine does nothing for nobody.
-func visitOf(ctx context.Context) visit {
-	if v, ok := ctx.Value(visitKey{}).(*visit); ok {
+// Outside a request, requestOf returns an empty caller, whom the engine refuses.
+func requestOf(ctx context.Context) httpRequest {
+	if v, ok := ctx.Value(requestKey{}).(*httpRequest); ok {
 		return *v
 	}
-	return visit{ctx: ctx}
+	return httpRequest{ctx: ctx}
 }
 
 // Routes returns the door's one route. It has no sessions, so any replica can answer.
@@ -36,12 +36,12 @@ func Routes(s *api.Service) []api.Route {
 		t := &tools{
 			service: &local{
 				engine:  s.Engine,
-				caller:  func(ctx context.Context) api.Caller { return visitOf(ctx).caller },
+				caller:  func(ctx context.Context) api.Caller { return requestOf(ctx).caller },
 				explain: func(ctx context.Context, err error) error { return api.ProblemOf(ctx, err) },
 			},
 			options: Options{Version: s.Version},
 			// The SDK's own context outlives a client that has gone.
-			scope: func(ctx context.Context) context.Context { return visitOf(ctx).ctx },
+			scope: func(ctx context.Context) context.Context { return requestOf(ctx).ctx },
 		}
 		server := t.server()
 		return sdk.NewStreamableHTTPHandler(func(*http.Request) *sdk.Server { return server }, &sdk.StreamableHTTPOptions{
@@ -63,8 +63,8 @@ func Routes(s *api.Service) []api.Route {
 			api.WriteProblem(w, r, err)
 			return
 		}
-		v := &visit{caller: caller}
-		v.ctx = context.WithValue(r.Context(), visitKey{}, v)
+		v := &httpRequest{caller: caller}
+		v.ctx = context.WithValue(r.Context(), requestKey{}, v)
 		r = r.WithContext(v.ctx)
 		r.Body = io.NopCloser(bytes.NewReader(body))
 		protocol().ServeHTTP(w, r)

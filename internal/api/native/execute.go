@@ -7,13 +7,14 @@ import (
 
 	"github.com/sealbox-dev/sealbox/client"
 	"github.com/sealbox-dev/sealbox/internal/api"
+	"github.com/sealbox-dev/sealbox/internal/api/door"
 	"github.com/sealbox-dev/sealbox/internal/engine"
 	"github.com/sealbox-dev/sealbox/receipt"
 )
 
 func execute(x *exchange, request *client.Request) (*client.Result, error) {
 	if x.given["code"] == nil && x.given["code_base64"] == nil {
-		return nil, invalid(`the field "code" is required`)
+		return nil, door.Invalidf(`the field "code" is required`)
 	}
 	call := engine.Call{Principal: x.Principal, Sandbox: x.id(), Request: *request, IdempotencyKey: x.key}
 	if !wantsEvents(x.r) {

@@ -21,7 +21,7 @@ func listFiles(x *exchange, _ *nothing) (page client.FilePage, err error) {
 	query := sandbox.FileQuery{Folder: x.query.Get("path")}
 	if x.query.Has("all") {
 		if query.All, err = strconv.ParseBool(x.query.Get("all")); err != nil {
-			return page, invalid("all must be true or false")
+			return page, door.Invalidf("all must be true or false")
 		}
 	}
 	found, next, err := x.Engine.Files(x.r.Context(), x.Principal, x.id(), query, x.page)
@@ -42,7 +42,7 @@ func describeEntry(info *client.FileInfo, entry workspace.Entry) {
 // upload returns a request's body as one for a path.
 func (x *exchange) upload(path string) (sandbox.Upload, error) {
 	if x.r.Header.Get("Content-Range") != "" || x.r.Header.Get("Content-Encoding") != "" {
-		return sandbox.Upload{}, invalid("send the whole file as it is, with no Content-Range or Content-Encoding")
+		return sandbox.Upload{}, door.Invalidf("send the whole file as it is, with no Content-Range or Content-Encoding")
 	}
 	return sandbox.Upload{Path: path, Content: api.Body(x.r), Size: x.r.ContentLength}, nil
 }
@@ -65,7 +65,7 @@ func putFile(x *exchange, _ *rawBytes) (client.FileInfo, error) {
 	if x.query.Has("mode") {
 		mode, err := strconv.ParseUint(x.query.Get("mode"), 8, 32)
 		if err != nil || mode > workspace.ModeBits {
-			return client.FileInfo{}, invalid("mode must be in octal and at most 7777, such as 644 or 755")
+			return client.FileInfo{}, door.Invalidf("mode must be in octal and at most 7777, such as 644 or 755")
 		}
 		upload.Mode = new(uint32(mode))
 	}

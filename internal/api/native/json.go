@@ -14,8 +14,8 @@ import (
 	"sync"
 	"unicode/utf8"
 
-	"github.com/sealbox-dev/sealbox/client"
 	"github.com/sealbox-dev/sealbox/internal/api"
+	"github.com/sealbox-dev/sealbox/internal/api/door"
 	"github.com/sealbox-dev/sealbox/receipt/strictjson"
 )
 
@@ -27,7 +27,7 @@ func readJSON(r *http.Request, limit int64, into any) (given object, err error) 
 		return nil, err
 	}
 	if given, err = decodeStrictly(body, into); err != nil {
-		return nil, api.Problemf(client.CodeInvalidRequest, "%v", err)
+		return nil, door.Invalidf("%v", err)
 	}
 	return given, nil
 }

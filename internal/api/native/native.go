@@ -11,6 +11,7 @@ import (
 
 	"github.com/sealbox-dev/sealbox/client"
 	"github.com/sealbox-dev/sealbox/internal/api"
+	"github.com/sealbox-dev/sealbox/internal/api/door"
 	"github.com/sealbox-dev/sealbox/internal/engine"
 	"github.com/sealbox-dev/sealbox/receipt"
 )
@@ -149,7 +150,7 @@ func (op *operation) read(x *exchange, body any) (err error) {
 	if op.paged || len(op.query) > 0 {
 		// A pair that cannot be read must not be dropped: it may be the path, or a filter.
 		if x.query, err = url.ParseQuery(x.r.URL.RawQuery); err != nil {
-			return invalid("the query cannot be read: %v", err)
+			return door.Invalidf("the query cannot be read: %v", err)
 		}
 	}
 	if op.paged {
@@ -159,7 +160,7 @@ func (op *operation) read(x *exchange, body any) (err error) {
 	}
 	if keys := x.r.Header[client.HeaderIdempotencyKey]; op.idempotent && len(keys) > 0 {
 		if x.key = keys[0]; x.key == "" || len(keys) > 1 {
-			return invalid("give one %s header, and not an empty one", client.HeaderIdempotencyKey)
+			return door.Invalidf("give one %s header, and not an empty one", client.HeaderIdempotencyKey)
 		}
 	}
 	switch {
@@ -175,15 +176,11 @@ func readPage(query url.Values) (page engine.Page, err error) {
 	page = engine.Page{Cursor: query.Get("cursor"), Limit: usualPage}
 	if query.Has("limit") {
 		if page.Limit, err = strconv.Atoi(query.Get("limit")); err != nil || page.Limit < 1 {
-			return page, invalid("limit must be a whole number above zero")
+			return page, door.Invalidf("limit must be a whole number above zero")
 		}
 	}
 	page.Limit = min(page.Limit, largestPage)
 	return page, nil
-}
-
-func invalid(format string, args ...any) error {
-	return api.Problemf(client.CodeInvalidRequest, format, args...)
 }
 
 // Routes returns the API's routes.

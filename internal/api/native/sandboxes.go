@@ -5,13 +5,14 @@ import (
 	"strings"
 
 	"github.com/sealbox-dev/sealbox/client"
+	"github.com/sealbox-dev/sealbox/internal/api/door"
 	"github.com/sealbox-dev/sealbox/internal/engine"
 	"github.com/sealbox-dev/sealbox/receipt"
 )
 
 func createSandbox(x *exchange, request *client.SandboxRequest) (client.Sandbox, error) {
 	if x.given["ttl_seconds"] != nil && request.TTLSeconds == 0 {
-		return client.Sandbox{}, invalid("ttl_seconds must be above zero")
+		return client.Sandbox{}, door.Invalidf("ttl_seconds must be above zero")
 	}
 	made, err := x.Engine.CreateSandbox(x.r.Context(), x.Principal, engine.NewSandbox{Request: *request, IdempotencyKey: x.key})
 	if err == nil {
@@ -22,12 +23,12 @@ func createSandbox(x *exchange, request *client.SandboxRequest) (client.Sandbox,
 
 func listSandboxes(x *exchange, _ *nothing) (client.SandboxPage, error) {
 	if strings.Trim(x.page.Cursor, "0123456789abcdef") != "" {
-		return client.SandboxPage{}, invalid("the cursor is not one that this list gave")
+		return client.SandboxPage{}, door.Invalidf("the cursor is not one that this list gave")
 	}
 	query := engine.SandboxQuery{AllSubjects: x.Admin, Metadata: map[string]string{}, Page: x.page}
 	for name, values := range x.query {
 		if key, filters := strings.CutPrefix(name, "metadata."); filters && len(values) > 1 {
-			return client.SandboxPage{}, invalid("%.80q is given twice", name)
+			return client.SandboxPage{}, door.Invalidf("%.80q is given twice", name)
 		} else if filters {
 			query.Metadata[key] = values[0]
 		}
@@ -47,7 +48,7 @@ func getSandbox(x *exchange, _ *nothing) (client.Sandbox, error) {
 
 func updateSandbox(x *exchange, update *client.SandboxUpdate) (client.Sandbox, error) {
 	if x.given["ttl_seconds"] == nil {
-		return client.Sandbox{}, invalid(`the field "ttl_seconds" is required`)
+		return client.Sandbox{}, door.Invalidf(`the field "ttl_seconds" is required`)
 	}
 	updated, err := x.Engine.UpdateSandbox(x.r.Context(), x.Principal, x.id(), engine.SandboxUpdate{TTLSeconds: &update.TTLSeconds})
 	return updated.Sandbox, err

@@ -68,6 +68,6 @@ func (dialect) Full(err error) bool {
 	return ok && failure.Code == diskFull
 }
 
-func (dialect) Squeeze(_ *sql.DB, _ bool, retry func() error) error { return retry() }
+func (dialect) RetryWhenFull(_ *sql.DB, _ bool, retry func() error) error { return retry() }
 
-func (dialect) Tidy(*sql.DB, func(func())) error { return nil }
+func (dialect) Maintain(*sql.DB, func(func())) error { return nil }

@@ -22,7 +22,7 @@ import (
 type Options struct {
 	// Sync makes each commit wait for the disk. Without it a commit survives
 	// the death of the process, but a power cut can lose those since
-	// the last Tidy.
+	// the last Maintain.
 	Sync bool
 }
 
@@ -86,7 +86,7 @@ func address(path string, options Options) string {
 		"_pragma": {
 			fmt.Sprintf("busy_timeout(%d)", busyTimeout.Milliseconds()),
 			"synchronous(" + synchronous + ")",
-			"wal_autocheckpoint(0)", // see Tidy
+			"wal_autocheckpoint(0)", // see Maintain
 			"journal_size_limit(67108864)",
 			"temp_store(MEMORY)",
 		},
@@ -129,20 +129,20 @@ func (dialect) Full(err error) bool {
 	return code(err) == codes.SQLITE_FULL || code(err) == codes.SQLITE_IOERR_SHMSIZE
 }
 
-// Tidy copies the log into the database while writers go on. The log starts
+// Maintain copies the log into the database while writers go on. The log starts
 // over only once all of it is copied, so under steady load the last few pages
 // are now and then copied with the writers held.
-func (d dialect) Tidy(db *sql.DB, alone func(func())) error {
-	alone(d.reserve.refill)
+func (d dialect) Maintain(db *sql.DB, exclusively func(func())) error {
+	exclusively(d.reserve.refill)
 	pages, err := checkpoint(db)
 	if pages >= restartPages {
 		_, _ = checkpoint(db) // leaves less for the pause
-		alone(func() { _, err = checkpoint(db) })
+		exclusively(func() { _, err = checkpoint(db) })
 	}
 	return err
 }
 
-func (d dialect) Squeeze(db *sql.DB, makesRoom bool, retry func() error) error {
+func (d dialect) RetryWhenFull(db *sql.DB, makesRoom bool, retry func() error) error {
 	_, _ = checkpoint(db) // if it can finish, the log starts over
 	if makesRoom {
 		d.reserve.release()
