@@ -54,7 +54,7 @@ func readRest(r *http.Request, body *bytes.Buffer, source io.Reader, limit int64
 	if size < 0 {
 		size = limit
 	}
-	shared, _ := bodyRoom.LoadOrStore(VisitOf(ctx).Caller.Owner.Tenant, semaphore.NewWeighted(tenantBodies))
+	shared, _ := bodyRoom.LoadOrStore(VisitOf(ctx).Caller.Tenant, semaphore.NewWeighted(tenantBodies))
 	room, taken := shared.(*semaphore.Weighted), min(size, tenantBodies)
 	if err := room.Acquire(ctx, taken); err != nil {
 		return err

@@ -111,7 +111,7 @@ func (o *observer) logRequest(ctx context.Context, visit *api.Visit, status int,
 	}
 	attrs := []slog.Attr{slog.String("route", visit.Route), slog.Int("status", status), slog.Float64("ms", float64(took.Microseconds())/1000)}
 	if caller := visit.Caller; caller.TokenID != "" {
-		attrs = append(attrs, slog.String("token", caller.TokenID), slog.String("tenant", caller.Owner.Tenant), slog.String("subject", caller.Owner.Subject))
+		attrs = append(attrs, slog.String("token", caller.TokenID), slog.String("tenant", caller.Tenant), slog.String("subject", caller.Subject))
 	}
 	if seen := visit.Execution.Load(); seen != nil && seen.Status != "" {
 		attrs = append(attrs, slog.String("execution", seen.Execution), slog.String("sandbox", seen.Asked.Sandbox), slog.String("outcome", string(seen.Status)))

@@ -64,7 +64,7 @@ func (t *tracing) begin(ctx context.Context, r *http.Request) context.Context {
 func (t *tracing) end(ctx context.Context, visit *api.Visit, status int) {
 	span := trace.SpanFromContext(ctx)
 	span.SetName(visit.Route)
-	span.SetAttributes(attribute.Int("http.response.status_code", status), attribute.String("sealbox.tenant", visit.Caller.Owner.Tenant))
+	span.SetAttributes(attribute.Int("http.response.status_code", status), attribute.String("sealbox.tenant", visit.Caller.Tenant))
 	if method, route, ok := strings.Cut(visit.Route, " "); ok {
 		span.SetAttributes(attribute.String("http.request.method", method), attribute.String("http.route", route))
 	}

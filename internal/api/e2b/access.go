@@ -35,7 +35,7 @@ func (r *request) enterWithKey() (err error) {
 
 // grant returns the caller's access token for its sandbox, and makes an update with it.
 func (r *request) grant(update engine.SandboxUpdate) (token string, err error) {
-	claim := r.sandbox.ID + "." + r.caller.TokenID + "." + hex.EncodeToString([]byte(r.caller.Owner.Subject))
+	claim := r.sandbox.ID + "." + r.caller.TokenID + "." + hex.EncodeToString([]byte(r.caller.Subject))
 	mac := hmac.New(sha256.New, []byte(r.apiKey()))
 	mac.Write([]byte("sealbox e2b access " + claim))
 	token = claim + "." + api.TokenPrefix + hex.EncodeToString(mac.Sum(nil)) // with the prefix, logs redact it
