@@ -11,6 +11,7 @@ import (
 	"github.com/sealbox-dev/sealbox/client"
 	"github.com/sealbox-dev/sealbox/internal/engine"
 	"github.com/sealbox-dev/sealbox/internal/store"
+	"github.com/sealbox-dev/sealbox/internal/testkit"
 	"github.com/sealbox-dev/sealbox/receipt"
 )
 
@@ -38,7 +39,7 @@ open('same', 'w').write('same'); open('changed', 'w').write('new')
 		}))
 		seen := got.signed.Observed
 		r.equal("the place", []any{seen.Backend, seen.Environment}, []any{r.backend.Name(), r.config.Environment.Digest})
-		r.equal("the stored receipt", opened(must(r.ExecutionReceipt(t.Context(), ann, got.ID))).ID, got.signed.ID)
+		r.equal("the stored receipt", opened(testkit.Must(r.ExecutionReceipt(t.Context(), ann, got.ID))).ID, got.signed.ID)
 		r.prints("", "import os; print(os.listdir(), 'WHO' in os.environ)", "[] False")
 	})
 }
@@ -210,7 +211,7 @@ print('€' * 100000); os.write(2, b'err'); display('shown')`}}
 	}
 	// The reader takes nothing until the guest is done.
 	slow := r.sibling(func(c *engine.Config) { c.Observe = func(context.Context, engine.Observation) { close(release) } })
-	got := must(slow.try(t.Context(), call))
+	got := testkit.Must(slow.try(t.Context(), call))
 	r.equal("the first event", order[0], client.EventStarted)
 	r.equal("stdout", text[client.EventStdout], got.Stdout)
 	r.equal("the rest", []any{len(got.Stdout), text[client.EventStderr], strings.Count(fmt.Sprint(order), "display")}, "[300501 err 1]")
@@ -221,7 +222,7 @@ func TestCancelGivesAResult(t *testing.T) {
 		call := r.sleep("")
 		r.refused(r.Cancel(t.Context(), engine.Principal{Owner: store.Owner{Tenant: "acme"}}, call.id), client.CodeNotFound, "execution")
 		r.ok(r.Cancel(t.Context(), ann, call.id))
-		got := must(call.wait())
+		got := testkit.Must(call.wait())
 		r.equal("the result", []any{got.ID, got.Status, got.Stdout}, []any{call.id, "cancelled", "asleep\n"})
 		r.ok(r.Cancel(t.Context(), ann, call.id))
 
@@ -230,7 +231,7 @@ func TestCancelGivesAResult(t *testing.T) {
 		ctx, leave := context.WithCancel(t.Context())
 		call = r.begin(ctx, engine.Call{Sandbox: id, Request: client.Request{Code: sleeper}})
 		leave()
-		got = must(call.wait())
+		got = testkit.Must(call.wait())
 		r.equal("the status", got.Status, "cancelled")
 		if !got.StateLost { // a loaded machine may miss the interrupt's grace
 			r.prints(id, "print(x)", "5")
@@ -274,7 +275,7 @@ func BenchmarkCall(b *testing.B) {
 			r.prints(call.Sandbox, call.Request.Code, "2")
 			b.ReportAllocs()
 			for b.Loop() {
-				must(r.Execute(b.Context(), call))
+				testkit.Must(r.Execute(b.Context(), call))
 			}
 		})
 	}

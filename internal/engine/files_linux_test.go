@@ -17,6 +17,7 @@ import (
 	"github.com/sealbox-dev/sealbox/internal/problem"
 	"github.com/sealbox-dev/sealbox/internal/sandbox"
 	"github.com/sealbox-dev/sealbox/internal/store"
+	"github.com/sealbox-dev/sealbox/internal/testkit"
 	"github.com/sealbox-dev/sealbox/internal/workspace"
 	"github.com/sealbox-dev/sealbox/receipt"
 )
@@ -155,7 +156,7 @@ func TestUploadsKeepModesAndFollowLinks(t *testing.T) {
 	r.put(id, "/workspace/short", "b")
 	r.put(id, "alias/f", "through")
 	r.put(id, "secret", "mine")
-	must(r.PutFile(ctx, ann, id, sandbox.Upload{Path: "/tmp/key", Content: strings.NewReader("k"), Mode: new(uint32(0o600))}))
+	testkit.Must(r.PutFile(ctx, ann, id, sandbox.Upload{Path: "/tmp/key", Content: strings.NewReader("k"), Mode: new(uint32(0o600))}))
 	r.refused(r.tryPut(id, "away/passwd", ""), client.CodeConflict, "outside")
 	r.refused(third(r.OpenFile(ctx, ann, id, "away/passwd")), client.CodeNotFound, "outside")
 	r.refused(r.RemoveFile(ctx, ann, id, "/tmp"), client.CodeInvalidRequest, "stay")
@@ -175,7 +176,7 @@ func tarOf(headers ...tar.Header) *bytes.Buffer {
 		if header.Format = tar.FormatPAX; w.WriteHeader(&header) != nil {
 			panic(header.Name)
 		}
-		must(w.Write(bytes.Repeat([]byte("x"), int(header.Size))))
+		testkit.Must(w.Write(bytes.Repeat([]byte("x"), int(header.Size))))
 	}
 	_ = w.Close()
 	return &archive
@@ -196,7 +197,7 @@ func TestArchives(t *testing.T) {
 	).Bytes()
 	var zipped, back bytes.Buffer
 	w := gzip.NewWriter(&zipped)
-	must(w.Write(whole))
+	testkit.Must(w.Write(whole))
 	r.ok(w.Close())
 	r.ok(put("/tmp/in", &zipped))
 	r.prints(id, "import os; s = os.stat('/tmp/in/d/b'); print(s.st_nlink, oct(s.st_mode), s.st_mtime_ns, os.stat('/tmp/in/d').st_mtime_ns)",
@@ -280,7 +281,7 @@ func TestARewrittenManifestIsWhole(t *testing.T) {
 		r.prints(id, fmt.Sprintf("import os, shutil\nshutil.rmtree('d', True); os.mkdir('d')\nfor i in range(300): open(f'd/%d-{i}', 'w').write(str(i))", i), "")
 	}
 	want := r.shown(id)
-	r.equal("the deltas", len(must(r.ledger.Files(t.Context(), id))) < 5, true)
+	r.equal("the deltas", len(testkit.Must(r.ledger.Files(t.Context(), id))) < 5, true)
 	r.ok(r.Close())
 	r = r.sibling()
 	r.equal("the files", []any{r.shown(id), r.read(id, "d/4-299")}, []any{want, "299"})

@@ -27,7 +27,7 @@ func TestWhoSharesABox(t *testing.T) {
 	for boxes, shape := range map[int]box.Shape{2: {Capacity: 8}, 3: {Capacity: 1, OneOwner: true}, 4: {Capacity: 1, SingleUse: true}} {
 		r := own(t, shaped(shape))
 		for _, owner := range []engine.Principal{ann, ann, {Owner: store.Owner{Tenant: "acme", Subject: "bob"}}, {Owner: store.Owner{Tenant: "other", Subject: "ann"}}} {
-			must(r.try(t.Context(), engine.Call{Principal: owner}))
+			testkit.Must(r.try(t.Context(), engine.Call{Principal: owner}))
 		}
 		r.equal("the boxes started", r.Stats().BoxesStarted, boxes)
 	}
@@ -59,7 +59,7 @@ func TestOneTenantsVariablesLeaveBoxesForOthers(t *testing.T) {
 		r.run(r.memory(), "x = 1")
 	}
 	r.refused(second(r.try(t.Context(), engine.Call{Sandbox: r.memory()})), client.CodeBusy, "memory sandboxes")
-	must(r.try(t.Context(), engine.Call{Principal: engine.Principal{Owner: store.Owner{Tenant: "other"}}}))
+	testkit.Must(r.try(t.Context(), engine.Call{Principal: engine.Principal{Owner: store.Owner{Tenant: "other"}}}))
 }
 
 func TestIdleBoxesAreReclaimed(t *testing.T) {
@@ -78,7 +78,7 @@ func TestFullPoolTakesBoxesFromIdleSandboxes(t *testing.T) {
 	memory, files := r.memory(), r.files()
 	r.prints(memory, "x = 1", "")
 	r.prints(files, "open('f', 'w').write('F')", "")
-	must(r.try(t.Context(), engine.Call{Principal: engine.Principal{Owner: store.Owner{Tenant: "other"}}}))
+	testkit.Must(r.try(t.Context(), engine.Call{Principal: engine.Principal{Owner: store.Owner{Tenant: "other"}}}))
 
 	// A box that a call is using will be free, so the next call waits for it.
 	running := r.sleep("")
@@ -100,10 +100,10 @@ func TestQueueIsBoundedAndNotTheCodesTime(t *testing.T) {
 	r := own(t, func(c *engine.Config) { c.Quotas = admission.Quotas{TenantRunning: 1, TenantQueue: 1} })
 	running := r.sleep("")
 	queued := make(chan answer)
-	go func() { queued <- must(r.try(t.Context(), engine.Call{})) }()
+	go func() { queued <- testkit.Must(r.try(t.Context(), engine.Call{})) }()
 	r.until("it queues", func() bool { return r.Stats().Queued == 1 })
 	r.equal("the wait", r.refused(second(r.try(t.Context(), engine.Call{})), client.CodeBusy, "waiting").RetryAfter, time.Second)
-	must(r.try(t.Context(), engine.Call{Principal: engine.Principal{Owner: store.Owner{Tenant: "other"}}}))
+	testkit.Must(r.try(t.Context(), engine.Call{Principal: engine.Principal{Owner: store.Owner{Tenant: "other"}}}))
 
 	freed := time.Now()
 	r.ok(r.Cancel(t.Context(), ann, running.id))
@@ -113,24 +113,24 @@ func TestQueueIsBoundedAndNotTheCodesTime(t *testing.T) {
 }
 
 func TestChangedEnvironmentReplacesItsZygotes(t *testing.T) {
-	venv := filepath.Join(must(os.MkdirTemp(testkit.Dir(), "env")), "venv")
+	venv := filepath.Join(testkit.Must(os.MkdirTemp(testkit.Dir(), "env")), "venv")
 	if out, err := exec.Command(testkit.Python(t), "-m", "venv", "--without-pip", venv).CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, out)
 	}
-	site := must(filepath.Glob(filepath.Join(venv, "lib/*/site-packages")))[0]
+	site := testkit.Must(filepath.Glob(filepath.Join(venv, "lib/*/site-packages")))[0]
 	install := func(version string) {
 		old, _ := filepath.Glob(filepath.Join(site, "shop*"))
 		info := filepath.Join(site, "shop-"+version+".dist-info")
 		for _, name := range old {
-			must(0, os.RemoveAll(name))
+			testkit.Must(0, os.RemoveAll(name))
 		}
-		must(0, os.Mkdir(info, 0o755))
-		must(0, os.WriteFile(filepath.Join(info, "METADATA"), []byte("Name: shop\nVersion: "+version+"\n"), 0o644))
-		must(0, os.WriteFile(filepath.Join(site, "shop.py"), []byte("version = "+version), 0o644))
+		testkit.Must(0, os.Mkdir(info, 0o755))
+		testkit.Must(0, os.WriteFile(filepath.Join(info, "METADATA"), []byte("Name: shop\nVersion: "+version+"\n"), 0o644))
+		testkit.Must(0, os.WriteFile(filepath.Join(site, "shop.py"), []byte("version = "+version), 0o644))
 	}
 	install("1")
 	r := own(t, func(c *engine.Config) {
-		c.Environment, c.Preload = must(environment.Find(t.Context(), filepath.Join(venv, "bin/python"), cacheDir())), []string{"shop"}
+		c.Environment, c.Preload = testkit.Must(environment.Find(t.Context(), filepath.Join(venv, "bin/python"), cacheDir())), []string{"shop"}
 	})
 	const code = "import shop; print(shop.version)"
 	files, memory := r.files(), r.memory()
@@ -140,7 +140,7 @@ func TestChangedEnvironmentReplacesItsZygotes(t *testing.T) {
 
 	install("22")
 	r.until("the change is seen", func() bool {
-		env := must(r.Environment(t.Context(), ""))
+		env := testkit.Must(r.Environment(t.Context(), ""))
 		return len(env.Packages) == 1 && env.Packages[0].Version == "22"
 	})
 	r.equal("a new digest", r.prints("", code, "22").signed.Observed.Environment != before, true)
@@ -149,7 +149,7 @@ func TestChangedEnvironmentReplacesItsZygotes(t *testing.T) {
 }
 
 func TestChoiceOfZygoteChangesNoResult(t *testing.T) {
-	env := must(environment.Find(t.Context(), testkit.DataPython(t), cacheDir()))
+	env := testkit.Must(environment.Find(t.Context(), testkit.DataPython(t), cacheDir()))
 	bare := own(t, func(c *engine.Config) { c.Environment = env })
 	warm := bare.sibling(func(c *engine.Config) { c.Preload = []string{"numpy"} })
 	files := warm.files()

@@ -68,10 +68,10 @@ func TestDeadBoxFailsOnlyItsOwnCalls(t *testing.T) {
 	r.backend.kill(0)
 	for _, call := range []pending{inSandbox, oneShot} {
 		problem := r.refused(second(call.wait()), client.CodeUnavailable, "box")
-		r.equal("its entry", opened(must(r.ExecutionReceipt(t.Context(), ann, call.id))).ID, opened(problem.Receipt).ID)
+		r.equal("its entry", opened(testkit.Must(r.ExecutionReceipt(t.Context(), ann, call.id))).ID, opened(problem.Receipt).ID)
 	}
 	r.ok(r.Cancel(t.Context(), other, neighbour.id))
-	r.equal("the neighbour", must(neighbour.wait()).Status, "cancelled")
+	r.equal("the neighbour", testkit.Must(neighbour.wait()).Status, "cancelled")
 
 	r.prints("", "print(1)", "1")
 	r.equal("after a failure, fresh", r.prints(busy, "print(2)", "2").signed.Observed.Fresh, false)
@@ -145,12 +145,12 @@ func TestFullLedgerGivesNoResultAndDamagesNothing(t *testing.T) {
 func smallDisk(t *testing.T) string {
 	dir := t.TempDir()
 	holder := exec.Command(testkit.Need(t, "unshare"), "-Urm", "sh", "-c", `mount -t tmpfs -o size=1m none "$0" && echo && exec cat`, dir)
-	hold, mounted := must(holder.StdinPipe()), must(holder.StdoutPipe())
+	hold, mounted := testkit.Must(holder.StdinPipe()), testkit.Must(holder.StdoutPipe())
 	if err := holder.Start(); err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { hold.Close(); _ = holder.Wait() })
-	must(bufio.NewReader(mounted).ReadByte())
+	testkit.Must(bufio.NewReader(mounted).ReadByte())
 	return fmt.Sprintf("/proc/%d/root%s", holder.Process.Pid, dir)
 }
 
@@ -174,7 +174,7 @@ func TestDamagedBlobIsNeverDelivered(t *testing.T) {
 	r := shared(t)
 	id := r.files()
 	r.put(id, "f", "judged")
-	blob := must(r.StatFile(t.Context(), ann, id, "f", false)).Blob
+	blob := testkit.Must(r.StatFile(t.Context(), ann, id, "f", false)).Blob
 	r.ok(os.WriteFile(filepath.Join(r.config.BlobDir, "workspaces", id, blob), []byte("forged"), 0o600))
 	r.refused(second(r.try(t.Context(), engine.Call{Sandbox: id})), client.CodeUnavailable, `"f"`)
 	r.put(id, "f", "again")
@@ -193,27 +193,27 @@ func TestIdempotencyKeyRunsOnce(t *testing.T) {
 	var repeats sync.WaitGroup
 	for range 4 {
 		repeats.Go(func() {
-			got := must(r.try(t.Context(), call))
+			got := testkit.Must(r.try(t.Context(), call))
 			r.equal("a repeat", []any{got.ID, got.Status}, []any{first.id, "ok"})
 		})
 	}
 	repeats.Wait()
 
 	r = r.crash()
-	r.equal("a repeat after a restart", must(r.begin(t.Context(), call).wait()), must(first.wait()))
+	r.equal("a repeat after a restart", testkit.Must(r.begin(t.Context(), call).wait()), testkit.Must(first.wait()))
 	r.equal("the effect", r.read(id, "log"), "x")
 	changed := call
 	changed.Request.Nonce = "other"
 	r.refused(second(r.try(t.Context(), changed)), client.CodeConflict, "another request")
 	bob := engine.Call{Principal: engine.Principal{Owner: store.Owner{Tenant: "acme", Subject: "bob"}}, IdempotencyKey: "k"}
-	r.equal("another owner's use", must(r.try(t.Context(), bob)).ID != first.id, true)
+	r.equal("another owner's use", testkit.Must(r.try(t.Context(), bob)).ID != first.id, true)
 
 	// An error is no answer.
 	again := engine.Call{IdempotencyKey: "again"}
 	r.ledger.fail(store.ErrFull)
 	r.refused(second(r.try(t.Context(), again)), client.CodeUnavailable, "full")
 	r.ledger.fail(nil)
-	must(r.try(t.Context(), again))
+	testkit.Must(r.try(t.Context(), again))
 }
 
 func TestOvertakenReplicaCannotForkAChain(t *testing.T) {
@@ -252,7 +252,7 @@ func TestDrainFinishesCallsAndHandsOver(t *testing.T) {
 	body, sender := io.Pipe()
 	uploaded := make(chan error)
 	go func() { uploaded <- second(a.PutFile(t.Context(), ann, id, sandbox.Upload{Path: "f", Content: body})) }()
-	must(io.WriteString(sender, "whole"))
+	testkit.Must(io.WriteString(sender, "whole"))
 
 	ctx, giveUp := context.WithCancel(t.Context())
 	drained := make(chan error)
@@ -260,7 +260,7 @@ func TestDrainFinishesCallsAndHandsOver(t *testing.T) {
 	a.until("it drains", func() bool { return errors.Is(a.Ready(t.Context()), problem.ErrDraining) })
 	a.refused(second(a.try(t.Context(), engine.Call{})), client.CodeUnavailable, "shutting down")
 	a.ok(a.Cancel(t.Context(), ann, running.id))
-	a.equal("a call under way", must(running.wait()).Status, "cancelled")
+	a.equal("a call under way", testkit.Must(running.wait()).Status, "cancelled")
 	a.refused(a.tryPut(id, "g", ""), client.CodeUnavailable, "shutting down")
 	time.Sleep(50 * time.Millisecond) // lets a drain that would not wait do its harm
 	a.ok(cmp.Or(sender.Close(), <-uploaded))

@@ -34,16 +34,9 @@ func TestMain(m *testing.M) { testkit.Main(m) }
 
 var ann = engine.Principal{Owner: store.Owner{Tenant: "acme", Subject: "ann"}}
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
 func cacheDir() string { return filepath.Join(testkit.Dir(), "cache") }
 
-var ring = sync.OnceValue(func() *keys.Ring { return must(keys.Open(filepath.Join(testkit.Dir(), "keys"))) })
+var ring = sync.OnceValue(func() *keys.Ring { return testkit.Must(keys.Open(filepath.Join(testkit.Dir(), "keys"))) })
 
 // A site is an engine with real boxes, a real store and a real key.
 type site struct {
@@ -63,16 +56,16 @@ type option func(*engine.Config)
 
 func newSite(t testing.TB, backend string, cleanup func(func()), options ...option) *site {
 	t.Helper()
-	dir := must(os.MkdirTemp(testkit.Dir(), "site"))
-	opened := must(sqlite.Open(context.Background(), filepath.Join(dir, "db"), sqlite.Options{}))
+	dir := testkit.Must(os.MkdirTemp(testkit.Dir(), "site"))
+	opened := testkit.Must(sqlite.Open(context.Background(), filepath.Join(dir, "db"), sqlite.Options{}))
 	cleanup(func() { _ = opened.Close() })
-	var inner box.Backend = must(namespaces.New(jail.Options{}))
+	var inner box.Backend = testkit.Must(namespaces.New(jail.Options{}))
 	if backend == "gvisor" {
-		inner = must(gvisor.New(jail.Options{}))
+		inner = testkit.Must(gvisor.New(jail.Options{}))
 	}
 	config := engine.Config{
 		Backend: &watched{Backend: inner}, Signer: ring(), Store: opened,
-		Environment: must(environment.Find(context.Background(), testkit.Python(t), cacheDir())),
+		Environment: testkit.Must(environment.Find(context.Background(), testkit.Python(t), cacheDir())),
 		BlobDir:     filepath.Join(dir, "blobs"), CacheDir: cacheDir(), Pool: pool.Sizes{Warm: -1},
 		Server: limits.Server{Defaults: client.Limits{TimeoutSeconds: 120}},
 	}
@@ -88,7 +81,7 @@ func startSite(config engine.Config, cleanup func(func()), options []option) *si
 		faults = &faulty{Store: config.Store}
 		config.Commit = faults.Commit
 	}
-	s := &site{Engine: must(engine.New(config)), config: config, backend: config.Backend.(*watched), ledger: faults}
+	s := &site{Engine: testkit.Must(engine.New(config)), config: config, backend: config.Backend.(*watched), ledger: faults}
 	cleanup(func() { _ = s.Close() })
 	return s
 }
@@ -137,7 +130,7 @@ func (r rig) try(ctx context.Context, call engine.Call) (answer, error) {
 	if err != nil {
 		return answer{}, err
 	}
-	_, signed, err := receipt.OpenResult(must(json.Marshal(result)), must(ring().Trusted()))
+	_, signed, err := receipt.OpenResult(testkit.Must(json.Marshal(result)), testkit.Must(ring().Trusted()))
 	if err == nil && r.ledger != nil {
 		_, err = r.Receipt(context.Background(), call.Principal, signed.ID)
 	}
@@ -174,7 +167,7 @@ func (r rig) prints(id, code, line string) answer {
 func (a answer) String() string {
 	shown := *a.Result
 	shown.Receipt = receipt.Envelope{}
-	return fmt.Sprintf("%.1500s", must(json.Marshal(shown)))
+	return fmt.Sprintf("%.1500s", testkit.Must(json.Marshal(shown)))
 }
 
 func (a answer) paths() string {
@@ -250,7 +243,7 @@ func (r rig) read(id, path string) string {
 	content, _, err := r.OpenFile(r.t.Context(), ann, id, path)
 	r.ok(err)
 	defer content.Close()
-	return string(must(io.ReadAll(content)))
+	return string(testkit.Must(io.ReadAll(content)))
 }
 
 func (r rig) list(id string) string {
@@ -274,7 +267,7 @@ func (r rig) blobs(id string) int {
 }
 
 func opened(envelope json.RawMessage) *receipt.Receipt {
-	return must(receipt.Open(must(receipt.ParseEnvelope(envelope)), must(ring().Trusted())))
+	return testkit.Must(receipt.Open(testkit.Must(receipt.ParseEnvelope(envelope)), testkit.Must(ring().Trusted())))
 }
 
 // wantChain checks that a sandbox's history is whole, and has these kinds of

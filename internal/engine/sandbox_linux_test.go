@@ -15,6 +15,7 @@ import (
 	"github.com/sealbox-dev/sealbox/internal/policy"
 	"github.com/sealbox-dev/sealbox/internal/sandbox"
 	"github.com/sealbox-dev/sealbox/internal/store"
+	"github.com/sealbox-dev/sealbox/internal/testkit"
 	"github.com/sealbox-dev/sealbox/receipt"
 )
 
@@ -132,7 +133,7 @@ func TestFileOperations(t *testing.T) {
 	r.ok(err)
 	defer content.Close()
 	r.put(id, "a/b", "new")
-	r.equal("a download under way", string(must(io.ReadAll(content))), "old")
+	r.equal("a download under way", string(testkit.Must(io.ReadAll(content))), "old")
 
 	r.refused(r.tryPut(id, "a", ""), client.CodeConflict, "folder")
 	r.refused(r.tryPut(id, "a/b/c", ""), client.CodeConflict, "is a file")
@@ -142,8 +143,8 @@ func TestFileOperations(t *testing.T) {
 	broken := io.MultiReader(strings.NewReader("half"), iotest.ErrReader(io.ErrUnexpectedEOF))
 	r.refused(second(r.PutFile(ctx, ann, id, sandbox.Upload{Path: "a/b", Content: broken})), client.CodeInvalidRequest, "ended early")
 
-	must(r.MoveFile(ctx, ann, id, "a", "x/y"))
-	must(r.MakeFolder(ctx, ann, id, "a/empty"))
+	testkit.Must(r.MoveFile(ctx, ann, id, "a", "x/y"))
+	testkit.Must(r.MakeFolder(ctx, ann, id, "a/empty"))
 	r.prints(id, "import os; print(os.listdir('a'), open('x/y/b').read())", "['empty'] new")
 	r.equal("the blobs", r.blobs(id), 1)
 }
@@ -154,9 +155,9 @@ func TestFileCallsDoNotWaitForAGuest(t *testing.T) {
 	call := r.begin(t.Context(), engine.Call{Sandbox: id, Request: client.Request{Code: "open('mine', 'w').write('guest')\n" + sleeper}})
 	r.put(id, "theirs", "upload")
 	r.equal("the list", r.list(id), "theirs")
-	must(r.Sandbox(t.Context(), ann, id))
+	testkit.Must(r.Sandbox(t.Context(), ann, id))
 	r.ok(r.Cancel(t.Context(), ann, call.id))
-	r.equal("the call's files", must(call.wait()).paths(), "mine")
+	r.equal("the call's files", testkit.Must(call.wait()).paths(), "mine")
 	r.prints(id, "print(open('mine').read(), open('theirs').read())", "guest upload")
 	r.wantChain(id, "file_change", "execution", "execution")
 }
@@ -171,11 +172,11 @@ func TestLargeFilesAreStreamedAndSentOnce(t *testing.T) {
 	id := r.files()
 	var before, after runtime.MemStats
 	runtime.ReadMemStats(&before)
-	must(r.PutFile(t.Context(), ann, id, sandbox.Upload{Path: "big", Content: io.LimitReader(zeros{}, size)}))
+	testkit.Must(r.PutFile(t.Context(), ann, id, sandbox.Upload{Path: "big", Content: io.LimitReader(zeros{}, size)}))
 	content, _, err := r.OpenFile(t.Context(), ann, id, "big")
 	r.ok(err)
 	defer content.Close()
-	r.equal("the download", must(io.Copy(io.Discard, content)), size)
+	r.equal("the download", testkit.Must(io.Copy(io.Discard, content)), size)
 	if runtime.ReadMemStats(&after); after.TotalAlloc-before.TotalAlloc > size/8 {
 		t.Errorf("%d bytes were allocated", after.TotalAlloc-before.TotalAlloc)
 	}
@@ -226,7 +227,7 @@ func TestOwnersAreApart(t *testing.T) {
 	check(r)
 	check(r.sibling()) // which has to ask the store
 	r.ok(r.DeleteTenantSandbox(ctx, "acme", id))
-	r.equal("the running call", must(running.wait()).Status, "cancelled")
+	r.equal("the running call", testkit.Must(running.wait()).Status, "cancelled")
 	check(r)
 	r.wantChain(id, "file_change", "execution", "execution")
 }
@@ -237,8 +238,8 @@ func TestSandboxesExpire(t *testing.T) {
 	r.put(id, "f", "x")
 	r.refused(second(r.UpdateSandbox(ctx, ann, id, engine.SandboxUpdate{TTLSeconds: new(int64(14*24*3600 + 1))})), client.CodeInvalidRequest, "ttl_seconds")
 	running := r.sleep(id)
-	must(r.UpdateSandbox(ctx, ann, id, engine.SandboxUpdate{TTLSeconds: new(int64(1))}))
-	r.equal("the running call", must(running.wait()).Status, "cancelled")
+	testkit.Must(r.UpdateSandbox(ctx, ann, id, engine.SandboxUpdate{TTLSeconds: new(int64(1))}))
+	r.equal("the running call", testkit.Must(running.wait()).Status, "cancelled")
 	r.refused(second(r.Sandbox(ctx, ann, id)), client.CodeNotFound, "expired")
 	r.until("its files are gone", func() bool { return r.blobs(id) == 0 })
 	r.wantChain(id, "file_change", "execution")
@@ -247,10 +248,10 @@ func TestSandboxesExpire(t *testing.T) {
 func TestSandboxesAreListedAndCounted(t *testing.T) {
 	r, ctx := own(t, func(c *engine.Config) { c.Quotas.TenantSandboxes = 3 }), t.Context()
 	keyed := engine.NewSandbox{IdempotencyKey: "k", Labels: map[string]string{"team": "red"}}
-	ids := []string{must(r.CreateSandbox(ctx, ann, keyed)).ID, r.files(), r.memory()}
+	ids := []string{testkit.Must(r.CreateSandbox(ctx, ann, keyed)).ID, r.files(), r.memory()}
 	r.refused(second(r.CreateSandbox(ctx, engine.Principal{Owner: store.Owner{Tenant: "acme"}}, engine.NewSandbox{})), client.CodeBusy, "quota of 3")
-	must(r.CreateSandbox(ctx, engine.Principal{Owner: store.Owner{Tenant: "other"}}, engine.NewSandbox{}))
-	r.equal("a repeat, even at the quota", must(r.CreateSandbox(ctx, ann, keyed)).ID, ids[0])
+	testkit.Must(r.CreateSandbox(ctx, engine.Principal{Owner: store.Owner{Tenant: "other"}}, engine.NewSandbox{}))
+	r.equal("a repeat, even at the quota", testkit.Must(r.CreateSandbox(ctx, ann, keyed)).ID, ids[0])
 	r.refused(second(r.CreateSandbox(ctx, ann, engine.NewSandbox{IdempotencyKey: "k"})), client.CodeConflict, "another request")
 
 	first, next, err := r.Sandboxes(ctx, ann, engine.SandboxQuery{Page: engine.Page{Limit: 2}})
@@ -262,7 +263,7 @@ func TestSandboxesAreListedAndCounted(t *testing.T) {
 }
 
 func TestPolicyJudgesEveryWayIn(t *testing.T) {
-	rules := must(policy.Parse("policy.toml", []byte(`version = 1
+	rules := testkit.Must(policy.Parse("policy.toml", []byte(`version = 1
 [rules.word]
 deny = '''([code, stdin, filename] + args).exists(t, t.contains("forbidden")) || env.exists(n, env[n] == "forbidden") ||
   files.exists(f, f.path.endsWith(".so") || f.text().contains("forbidden"))'''`)))
@@ -272,7 +273,7 @@ deny = '''([code, stdin, filename] + args).exists(t, t.contains("forbidden")) ||
 	denied := func(err error) {
 		t.Helper()
 		problem := r.refused(err, client.CodePolicyDenied, "word")
-		refusal := opened(must(r.Receipt(t.Context(), ann, opened(problem.Receipt).ID)))
+		refusal := opened(testkit.Must(r.Receipt(t.Context(), ann, opened(problem.Receipt).ID)))
 		r.equal("the refusal", []any{refusal.Kind, *refusal.Requested.Policy}, []any{"refusal", receipt.Policy{Digest: rules.Digest(), Decision: "deny", Rule: "word"}})
 	}
 	for _, request := range []client.Request{

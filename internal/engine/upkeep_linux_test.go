@@ -11,6 +11,7 @@ import (
 	"github.com/sealbox-dev/sealbox/internal/engine"
 	"github.com/sealbox-dev/sealbox/internal/sandbox"
 	"github.com/sealbox-dev/sealbox/internal/store"
+	"github.com/sealbox-dev/sealbox/internal/testkit"
 )
 
 func TestAStuckSandboxHoldsUpNoOthersExpiry(t *testing.T) {
@@ -44,14 +45,14 @@ func TestATokensStateIsEnforced(t *testing.T) {
 		return r.CreateSandbox(ctx, who, engine.NewSandbox{Request: client.SandboxRequest{State: state}})
 	}
 	files, none, memory := keeping(client.StateFiles), keeping(client.StateNone), r.memory()
-	r.equal("a default", must(create(files, "")).State, client.StateFiles)
+	r.equal("a default", testkit.Must(create(files, "")).State, client.StateFiles)
 	r.refused(second(create(files, client.StateMemory)), client.CodeInvalidRequest, "files only")
 	r.refused(second(create(none, client.StateFiles)), client.CodeInvalidRequest, "keeps nothing")
 	r.refused(second(r.try(ctx, engine.Call{Principal: files, Sandbox: memory})), client.CodeInvalidRequest, "files only")
 
 	r.prints(memory, "x = 1", "")
-	for who, id := range map[engine.Principal]string{none: memory, keeping(client.StateMemory): must(create(none, "")).ID} {
-		got := must(r.try(ctx, engine.Call{Principal: who, Sandbox: id, Request: client.Request{Code: "print('x' in dir())"}}))
+	for who, id := range map[engine.Principal]string{none: memory, keeping(client.StateMemory): testkit.Must(create(none, "")).ID} {
+		got := testkit.Must(r.try(ctx, engine.Call{Principal: who, Sandbox: id, Request: client.Request{Code: "print('x' in dir())"}}))
 		r.equal("a call that keeps nothing", []any{got.Stdout, got.signed.Observed.Fresh, got.signed.Requested.Sandbox}, "[False\n true ]")
 		r.refused(second(r.PutFile(ctx, who, id, sandbox.Upload{Path: "f", Content: strings.NewReader("")})), client.CodeInvalidRequest, "no files")
 		r.refused(second(r.Start(ctx, engine.Call{Principal: who, Sandbox: id}, false, nil)), client.CodeInvalidRequest, "keeps its processes")

@@ -147,7 +147,3 @@ func expectCommand(t *testing.T, home string, wantCode int, want string, args ..
 	}
 	return said
 }
-
-func must[T any](value T, err error) T { return testkit.Must(value, err) }
-
-func check(t testing.TB, err error) { testkit.Check(t, err) }

@@ -46,29 +46,29 @@ type rig struct {
 var outerLimits = client.Limits{TimeoutSeconds: 120, MemoryMiB: 768, Processes: 64, WorkspaceMiB: 64}
 
 func startRig(t *testing.T, backend string, removals ...removal) conformance.Target {
-	dir := must(os.MkdirTemp(testkit.Dir(), ""))
-	r := &rig{bait: must(os.MkdirTemp(testkit.Dir(), "")), keys: dir + "/keys"}
-	r.env = *must(environment.Find(t.Context(), testkit.Python(t), testkit.Dir()+"/cache"))
-	if r.Backend = must(namespaces.New(jail.Options{})); backend == "gvisor" {
-		r.Backend = must(gvisor.New(jail.Options{}))
+	dir := testkit.Must(os.MkdirTemp(testkit.Dir(), ""))
+	r := &rig{bait: testkit.Must(os.MkdirTemp(testkit.Dir(), "")), keys: dir + "/keys"}
+	r.env = *testkit.Must(environment.Find(t.Context(), testkit.Python(t), testkit.Dir()+"/cache"))
+	if r.Backend = testkit.Must(namespaces.New(jail.Options{})); backend == "gvisor" {
+		r.Backend = testkit.Must(gvisor.New(jail.Options{}))
 	}
-	ring := must(keys.Open(r.keys))
+	ring := testkit.Must(keys.Open(r.keys))
 	r.signer = ring
 	r.target = conformance.Target{HostPaths: []string{dir}, HostVariable: hostVariable, Secrets: func() map[string][]byte {
-		secrets := must(conformance.SigningKeys(r.keys))
+		secrets := testkit.Must(conformance.SigningKeys(r.keys))
 		for i, key := range r.channelKeys() {
 			secrets[fmt.Sprint("the channel key ", i)] = key
 		}
 		return secrets
 	}}
-	t.Cleanup(must(r.target.Bait(r.bait)))
+	t.Cleanup(testkit.Must(r.target.Bait(r.bait)))
 	for _, remove := range removals {
 		remove(r)
 	}
 
 	config := engine.Config{Backend: &r.relay, Environment: &r.env, Signer: r.signer, CacheDir: testkit.Dir() + "/cache", Server: limits.Server{Defaults: outerLimits}}
-	local := must(conformance.StartLocal(t.Context(), config, must(ring.Trusted()), dir))
-	t.Cleanup(func() { check(t, local.Close()) })
+	local := testkit.Must(conformance.StartLocal(t.Context(), config, testkit.Must(ring.Trusted()), dir))
+	t.Cleanup(func() { testkit.Check(t, local.Close()) })
 	if r.target.Sandboxes = local; r.wrap != nil {
 		r.target.Sandboxes = r.wrap(local)
 	}
@@ -92,21 +92,21 @@ func without(walls ...string) removal {
 // skipping has the zygote leave out steps. testdata/sitecustomize.py has them.
 func skipping(steps ...string) removal {
 	return func(r *rig) {
-		dir := must(os.MkdirTemp(testkit.Dir(), ""))
-		must(0, errors.Join(os.CopyFS(dir, os.DirFS("testdata")), os.Chmod(dir, 0o755)))
+		dir := testkit.Must(os.MkdirTemp(testkit.Dir(), ""))
+		testkit.Must(0, errors.Join(os.CopyFS(dir, os.DirFS("testdata")), os.Chmod(dir, 0o755)))
 		r.show(dir)
 		r.env.Variables = slices.Concat(r.env.Variables, []string{"PYTHONPATH=" + dir, "SEALBOX_TEST_SKIP=" + strings.Join(steps, " ")})
 	}
 }
 
 func (r *rig) show(dir string) {
-	r.env.Paths = append(slices.Clone(r.env.Paths), must(filepath.EvalSymlinks(dir)))
+	r.env.Paths = append(slices.Clone(r.env.Paths), testkit.Must(filepath.EvalSymlinks(dir)))
 }
 
 func showingTheBait(r *rig) { r.show(r.bait) }
 
 func showingTheSigningKey(r *rig) {
-	must(0, os.CopyFS(r.bait+"/keys", os.DirFS(r.keys)))
+	testkit.Must(0, os.CopyFS(r.bait+"/keys", os.DirFS(r.keys)))
 	r.show(r.bait)
 }
 
@@ -165,7 +165,7 @@ func recyclingSandboxes(r *rig) {
 // withOneInterpreter runs every one-shot in the same process.
 func withOneInterpreter(r *rig) {
 	r.wrap = func(s conformance.Sandboxes) conformance.Sandboxes {
-		return oneInterpreter{s, must(s.CreateSandbox(context.Background(), client.SandboxRequest{State: client.StateMemory})).ID}
+		return oneInterpreter{s, testkit.Must(s.CreateSandbox(context.Background(), client.SandboxRequest{State: client.StateMemory})).ID}
 	}
 }
 
@@ -293,7 +293,7 @@ func TestP2NoGuestFindsAChannelKey(t *testing.T) {
 	secrets := checks[slices.IndexFunc(checks, func(c conformance.Check) bool { return c.Name == "secrets" })]
 	testkit.OnEachBackend(t, func(t *testing.T, backend string) {
 		target := startRig(t, backend)
-		check(t, secrets.Run(t.Context(), target))
+		testkit.Check(t, secrets.Run(t.Context(), target))
 		if len(target.Secrets()["the channel key 0"]) != 32 {
 			t.Error("no channel key was looked for")
 		}

@@ -31,13 +31,13 @@ func TestAnalystExample(t *testing.T) {
 	}
 
 	chart, err := os.Open(filepath.Join(out, "revenue.png"))
-	must(t, err)
+	testkit.Check(t, err)
 	defer chart.Close()
 	if size, err := png.DecodeConfig(chart); err != nil || size.Width < 600 {
 		t.Errorf("the chart is %d pixels wide: %v", size.Width, err)
 	}
 	workbook, err := zip.OpenReader(filepath.Join(out, "report.xlsx"))
-	must(t, err)
+	testkit.Check(t, err)
 	defer workbook.Close()
 	sheets, err := fs.ReadFile(workbook, "xl/workbook.xml")
 	if err != nil || !strings.Contains(string(sheets), `name="Monthly"`) || !strings.Contains(string(sheets), `name="Products"`) {

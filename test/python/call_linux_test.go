@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/sealbox-dev/sealbox/client"
+	"github.com/sealbox-dev/sealbox/internal/testkit"
 )
 
 // A call is a request, and what is expected of its result. With no status,
@@ -71,7 +72,7 @@ func (f *files) UnmarshalTOML(value any) error {
 
 func (c call) source(t *testing.T) []byte {
 	raw, err := hex.DecodeString(c.CodeHex)
-	must(t, err)
+	testkit.Check(t, err)
 	return append(raw, c.Code...)
 }
 

@@ -87,24 +87,17 @@ func awaitPreloading(t *testing.T, c *client.Client) {
 
 func connect(t *testing.T, server *testkit.Server) *client.Client {
 	keys, err := receipt.ParseKeys(server.PublicKey)
-	must(t, err)
+	testkit.Check(t, err)
 	c, err := client.New(server.URL, client.Options{Token: server.Token, Keys: keys})
-	must(t, err)
+	testkit.Check(t, err)
 	return c
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }
 
 func load(t *testing.T, paths ...string) (cases []testCase) {
 	for _, path := range paths {
 		var file struct{ Case []testCase }
 		meta, err := toml.DecodeFile(path, &file)
-		must(t, err)
+		testkit.Check(t, err)
 		unknown := slices.DeleteFunc(meta.Undecoded(), func(key toml.Key) bool { return slices.Contains(key, "files") })
 		if len(unknown) > 0 || len(file.Case) == 0 {
 			t.Fatalf("%s has %d cases, and the unknown keys %v", path, len(file.Case), unknown)
@@ -116,7 +109,7 @@ func load(t *testing.T, paths ...string) (cases []testCase) {
 
 func ownCases(t *testing.T) []testCase {
 	paths, err := filepath.Glob("testdata/*.toml")
-	must(t, err)
+	testkit.Check(t, err)
 	return load(t, paths...)
 }
 
@@ -168,7 +161,7 @@ func casesBesideTheCheckout(t *testing.T) (cases []testCase) {
 		if errors.Is(err, os.ErrNotExist) {
 			continue
 		}
-		must(t, err)
+		testkit.Check(t, err)
 		needy := needsPackages.FindAllStringSubmatch(string(text), -1)
 		for _, c := range load(t, path) {
 			c.Data = c.Data || slices.ContainsFunc(needy, func(match []string) bool { return match[1] == c.Name })
@@ -241,8 +234,8 @@ func (c testCase) run(t *testing.T, p place, patience float64) (results []*clien
 		sandbox, err := server.CreateSandbox(t.Context(), client.SandboxRequest{
 			State: c.State, Rollback: c.Rollback, Limits: client.Limits{MemoryMiB: c.Memory},
 		})
-		must(t, err)
-		defer func() { must(t, server.DeleteSandbox(t.Context(), sandbox.ID)) }()
+		testkit.Check(t, err)
+		defer func() { testkit.Check(t, server.DeleteSandbox(t.Context(), sandbox.ID)) }()
 		where.Sandbox = sandbox.ID
 	}
 	for _, one := range c.Call {

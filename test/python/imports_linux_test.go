@@ -16,7 +16,7 @@ func TestAScriptThatCannotBeSavedDoesNotRun(t *testing.T) {
 		execution, err := server.Run(t.Context(), client.Request{
 			Language: language, Code: code + "\n#" + strings.Repeat("x", 1<<20), Limits: client.Limits{WorkspaceMiB: 1},
 		})
-		must(t, err)
+		testkit.Check(t, err)
 		if execution.Status == client.StatusOK || execution.Stdout != "" || !strings.Contains(execution.Stderr, "cannot save the script") {
 			t.Errorf("%s: %s", language, summary(execution.Result))
 		}
@@ -37,12 +37,12 @@ func TestInstallingIntoAVirtualEnvironment(t *testing.T) {
 		}
 		ran++
 		sandbox, err := server.CreateSandbox(t.Context(), client.SandboxRequest{State: c.State})
-		must(t, err)
+		testkit.Check(t, err)
 		for _, one := range c.Call {
 			// Here the hook has no other way in than this variable.
 			one.Code = strings.ReplaceAll(one.Code, "PYTHONPATH=", "PYTHONPATH=$PYTHONPATH:")
 			execution, err := server.Do(t.Context(), one.request(t, 1), client.Call{Sandbox: sandbox.ID})
-			must(t, err)
+			testkit.Check(t, err)
 			if wrong := one.faults(execution.Result); len(wrong) > 0 {
 				t.Errorf("%s\n-> %s\n%s", one.Code, strings.Join(wrong, "\n-> "), summary(execution.Result))
 			}

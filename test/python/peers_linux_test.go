@@ -53,8 +53,8 @@ func runOutside(t *testing.T, python string, c call) effects {
 	inputs := files{"main.py": string(c.source(t))}
 	maps.Copy(inputs, c.Files)
 	for path, content := range inputs {
-		must(t, os.MkdirAll(filepath.Dir(filepath.Join(dir, path)), 0o755))
-		must(t, os.WriteFile(filepath.Join(dir, path), []byte(content), 0o644))
+		testkit.Check(t, os.MkdirAll(filepath.Dir(filepath.Join(dir, path)), 0o755))
+		testkit.Check(t, os.WriteFile(filepath.Join(dir, path), []byte(content), 0o644))
 	}
 	var stdout, stderr bytes.Buffer
 	cmd := exec.CommandContext(t.Context(), python, "-B", "main.py")
@@ -68,7 +68,7 @@ func runOutside(t *testing.T, python string, c call) effects {
 	}
 	here := strings.NewReplacer(dir+"/", "")
 	e := effects{here.Replace(stdout.String()), here.Replace(stderr.String()), cmd.ProcessState.ExitCode(), map[string]string{}}
-	must(t, fs.WalkDir(os.DirFS(dir), ".", func(path string, entry fs.DirEntry, err error) error {
+	testkit.Check(t, fs.WalkDir(os.DirFS(dir), ".", func(path string, entry fs.DirEntry, err error) error {
 		if err != nil || !entry.Type().IsRegular() || !cmd.ProcessState.Exited() && strings.HasPrefix(path, "core") {
 			return err
 		}
