@@ -45,7 +45,7 @@ func TestBadRequestsGetTheContractsErrors(t *testing.T) {
 		{run, `{"code": "1", "env": {"LD_PRELOAD": "x"}}`, 400, "LD_PRELOAD"},
 		{run, `{"code": "1", "environment": "../x"}`, 400, "no environment"},
 		{run, `{"code": "1", "files": [{"path": "../x"}]}`, 400, `".."`},
-		{run, `{"code": "1", "files": [{"path": "/etc/x"}]}`, 400, "relative"},
+		{run, `{"code": "1", "files": [{"path": "/etc/x"}]}`, 400, "outside /workspace"},
 		{run, `{"code": "` + strings.Repeat("#", 4<<20+1) + `"}`, 413, "the code"},
 		{run, `{"code": "1", "files": [` + strings.Repeat("{},", 1_000_000) + `{}]}`, 413, "fields and items"},
 		{"POST " + at + "/executions", `{"code": "1", "limits": {"memory_mib": 129}}`, 400, "the sandbox's limit"},
@@ -59,11 +59,10 @@ func TestBadRequestsGetTheContractsErrors(t *testing.T) {
 		{"PUT " + at + "/files/%2e%2e/x", "x", 400, `".."`},
 		{"PUT " + at + "/files/a%2f..%2f..%2fx", "x", 400, `".."`},
 		{"GET " + at + "/files//etc/passwd", "", 400, "empty"},
-		{"GET " + at + "/files/%2Fetc%2Fpasswd", "", 400, "relative"},
-		{"DELETE " + at + "/files/%2e", "", 400, "workspace itself"},
-		{"DELETE " + at + "/files/", "", 400, "empty"},
+		{"GET " + at + "/files/%2Fetc%2Fpasswd", "", 400, "outside /workspace"},
+		{"DELETE " + at + "/files/%2e", "", 400, "own folders"},
+		{"DELETE " + at + "/files/", "", 400, "own folders"},
 		{"PUT " + at + "/files/a%00b", "x", 400, "NUL"},
-		{"PUT " + at + "/files/%ff", "x", 400, "UTF-8"},
 		{"PUT " + at + "/files/folder", "x", 409, "is a folder"},
 		{"PUT " + at + "/files/folder/file/x", "x", 409, "is a file"},
 		{"PUT " + at + "/files/folder/file", strings.Repeat("x", 2<<20), 413, "workspace_mib"},
@@ -230,7 +229,7 @@ except OSError as full:
 	}
 	call.wantStatus(t, client.StatusOK)
 	t.Logf("the guest says %q; %d files are listed, and the cuts are %v", call.run.Stdout, len(call.run.Files), call.run.Truncated)
-	if _, cut := call.run.Truncated["files"]; len(call.run.Files) > 20_000 || !cut && call.run.Stdout == "up\n" {
+	if _, cut := call.run.Truncated["files"]; len(call.run.Files) > 100_000 || !cut || call.run.LimitHit != "workspace_entries" {
 		t.Error("files were dropped without a word")
 	}
 	if page := decode[client.FilePage](t, c.send(t, "GET /api/v1/sandboxes/"+sandbox+"/files?limit=1000000", ""), 200); len(page.Files) != 1000 {

@@ -35,6 +35,8 @@ func nativeOwnerCases() map[string]ownerCase {
 	add("PUT /api/v1/sandboxes/{id}/files/{path...}", "new", named, "")
 	add("GET /api/v1/sandboxes/{id}/files/{path...}", "", named, "hiddenhidden")
 	add("DELETE /api/v1/sandboxes/{id}/files/{path...}", "", named, "")
+	add("GET /api/v1/sandboxes/{id}/archive", "", named, "hiddenhidden")
+	add("PUT /api/v1/sandboxes/{id}/archive", string(make([]byte, 1024)), named, "") // an empty tar
 	add("GET /api/v1/environments", "", unnamed, "")
 	add("GET /api/v1/keys", "", tokenless, "")
 	add("GET /api/v1/openapi.json", "", tokenless, "")
