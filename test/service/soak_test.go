@@ -155,7 +155,8 @@ func noteCgroups(pid int, groups map[string]bool) {
 
 func TestSoak(t *testing.T) {
 	const callers, rounds = 4, 6 // the first round fills the pools
-	s := testkit.StartServer(t, testkit.ServerOptions{Backend: *soakBackend})
+	// A warm box is replaced after a delay, which would look like a leak.
+	s := testkit.StartServer(t, testkit.ServerOptions{Backend: *soakBackend, Args: []string{"--warm-boxes", "0"}})
 	c := callerOf(s)
 	var soakers []*soaker
 	for i := range callers {
