@@ -131,7 +131,7 @@ func (c *call) hearInit() {
 	c.ending = ended
 	c.stopFeeding()
 	switch {
-	case !c.sandbox.cells() && ended.alone && c.sandbox.box.hasPID:
+	case ended.reusable:
 		c.phase = over
 	case c.sandbox.cells() && c.sandbox.spec.Rollback && !ended.alone:
 		c.phase, c.deadline = awaiting, time.Now().Add(takeoverGrace)

@@ -30,8 +30,8 @@ func (b *box) dispatch(r request) error {
 	}
 	id := r.Request.Sandbox
 	s := b.sandboxes[id]
-	if (s == nil) != (r.Request.Create != nil) {
-		return channel.Violation("a sandbox is unknown, or was made twice")
+	if (s == nil) != (r.Request.Create.GetLimits() != nil) {
+		return channel.Violation("a sandbox is unknown, has no limits, or was made twice")
 	}
 	if s == nil {
 		s = &sandbox{box: b, spec: r.Request.Create}

@@ -71,7 +71,7 @@ func (g *guest) fork(want spawning) error {
 		}
 		theirs = append(theirs, fd)
 	}
-	if b.hasMount {
+	if b.platform.private() {
 		mount, err := g.workspaceMount(want)
 		if err != nil {
 			return err
@@ -119,7 +119,7 @@ func flagsOf(want spawning) (flags byte) {
 func (g *guest) pipe(ours *int) (theirs int, err error) {
 	newPipe := plainPipe
 	if ours == &g.streams[0] || ours == &g.streams[1] {
-		newPipe = g.init.zygote.box.guestPipe
+		newPipe = g.init.platform().pipe
 	}
 	if *ours, theirs, err = newPipe(); err != nil {
 		return 0, err
@@ -136,23 +136,6 @@ func (g *guest) pipe(ours *int) (theirs int, err error) {
 	return theirs, nil
 }
 
-func plainPipe() (read, write int, err error) {
-	var ends [2]int
-	err = unix.Pipe2(ends[:], unix.O_CLOEXEC)
-	return ends[0], ends[1], err
-}
-
-// guestPipe makes a pipe that a guest can open again, as /dev/stdout for example.
-func (b *box) guestPipe() (read, write int, err error) {
-	if b.gVisor != nil {
-		return pipeOwnedBy(b.guestUID)
-	}
-	if read, write, err = plainPipe(); err == nil && b.hasUID {
-		_ = unix.Fchown(write, b.guestUID, b.guestUID)
-	}
-	return read, write, err
-}
-
 // workspaceMount returns a detached mount for the guest to attach.
 func (g *guest) workspaceMount(want spawning) (int, error) {
 	if want.volume != nil {
@@ -162,7 +145,7 @@ func (g *guest) workspaceMount(want spawning) (int, error) {
 	if g.volume, err = newVolume(g.init.zygote.box.guestUID, want.limits, 1); err != nil {
 		return 0, err
 	}
-	return unix.FcntlInt(uintptr(g.volume.mount), unix.F_DUPFD_CLOEXEC, 0)
+	return duplicate(g.volume.mount)
 }
 
 func (g *guest) awaitGreeting() error {

@@ -25,22 +25,22 @@ const (
 // ownProc is a /proc in which the orchestrator finds itself.
 var ownProc = "/proc"
 
-// gVisor is what a box needs that has PID namespaces but one mount table, and a
+// gVisor is the platform that has PID namespaces but one mount table, and a
 // kernel to itself. It holds one init at a time, whose /proc covers the box's.
 // Only the sandbox that has claimed the shared places may use it.
 type gVisor struct {
+	*sharedPlaces
 	ahead *guest // the next one-shot's
 
-	boxProc    os.FileInfo
-	processes  int    // the orchestrator and the zygotes
-	sockets    int    // the zygotes'
-	idleMemory uint64 // before this sandbox
-	sandboxes  int    // that it has served
-	tasks      uint32 // the most at once
+	boxProc      os.FileInfo
+	ownProcesses int    // the orchestrator and the zygotes
+	sockets      int    // the zygotes'
+	idleMemory   uint64 // before this sandbox
+	sandboxes    int    // that it has served
+	tasks        uint32 // the most at once
 }
 
-// newGVisor is called when the zygotes are warm and have forked nothing.
-func newGVisor() (v *gVisor, err error) {
+func (v *gVisor) start() (err error) {
 	ownProc = path.Join(channel.KeepDir, "proc")
 	err = errors.Join(
 		unix.Mount("tmpfs", channel.KeepDir, "tmpfs", 0, "mode=700"),
@@ -48,46 +48,55 @@ func newGVisor() (v *gVisor, err error) {
 		unix.Mount("proc", ownProc, "proc", 0, ""),
 	)
 	if err != nil {
-		return nil, fmt.Errorf("mounting the orchestrator's /proc: %w", err)
+		return fmt.Errorf("mounting the orchestrator's /proc: %w", err)
 	}
-	v = &gVisor{processes: len(processesOf(ownProc, -1)), sockets: unixSockets(), idleMemory: memoryOfOthers()}
+	v.ownProcesses, v.sockets, v.idleMemory = len(processesOf(ownProc, anyUID)), unixSockets(), memoryOfOthers()
+	v.box.watchEachFile = true
 	if v.sockets <= 0 || v.idleMemory == 0 {
-		return nil, errors.New("this kernel does not tell what a guest leaves behind")
+		return errors.New("this kernel does not tell what a guest leaves behind")
 	}
 	v.boxProc, err = os.Stat("/proc")
-	return v, err
+	return err
 }
 
-// vacant reports whether every process of the last sandbox is gone. Unlike
-// Linux, gVisor lets the PID 1 of a namespace end before the others.
-func (v *gVisor) vacant() bool {
-	return len(processesOf(ownProc, -1)) <= v.processes
-}
+func (v *gVisor) open(s *sandbox) error { return v.claim(s, v.renewTogether) }
 
-// uncoverProc takes a dead init's /proc away.
-func (v *gVisor) uncoverProc() {
+func (v *gVisor) offer(g *guest) { v.ahead = g }
+
+func (*gVisor) killedForMemory() bool { return false }
+
+// clear takes a dead init's /proc away, once every process of its sandbox is gone.
+// Unlike Linux, gVisor lets the PID 1 of a namespace end before the others.
+func (v *gVisor) clear() bool {
+	if len(processesOf(ownProc, anyUID)) > v.ownProcesses {
+		return false
+	}
 	if top, err := os.Stat("/proc"); err != nil || !os.SameFile(top, v.boxProc) {
 		if err := unix.Unmount("/proc", unix.MNT_DETACH); err != nil {
 			die(fmt.Errorf("unmounting a sandbox's /proc: %w", err))
 		}
 	}
+	return true
 }
 
-// take returns the guest that was forked ahead if it suits a call, and otherwise ends it.
-func (v *gVisor) take(s *sandbox, limits *channel.Limits) *guest {
+// beforeGuest returns the guest that was forked ahead if it suits a call, and otherwise ends it.
+func (v *gVisor) beforeGuest(s *sandbox, limits *channel.Limits) (*guest, error) {
+	if err := v.renewScratch(limits.WorkspaceBytes); err != nil {
+		return nil, err
+	}
 	g := v.ahead
 	v.ahead = nil
 	if g != nil && (!s.oneShot() || g.init.zygote != s.zygote() || limits.Processes != s.box.setup.Limits.Processes || g.disturbed()) {
 		g.discard()
-		return nil
+		return nil, nil
 	}
-	return g
+	return g, nil
 }
 
-// recycle readies the box for another sandbox. idle is an init to keep, or nil.
-// It ends the box if something has outlived the last one: gVisor never frees
+// release ends the box if something has outlived the last one: gVisor never frees
 // sockets that were sent over themselves, nor what they hold.
-func (v *gVisor) recycle(z *zygote, idle *initProcess) {
+func (v *gVisor) release(z *zygote, idle *initProcess) {
+	defer v.claimed.Unlock()
 	if v.sandboxes++; v.sandboxes >= mostSandboxes || v.tasks > mostTasks {
 		die(errors.New("it has run its share of processes, and is replaced"))
 	}
@@ -113,7 +122,7 @@ func (v *gVisor) recycle(z *zygote, idle *initProcess) {
 
 // sample counts memory for the whole kernel, since gVisor would count a page
 // once for each fork that shares it.
-func (v *gVisor) sample() usage {
+func (v *gVisor) sample(*initProcess, uint64) usage {
 	files := bytesIn(channel.WorkspaceDir)
 	memory := max(memoryOfOthers(), v.idleMemory+files) - v.idleMemory - files
 	used := v.sampleProcesses()
@@ -121,10 +130,14 @@ func (v *gVisor) sample() usage {
 	return used
 }
 
+func (v *gVisor) cpu(*initProcess) time.Duration { return v.sampleProcesses().cpu }
+
+func (*gVisor) processes(_ *initProcess, look func([]string)) { look(processesOf("/proc", anyUID)) }
+
 func (v *gVisor) sampleProcesses() (used usage) {
 	// Among many busy processes each read is slow, and a deadline may be waiting.
 	enough := time.Now().Add(100 * time.Millisecond)
-	processes := processesOf("/proc", -1)
+	processes := processesOf("/proc", anyUID)
 	for _, folder := range processes {
 		one := readStat(folder)
 		used.cpu, used.tasks = used.cpu+one.cpu, used.tasks+one.tasks
@@ -155,14 +168,13 @@ func unixSockets() int {
 	return bytes.Count(list, []byte("\n")) - 1
 }
 
-// pipeOwnedBy makes a pipe that a guest can open as /dev/stdout. Older releases
-// cannot change a pipe's owner, so one thread takes the uid while it makes it.
-func pipeOwnedBy(uid int) (read, write int, err error) {
+// pipe takes the guest's uid on one thread, as older releases cannot change a pipe's owner.
+func (v *gVisor) pipe() (read, write int, err error) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	const same = ^uintptr(0)
 	own := unix.Geteuid()
-	if _, _, errno := unix.RawSyscall(unix.SYS_SETRESUID, same, uintptr(uid), same); errno != 0 {
+	if _, _, errno := unix.RawSyscall(unix.SYS_SETRESUID, same, uintptr(v.box.guestUID), same); errno != 0 {
 		return 0, 0, errno
 	}
 	read, write, err = plainPipe()

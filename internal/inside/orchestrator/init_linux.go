@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"runtime"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -69,6 +68,8 @@ func (z *zygote) newInit() (*initProcess, error) {
 	}
 	return p, nil
 }
+
+func (p *initProcess) platform() platform { return p.zygote.box.platform }
 
 // attach gives a new init its poller and its cgroup.
 func (p *initProcess) attach(b *box) (err error) {
@@ -138,27 +139,29 @@ func (p *initProcess) releaseMounts() {
 
 // ending is init's report of a guest that has ended.
 type ending struct {
-	alone  bool
-	status unix.WaitStatus
-	cpu    time.Duration
-	peak   uint64
+	alone    bool // no other child of init is alive
+	reusable bool // init will fork another guest
+	status   unix.WaitStatus
+	cpu      time.Duration
+	peak     uint64
 }
 
 func parseEnding(message []byte) (*ending, error) {
 	var record struct {
-		Kind, Alone, _, _ uint8
-		Status            uint32
-		User, System      unix.Timeval
-		PeakKiB           uint64
+		Kind, Alone, Reusable, _ uint8
+		Status                   uint32
+		User, System             unix.Timeval
+		PeakKiB                  uint64
 	}
 	if _, err := binary.Decode(message, binary.NativeEndian, &record); err != nil || record.Kind != 'E' {
 		return nil, errors.New("the sandbox's init sent a bad message")
 	}
 	return &ending{
-		alone:  record.Alone == 1,
-		status: unix.WaitStatus(record.Status),
-		cpu:    time.Duration(record.User.Nano() + record.System.Nano()),
-		peak:   record.PeakKiB << 10,
+		alone:    record.Alone == 1,
+		reusable: record.Reusable == 1,
+		status:   unix.WaitStatus(record.Status),
+		cpu:      time.Duration(record.User.Nano() + record.System.Nano()),
+		peak:     record.PeakKiB << 10,
 	}, nil
 }
 
@@ -180,15 +183,9 @@ func (p *initProcess) kill() {
 		return
 	}
 	p.dead = true
-	b := p.zygote.box
 	deadline := time.Now().Add(time.Minute)
 	for pause := 100 * time.Microsecond; ; pause = min(2*pause, 10*time.Millisecond) {
-		// The PID 1 of a namespace is gone only after all the others.
-		gone := p.process.Kill() != nil
-		if gone && b.gVisor != nil {
-			gone = b.gVisor.vacant()
-		}
-		if gone && (b.hasPID || !b.hasUID || killByUID(b.guestUID) == 0) {
+		if p.process.Kill() != nil && p.platform().clear() {
 			return
 		}
 		if time.Now().After(deadline) {
@@ -198,38 +195,12 @@ func (p *initProcess) kill() {
 	}
 }
 
-// killByUID signals all of a uid's processes at one stroke, which no fork can
-// outrun, and returns how many are not gone yet.
-func killByUID(uid int) int {
-	// This thread alone takes the uid, and only as its effective one, so guests
-	// still cannot signal it. With root as its real one it would kill the zygote too.
-	const nobody = 65534
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
-	setThreadUIDs(nobody, uid)
-	_ = unix.Kill(-1, unix.SIGKILL)
-	setThreadUIDs(0, 0)
-	return len(processesOf("/proc", uid))
-}
-
-func setThreadUIDs(actual, effective int) {
-	const unchanged = ^uintptr(0)
-	_, _, errno := unix.RawSyscall(unix.SYS_SETRESUID, uintptr(actual), uintptr(effective), unchanged)
-	// A change of uid resets dumpability to the host's setting.
-	if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0); err != nil || errno != 0 {
-		die(fmt.Errorf("changing uid to end a guest's processes: %w", errno))
-	}
-}
-
 // end kills the sandbox and frees all that init had.
 func (p *initProcess) end() {
 	p.kill()
 	_ = p.process.Release()
 	closeAll(p.control)
 	p.releaseMounts()
-	if v := p.zygote.box.gVisor; v != nil {
-		v.uncoverProc()
-	}
 	if p.poller != nil {
 		p.poller.close()
 	}

@@ -89,6 +89,8 @@ func pollable(fd int, name string) (*os.File, error) {
 	return os.NewFile(uintptr(fd), name), nil
 }
 
+func duplicate(fd int) (int, error) { return unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0) }
+
 // closeAll closes descriptors, passing over any that is not positive.
 func closeAll(fds ...int) {
 	for _, fd := range fds {

@@ -18,6 +18,19 @@ const (
 
 var buffers = sync.Pool{New: func() any { return new([bufferSize]byte) }}
 
+func plainPipe() (read, write int, err error) {
+	var ends [2]int
+	err = unix.Pipe2(ends[:], unix.O_CLOEXEC)
+	return ends[0], ends[1], err
+}
+
+func pipeGivenTo(uid int) (read, write int, err error) {
+	if read, write, err = plainPipe(); err == nil && uid != 0 {
+		_ = unix.Fchown(write, uid, uid)
+	}
+	return read, write, err
+}
+
 // feed writes as much of the call as the pipe takes.
 func (c *call) feed() {
 	n, err := unix.Write(c.guest.call, c.unsent)

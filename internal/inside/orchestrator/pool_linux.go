@@ -52,26 +52,17 @@ func (z *zygote) takeWarm() *guest {
 	return <-next
 }
 
-// offer takes an unused one-shot guest.
-func (z *zygote) offer(g *guest) {
-	switch {
-	case z.box.gVisor != nil:
-		z.box.gVisor.ahead = g
-	case z.box.hasMount:
-		z.mu.Lock()
-		z.warm = append(z.warm, g)
-		z.mu.Unlock()
-	default:
-		// It would be within reach of the guest that runs before it.
-		g.discard()
-	}
+func (z *zygote) keepWarm(g *guest) {
+	z.mu.Lock()
+	defer z.mu.Unlock()
+	z.warm = append(z.warm, g)
 }
 
 // refill forks guests in the background until enough are waiting.
 func (z *zygote) refill() {
 	z.mu.Lock()
 	defer z.mu.Unlock()
-	for z.box.hasMount && len(z.warm)+z.spawning-len(z.waiting) < int(z.box.setup.Warm) {
+	for z.box.platform.private() && len(z.warm)+z.spawning-len(z.waiting) < int(z.box.setup.Warm) {
 		z.spawning++
 		go z.spawnAhead()
 	}

@@ -75,7 +75,7 @@ func (p *process) fork(init *initProcess, limits *channel.Limits) (pid uint32, e
 	if init.limit(limits) != nil || init.sample(math.MaxUint64).tasks > limits.Processes {
 		return 0, errNoProcess
 	}
-	theirs, err := p.connect(init.zygote.box)
+	theirs, err := p.connect(init.platform())
 	if err == nil {
 		err = init.command(forkProcess, 0, limits.Processes, limits.WorkspaceBytes, theirs...)
 	}
@@ -95,7 +95,7 @@ func (p *process) fork(init *initProcess, limits *channel.Limits) (pid uint32, e
 }
 
 // connect makes the process's descriptors, and returns init's ends in the order that init.py expects.
-func (p *process) connect(b *box) (theirs []int, err error) {
+func (p *process) connect(on platform) (theirs []int, err error) {
 	keep := func(fd int, failed error) {
 		if err = errors.Join(err, failed); failed == nil {
 			theirs = append(theirs, fd)
@@ -109,13 +109,13 @@ func (p *process) connect(b *box) (theirs []int, err error) {
 	}
 	start := p.request.Request.GetStart()
 	if start.Stdin {
-		read, write, failed := b.guestPipe()
+		read, write, failed := on.pipe()
 		pair(&p.stdin, write, read, failed)
 	} else {
 		keep(unix.Open(os.DevNull, unix.O_RDONLY|unix.O_CLOEXEC, 0))
 	}
 	for _, file := range []**os.File{&p.outputs[0], &p.outputs[1], &p.startup} {
-		read, write, failed := b.guestPipe()
+		read, write, failed := on.pipe()
 		pair(file, read, write, failed)
 	}
 	keep(memoryFile("command", &content{request: p.request, left: int64(start.Size)}))
@@ -250,7 +250,7 @@ func memoryFile(name string, content io.Reader) (int, error) {
 	if _, err := io.Copy(file, content); err != nil {
 		return 0, err
 	}
-	return unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
+	return duplicate(fd)
 }
 
 // closeFiles passes over any that is nil or closed.

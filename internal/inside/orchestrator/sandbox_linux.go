@@ -4,12 +4,9 @@ import (
 	"cmp"
 	"encoding/binary"
 	"errors"
-	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/sealbox-dev/sealbox/internal/channel"
 	"github.com/sealbox-dev/sealbox/internal/inside/tree"
@@ -42,7 +39,7 @@ func (s *sandbox) serve(r request, work func(request) error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.err == nil && s.volume == nil {
-		s.err = s.open()
+		s.err = s.box.platform.open(s)
 	}
 	err := s.err
 	if err == nil {
@@ -54,24 +51,6 @@ func (s *sandbox) serve(r request, work func(request) error) {
 	if s.oneShot() && r.Request.GetExec() != nil {
 		s.tearDown()
 	}
-}
-
-func (s *sandbox) open() (err error) {
-	if s.spec.Limits == nil {
-		return errors.New("the sandbox was given no limits")
-	}
-	switch {
-	case !s.box.hasMount:
-		s.volume, err = s.box.shared.claim(s.spec)
-	case !s.oneShot():
-		s.volume, err = s.box.newKeptVolume(s.spec)
-	default:
-		if s.guest, err = s.zygote().oneShot(s.spec.Limits); err == nil {
-			s.volume, s.guest.volume = s.guest.volume, nil
-			err = s.box.track(s.volume, s.spec, func(string) (int, error) { return unix.FcntlInt(uintptr(s.volume.mount), unix.F_DUPFD_CLOEXEC, 0) })
-		}
-	}
-	return err
 }
 
 func (s *sandbox) write(r request) error {
@@ -154,15 +133,8 @@ func (s *sandbox) readyGuest(limits *channel.Limits, keepState bool) (err error)
 	if s.guest != nil {
 		return nil
 	}
-	if s.box.shared != nil {
-		if err := s.box.shared.renewScratch(limits.WorkspaceBytes); err != nil {
-			return fmt.Errorf("renewing scratch space: %w", err)
-		}
-	}
-	if v := s.box.gVisor; v != nil {
-		if s.guest = v.take(s, limits); s.guest != nil {
-			return nil
-		}
+	if s.guest, err = s.box.platform.beforeGuest(s, limits); s.guest != nil || err != nil {
+		return err
 	}
 	z := s.zygote()
 	switch {
@@ -234,20 +206,11 @@ func (s *sandbox) tearDown() {
 		return
 	}
 	s.volume.close()
-	if s.box.shared != nil {
-		defer s.box.shared.claimed.Unlock()
-	}
 	if s.init != nil && !s.oneShot() {
 		s.init.end()
 		s.init = nil
 	}
-	switch {
-	case s.box.gVisor != nil:
-		s.box.gVisor.recycle(s.zygote(), s.init)
-	case s.init != nil:
-		s.init.files, s.init.inodes = 0, 0
-		s.init.zygote.keepIdle(s.init)
-	}
+	s.box.platform.release(s.zygote(), s.init)
 	s.volume, s.init = nil, nil
 	if s.oneShot() {
 		s.zygote().refill()

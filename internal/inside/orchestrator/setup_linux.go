@@ -3,12 +3,9 @@ package orchestrator
 import (
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/sealbox-dev/sealbox/internal/cgroup"
 	"github.com/sealbox-dev/sealbox/internal/channel"
@@ -22,22 +19,17 @@ type box struct {
 
 	setup    *channel.Setup
 	guestUID int
-	hasUID   bool
-	hasPID   bool
-	hasMount bool
+	platform platform
 	group    *cgroup.Group // nil if the box has none
 
 	bare      *zygote
 	preloaded atomic.Pointer[zygote] // nil until it is warm
 
-	links   map[string]string // the backend's, to an environment that lies below a scratch folder
-	watcher func() *tree.Watcher
+	links         map[string]string // the backend's, to an environment that lies below a scratch folder
+	watcher       func() *tree.Watcher
+	watchEachFile bool // see tree.Watcher
 
-	shared   *sharedPlaces // nil where each guest has a mount namespace
-	gVisor   *gVisor       // nil on any other kernel
-	keepDir  func() error  // readies channel.KeepDir, once
 	lastName atomic.Uint64
-	podKills atomic.Int64
 }
 
 // setUp starts the zygotes, and has a first guest probe the walls.
@@ -46,33 +38,22 @@ func (b *box) setUp(setup *channel.Setup) (*channel.Ready, error) {
 		return nil, errors.New("the box was given no limits")
 	}
 	b.setup, b.guestUID, b.group = setup, int(setup.GuestUid), cgroup.Inherited()
-	b.hasUID = slices.Contains(setup.Walls, channel.WallUID)
-	b.hasPID = slices.Contains(setup.Walls, channel.WallPID)
-	b.hasMount = slices.Contains(setup.Walls, channel.WallMount)
-	b.keepDir = sync.OnceValue(func() error {
-		return unix.Mount("tmpfs", channel.KeepDir, "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, "mode=700")
-	})
 	b.links = scratchLinks()
 	b.watcher = sync.OnceValue(func() *tree.Watcher {
 		w := tree.NewWatcher(ownProc)
-		w.EachFile = b.gVisor != nil
+		w.EachFile = b.watchEachFile
 		return w
 	})
-	if !b.hasMount {
-		b.shared = &sharedPlaces{box: b, mounted: map[string]bool{}}
-		if err := b.shared.renewScratch(setup.Limits.WorkspaceBytes); err != nil {
-			return nil, err
-		}
-	}
 	ready := new(channel.Ready)
 	var err error
+	if b.platform, err = newPlatform(b); err != nil {
+		return nil, err
+	}
 	if ready.Bytecode, err = b.startZygotes(); err != nil {
 		return nil, err
 	}
-	if b.hasPID && !b.hasMount {
-		if b.gVisor, err = newGVisor(); err != nil {
-			return nil, err
-		}
+	if err := b.platform.start(); err != nil {
+		return nil, err
 	}
 	if ready.Walls, err = b.probe(); err != nil {
 		return nil, err
@@ -102,7 +83,7 @@ func (b *box) startZygotes() (bytecode []byte, err error) {
 			b.preloaded.Store(preloading)
 		}
 	}
-	if b.hasMount {
+	if b.platform.private() {
 		go adopt()
 	} else {
 		// It shares its folders with guests, so none may run while it loads.
@@ -117,7 +98,7 @@ func (b *box) probe() ([]string, error) {
 		return nil, err
 	}
 	walls := strings.Fields(g.greeting)
-	b.bare.offer(g)
+	b.platform.offer(g)
 	if b.group != nil {
 		return append(walls, channel.LimitMemoryCgroup, channel.LimitProcessesCgroup), nil
 	}

@@ -8,7 +8,6 @@ import (
 	"math"
 	"os"
 	"path"
-	"runtime"
 	"slices"
 	"strconv"
 	"time"
@@ -54,23 +53,13 @@ func (p *initProcess) spareFiles(full fullness, limits *channel.Limits) bool {
 // limitsHit reports what the cgroup has enforced since it was last asked.
 func (p *initProcess) limitsHit() (memory, processes bool) {
 	if p.group == nil {
-		return p.zygote.box.podKilledForMemory(), false
+		return p.platform().killedForMemory(), false
 	}
 	kills, _ := p.group.OOMKills()
 	refused, _ := p.group.ForksRefused()
 	memory, processes = kills > p.oomKills, refused > p.forksRefused
 	p.oomKills, p.forksRefused = kills, refused
 	return memory, processes
-}
-
-// podKilledForMemory reports whether a plain Pod's own limit has ended a process
-// since it was last asked. On cgroup v2 it ends the whole Pod, which the backend sees.
-func (b *box) podKilledForMemory() bool {
-	if b.hasPID {
-		return false
-	}
-	kills := max(field("/sys/fs/cgroup/memory/memory.oom_control", "\noom_kill "), 0)
-	return kills > b.podKills.Swap(kills)
 }
 
 // watchEvery is the longest that a running call goes without being looked at.
@@ -84,8 +73,8 @@ type usage struct {
 }
 
 func (p *initProcess) cpu() time.Duration {
-	if v := p.zygote.box.gVisor; v != nil && p.group == nil {
-		return v.sampleProcesses().cpu
+	if p.group == nil {
+		return p.platform().cpu(p)
 	}
 	return p.sample(math.MaxUint64).cpu
 }
@@ -121,16 +110,11 @@ func (p *initProcess) sample(memoryLimit uint64) (used usage) {
 	if p.dead {
 		return used
 	}
-	b := p.zygote.box
-	if b.gVisor != nil {
-		return b.gVisor.sample()
-	}
-	folders := p.guests()
-	if !b.hasPID {
-		// Init's own times include those of all that it has reaped.
-		folders = append(folders, fmt.Sprint("/proc/", p.process.Pid))
-	}
-	files := b.shared.unbounded()
+	return p.platform().sample(p, memoryLimit)
+}
+
+// measure adds up processes, and files that count as their memory.
+func measure(folders []string, files, memoryLimit uint64) (used usage) {
 	used.memory = files
 	for _, folder := range folders {
 		one := readStat(folder)
@@ -139,7 +123,6 @@ func (p *initProcess) sample(memoryLimit uint64) (used usage) {
 	// Forks share most of their pages, and counting each once is slow.
 	if used.memory > memoryLimit {
 		used.memory = files
-		defer b.readAsGuest()()
 		for _, folder := range folders {
 			used.memory += proportionalSize(folder)
 		}
@@ -147,43 +130,16 @@ func (p *initProcess) sample(memoryLimit uint64) (used usage) {
 	return used
 }
 
-// guests returns the /proc folders of the sandbox's processes. In a PID namespace init is among them.
-func (p *initProcess) guests() []string {
-	switch b := p.zygote.box; {
-	case b.gVisor != nil:
-		return processesOf("/proc", -1)
-	case b.hasPID:
-		return processesOf(fmt.Sprintf("/proc/%d/root/proc", p.process.Pid), -1)
-	default:
-		return processesOf("/proc", b.guestUID)
-	}
-}
-
 // inspect is a tree.Inspect.
 func (p *initProcess) inspect(look func(processes []string)) {
-	guests := slices.DeleteFunc(p.guests(), func(folder string) bool { return path.Base(folder) == "1" })
-	defer p.zygote.box.readAsGuest()()
-	look(guests)
+	p.platform().processes(p, func(folders []string) {
+		look(slices.DeleteFunc(folders, func(folder string) bool { return path.Base(folder) == "1" }))
+	})
 }
 
-// readAsGuest lets this goroutine read guests' memory maps without CAP_SYS_PTRACE, which a plain Pod lacks.
-func (b *box) readAsGuest() (undo func()) {
-	if b.hasPID || !b.hasUID {
-		return func() {}
-	}
-	become := func(id int) {
-		_, _ = unix.Setfsgid(id), unix.Setfsuid(id)
-		_ = unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0) // the change resets it to the host's setting
-	}
-	runtime.LockOSThread()
-	become(b.guestUID)
-	return func() {
-		become(0)
-		runtime.UnlockOSThread()
-	}
-}
+const anyUID = -1
 
-// processesOf returns the folders in a /proc of a uid's processes, or of all if uid is -1.
+// processesOf returns the folders in a /proc of a uid's processes.
 func processesOf(proc string, uid int) (folders []string) {
 	dir, err := os.Open(proc)
 	if err != nil {
@@ -196,7 +152,7 @@ func processesOf(proc string, uid int) (folders []string) {
 			continue
 		}
 		folder := proc + "/" + name
-		if uid < 0 || field(folder+"/status", "\nUid:") == int64(uid) {
+		if uid == anyUID || field(folder+"/status", "\nUid:") == int64(uid) {
 			folders = append(folders, folder)
 		}
 	}

@@ -44,7 +44,7 @@ func startZygote(b *box, preload []string) (*zygote, error) {
 		Files: []uintptr{0, 1, 2, uintptr(theirs), bundle.Fd()},
 		Sys:   &syscall.SysProcAttr{Setsid: true},
 	}
-	if b.hasMount {
+	if b.platform.private() {
 		attr.Sys.Unshareflags = unix.CLONE_NEWNS
 	}
 	args := []string{b.setup.Python, "-s", "-c", fmt.Sprintf("exec(__import__('posix').pread(4, %d, 0))", len(boot))}

@@ -3,7 +3,6 @@ package orchestrator
 import (
 	"errors"
 	"fmt"
-	"path"
 	"strconv"
 
 	"golang.org/x/sys/unix"
@@ -50,32 +49,6 @@ func newVolume(uid int, limits *channel.Limits, fixed uint32) (*volume, error) {
 	}
 	if err != nil {
 		return nil, fmt.Errorf("making a workspace: %w", err)
-	}
-	return v, nil
-}
-
-// newKeptVolume makes one that outlives its guests. It is mounted where no
-// guest sees it, since only an attached mount can be cloned for the next guest.
-func (b *box) newKeptVolume(spec *channel.Spec) (*volume, error) {
-	v, err := newVolume(b.guestUID, spec.Limits, uint32(1+len(keptFolders)+len(b.keptLinks())))
-	if err != nil {
-		return nil, err
-	}
-	v.mounted = path.Join(channel.KeepDir, b.newName())
-	v.release = func() {
-		_ = unix.Unmount(v.mounted, unix.MNT_DETACH)
-		_ = unix.Rmdir(v.mounted)
-	}
-	err = errors.Join(b.keepDir(), unix.Mkdir(v.mounted, 0o700), makeKeptFolders(v.mount, b.guestUID))
-	if err == nil {
-		err = unix.MoveMount(v.mount, "", unix.AT_FDCWD, v.mounted, unix.MOVE_MOUNT_F_EMPTY_PATH)
-	}
-	if err == nil {
-		err = b.track(v, spec, func(root string) (int, error) { return tree.OpenFolder(v.mount, keptFolders[root]) })
-	}
-	if err != nil {
-		v.close()
-		return nil, fmt.Errorf("keeping a workspace: %w", err)
 	}
 	return v, nil
 }

@@ -40,9 +40,12 @@ func scratchLinks() map[string]string {
 	return links
 }
 
-// claim waits until the last sandbox is gone, and returns an empty volume.
-// Its sandbox unlocks claimed once it has closed that.
-func (s *sharedPlaces) claim(spec *channel.Spec) (*volume, error) {
+func (*sharedPlaces) private() bool { return false }
+
+// claim waits until the last sandbox is gone, and gives this one an empty volume.
+// renewKept renews the folders of a kept sandbox. The platform's release unlocks claimed.
+func (s *sharedPlaces) claim(owner *sandbox, renewKept func() error) (err error) {
+	spec := owner.spec
 	s.claimed.Lock()
 	s.size, s.kept = spec.Limits.WorkspaceBytes, spec.State != channel.State_STATE_NONE
 	v := &volume{release: func() {
@@ -51,7 +54,11 @@ func (s *sharedPlaces) claim(spec *channel.Spec) (*volume, error) {
 			s.unmount(dir)
 		}
 	}}
-	err := s.renewKept()
+	if s.kept {
+		err = renewKept()
+	} else {
+		err = s.renew(channel.WorkspaceDir, workspace.RootMode(workspace.Root), s.size)
+	}
 	if err == nil {
 		v.mount, err = tree.OpenFolder(unix.AT_FDCWD, channel.WorkspaceDir)
 	}
@@ -61,23 +68,22 @@ func (s *sharedPlaces) claim(spec *channel.Spec) (*volume, error) {
 	if err != nil {
 		v.close()
 		s.claimed.Unlock()
-		return nil, fmt.Errorf("renewing the workspace: %w", err)
+		return fmt.Errorf("renewing the workspace: %w", err)
 	}
-	return v, nil
+	owner.volume = v
+	return nil
 }
 
-// renewKept renews the folders that last as long as the sandbox.
-func (s *sharedPlaces) renewKept() (err error) {
-	if !s.kept {
-		return s.renew(channel.WorkspaceDir, workspace.RootMode(workspace.Root), s.size)
+// renewEach renews the kept folders one by one.
+func (s *sharedPlaces) renewEach() (err error) {
+	for _, root := range workspace.Roots() {
+		err = errors.Join(err, s.renew(workspace.Absolute(root), workspace.RootMode(root), s.size))
 	}
-	if s.box.gVisor == nil {
-		for _, root := range workspace.Roots() {
-			err = errors.Join(err, s.renew(workspace.Absolute(root), workspace.RootMode(root), s.size))
-		}
-		return err
-	}
-	// One tmpfs holds them all, so that they share its size.
+	return err
+}
+
+// renewTogether puts the kept folders on one tmpfs, so that they share its size.
+func (s *sharedPlaces) renewTogether() error {
 	whole := path.Join(channel.KeepDir, "volume")
 	if err := errors.Join(os.MkdirAll(whole, 0o700), s.renew(whole, 0o700, s.size)); err != nil {
 		return err
@@ -137,7 +143,7 @@ func (s *sharedPlaces) renew(dir string, mode uint32, size uint64) error {
 // unbounded returns the bytes in folders that no mount holds to a call's limits:
 // scratch space, and the workspace beyond its size. They count as memory.
 func (s *sharedPlaces) unbounded() uint64 {
-	if s == nil || !s.unsized {
+	if !s.unsized {
 		return 0
 	}
 	files, scratch := bytesIn(channel.WorkspaceDir), bytesIn(channel.TempDir)+bytesIn(channel.HomeDir)
