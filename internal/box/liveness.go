@@ -44,7 +44,9 @@ func (b *Box) watch() {
 			silent = 0
 		}
 		switch {
-		case late > 0 && silent >= silentChecks, late > lateChecks*interval:
+		case late > 0 && silent >= silentChecks:
+			b.destroy(channel.Violation("the box fell silent"))
+		case late > lateChecks*interval:
 			b.destroy(channel.Violation("the box did not answer a request"))
 		case silent == 1:
 			go b.session.Ping()

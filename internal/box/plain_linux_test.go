@@ -1,6 +1,7 @@
 package box_test
 
 import (
+	"path/filepath"
 	"testing"
 
 	"github.com/sealbox-dev/sealbox/internal/box"
@@ -13,28 +14,28 @@ import (
 	"github.com/sealbox-dev/sealbox/receipt"
 )
 
-// A plain Pod's guest shares the box's namespaces, and is told apart by its uid.
-// A gVisor box can stand in for the Pod, as it has every uid.
-func TestGuestsWithoutNamespaces(t *testing.T) {
+// onGVisor starts a box under runsc.
+func onGVisor(t *testing.T, change func(*box.Conn)) *box.Box {
 	testkit.Need(t, "runsc")
-	env, err := environment.Find(t.Context(), testkit.Python(t), "")
-	if err != nil {
-		t.Fatal(err)
-	}
-	backend, err := gvisor.New(jail.Options{})
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer backend.Close()
-	b, err := box.Start(t.Context(), altered{backend, func(conn *box.Conn) {
-		conn.Walls = []string{channel.WallUID, channel.WallPrivileges, channel.WallLandlock, channel.WallSeccomp}
-		conn.Seccomp = seccomp.Guest(seccomp.Options{NoInternet: true, NoIPC: true})
-	}}, box.Options{Environment: env, Limits: limits})
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer b.Close()
+	env := testkit.Must(environment.Find(t.Context(), testkit.Python(t), ""))
+	backend := testkit.Must(gvisor.New(jail.Options{}))
+	t.Cleanup(func() { _ = backend.Close() })
+	options := box.Options{Environment: env, Limits: limits, CacheDir: filepath.Join(testkit.Dir(), "cache")}
+	b, err := box.Start(t.Context(), altered{backend, change}, options)
+	testkit.Check(t, err)
+	t.Cleanup(func() { _ = b.Close() })
+	return b
+}
 
+// asPlainPod has guests share the box's namespaces, and be told apart by their uid.
+// A gVisor box can stand in for the Pod, as it has every uid.
+func asPlainPod(conn *box.Conn) {
+	conn.Walls = []string{channel.WallUID, channel.WallPrivileges, channel.WallLandlock, channel.WallSeccomp}
+	conn.Seccomp = seccomp.Guest(seccomp.Options{NoInternet: true, NoIPC: true})
+}
+
+func TestGuestsWithoutNamespaces(t *testing.T) {
+	b := onGVisor(t, asPlainPod)
 	s := open(t, b, receipt.StateFiles)
 	run(t, s, script(`
 import os, time

@@ -26,7 +26,7 @@ type Command struct {
 	KeepState bool
 }
 
-// encode returns the command as the runner's command.py reads it.
+// encode returns the command as the runner's program.py reads it.
 func (c Command) encode() (string, error) {
 	fields := append([]string{c.Cwd, strconv.Itoa(len(c.Argv))}, c.Argv...)
 	for name, value := range c.Variables {

@@ -202,6 +202,18 @@ func BenchmarkOneShot(b *testing.B) {
 	}
 }
 
+// A guest that starts a thread costs its sandbox a new init, and little else.
+func BenchmarkInitReuse(b *testing.B) {
+	for _, c := range [][2]string{{"reused", "pass"}, {"new", "import _thread; _thread.start_new_thread(int, ())"}} {
+		b.Run(c[0], func(b *testing.B) {
+			started := start(b, nil)
+			for b.Loop() {
+				run(b, started.Open(box.Spec{Limits: limits}), script(c[1]))
+			}
+		})
+	}
+}
+
 func BenchmarkCell(b *testing.B) {
 	s := open(b, start(b, nil), receipt.StateMemory)
 	for b.Loop() {

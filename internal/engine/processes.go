@@ -3,6 +3,8 @@ package engine
 import (
 	"cmp"
 	"context"
+	"maps"
+	"strconv"
 
 	"github.com/sealbox-dev/sealbox/client"
 	"github.com/sealbox-dev/sealbox/internal/box"
@@ -21,8 +23,10 @@ func (e *Engine) Start(ctx context.Context, call Call, stdin bool, note any) (wa
 		if !x.guest.Cell {
 			return errNoProcesses
 		}
+		variables := map[string]string{"OMP_NUM_THREADS": strconv.Itoa(x.guest.CPUs)} // as for a cell
+		maps.Copy(variables, x.guest.Variables)
 		watcher, err = x.sandbox.Start(ctx, &x.job, box.Command{
-			Argv: []string{"bash", "-c", string(x.guest.Code)}, Variables: x.guest.Variables,
+			Argv: []string{"bash", "-c", string(x.guest.Code)}, Variables: variables,
 			Cwd: cmp.Or(x.guest.Cwd, channel.WorkspaceDir), Stdin: stdin, Limits: x.job.Asked.Limits,
 		}, note)
 		return err

@@ -216,25 +216,51 @@ func TestMCPOnAPipe(t *testing.T) {
 	reply{0, string(testkit.Must(mcp.Output()))}.want(t, 0, `"serverInfo"`, "-32700", "-32600", `"id":"last","result"`)
 }
 
-func TestABusyInterpreterKeepsItsVariablesWhenAPollGivesWay(t *testing.T) {
+// startQuietCommand returns once the command has a pid. Its stream stays open.
+func startQuietCommand(t *testing.T, s *testkit.Server, access []string) {
+	const start = `{"process": {"cmd": "sleep", "args": ["600"]}}`
+	request := testkit.Must(http.NewRequestWithContext(t.Context(), "POST", s.URL+"/process.Process/Start", strings.NewReader(frame(start))))
+	request.Header.Set(access[0], access[1])
+	body := testkit.Must(http.DefaultClient.Do(request)).Body
+	t.Cleanup(func() { _ = body.Close() })
+	first := make([]byte, 1000)
+	if n, _ := io.ReadAtLeast(body, first, 20); !strings.Contains(string(first[:n]), `"start"`) {
+		t.Fatalf("the command began with %q", first[:n])
+	}
+}
+
+func TestABusyInterpreterKeepsItsVariablesWhenACommandStarts(t *testing.T) {
 	s := shared(t)
 	access := []string{"X-Access-Token", newE2BSandbox(t, s, "X-API-Key", s.Token).EnvdAccessToken}
 	execute := func(code string) reply {
 		return post(t, s.URL+"/execute", encode(map[string]string{"code": code}), access...)
 	}
-	// Once a poll is waiting, a thread holds the interpreter's lock for longer than an interrupt's grace.
-	execute(`import ctypes, signal, threading, time
-def hold():
-    while not callable(signal.getsignal(signal.SIGURG)): time.sleep(0.01)
-    ctypes.PyDLL(None).usleep(2_000_000)
-threading.Thread(target=hold).start()
+	// A thread holds the interpreter's lock for longer than an interrupt's grace.
+	execute(`import ctypes, threading
+threading.Timer(0.1, ctypes.PyDLL(None).usleep, [2_000_000]).start()
 x = 6 * 7`).want(t, 200)
-	const start = `{"process": {"cmd": "sleep", "args": ["600"]}}`
-	request := testkit.Must(http.NewRequestWithContext(t.Context(), "POST", s.URL+"/process.Process/Start", strings.NewReader(frame(start))))
-	request.Header.Set(access[0], access[1])
-	defer testkit.Must(http.DefaultClient.Do(request)).Body.Close()
 	time.Sleep(300 * time.Millisecond) // too short only makes the test easier
+	startQuietCommand(t, s, access)
 	execute("x").want(t, 200, `"text":"42"`)
+}
+
+func TestQuietCommandsHoldNoSlot(t *testing.T) {
+	s := shared(t)
+	box := newE2BSandbox(t, s, "X-API-Key", s.Token)
+	access := []string{"X-Access-Token", box.EnvdAccessToken}
+	t.Cleanup(func() {
+		request := testkit.Must(http.NewRequest("DELETE", s.URL+"/sandboxes/"+box.SandboxID, nil))
+		request.Header.Set("X-API-Key", s.Token)
+		_ = testkit.Must(http.DefaultClient.Do(request)).Body.Close()
+	})
+	for range 120 {
+		startQuietCommand(t, s, access)
+	}
+	const count = `import os
+sum(open(f'/proc/{p}/comm').read() == 'sleep\n' for p in os.listdir('/proc') if p.isdigit())`
+	post(t, s.URL+"/execute", `{"code": "`+count+`"}`, access...).want(t, 200, `"text":"120"`)
+	post(t, s.URL+"/fusion/"+s.Token+"/run_code", `{"code": "print(6 * 7)", "language": "python"}`).want(t, 200, `"stdout":"42
+"`)
 }
 
 func frame(message string) string {

@@ -87,15 +87,13 @@ func (g *guest) fork(want spawning) error {
 		kind, theirs = forkCells, append(theirs, fd)
 		g.init.processes = want.limits.Processes
 	}
-	processes := want.limits.Processes
 	if g.init.group != nil {
-		processes = 0
 		// A call's own limits come with the call. These only have to let a guest start.
 		if err := g.init.limit(b.setup.Limits); err != nil {
 			return err
 		}
 	}
-	if err := g.init.command(kind, flagsOf(want), processes, want.limits.WorkspaceBytes, theirs...); err != nil {
+	if err := g.init.command(kind, flagsOf(want), g.init.rlimit(want.limits), want.limits.WorkspaceBytes, theirs...); err != nil {
 		// Init may have left the reason before it ended.
 		if _, why := g.init.next(); why != nil {
 			return why

@@ -77,7 +77,7 @@ func (p *process) fork(init *initProcess, limits *channel.Limits) (pid uint32, e
 	}
 	theirs, err := p.connect(init.platform())
 	if err == nil {
-		err = init.command(forkProcess, 0, limits.Processes, limits.WorkspaceBytes, theirs...)
+		err = init.command(forkProcess, 0, init.rlimit(limits), limits.WorkspaceBytes, theirs...)
 	}
 	closeAll(theirs...)
 	if err != nil {

@@ -32,6 +32,14 @@ func (p *initProcess) limit(limits *channel.Limits) error {
 	return nil
 }
 
+// rlimit returns the RLIMIT_NPROC for a new guest, or 0 if the cgroup has the limit.
+func (p *initProcess) rlimit(limits *channel.Limits) uint32 {
+	if p.group != nil {
+		return 0
+	}
+	return limits.Processes
+}
+
 // spareFiles keeps the workspace, which has a limit of its own, from using up
 // the cgroup's memory. It reports whether the rest is within the limit.
 func (p *initProcess) spareFiles(full fullness, limits *channel.Limits) bool {

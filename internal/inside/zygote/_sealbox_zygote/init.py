@@ -7,12 +7,13 @@ is the orchestrator, which sends it COMMAND records:
     "J"      first and once: join a cgroup, through any descriptors attached
     "S" "C"  fork a guest for a script or for cells, with these descriptors
     "I" "K"  interrupt or kill the interpreter that runs cells
-    "N"      nudge it, with a signal that is ignored unless it is waited for
     "A"      adopt this child, a standby, as that interpreter
     "L"      set that interpreter's limit on processes
+    "P"      fork a process beside it, with these descriptors: see processes.py
 
 The guest answers "R" once it is confined, or "X" and why it could not be. When
-it ends, init sends "E", whether it is now alone, the wait status and the usage.
+it ends, init sends "E", whether it is now alone, whether it will fork another,
+the wait status and the usage.
 """
 
 import _signal
@@ -25,8 +26,8 @@ import select
 
 from _sealbox import runner
 
-from . import interrupts, linux
-from .confine import Walls, confine_guest, confine_init
+from . import interrupts, linux, processes
+from .confine import WORKSPACE_FD, Guest, Walls, take_steps
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -39,7 +40,7 @@ PROBE, KEPT = 1, 2
 # With all below it closed, the descriptors for a guest arrive as 1, 2, 3 and
 # so on: stdout, stderr, call, report, then the workspace and the marker pipe.
 CONTROL_FD = 8
-CALL_FD, REPORT_FD, WORKSPACE_FD, MARKER_FD = 3, 4, 5, 7
+CALL_FD, REPORT_FD, MARKER_FD = 3, 4, 7
 
 # The kernel writes a guest's ending here and it is wiped once sent. No Python
 # object ever holds it, so the next guest inherits no trace of it.
@@ -65,7 +66,7 @@ def main(fd: int, last_fd: int, walls: Walls) -> "NoReturn":
         for tasks in receive(control)[1]:
             os.write(tasks, b"0")
             os.close(tasks)
-        confine_init(walls)
+        take_steps(walls.init_steps, walls, Guest())
         kind = serve(control, walls)
     except BaseException as error:
         try:
@@ -74,6 +75,8 @@ def main(fd: int, last_fd: int, walls: Walls) -> "NoReturn":
             os._exit(1)
     if not kind:
         os._exit(0)
+    if kind == b"P":
+        runner.serve_command()
     # On gVisor, which has no mount wall, the next call would wait for a rehearsal that is slow there.
     runner.serve(cells=kind == b"C", rehearse=walls.mount)
 
@@ -85,7 +88,10 @@ def serve(control: _socket.socket, walls: Walls) -> bytes | None:
         message, fds = receive(control)
         if not message:
             return None
-        kind, flags, processes, scratch_bytes = COMMAND.unpack(message)
+        kind, flags, most_processes, scratch_bytes = COMMAND.unpack(message)
+        guest = Guest(most_processes, scratch_bytes, bool(flags & KEPT))
+        if kind == b"C":
+            take_steps(walls.sandbox_steps, walls, guest)
         pid = os.fork()
         # A gap in the pids means that the last guest made a process or a thread.
         # The next guest would see the gap, so this init serves no other.
@@ -93,14 +99,13 @@ def serve(control: _socket.socket, walls: Walls) -> bytes | None:
         if walls.pid and (pid or os.getpid()) != expected:
             return None
         if pid == 0:
-            become_guest(control, walls, fds[-1] if kind == b"C" else None, flags, processes, scratch_bytes)
+            become_guest(control, walls, guest, fds[-1] if kind == b"C" else None, bool(flags & PROBE))
             return bytes(kind)
         if walls.mount:
             os.close(fds.pop(WORKSPACE_FD - 1))
         if kind == b"C":
-            attend_cells(control, pid)
-            return None
-        while (alone := reap(control, pid, 0)) is None:
+            return attend_cells(control, walls, pid)
+        while (alone := reap(control, pid, 0, reusable=walls.pid)) is None:
             pass
         if not (alone and walls.pid):
             return None
@@ -108,14 +113,16 @@ def serve(control: _socket.socket, walls: Walls) -> bytes | None:
             os.close(fd)
 
 
-def become_guest(
-    control: _socket.socket, walls: Walls, marker_fd: int | None, flags: int, processes: int, scratch_bytes: int
-) -> None:
-    if probe := flags & PROBE:
+def become_guest(control: _socket.socket, walls: Walls, guest: Guest, marker_fd: int | None, probe: bool) -> None:
+    if probe:
         from .probe import Probe
 
         prober = Probe(walls)
-    confine_guest(walls, WORKSPACE_FD, processes, scratch_bytes, bool(flags & KEPT))
+    if marker_fd is None:
+        take_steps(walls.sandbox_steps, walls, guest)
+    if walls.mount:
+        os.close(WORKSPACE_FD)
+    take_steps(walls.process_steps, walls, guest)
     os.set_inheritable(CALL_FD, False)
     os.set_inheritable(REPORT_FD, False)
     if marker_fd is not None:
@@ -132,35 +139,42 @@ def become_guest(
     control.close()
 
 
-def reap(control: _socket.socket, guest: int, flags: int) -> bool | None:
+def reap(control: _socket.socket, guest: int, flags: int, reusable: bool = False) -> bool | None:
     """Reap children up to the guest. If it has ended, report that and return whether init is alone."""
     ending.raw = ENDING_BLANK
     while (pid := linux.wait4(-1, ENDING_STATUS, flags, ENDING_USAGE)) != guest:
         if pid <= 0:
             return None
+        if pid in processes.sockets:
+            processes.report(pid, ending.raw)
+    processes.end_all()
     while (pid := linux.wait4(-1, None, os.WNOHANG, None)) > 0:
         pass
     alone: bool = pid < 0
-    ending[1] = bytes([alone])
+    ending[1], ending[2] = bytes([alone]), bytes([alone and reusable])
     control.send(ending)
     ending.raw = ENDING_BLANK
     return alone
 
 
-def attend_cells(control: _socket.socket, interpreter: int) -> None:
+def attend_cells(control: _socket.socket, walls: Walls, interpreter: int) -> bytes | None:
+    """Serve a memory sandbox to its end. Return as serve does."""
     _signal.pthread_sigmask(_signal.SIG_BLOCK, [_signal.SIGCHLD])
     mask = (1 << _signal.SIGCHLD - 1).to_bytes(128, "little")
     children = linux.check(linux.libc.signalfd(-1, mask, 0), "signalfd")
     while True:
         if reap(control, interpreter or 1 << 30, os.WNOHANG) is not None:
             interpreter = 0
-        if children in select.select([children, CONTROL_FD], [], [])[0]:
-            os.read(children, 128)
+        if not await_command(children):
             continue
-        message = control.recv(COMMAND.size)
+        message, fds = receive(control)
         if not message:
-            return
-        kind, _, number, _ = COMMAND.unpack(message)
+            return None
+        kind, _, number, scratch_bytes = COMMAND.unpack(message)
+        if kind == b"P" and processes.fork(walls, Guest(number, scratch_bytes), fds, max(children, CONTROL_FD)):
+            return b"P"
+        if not interpreter:
+            processes.end_all()
         try:
             if kind == b"A":
                 # The number comes from the guest. This fails unless it is init's own child.
@@ -169,8 +183,6 @@ def attend_cells(control: _socket.socket, interpreter: int) -> None:
                 os.kill(interpreter, _signal.SIGUSR1)
             elif interpreter and kind == b"I":
                 interrupts.interrupt(interpreter)
-            elif interpreter and kind == b"N":
-                os.kill(interpreter, _signal.SIGURG)
             elif interpreter and kind == b"K":
                 os.kill(interpreter, _signal.SIGKILL)
             elif interpreter and kind == b"L":
@@ -178,4 +190,17 @@ def attend_cells(control: _socket.socket, interpreter: int) -> None:
                 resource.prlimit(interpreter, resource.RLIMIT_NPROC, (min(number, most), most))
         except (OSError, OverflowError):
             if kind == b"A":
-                return
+                return None
+
+
+def await_command(children: int) -> bool:
+    """Wait once, and pass on signals for processes. Return whether a command has come."""
+    poll = select.poll()
+    for fd in (children, CONTROL_FD, *processes.sockets.values()):
+        poll.register(fd, select.POLLIN)
+    ready = dict(poll.poll())
+    for pid in [pid for pid, socket in processes.sockets.items() if socket in ready]:
+        processes.obey(pid)
+    if children in ready:
+        os.read(children, 128)
+    return CONTROL_FD in ready

@@ -33,11 +33,11 @@ def rules(writable: tuple[bytes, ...]) -> Rules | None:
 
 def restrict(rules: Rules) -> None:
     attributes, folders = rules
-    ruleset = check(linux.syscall(linux.SYS_LANDLOCK_CREATE_RULESET, attributes, len(attributes), 0), "Landlock")
+    ruleset = check(linux.syscall(linux.SYS_LANDLOCK_CREATE_RULESET, attributes, len(attributes), 0))
     for folder, rights in folders:
         fd = os.open(folder, os.O_PATH)
         rule = PATH_BENEATH.pack(rights, fd)
-        check(linux.syscall(linux.SYS_LANDLOCK_ADD_RULE, ruleset, RULE_PATH_BENEATH, rule, 0), "adding a Landlock rule")
+        check(linux.syscall(linux.SYS_LANDLOCK_ADD_RULE, ruleset, RULE_PATH_BENEATH, rule, 0))
         os.close(fd)
-    check(linux.syscall(linux.SYS_LANDLOCK_RESTRICT_SELF, ruleset, 0), "entering the Landlock domain")
+    check(linux.syscall(linux.SYS_LANDLOCK_RESTRICT_SELF, ruleset, 0))
     os.close(ruleset)

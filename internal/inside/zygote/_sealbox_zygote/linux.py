@@ -48,10 +48,10 @@ unshare = libc.unshare
 wait4 = libc.wait4
 
 
-def check(result: int, step: str) -> int:
-    """Return a C function's result, or raise its error under the step's name."""
+def check(result: int, step: str = "") -> int:
+    """Return a C function's result, or raise its error under the step's name, if it has one."""
     if result < 0:
-        raise OSError(errno(), f"{step}: {os.strerror(errno())}")
+        raise OSError(errno(), f"{step}: {os.strerror(errno())}".removeprefix(": "))
     return result
 
 

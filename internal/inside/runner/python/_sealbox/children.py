@@ -102,9 +102,11 @@ def with_hook(python_path: str | None) -> str:
 
 
 def write(path: str, content: bytes) -> None:
-    fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o644)
+    """Replace a file at one stroke, as a command's child may be reading it."""
+    fd = os.open(draft := f"{path}.{os.getpid()}", os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o644)
     try:
         while content:
             content = content[os.write(fd, content) :]
     finally:
         os.close(fd)
+    os.rename(draft, path)

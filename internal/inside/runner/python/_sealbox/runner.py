@@ -51,3 +51,9 @@ def serve(cells: bool, rehearse: bool, first: call.Call | None = None) -> "NoRet
     _signal.signal(_signal.SIGINT, _signal.default_int_handler)
     _signal.pthread_sigmask(_signal.SIG_UNBLOCK, (_signal.SIGINT,))
     script.run(first)
+
+
+def serve_command() -> "NoReturn":
+    from . import program
+
+    program.run()

@@ -1,0 +1,245 @@
+package box_test
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/sealbox-dev/sealbox/internal/box"
+	"github.com/sealbox-dev/sealbox/internal/testkit"
+	"github.com/sealbox-dev/sealbox/receipt"
+)
+
+func bash(code string) box.Command {
+	return box.Command{Argv: []string{"bash", "-c", code}, Cwd: "/workspace", Limits: limits}
+}
+
+func python(code string) box.Command {
+	command := bash(`exec python3 -c "$CODE"`)
+	command.Variables = map[string]string{"CODE": code}
+	return command
+}
+
+func launch(t *testing.T, s *box.Sandbox, command box.Command) *box.Process {
+	t.Helper()
+	p, err := s.Start(t.Context(), command)
+	testkit.Check(t, err)
+	return p
+}
+
+// awaitLine reads until a process has printed a line.
+func awaitLine(t *testing.T, p *box.Process) (line string) {
+	t.Helper()
+	if _, err := fmt.Fscanln(p.Stdout, &line); err != nil {
+		t.Fatalf("%v: %s", err, wait(t, p).stderr.String())
+	}
+	return line
+}
+
+func wait(t *testing.T, p *box.Process) *result {
+	t.Helper()
+	r, stderr := new(result), make(chan error)
+	go func() { _, err := io.Copy(&r.stderr, p.Stderr); stderr <- err }()
+	_, err := io.Copy(&r.stdout, p.Stdout)
+	testkit.Check(t, errors.Join(err, <-stderr))
+	r.Outcome, err = p.Wait()
+	testkit.Check(t, err)
+	return r
+}
+
+func (r *result) wantEnd(t *testing.T, exit, signal int, stop box.Stop) {
+	t.Helper()
+	if r.Signal != signal || r.Stop != stop || (r.ExitCode == nil) != (signal != 0) || signal == 0 && *r.ExitCode != exit {
+		t.Fatalf("%+v, exit %v\nstderr: %s", r.Outcome, *cmp.Or(r.ExitCode, new(-1)), r.stderr.String())
+	}
+}
+
+func TestProcesses(t *testing.T) {
+	for platform, start := range map[string]func(*testing.T) *box.Box{
+		"namespaces": func(t *testing.T) *box.Box { return start(t, nil) },
+		"gvisor":     func(t *testing.T) *box.Box { return onGVisor(t, nil) },
+		"pod":        func(t *testing.T) *box.Box { return onGVisor(t, asPlainPod) },
+	} {
+		t.Run(platform, func(t *testing.T) {
+			b := start(t)
+			for name, test := range map[string]func(*testing.T, *box.Sandbox){
+				"endings": processEndings, "walls": processWalls, "neighbours": processNeighbours, "streams": processStreams,
+				"interpreter": processAndInterpreter, "files": processFiles, "limits": processLimits,
+			} {
+				t.Run(name, func(t *testing.T) { test(t, open(t, b, receipt.StateMemory)) })
+			}
+		})
+	}
+}
+
+func processEndings(t *testing.T, s *box.Sandbox) {
+	command := bash(`echo "$PWD $A $PIP_BREAK_SYSTEM_PACKAGES $PYTHONPATH"; echo no >&2; exit 7`)
+	command.Cwd, command.Variables = "/tmp", map[string]string{"A": "a=b", "PATH": "/workspace"}
+	r := wait(t, launch(t, s, command))
+	r.wantStdout(t, "/tmp a=b 1 /dev/shm/.script/.site\n")
+	r.wantEnd(t, 7, 0, box.NotStopped)
+
+	p := launch(t, s, bash("echo $$; sleep 600; echo late"))
+	if pid := awaitLine(t, p); pid != fmt.Sprint(p.PID) {
+		t.Errorf("process %d calls itself %s", p.PID, pid)
+	}
+	testkit.Check(t, p.Signal(syscall.SIGTERM))
+	wait(t, p).wantEnd(t, 0, 15, box.NotStopped)
+	testkit.Check(t, p.Signal(syscall.SIGKILL))
+
+	// The child is in the session, but in a group of its own.
+	command = bash("set -m; sleep 600 & echo $! >child; wait")
+	command.Limits.TimeoutSeconds = 2
+	wait(t, launch(t, s, command)).wantEnd(t, 0, 9, box.StopTimeout)
+	wait(t, launch(t, s, bash("while kill -0 $(<child); do sleep 0.1; done"))).wantEnd(t, 0, 0, box.NotStopped)
+
+	for program, exit := range map[string]int{"no-such-program": 127, "/workspace/child": 126} {
+		command.Argv, command.Limits = []string{program}, limits
+		r := wait(t, launch(t, s, command))
+		if r.wantEnd(t, exit, 0, box.NotStopped); !strings.HasPrefix(r.stderr.String(), program+": ") {
+			t.Errorf("%s says %q", program, r.stderr.String())
+		}
+	}
+	command.Cwd = "/nowhere"
+	if _, err := s.Start(t.Context(), command); !errors.Is(err, box.ErrBadPath) {
+		t.Error(err)
+	}
+	if _, err := s.Start(t.Context(), bash("a\x00b")); !errors.Is(err, box.ErrBadCommand) {
+		t.Error(err)
+	}
+}
+
+func processWalls(t *testing.T, s *box.Sandbox) {
+	const describe = `
+import ctypes, os, resource
+libc = ctypes.CDLL(None, use_errno=True)
+print([line for line in open("/proc/self/status") if line.startswith(("Cap", "Uid", "Gid", "NoNewPrivs", "Seccomp"))])
+print(open("/proc/self/cgroup").read(), os.stat("/workspace").st_dev, os.stat("/dev/shm").st_dev, os.getsid(0) == os.getpid())
+print([resource.getrlimit(limit) for limit in (resource.RLIMIT_NPROC, resource.RLIMIT_FSIZE, resource.RLIMIT_NOFILE)])
+print(libc.ptrace(7, 0, None, None), ctypes.get_errno(), libc.open(b"/proc/self/comm", os.O_WRONLY) < 0, libc.open(b"/proc/1/mem", 0))
+print(libc.open(b"/dev/stdout", os.O_WRONLY) < 0)
+if os.path.exists("/proc/self/ns/mnt"):
+    print([os.readlink("/proc/self/ns/" + name) for name in sorted(os.listdir("/proc/self/ns"))])
+`
+	other := launch(t, s, bash("sleep 600")) // so that init has a descriptor to leak
+	inCell := run(t, s, cell(describe, false))
+	if inCell.stdout.Len() == 0 || !strings.Contains(inCell.stdout.String(), "\n-1 1 ") {
+		t.Fatalf("the cell has no seccomp: %s%s", inCell.stdout.String(), inCell.stderr.String())
+	}
+	wait(t, launch(t, s, python(describe))).wantStdout(t, inCell.stdout.String())
+	wait(t, launch(t, s, bash("ls /proc/$$/fd; true"))).wantStdout(t, "0\n1\n2\n")
+	wait(t, launch(t, s, bash("yes | head -c 1; echo ${PIPESTATUS[0]}"))).wantStdout(t, "y141\n")
+	testkit.Check(t, other.Signal(syscall.SIGKILL))
+	wait(t, other)
+}
+
+func processNeighbours(t *testing.T, s *box.Sandbox) {
+	// A plain Pod's guests have only Unix sockets.
+	const address = `
+import os, socket
+try:
+    family, address = socket.socket().family, ("127.0.0.1", 8123)
+except OSError:
+    family, address = socket.AF_UNIX, "/tmp/socket"
+`
+	server := launch(t, s, python(address+`
+server = socket.socket(family); server.bind(address); server.listen(); print("up", flush=True)
+peer = server.accept()[0]; pid = int(peer.recv(10))
+os.kill(pid, 0); peer.send(b"%d" % (str(pid) in os.listdir("/proc"))); server.accept()`))
+	awaitLine(t, server)
+	run(t, s, cell(address+fmt.Sprintf(`
+peer = socket.socket(family); peer.connect(address); peer.send(b"%%d" %% os.getpid())
+print(peer.recv(1), b"python3" in open("/proc/%d/cmdline", "rb").read()); os.kill(%[1]d, 15)`, server.PID), false)).wantStdout(t, "b'1' True\n")
+	wait(t, server).wantEnd(t, 0, 15, box.NotStopped)
+}
+
+func processStreams(t *testing.T, s *box.Sandbox) {
+	command := bash("until [ -e go ]; do sleep 0.1; done; cat")
+	command.Stdin = true
+	p := launch(t, s, command)
+	_, err := p.Stdin.Write(make([]byte, 3<<20))
+	testkit.Check(t, errors.Join(err, p.Stdin.Close()))
+	// Nobody reads the process yet.
+	run(t, s, cell("open('go', 'w').close(); import time; time.sleep(0.3)", false))
+	if r := wait(t, p); int64(r.stdout.Len()) != limits.OutputBytes || r.StdoutTotal != 3<<20 {
+		t.Fatalf("kept %d of %d", r.stdout.Len(), r.StdoutTotal)
+	}
+
+	const child = "(until [ -e again ]; do sleep 0.1; done; head -c 500000 /dev/zero && touch lived) & echo parent"
+	wait(t, launch(t, s, bash(child))).wantStdout(t, "parent\n")
+	wait(t, launch(t, s, bash("cat; touch again; until [ -e lived ]; do sleep 0.1; done"))).wantEnd(t, 0, 0, box.NotStopped)
+
+	// This fills the window, and ends with the rest in its pipe. It is read only after its streams' last second.
+	p = launch(t, s, python("import os; os.write(1, bytes(540_000)); open('ended', 'w')"))
+	run(t, s, cell("import os\nwhile not os.path.exists('ended'): time.sleep(0.1)\ntime.sleep(1.5)", false))
+	if r := wait(t, p); r.stdout.Len() != 540_000 {
+		t.Fatalf("a slow reader got %d bytes", r.stdout.Len())
+	}
+}
+
+func processAndInterpreter(t *testing.T, s *box.Sandbox) {
+	p := launch(t, s, bash("sleep 600"))
+	spin := cell("while True: pass", false)
+	spin.Limits.TimeoutSeconds, spin.KeepState = 1, true
+	if r := run(t, s, spin); r.Stop != box.StopTimeout || r.StateLost {
+		t.Fatalf("%+v", r.Outcome)
+	}
+	run(t, s, cell(fmt.Sprintf("import os; print(os.getsid(%d) > 0)", p.PID), false)).wantStdout(t, "True\n")
+	// The interpreter dies while no request is there to see it.
+	launch(t, s, bash("kill -9 "+strings.TrimSpace(run(t, s, cell("print(os.getpid())", false)).stdout.String())))
+	wait(t, p).wantEnd(t, 0, 9, box.NotStopped)
+	command := bash("true")
+	command.KeepState = true
+	if _, err := s.Start(t.Context(), command); !errors.Is(err, box.ErrStateLost) {
+		t.Fatal(err)
+	}
+}
+
+func processFiles(t *testing.T, s *box.Sandbox) {
+	testkit.Check(t, s.Put(t.Context(), "mapped", 1, strings.NewReader("a")))
+	command := python(`
+import mmap, sys
+file = open("mapped", "r+b"); mapped = mmap.mmap(file.fileno(), 0); file.close()
+for line in sys.stdin:
+    mapped[0] = ord(line[0]); open(line[0], "w").close(); print("written", flush=True)`)
+	command.Stdin = true
+	p := launch(t, s, command)
+	for _, letter := range []string{"b", "c"} {
+		fmt.Fprintln(p.Stdin, letter)
+		awaitLine(t, p)
+		saved := new(result)
+		testkit.Check(t, s.Save(t.Context(), false, saved))
+		if !slices.Contains(saved.changes, letter) || saved.files["mapped"].String() != letter {
+			t.Fatalf("%q, and the mapped file has %q", saved.changes, saved.files["mapped"])
+		}
+	}
+	testkit.Check(t, s.Save(t.Context(), true, new(result)))
+	wait(t, p).wantEnd(t, 0, 9, box.NotStopped)
+}
+
+func processLimits(t *testing.T, s *box.Sandbox) {
+	hog := python("import time; x = [b'x' * 10**7 + b'y' for _ in range(30)]; time.sleep(600)")
+	if r := wait(t, launch(t, s, hog)); r.Signal != 9 || r.Stop == box.StopTimeout {
+		t.Fatalf("%+v", r.Outcome)
+	}
+	var started []*box.Process
+	for {
+		p, err := s.Start(t.Context(), bash("exec sleep 600"))
+		if errors.Is(err, box.ErrNoProcess) && len(started) > limits.Processes-4 {
+			break
+		}
+		if started = append(started, p); err != nil || len(started) >= limits.Processes {
+			t.Fatalf("process %d: %v", len(started), err)
+		}
+	}
+	testkit.Check(t, started[0].Signal(syscall.SIGKILL))
+	wait(t, started[0])
+	if r := run(t, s, cell("pass", false)); r.ProcessesHit || r.StateLost {
+		t.Fatalf("%+v", r.Outcome)
+	}
+}
