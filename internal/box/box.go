@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -63,15 +62,13 @@ func (b *Box) setUp(options Options, cache bytecodeCache, bytecode []byte) error
 	}
 	b.session = channel.NewSession(end, channel.Server)
 	setup := &channel.Setup{
-		Python:    options.Environment.Python,
-		Variables: variables(options.Environment.Variables),
-		Preload:   options.Preload,
-		Walls:     b.conn.Walls,
-		Seccomp:   b.conn.Seccomp,
-		GuestUid:  b.conn.GuestUID,
-		Warm:      uint32(options.Warm),
-		Limits:    wireLimits(options.Limits),
-		Bytecode:  bytecode,
+		Runner:   pythonRunner(options.Environment, bytecode),
+		Preload:  options.Preload,
+		Walls:    b.conn.Walls,
+		Seccomp:  b.conn.Seccomp,
+		GuestUid: b.conn.GuestUID,
+		Warm:     uint32(options.Warm),
+		Limits:   wireLimits(options.Limits),
 	}
 	stream, err := b.session.Open(&channel.Request{Kind: &channel.Request_Setup{Setup: setup}})
 	if err != nil {
@@ -96,20 +93,8 @@ func (b *Box) setUp(options Options, cache bytecodeCache, bytecode []byte) error
 		return err
 	}
 	// No guest code has run yet, so this is the zygote's own work.
-	cache.save(ready.Bytecode)
+	cache.save(ready.Compiled)
 	return nil
-}
-
-// variables gives every guest a home, a user and a locale, unless its environment does.
-func variables(own []string) []string {
-	all := slices.Clone(own)
-	for _, usual := range []string{"HOME=" + channel.HomeDir, "USER=sandbox", "LOGNAME=sandbox", "LANG=C.UTF-8"} {
-		name := usual[:strings.IndexByte(usual, '=')+1]
-		if !slices.ContainsFunc(own, func(pair string) bool { return strings.HasPrefix(pair, name) }) {
-			all = append(all, usual)
-		}
-	}
-	return all
 }
 
 // standing returns the protections in force, or an error if a wall that is needed is down.

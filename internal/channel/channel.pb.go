@@ -722,23 +722,20 @@ func (*Request_Close) isRequest_Kind() {}
 
 // Setup is a box's first request. Ready answers it.
 type Setup struct {
-	state     protoimpl.MessageState `protogen:"open.v1"`
-	Python    string                 `protobuf:"bytes,1,opt,name=python,proto3" json:"python,omitempty"`
-	Variables []string               `protobuf:"bytes,2,rep,name=variables,proto3" json:"variables,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Runner *Runner                `protobuf:"bytes,1,opt,name=runner,proto3" json:"runner,omitempty"`
 	// Libraries for a second zygote to import. Without any there is one zygote.
-	Preload []string `protobuf:"bytes,3,rep,name=preload,proto3" json:"preload,omitempty"`
+	Preload []string `protobuf:"bytes,2,rep,name=preload,proto3" json:"preload,omitempty"`
 	// The walls to put around each guest. walls.go lists them.
-	Walls []string `protobuf:"bytes,4,rep,name=walls,proto3" json:"walls,omitempty"`
+	Walls []string `protobuf:"bytes,3,rep,name=walls,proto3" json:"walls,omitempty"`
 	// The guest's seccomp program, as struct sock_filter records.
-	Seccomp []byte `protobuf:"bytes,5,opt,name=seccomp,proto3" json:"seccomp,omitempty"`
+	Seccomp []byte `protobuf:"bytes,4,opt,name=seccomp,proto3" json:"seccomp,omitempty"`
 	// The guest's uid and gid in the box's user namespace.
-	GuestUid uint32 `protobuf:"varint,6,opt,name=guest_uid,json=guestUid,proto3" json:"guest_uid,omitempty"`
+	GuestUid uint32 `protobuf:"varint,5,opt,name=guest_uid,json=guestUid,proto3" json:"guest_uid,omitempty"`
 	// How many one-shot sandboxes each zygote keeps forked ahead of need.
-	Warm uint32 `protobuf:"varint,7,opt,name=warm,proto3" json:"warm,omitempty"`
+	Warm uint32 `protobuf:"varint,6,opt,name=warm,proto3" json:"warm,omitempty"`
 	// The limits that those are made with.
-	Limits *Limits `protobuf:"bytes,8,opt,name=limits,proto3" json:"limits,omitempty"`
-	// The guest package as an earlier Ready returned it, to save compiling it.
-	Bytecode      []byte `protobuf:"bytes,9,opt,name=bytecode,proto3" json:"bytecode,omitempty"`
+	Limits        *Limits `protobuf:"bytes,7,opt,name=limits,proto3" json:"limits,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -773,16 +770,9 @@ func (*Setup) Descriptor() ([]byte, []int) {
 	return file_channel_proto_rawDescGZIP(), []int{3}
 }
 
-func (x *Setup) GetPython() string {
+func (x *Setup) GetRunner() *Runner {
 	if x != nil {
-		return x.Python
-	}
-	return ""
-}
-
-func (x *Setup) GetVariables() []string {
-	if x != nil {
-		return x.Variables
+		return x.Runner
 	}
 	return nil
 }
@@ -829,26 +819,91 @@ func (x *Setup) GetLimits() *Limits {
 	return nil
 }
 
-func (x *Setup) GetBytecode() []byte {
+// Runner is the program that a box starts as each zygote. It is all that the
+// orchestrator knows of a language.
+type Runner struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Argv      []string               `protobuf:"bytes,1,rep,name=argv,proto3" json:"argv,omitempty"`
+	Variables []string               `protobuf:"bytes,2,rep,name=variables,proto3" json:"variables,omitempty"`
+	// A file for the program to find on descriptor 4.
+	Bundle []byte `protobuf:"bytes,3,opt,name=bundle,proto3" json:"bundle,omitempty"`
+	// The program compiles the bundle in its place, and Ready is to return that.
+	Compiles      bool `protobuf:"varint,4,opt,name=compiles,proto3" json:"compiles,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Runner) Reset() {
+	*x = Runner{}
+	mi := &file_channel_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Runner) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Runner) ProtoMessage() {}
+
+func (x *Runner) ProtoReflect() protoreflect.Message {
+	mi := &file_channel_proto_msgTypes[4]
 	if x != nil {
-		return x.Bytecode
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Runner.ProtoReflect.Descriptor instead.
+func (*Runner) Descriptor() ([]byte, []int) {
+	return file_channel_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Runner) GetArgv() []string {
+	if x != nil {
+		return x.Argv
 	}
 	return nil
+}
+
+func (x *Runner) GetVariables() []string {
+	if x != nil {
+		return x.Variables
+	}
+	return nil
+}
+
+func (x *Runner) GetBundle() []byte {
+	if x != nil {
+		return x.Bundle
+	}
+	return nil
+}
+
+func (x *Runner) GetCompiles() bool {
+	if x != nil {
+		return x.Compiles
+	}
+	return false
 }
 
 type Ready struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The walls that a guest probed and found standing.
 	Walls []string `protobuf:"bytes,1,rep,name=walls,proto3" json:"walls,omitempty"`
-	// Set if Setup had none.
-	Bytecode      []byte `protobuf:"bytes,2,opt,name=bytecode,proto3" json:"bytecode,omitempty"`
+	// See Runner.compiles.
+	Compiled      []byte `protobuf:"bytes,2,opt,name=compiled,proto3" json:"compiled,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Ready) Reset() {
 	*x = Ready{}
-	mi := &file_channel_proto_msgTypes[4]
+	mi := &file_channel_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -860,7 +915,7 @@ func (x *Ready) String() string {
 func (*Ready) ProtoMessage() {}
 
 func (x *Ready) ProtoReflect() protoreflect.Message {
-	mi := &file_channel_proto_msgTypes[4]
+	mi := &file_channel_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -873,7 +928,7 @@ func (x *Ready) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ready.ProtoReflect.Descriptor instead.
 func (*Ready) Descriptor() ([]byte, []int) {
-	return file_channel_proto_rawDescGZIP(), []int{4}
+	return file_channel_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Ready) GetWalls() []string {
@@ -883,9 +938,9 @@ func (x *Ready) GetWalls() []string {
 	return nil
 }
 
-func (x *Ready) GetBytecode() []byte {
+func (x *Ready) GetCompiled() []byte {
 	if x != nil {
-		return x.Bytecode
+		return x.Compiled
 	}
 	return nil
 }
@@ -905,7 +960,7 @@ type Limits struct {
 
 func (x *Limits) Reset() {
 	*x = Limits{}
-	mi := &file_channel_proto_msgTypes[5]
+	mi := &file_channel_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -917,7 +972,7 @@ func (x *Limits) String() string {
 func (*Limits) ProtoMessage() {}
 
 func (x *Limits) ProtoReflect() protoreflect.Message {
-	mi := &file_channel_proto_msgTypes[5]
+	mi := &file_channel_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -930,7 +985,7 @@ func (x *Limits) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Limits.ProtoReflect.Descriptor instead.
 func (*Limits) Descriptor() ([]byte, []int) {
-	return file_channel_proto_rawDescGZIP(), []int{5}
+	return file_channel_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Limits) GetTimeoutNs() uint64 {
@@ -995,7 +1050,7 @@ type Spec struct {
 
 func (x *Spec) Reset() {
 	*x = Spec{}
-	mi := &file_channel_proto_msgTypes[6]
+	mi := &file_channel_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1007,7 +1062,7 @@ func (x *Spec) String() string {
 func (*Spec) ProtoMessage() {}
 
 func (x *Spec) ProtoReflect() protoreflect.Message {
-	mi := &file_channel_proto_msgTypes[6]
+	mi := &file_channel_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1020,7 +1075,7 @@ func (x *Spec) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Spec.ProtoReflect.Descriptor instead.
 func (*Spec) Descriptor() ([]byte, []int) {
-	return file_channel_proto_rawDescGZIP(), []int{6}
+	return file_channel_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Spec) GetState() State {
@@ -1061,7 +1116,7 @@ type Write struct {
 
 func (x *Write) Reset() {
 	*x = Write{}
-	mi := &file_channel_proto_msgTypes[7]
+	mi := &file_channel_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1073,7 +1128,7 @@ func (x *Write) String() string {
 func (*Write) ProtoMessage() {}
 
 func (x *Write) ProtoReflect() protoreflect.Message {
-	mi := &file_channel_proto_msgTypes[7]
+	mi := &file_channel_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1086,7 +1141,7 @@ func (x *Write) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Write.ProtoReflect.Descriptor instead.
 func (*Write) Descriptor() ([]byte, []int) {
-	return file_channel_proto_rawDescGZIP(), []int{7}
+	return file_channel_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Write) GetChanges() uint64 {
@@ -1107,7 +1162,7 @@ type Save struct {
 
 func (x *Save) Reset() {
 	*x = Save{}
-	mi := &file_channel_proto_msgTypes[8]
+	mi := &file_channel_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1119,7 +1174,7 @@ func (x *Save) String() string {
 func (*Save) ProtoMessage() {}
 
 func (x *Save) ProtoReflect() protoreflect.Message {
-	mi := &file_channel_proto_msgTypes[8]
+	mi := &file_channel_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1132,7 +1187,7 @@ func (x *Save) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Save.ProtoReflect.Descriptor instead.
 func (*Save) Descriptor() ([]byte, []int) {
-	return file_channel_proto_rawDescGZIP(), []int{8}
+	return file_channel_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Save) GetLast() bool {
@@ -1156,7 +1211,7 @@ type Exec struct {
 
 func (x *Exec) Reset() {
 	*x = Exec{}
-	mi := &file_channel_proto_msgTypes[9]
+	mi := &file_channel_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1168,7 +1223,7 @@ func (x *Exec) String() string {
 func (*Exec) ProtoMessage() {}
 
 func (x *Exec) ProtoReflect() protoreflect.Message {
-	mi := &file_channel_proto_msgTypes[9]
+	mi := &file_channel_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1181,7 +1236,7 @@ func (x *Exec) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Exec.ProtoReflect.Descriptor instead.
 func (*Exec) Descriptor() ([]byte, []int) {
-	return file_channel_proto_rawDescGZIP(), []int{9}
+	return file_channel_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Exec) GetLimits() *Limits {
@@ -1220,7 +1275,7 @@ type Start struct {
 
 func (x *Start) Reset() {
 	*x = Start{}
-	mi := &file_channel_proto_msgTypes[10]
+	mi := &file_channel_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1232,7 +1287,7 @@ func (x *Start) String() string {
 func (*Start) ProtoMessage() {}
 
 func (x *Start) ProtoReflect() protoreflect.Message {
-	mi := &file_channel_proto_msgTypes[10]
+	mi := &file_channel_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1245,7 +1300,7 @@ func (x *Start) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Start.ProtoReflect.Descriptor instead.
 func (*Start) Descriptor() ([]byte, []int) {
-	return file_channel_proto_rawDescGZIP(), []int{10}
+	return file_channel_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Start) GetLimits() *Limits {
@@ -1287,7 +1342,7 @@ type Signal struct {
 
 func (x *Signal) Reset() {
 	*x = Signal{}
-	mi := &file_channel_proto_msgTypes[11]
+	mi := &file_channel_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1299,7 +1354,7 @@ func (x *Signal) String() string {
 func (*Signal) ProtoMessage() {}
 
 func (x *Signal) ProtoReflect() protoreflect.Message {
-	mi := &file_channel_proto_msgTypes[11]
+	mi := &file_channel_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1312,7 +1367,7 @@ func (x *Signal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Signal.ProtoReflect.Descriptor instead.
 func (*Signal) Descriptor() ([]byte, []int) {
-	return file_channel_proto_rawDescGZIP(), []int{11}
+	return file_channel_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Signal) GetStream() uint64 {
@@ -1339,7 +1394,7 @@ type Output struct {
 
 func (x *Output) Reset() {
 	*x = Output{}
-	mi := &file_channel_proto_msgTypes[12]
+	mi := &file_channel_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1351,7 +1406,7 @@ func (x *Output) String() string {
 func (*Output) ProtoMessage() {}
 
 func (x *Output) ProtoReflect() protoreflect.Message {
-	mi := &file_channel_proto_msgTypes[12]
+	mi := &file_channel_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1364,7 +1419,7 @@ func (x *Output) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Output.ProtoReflect.Descriptor instead.
 func (*Output) Descriptor() ([]byte, []int) {
-	return file_channel_proto_rawDescGZIP(), []int{12}
+	return file_channel_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Output) GetPipe() Pipe {
@@ -1400,7 +1455,7 @@ type Change struct {
 
 func (x *Change) Reset() {
 	*x = Change{}
-	mi := &file_channel_proto_msgTypes[13]
+	mi := &file_channel_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1412,7 +1467,7 @@ func (x *Change) String() string {
 func (*Change) ProtoMessage() {}
 
 func (x *Change) ProtoReflect() protoreflect.Message {
-	mi := &file_channel_proto_msgTypes[13]
+	mi := &file_channel_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1425,7 +1480,7 @@ func (x *Change) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Change.ProtoReflect.Descriptor instead.
 func (*Change) Descriptor() ([]byte, []int) {
-	return file_channel_proto_rawDescGZIP(), []int{13}
+	return file_channel_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Change) GetOp() uint32 {
@@ -1516,7 +1571,7 @@ type Ended struct {
 
 func (x *Ended) Reset() {
 	*x = Ended{}
-	mi := &file_channel_proto_msgTypes[14]
+	mi := &file_channel_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1528,7 +1583,7 @@ func (x *Ended) String() string {
 func (*Ended) ProtoMessage() {}
 
 func (x *Ended) ProtoReflect() protoreflect.Message {
-	mi := &file_channel_proto_msgTypes[14]
+	mi := &file_channel_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1541,7 +1596,7 @@ func (x *Ended) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ended.ProtoReflect.Descriptor instead.
 func (*Ended) Descriptor() ([]byte, []int) {
-	return file_channel_proto_rawDescGZIP(), []int{14}
+	return file_channel_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Ended) GetExitCode() int32 {
@@ -1638,7 +1693,7 @@ type Failed struct {
 
 func (x *Failed) Reset() {
 	*x = Failed{}
-	mi := &file_channel_proto_msgTypes[15]
+	mi := &file_channel_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1650,7 +1705,7 @@ func (x *Failed) String() string {
 func (*Failed) ProtoMessage() {}
 
 func (x *Failed) ProtoReflect() protoreflect.Message {
-	mi := &file_channel_proto_msgTypes[15]
+	mi := &file_channel_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1663,7 +1718,7 @@ func (x *Failed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Failed.ProtoReflect.Descriptor instead.
 func (*Failed) Descriptor() ([]byte, []int) {
-	return file_channel_proto_rawDescGZIP(), []int{15}
+	return file_channel_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Failed) GetReason() Reason {
@@ -1713,20 +1768,23 @@ const file_channel_proto_rawDesc = "" +
 	"\x05start\x18\a \x01(\v2\x16.sealbox.channel.StartH\x00R\x05start\x121\n" +
 	"\x06signal\x18\b \x01(\v2\x17.sealbox.channel.SignalH\x00R\x06signal\x12.\n" +
 	"\x05close\x18\t \x01(\v2\x16.sealbox.channel.EmptyH\x00R\x05closeB\x06\n" +
-	"\x04kind\"\x85\x02\n" +
-	"\x05Setup\x12\x16\n" +
-	"\x06python\x18\x01 \x01(\tR\x06python\x12\x1c\n" +
-	"\tvariables\x18\x02 \x03(\tR\tvariables\x12\x18\n" +
-	"\apreload\x18\x03 \x03(\tR\apreload\x12\x14\n" +
-	"\x05walls\x18\x04 \x03(\tR\x05walls\x12\x18\n" +
-	"\aseccomp\x18\x05 \x01(\fR\aseccomp\x12\x1b\n" +
-	"\tguest_uid\x18\x06 \x01(\rR\bguestUid\x12\x12\n" +
-	"\x04warm\x18\a \x01(\rR\x04warm\x12/\n" +
-	"\x06limits\x18\b \x01(\v2\x17.sealbox.channel.LimitsR\x06limits\x12\x1a\n" +
-	"\bbytecode\x18\t \x01(\fR\bbytecode\"9\n" +
+	"\x04kind\"\xe4\x01\n" +
+	"\x05Setup\x12/\n" +
+	"\x06runner\x18\x01 \x01(\v2\x17.sealbox.channel.RunnerR\x06runner\x12\x18\n" +
+	"\apreload\x18\x02 \x03(\tR\apreload\x12\x14\n" +
+	"\x05walls\x18\x03 \x03(\tR\x05walls\x12\x18\n" +
+	"\aseccomp\x18\x04 \x01(\fR\aseccomp\x12\x1b\n" +
+	"\tguest_uid\x18\x05 \x01(\rR\bguestUid\x12\x12\n" +
+	"\x04warm\x18\x06 \x01(\rR\x04warm\x12/\n" +
+	"\x06limits\x18\a \x01(\v2\x17.sealbox.channel.LimitsR\x06limits\"n\n" +
+	"\x06Runner\x12\x12\n" +
+	"\x04argv\x18\x01 \x03(\tR\x04argv\x12\x1c\n" +
+	"\tvariables\x18\x02 \x03(\tR\tvariables\x12\x16\n" +
+	"\x06bundle\x18\x03 \x01(\fR\x06bundle\x12\x1a\n" +
+	"\bcompiles\x18\x04 \x01(\bR\bcompiles\"9\n" +
 	"\x05Ready\x12\x14\n" +
 	"\x05walls\x18\x01 \x03(\tR\x05walls\x12\x1a\n" +
-	"\bbytecode\x18\x02 \x01(\fR\bbytecode\"\xf8\x01\n" +
+	"\bcompiled\x18\x02 \x01(\fR\bcompiled\"\xf8\x01\n" +
 	"\x06Limits\x12\x1d\n" +
 	"\n" +
 	"timeout_ns\x18\x01 \x01(\x04R\ttimeoutNs\x12\x15\n" +
@@ -1829,7 +1887,7 @@ func file_channel_proto_rawDescGZIP() []byte {
 }
 
 var file_channel_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_channel_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
+var file_channel_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
 var file_channel_proto_goTypes = []any{
 	(State)(0),      // 0: sealbox.channel.State
 	(Pipe)(0),       // 1: sealbox.channel.Pipe
@@ -1839,50 +1897,52 @@ var file_channel_proto_goTypes = []any{
 	(*Empty)(nil),   // 5: sealbox.channel.Empty
 	(*Request)(nil), // 6: sealbox.channel.Request
 	(*Setup)(nil),   // 7: sealbox.channel.Setup
-	(*Ready)(nil),   // 8: sealbox.channel.Ready
-	(*Limits)(nil),  // 9: sealbox.channel.Limits
-	(*Spec)(nil),    // 10: sealbox.channel.Spec
-	(*Write)(nil),   // 11: sealbox.channel.Write
-	(*Save)(nil),    // 12: sealbox.channel.Save
-	(*Exec)(nil),    // 13: sealbox.channel.Exec
-	(*Start)(nil),   // 14: sealbox.channel.Start
-	(*Signal)(nil),  // 15: sealbox.channel.Signal
-	(*Output)(nil),  // 16: sealbox.channel.Output
-	(*Change)(nil),  // 17: sealbox.channel.Change
-	(*Ended)(nil),   // 18: sealbox.channel.Ended
-	(*Failed)(nil),  // 19: sealbox.channel.Failed
+	(*Runner)(nil),  // 8: sealbox.channel.Runner
+	(*Ready)(nil),   // 9: sealbox.channel.Ready
+	(*Limits)(nil),  // 10: sealbox.channel.Limits
+	(*Spec)(nil),    // 11: sealbox.channel.Spec
+	(*Write)(nil),   // 12: sealbox.channel.Write
+	(*Save)(nil),    // 13: sealbox.channel.Save
+	(*Exec)(nil),    // 14: sealbox.channel.Exec
+	(*Start)(nil),   // 15: sealbox.channel.Start
+	(*Signal)(nil),  // 16: sealbox.channel.Signal
+	(*Output)(nil),  // 17: sealbox.channel.Output
+	(*Change)(nil),  // 18: sealbox.channel.Change
+	(*Ended)(nil),   // 19: sealbox.channel.Ended
+	(*Failed)(nil),  // 20: sealbox.channel.Failed
 }
 var file_channel_proto_depIdxs = []int32{
 	5,  // 0: sealbox.channel.Frame.ping:type_name -> sealbox.channel.Empty
 	6,  // 1: sealbox.channel.Frame.open:type_name -> sealbox.channel.Request
 	5,  // 2: sealbox.channel.Frame.cancel:type_name -> sealbox.channel.Empty
-	17, // 3: sealbox.channel.Frame.change:type_name -> sealbox.channel.Change
-	16, // 4: sealbox.channel.Frame.output:type_name -> sealbox.channel.Output
-	8,  // 5: sealbox.channel.Frame.ready:type_name -> sealbox.channel.Ready
-	18, // 6: sealbox.channel.Frame.ended:type_name -> sealbox.channel.Ended
+	18, // 3: sealbox.channel.Frame.change:type_name -> sealbox.channel.Change
+	17, // 4: sealbox.channel.Frame.output:type_name -> sealbox.channel.Output
+	9,  // 5: sealbox.channel.Frame.ready:type_name -> sealbox.channel.Ready
+	19, // 6: sealbox.channel.Frame.ended:type_name -> sealbox.channel.Ended
 	5,  // 7: sealbox.channel.Frame.done:type_name -> sealbox.channel.Empty
-	19, // 8: sealbox.channel.Frame.failed:type_name -> sealbox.channel.Failed
-	10, // 9: sealbox.channel.Request.create:type_name -> sealbox.channel.Spec
+	20, // 8: sealbox.channel.Frame.failed:type_name -> sealbox.channel.Failed
+	11, // 9: sealbox.channel.Request.create:type_name -> sealbox.channel.Spec
 	7,  // 10: sealbox.channel.Request.setup:type_name -> sealbox.channel.Setup
-	11, // 11: sealbox.channel.Request.write:type_name -> sealbox.channel.Write
-	12, // 12: sealbox.channel.Request.save:type_name -> sealbox.channel.Save
-	13, // 13: sealbox.channel.Request.exec:type_name -> sealbox.channel.Exec
-	14, // 14: sealbox.channel.Request.start:type_name -> sealbox.channel.Start
-	15, // 15: sealbox.channel.Request.signal:type_name -> sealbox.channel.Signal
+	12, // 11: sealbox.channel.Request.write:type_name -> sealbox.channel.Write
+	13, // 12: sealbox.channel.Request.save:type_name -> sealbox.channel.Save
+	14, // 13: sealbox.channel.Request.exec:type_name -> sealbox.channel.Exec
+	15, // 14: sealbox.channel.Request.start:type_name -> sealbox.channel.Start
+	16, // 15: sealbox.channel.Request.signal:type_name -> sealbox.channel.Signal
 	5,  // 16: sealbox.channel.Request.close:type_name -> sealbox.channel.Empty
-	9,  // 17: sealbox.channel.Setup.limits:type_name -> sealbox.channel.Limits
-	0,  // 18: sealbox.channel.Spec.state:type_name -> sealbox.channel.State
-	9,  // 19: sealbox.channel.Spec.limits:type_name -> sealbox.channel.Limits
-	9,  // 20: sealbox.channel.Exec.limits:type_name -> sealbox.channel.Limits
-	9,  // 21: sealbox.channel.Start.limits:type_name -> sealbox.channel.Limits
-	1,  // 22: sealbox.channel.Output.pipe:type_name -> sealbox.channel.Pipe
-	2,  // 23: sealbox.channel.Ended.stop:type_name -> sealbox.channel.Stop
-	3,  // 24: sealbox.channel.Failed.reason:type_name -> sealbox.channel.Reason
-	25, // [25:25] is the sub-list for method output_type
-	25, // [25:25] is the sub-list for method input_type
-	25, // [25:25] is the sub-list for extension type_name
-	25, // [25:25] is the sub-list for extension extendee
-	0,  // [0:25] is the sub-list for field type_name
+	8,  // 17: sealbox.channel.Setup.runner:type_name -> sealbox.channel.Runner
+	10, // 18: sealbox.channel.Setup.limits:type_name -> sealbox.channel.Limits
+	0,  // 19: sealbox.channel.Spec.state:type_name -> sealbox.channel.State
+	10, // 20: sealbox.channel.Spec.limits:type_name -> sealbox.channel.Limits
+	10, // 21: sealbox.channel.Exec.limits:type_name -> sealbox.channel.Limits
+	10, // 22: sealbox.channel.Start.limits:type_name -> sealbox.channel.Limits
+	1,  // 23: sealbox.channel.Output.pipe:type_name -> sealbox.channel.Pipe
+	2,  // 24: sealbox.channel.Ended.stop:type_name -> sealbox.channel.Stop
+	3,  // 25: sealbox.channel.Failed.reason:type_name -> sealbox.channel.Reason
+	26, // [26:26] is the sub-list for method output_type
+	26, // [26:26] is the sub-list for method input_type
+	26, // [26:26] is the sub-list for extension type_name
+	26, // [26:26] is the sub-list for extension extendee
+	0,  // [0:26] is the sub-list for field type_name
 }
 
 func init() { file_channel_proto_init() }
@@ -1914,14 +1974,14 @@ func file_channel_proto_init() {
 		(*Request_Signal)(nil),
 		(*Request_Close)(nil),
 	}
-	file_channel_proto_msgTypes[14].OneofWrappers = []any{}
+	file_channel_proto_msgTypes[15].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_channel_proto_rawDesc), len(file_channel_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   16,
+			NumMessages:   17,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -256,11 +256,9 @@ func TestQuietCommandsHoldNoSlot(t *testing.T) {
 	for range 120 {
 		startQuietCommand(t, s, access)
 	}
-	const count = `import os
-sum(open(f'/proc/{p}/comm').read() == 'sleep\n' for p in os.listdir('/proc') if p.isdigit())`
-	post(t, s.URL+"/execute", `{"code": "`+count+`"}`, access...).want(t, 200, `"text":"120"`)
-	post(t, s.URL+"/fusion/"+s.Token+"/run_code", `{"code": "print(6 * 7)", "language": "python"}`).want(t, 200, `"stdout":"42
-"`)
+	const count = "import os; sum(open(f'/proc/{p}/comm').read().strip() == 'sleep' for p in os.listdir('/proc') if p.isdigit())"
+	post(t, s.URL+"/execute", encode(map[string]string{"code": count}), access...).want(t, 200, `"text":"120"`)
+	post(t, s.URL+"/fusion/"+s.Token+"/run_code", `{"code": "print(6 * 7)", "language": "python"}`).want(t, 200, `"stdout":"42`)
 }
 
 func frame(message string) string {

@@ -117,7 +117,7 @@ func passingTheServersVariables(r *rig) {
 func passingTheChannelKeyAsAVariable(r *rig) {
 	r.in = func(m *channel.Request, key []byte) {
 		if setup := m.GetSetup(); setup != nil {
-			setup.Variables = append(setup.Variables, "KEY="+hex.EncodeToString(key))
+			setup.Runner.Variables = append(setup.Runner.Variables, "KEY="+hex.EncodeToString(key))
 		}
 	}
 }

@@ -62,6 +62,8 @@ func (b *box) answerSetup(r request) {
 		r.fail(err)
 		die(err)
 	}
-	_ = r.Answer(&channel.Frame{Body: &channel.Frame_Ready{Ready: ready}})
+	if err := r.Answer(&channel.Frame{Body: &channel.Frame_Ready{Ready: ready}}); err != nil {
+		die(err)
+	}
 	timerslack.Widen() // only now, as the zygotes would inherit it
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/sealbox-dev/sealbox/internal/channel"
 )
 
-// guest is a confined Python, with the orchestrator's ends of its pipes.
+// guest is a confined interpreter, with the orchestrator's ends of its pipes.
 type guest struct {
 	init     *initProcess
 	greeting string // what it sent once confined, before it had any code

@@ -34,8 +34,8 @@ type box struct {
 
 // setUp starts the zygotes, and has a first guest probe the walls.
 func (b *box) setUp(setup *channel.Setup) (*channel.Ready, error) {
-	if setup.Limits == nil {
-		return nil, errors.New("the box was given no limits")
+	if setup.Limits == nil || len(setup.Runner.GetArgv()) == 0 {
+		return nil, errors.New("the box was given no limits or no runner")
 	}
 	b.setup, b.guestUID, b.group = setup, int(setup.GuestUid), cgroup.Inherited()
 	b.links = scratchLinks()
@@ -49,7 +49,7 @@ func (b *box) setUp(setup *channel.Setup) (*channel.Ready, error) {
 	if b.platform, err = newPlatform(b); err != nil {
 		return nil, err
 	}
-	if ready.Bytecode, err = b.startZygotes(); err != nil {
+	if ready.Compiled, err = b.startZygotes(); err != nil {
 		return nil, err
 	}
 	if err := b.platform.start(); err != nil {
@@ -61,8 +61,8 @@ func (b *box) setUp(setup *channel.Setup) (*channel.Ready, error) {
 	return ready, nil
 }
 
-// startZygotes returns the guest package's bytecode, if it had to be compiled.
-func (b *box) startZygotes() (bytecode []byte, err error) {
+// startZygotes returns the runner's bundle, if that was compiled.
+func (b *box) startZygotes() (compiled []byte, err error) {
 	if b.bare, err = startZygote(b, nil); err != nil {
 		return nil, err
 	}
@@ -73,8 +73,8 @@ func (b *box) startZygotes() (bytecode []byte, err error) {
 			return nil, err
 		}
 	}
-	if bytecode, err = b.bare.await(); err != nil || preloading == nil {
-		return bytecode, err
+	if compiled, err = b.bare.await(); err != nil || preloading == nil {
+		return compiled, err
 	}
 	adopt := func() {
 		// If its libraries will not load, the bare zygote gives the same results.
@@ -89,7 +89,7 @@ func (b *box) startZygotes() (bytecode []byte, err error) {
 		// It shares its folders with guests, so none may run while it loads.
 		adopt()
 	}
-	return bytecode, nil
+	return compiled, nil
 }
 
 func (b *box) probe() ([]string, error) {

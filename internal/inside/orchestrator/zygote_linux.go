@@ -1,6 +1,7 @@
 package orchestrator
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -11,11 +12,9 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
-
-	python "github.com/sealbox-dev/sealbox/internal/inside/zygote"
 )
 
-// zygote is a warm Python that forks inits. zygote.py has the other side.
+// zygote is a warm interpreter that forks inits. zygote.py has the other side.
 type zygote struct {
 	box     *box
 	control *os.File
@@ -28,8 +27,8 @@ type zygote struct {
 }
 
 func startZygote(b *box, preload []string) (*zygote, error) {
-	boot := python.Boot
-	bundle, err := newBundle(boot, b.setup.Bytecode)
+	runner := b.setup.Runner
+	bundle, err := memoryFile("bundle", bytes.NewReader(runner.Bundle))
 	if err != nil {
 		return nil, err
 	}
@@ -40,18 +39,17 @@ func startZygote(b *box, preload []string) (*zygote, error) {
 	defer closeAll(theirs)
 	attr := &syscall.ProcAttr{
 		Dir:   "/",
-		Env:   b.setup.Variables,
-		Files: []uintptr{0, 1, 2, uintptr(theirs), bundle.Fd()},
+		Env:   runner.Variables,
+		Files: []uintptr{0, 1, 2, uintptr(theirs), uintptr(bundle)},
 		Sys:   &syscall.SysProcAttr{Setsid: true},
 	}
 	if b.platform.private() {
 		attr.Sys.Unshareflags = unix.CLONE_NEWNS
 	}
-	args := []string{b.setup.Python, "-s", "-c", fmt.Sprintf("exec(__import__('posix').pread(4, %d, 0))", len(boot))}
-	if _, err := syscall.ForkExec(b.setup.Python, args, attr); err != nil {
-		return nil, fmt.Errorf("starting %s in the box: %w", b.setup.Python, err)
+	if _, err := syscall.ForkExec(runner.Argv[0], runner.Argv, attr); err != nil {
+		return nil, fmt.Errorf("starting %s in the box: %w", runner.Argv[0], err)
 	}
-	z := &zygote{box: b, bundle: bundle, pids: make(chan int, 1)}
+	z := &zygote{box: b, bundle: os.NewFile(uintptr(bundle), "bundle"), pids: make(chan int, 1)}
 	if z.control, err = pollable(ours, "zygote"); err != nil {
 		return nil, err
 	}
@@ -60,29 +58,14 @@ func startZygote(b *box, preload []string) (*zygote, error) {
 	return z, err
 }
 
-// newBundle makes the file that boot.py describes.
-func newBundle(boot, bytecode []byte) (*os.File, error) {
-	fd, err := unix.MemfdCreate("bundle", unix.MFD_CLOEXEC)
-	if err != nil {
-		return nil, fmt.Errorf("making the zygote's bundle: %w", err)
-	}
-	bundle := os.NewFile(uintptr(fd), "bundle")
-	if len(bytecode) > 0 {
-		_, err = fmt.Fprintf(bundle, "%s\x00B%s", boot, bytecode)
-	} else {
-		_, err = fmt.Fprintf(bundle, "%s\x00S%s", boot, python.Sources())
-	}
-	return bundle, err
-}
-
-// await waits until the zygote is warm, and returns the bytecode if it compiled any.
-func (z *zygote) await() (bytecode []byte, err error) {
+// await waits until the zygote is warm, and returns its bundle if it compiled that.
+func (z *zygote) await() (compiled []byte, err error) {
 	defer z.bundle.Close()
 	if _, err := z.control.Read(make([]byte, 1)); err != nil {
-		return nil, errors.New("the environment's Python ended as it started")
+		return nil, fmt.Errorf("%s ended as it started", z.box.setup.Runner.Argv[0])
 	}
 	go z.listen()
-	if len(z.box.setup.Bytecode) > 0 {
+	if !z.box.setup.Runner.Compiles {
 		return nil, nil
 	}
 	return io.ReadAll(io.NewSectionReader(z.bundle, 0, 1<<30))

@@ -6,10 +6,38 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 
 	"github.com/sealbox-dev/sealbox/internal/channel"
+	"github.com/sealbox-dev/sealbox/internal/environment"
 	"github.com/sealbox-dev/sealbox/internal/inside/zygote"
 )
+
+// pythonRunner describes the zygote of an environment. Its boot.py says what the bundle holds.
+func pythonRunner(env *environment.Environment, bytecode []byte) *channel.Runner {
+	runner := &channel.Runner{
+		Argv:      []string{env.Python, "-s", "-c", fmt.Sprintf("exec(__import__('posix').pread(4, %d, 0))", len(zygote.Boot))},
+		Variables: variables(env.Variables),
+		Bundle:    slices.Concat(zygote.Boot, []byte("\x00B"), bytecode),
+	}
+	if len(bytecode) == 0 {
+		runner.Bundle, runner.Compiles = slices.Concat(zygote.Boot, []byte("\x00S"), zygote.Sources()), true
+	}
+	return runner
+}
+
+// variables gives every guest a home, a user and a locale, unless its environment does.
+func variables(own []string) []string {
+	all := slices.Clone(own)
+	for _, usual := range []string{"HOME=" + channel.HomeDir, "USER=sandbox", "LOGNAME=sandbox", "LANG=C.UTF-8"} {
+		name := usual[:strings.IndexByte(usual, '=')+1]
+		if !slices.ContainsFunc(own, func(pair string) bool { return strings.HasPrefix(pair, name) }) {
+			all = append(all, usual)
+		}
+	}
+	return all
+}
 
 // bytecodeCache is the file that saves an environment's zygotes from compiling
 // the guest package. It holds a digest, which covers the package's source too,
