@@ -1,14 +1,27 @@
-// Package guest is the server's side of the Python that runs in a sandbox: the
-// call that goes in, and the report that comes out. The orchestrator carries
-// both unread.
+// Package guest is the server's side of a runner, the program that runs code in
+// a sandbox: the call that goes in, and the report that comes out. The
+// orchestrator carries both unread. Neither depends on the runner's language.
 //
-// A call is a four-byte length, that many bytes of header, and then stdin. The
-// header is a tuple in Python's marshal format, which an interpreter reads
-// without importing anything. call.py names its items.
+// Both are made of fields. A field is a four-byte length and that many bytes.
+// All lengths are little-endian.
+//
+// A call is one field, the header, and then stdin. The header holds pairs of
+// fields: a name and its value. A pair with an empty value is left out, except
+// in a list, whose name comes once for each item. A flag's value is "1". A
+// runner passes over names that it does not know. Call says what each means.
+//
+//	code, name, language, cwd  bytes
+//	cpus                       a number, in decimal
+//	cell, rollback, shared     flags
+//	argument, input            lists
+//	variable                   a list of NAME=VALUE
+//	context, context_folder    bytes
+//	context_reset              a flag
+//
+// The orchestrator puts the whole call's length, in eight bytes, before it.
 //
 // A report is a series of records. A record is the byte 0x1e, a byte for its
-// kind, and one field, which holds the record's own fields. A field is a
-// four-byte length and that many bytes. All numbers are little-endian.
+// kind, and one field, which holds the record's own fields.
 //
 //	D  a display: MIME type, "t" (text) or "j" (JSON), content; repeated
 //	V  the last expression's value, in the same form
@@ -22,6 +35,7 @@ import (
 	"encoding/binary"
 	"maps"
 	"slices"
+	"strconv"
 )
 
 // Language is what a call's code is written in.
@@ -64,12 +78,6 @@ type Call struct {
 
 	// Context, in a cell, names other variables than the sandbox's own to run with.
 	Context *Context
-
-	// Verb, in a cell, is MODULE.FUNCTION in the _sealbox package. That is
-	// given the call, Args included, and runs in place of the code.
-	// It must never come from a caller.
-	Verb string
-	Args []string
 }
 
 // A Context is a set of variables, with a working folder and a count of its
@@ -80,46 +88,57 @@ type Context struct {
 	Reset  bool   // drop its variables, and run nothing
 }
 
+// The media types of what a cell adds to its report when it runs in a context.
+const (
+	// CountType is the cell's first display: {"count": N}, its number in the context.
+	CountType = "application/vnd.sealbox.count+json"
+	// ColumnsType is one more form of a table: each column's values, by its name.
+	// Lists and dictionaries also get the form application/json.
+	ColumnsType = "application/vnd.sealbox.columns+json"
+)
+
 // Encode returns the payload of a box's call.
 func (c Call) Encode() []byte {
-	variables := make([]string, 0, len(c.Variables))
+	h := make(header, 4, 256+len(c.Code)+len(c.Stdin))
+	h.text("code", string(c.Code))
+	h.text("name", c.Name)
+	h.text("language", string(c.Language))
+	h.text("cwd", c.Cwd)
+	h.text("cpus", strconv.Itoa(max(c.CPUs, 1)))
+	h.flag("cell", c.Cell)
+	h.flag("rollback", c.Rollback)
+	h.flag("shared", c.Shared)
+	h.list("argument", c.Argv...)
+	h.list("input", c.Inputs...)
 	for _, name := range slices.Sorted(maps.Keys(c.Variables)) {
-		variables = append(variables, name+"="+c.Variables[name])
+		h.list("variable", name+"="+c.Variables[name])
 	}
-	m := make(marshal, 4, 256+len(c.Code)+len(c.Stdin))
-	m = m.tuple(13).
-		bytes(c.Code).bytes([]byte(c.Name)).
-		bool(c.Language == Bash).bool(c.Cell).bool(c.Rollback).int(max(c.CPUs, 1)).
-		strings(variables).strings(c.Argv).
-		bytes([]byte(c.Verb)).strings(c.Args).
-		bytes([]byte(c.Cwd)).strings(c.Inputs).bool(c.Shared)
-	binary.LittleEndian.PutUint32(m, uint32(len(m)-4))
-	return append(m, c.Stdin...)
+	if c.Context != nil {
+		h.text("context", c.Context.Name)
+		h.text("context_folder", c.Context.Folder)
+		h.flag("context_reset", c.Context.Reset)
+	}
+	binary.LittleEndian.PutUint32(h, uint32(len(h)-4))
+	return append(h, c.Stdin...)
 }
 
-// marshal writes the oldest types of Python's marshal format, which every
-// version reads.
-type marshal []byte
+type header []byte
 
-func (m marshal) counted(kind byte, n int) marshal {
-	return binary.LittleEndian.AppendUint32(append(m, kind), uint32(n))
+func (h *header) list(name string, values ...string) {
+	for _, value := range values {
+		*h = append(binary.LittleEndian.AppendUint32(*h, uint32(len(name))), name...)
+		*h = append(binary.LittleEndian.AppendUint32(*h, uint32(len(value))), value...)
+	}
 }
 
-func (m marshal) tuple(items int) marshal { return m.counted('(', items) }
-func (m marshal) int(n int) marshal       { return m.counted('i', n) }
-func (m marshal) bytes(b []byte) marshal  { return append(m.counted('s', len(b)), b...) }
-
-func (m marshal) bool(b bool) marshal {
-	if b {
-		return append(m, 'T')
+func (h *header) text(name, value string) {
+	if value != "" {
+		h.list(name, value)
 	}
-	return append(m, 'F')
 }
 
-func (m marshal) strings(items []string) marshal {
-	m = m.tuple(len(items))
-	for _, item := range items {
-		m = m.bytes([]byte(item))
+func (h *header) flag(name string, set bool) {
+	if set {
+		h.list(name, "1")
 	}
-	return m
 }

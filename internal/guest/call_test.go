@@ -12,15 +12,19 @@ import (
 func TestPythonReadsACall(t *testing.T) {
 	call := Call{
 		Code: []byte("\xff\x00"), Name: "é.py", Language: Bash, Rollback: true, Stdin: []byte("in"),
-		Variables: map[string]string{"B": "x=y", "A": ""}, Argv: []string{"", "-v"}, Verb: "m.f", Args: []string{"\x00"},
-		Cwd: "/tmp", Inputs: []string{"/workspace/a"}, Shared: true,
+		Variables: map[string]string{"B": "x=y", "A": ""}, Argv: []string{"", "-v"},
+		Cwd: "/tmp", Inputs: []string{"/workspace/a"}, Shared: true, Context: &Context{Name: "c", Folder: "/f", Reset: true},
 	}
-	python := exec.CommandContext(t.Context(), testkit.Python(t), "-c", `import marshal, sys
+	python := exec.CommandContext(t.Context(), testkit.Python(t), "-B", "-X", "utf8", "-c", `import sys
+sys.path += "../inside/zygote", "../inside/runner/python"
+from _sealbox.call import Call
 read = sys.stdin.buffer.read
-print(marshal.loads(read(int.from_bytes(read(4), "little"))), read())`)
+c = Call(read(int.from_bytes(read(4), "little")), None)
+print(c.code, c.name, c.bash, c.cell, c.rollback, c.cpus, c.variables, c.argv, c.cwd, c.inputs, c.shared)
+print(c.context, c.context_folder, c.context_reset, read())`)
 	python.Stdin = bytes.NewReader(call.Encode())
 	got, err := python.CombinedOutput()
-	want := `(b'\xff\x00', b'\xc3\xa9.py', True, False, True, 1, (b'A=', b'B=x=y'), (b'', b'-v'), b'm.f', (b'\x00',), b'/tmp', (b'/workspace/a',), True) b'in'` + "\n"
+	want := `b'\xff\x00' é.py True False True 1 {'A': '', 'B': 'x=y'} ['', '-v'] /tmp ['/workspace/a'] True` + "\nc /f True b'in'\n"
 	if err != nil || string(got) != want {
 		t.Errorf("got %s, %v", got, err)
 	}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"slices"
 	"strings"
+	"unicode"
 )
 
 // DefaultPreload lists the modules worth preloading, where an environment has
@@ -16,7 +17,7 @@ var buildOnNumpy = []string{
 }
 
 // wantsColdImport are signs that code watches or steers how its libraries are
-// imported. preload.py hides them well, but a real import is beyond doubt.
+// imported. hidden.py imitates an import closely, but a real one is exact.
 var wantsColdImport = []string{
 	"sys.modules", "meta_path", "reload(", "addaudithook", "__subclasses__", "gc.get_objects",
 	"NPY_", "NUMPY_", "PANDAS_", "OPENBLAS_CORETYPE", "MKL_THREADING_LAYER", "MKL_CBWR", "MATPLOTLIBRC", "MPLCONFIGDIR",
@@ -41,19 +42,9 @@ func (c Call) WantsPreload(preload []string) bool {
 }
 
 func hasWord(code []byte, word string) bool {
-	inWord := func(i int) bool {
-		if i < 0 || i >= len(code) {
-			return false
-		}
-		b := code[i]
-		return b == '_' || '0' <= b && b <= '9' || 'a' <= b|0x20 && b|0x20 <= 'z'
-	}
-	for from := 0; word != ""; {
-		i := bytes.Index(code[from:], []byte(word))
-		if i < 0 {
-			break
-		}
-		if from += i + len(word); !inWord(from-len(word)-1) && !inWord(from) {
+	isBreak := func(c rune) bool { return c != '_' && !unicode.IsLetter(c) && !unicode.IsDigit(c) }
+	for each := range bytes.FieldsFuncSeq(code, isBreak) {
+		if string(each) == word {
 			return true
 		}
 	}

@@ -236,10 +236,3 @@ func splitFields(body []byte) (fields [][]byte, ok bool) {
 	}
 	return fields, true
 }
-
-// Text returns a bundle's form of one MIME type, if it is there and is text.
-func Text(bundle Bundle, mime string) (text string, ok bool) {
-	form := bundle[mime]
-	ok = len(form) > 0 && form[0] == '"' && json.Unmarshal(form, &text) == nil
-	return text, ok
-}

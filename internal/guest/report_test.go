@@ -10,6 +10,7 @@ import (
 	"testing"
 	"unicode/utf8"
 
+	"github.com/sealbox-dev/sealbox/client"
 	"github.com/sealbox-dev/sealbox/internal/channel"
 )
 
@@ -62,10 +63,10 @@ func TestReadsARecordOfEachKindInPiecesOfAnySize(t *testing.T) {
 			t.Fatalf("in pieces of %d: got %+v, streamed %s", piece, got, streamed)
 		}
 	}
-	if text, ok := Text(want.Displays[0], "text/html"); !ok || text != "<b>é</b>\n" {
+	if text, ok := client.Bundle(want.Displays[0]).Text("text/html"); !ok || text != "<b>é</b>\n" {
 		t.Errorf("Text = %q, %v", text, ok)
 	}
-	if _, ok := Text(want.Displays[0], "application/json"); ok {
+	if _, ok := client.Bundle(want.Displays[0]).Text("application/json"); ok {
 		t.Error("Text took JSON for text")
 	}
 }

@@ -77,6 +77,7 @@ func (r *request) cell(asked *executeRequest) (engine.Call, error) {
 	call := r.newCall(client.Request{Code: *asked.Code, Language: in.Language, Env: asked.Variables, Nonce: asked.Nonce})
 	if r.state == client.StateMemory {
 		call.Context = &guest.Context{Name: in.ID, Folder: in.Folder}
+		call.Request.Env["HOME"] = cmp.Or(call.Request.Env["HOME"], home)
 	}
 	return call, nil
 }
@@ -125,7 +126,7 @@ func eventLine(event engine.Event, guestCounts bool) []byte {
 		return count(1)
 	case client.EventDisplay:
 		var said struct{ Count int }
-		if json.Unmarshal(event.Display["application/vnd.sealbox.e2b+json"], &said) == nil {
+		if json.Unmarshal(event.Display[guest.CountType], &said) == nil {
 			return count(said.Count)
 		}
 		return resultLine(event.Display, false)
@@ -194,7 +195,7 @@ func resultLine(bundle client.Bundle, isMain bool) []byte {
 			result["text"] = text
 		case "application/json":
 			result["json"] = form
-		case "e2b/data":
+		case guest.ColumnsType:
 			result["data"] = form
 		case "text/html", "text/markdown", "text/latex", "image/png", "image/jpeg", "image/svg+xml", "application/pdf", "application/javascript":
 			if _, subtype, _ := strings.Cut(mediaType, "/"); isText {

@@ -267,7 +267,7 @@ func (s *scan) keeps(folder *node, dir int, name string, stat *unix.Stat_t, now 
 	return false
 }
 
-// isScriptCopy knows the mark that script.py puts on its copy of a call's code.
+// isScriptCopy knows the mark that script_file.py puts on its copy of a call's code.
 // The file is removed, not passed over, so a guest that forges the mark hides nothing.
 func isScriptCopy(stat *unix.Stat_t) bool {
 	return stat.Mode&unix.S_ISVTX != 0 && stat.Mtim == unix.Timespec{Sec: int64(stat.Ino)}

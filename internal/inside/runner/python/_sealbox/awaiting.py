@@ -5,11 +5,10 @@ from __future__ import annotations
 import ast
 import asyncio
 import contextlib
+import inspect
 import warnings
 from types import CodeType
 from typing import Any
-
-from . import execute
 
 loop: asyncio.AbstractEventLoop | None = None
 
@@ -57,7 +56,7 @@ async def caught(code: CodeType, namespace: dict[str, Any]) -> BaseException | N
     """Return the code's exception, so that its traceback passes through none of asyncio."""
     try:
         coroutine = eval(code, namespace)
-        if code.co_flags & execute.CO_COROUTINE:
+        if code.co_flags & inspect.CO_COROUTINE:
             await coroutine
     except BaseException as error:
         return error

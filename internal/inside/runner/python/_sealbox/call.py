@@ -1,6 +1,6 @@
-"""A call, as call.go encodes it, and the parts of the process that it sets."""
+"""A call, as internal/guest/call.go specifies it, and the parts of the process that it sets."""
 
-import marshal
+import _struct
 import os
 import sys
 import time
@@ -9,41 +9,51 @@ from _sealbox_zygote import linux
 
 CALL_FD = 3
 WORKSPACE = "/workspace"
-# sealbox's own scripts. /dev/shm is never kept, so no earlier call can have put one there.
-SCRIPTS = "/dev/shm/.script"
 CHUNK = 1 << 18
+LENGTH = _struct.Struct("<I")
 
 
 class Call:
-    __slots__ = (
-        *("code", "name", "bash", "cell", "rollback", "cpus", "variables", "argv", "verb", "args"),
-        *("cwd", "inputs", "shared", "header", "stdin_fd"),
-    )
+    """The class's values stand for the fields that a header leaves out."""
+
+    code = b""
+    name = cwd = context = context_folder = ""
+    bash = cell = rollback = shared = context_reset = False
+    cpus = 1
 
     def __init__(self, header: bytes, stdin_fd: int | None) -> None:
-        code, name, bash, cell, rollback, cpus, variables, argv, verb, args, cwd, inputs, shared = marshal.loads(header)
-        self.code: bytes = code
-        self.name: str = decode(name)
-        self.bash: bool = bash
-        self.cell: bool = cell
-        self.rollback: bool = rollback
-        self.cpus: int = cpus
-        self.variables = dict(decode(pair).split("=", 1) for pair in variables) if variables else {}
-        self.argv = list(map(decode, argv))
-        self.verb: str = decode(verb)
-        self.args = list(map(decode, args))
-        self.cwd: str = decode(cwd)
-        self.inputs = list(map(decode, inputs))
-        self.shared: bool = shared
-        self.header = header
-        self.stdin_fd = stdin_fd
+        self.header, self.stdin_fd = header, stdin_fd
+        self.variables: dict[str, str] = {}
+        self.argv: list[str] = []
+        self.inputs: list[str] = []
+        at = 0
+        while at < len(header):
+            name, at = field(header, at)
+            value, at = field(header, at)
+            match name:
+                case b"code":
+                    self.code = value
+                case b"language":
+                    self.bash = value == b"bash"
+                case b"cpus":
+                    self.cpus = int(value)
+                case b"cell" | b"rollback" | b"shared" | b"context_reset":
+                    setattr(self, name.decode(), True)
+                case b"name" | b"cwd" | b"context" | b"context_folder":
+                    setattr(self, name.decode(), decode(value))
+                case b"argument":
+                    self.argv.append(decode(value))
+                case b"input":
+                    self.inputs.append(decode(value))
+                case b"variable":
+                    key, _, text = decode(value).partition("=")
+                    self.variables[key] = text
 
-    @property
-    def stdin(self) -> bytes:
-        """All of stdin, however much of it has been read."""
-        if self.stdin_fd is None:
-            return b""
-        return os.pread(self.stdin_fd, os.fstat(self.stdin_fd).st_size, 0)
+
+def field(header: bytes, at: int) -> tuple[bytes, int]:
+    """Return the field that begins at an offset, and the offset of the next."""
+    end = at + 4 + LENGTH.unpack_from(header, at)[0]
+    return header[at + 4 : end], end
 
 
 def decode(text: bytes) -> str:
@@ -90,18 +100,25 @@ def make_stdin(fd: int) -> None:
         os.close(fd)
 
 
-def make_scripts_folder() -> None:
-    try:
-        os.mkdir(SCRIPTS)
-    except FileExistsError:
-        pass
-
-
 def enter(cwd: str) -> None:
     try:
         os.chdir(cwd)
     except OSError as error:
         raise type(error)(error.errno, f"cannot enter the call's cwd: {error.strerror}", cwd) from None
+
+
+def working_folder() -> str:
+    try:
+        return os.getcwd()
+    except OSError:  # It has been removed.
+        return WORKSPACE
+
+
+def return_to(folder: str) -> None:
+    try:
+        os.chdir(folder)
+    except OSError:  # It has been removed.
+        os.chdir(WORKSPACE)
 
 
 def share_cpus(cpus: int) -> None:

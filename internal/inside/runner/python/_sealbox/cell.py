@@ -1,7 +1,6 @@
 """Runs calls one after another in one interpreter, as a notebook runs cells."""
 
 import _signal
-import _struct
 import os
 import select
 import sys
@@ -12,12 +11,12 @@ from . import (
     descriptors,
     errors,
     execute,
-    hooks,
     imports,
     lineage,
     notebook,
     paths,
     report,
+    session,
     sources,
     streams,
     values,
@@ -26,14 +25,9 @@ from .call import Call
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
-    from contextlib import AbstractContextManager
     from types import CodeType, ModuleType
     from typing import Any, NoReturn
 
-MARKER_FD = 7
-MARKER = _struct.Struct("<II")
-ENDED = 1
 FUTURE_ANNOTATIONS = 0x1000000
 FRAMES_BELOW = 13  # At most, from the zygote's first line to the cell's.
 # Code that names these at its top level expects a running event loop, as it has in a notebook.
@@ -42,40 +36,28 @@ NEEDS_LOOP = frozenset(("create_task", "get_running_loop"))
 BARE_MAGICS = frozenset("cat cd cp env history ll ls mkdir mv pip pwd rm rmdir run time timeit who whos".split())
 
 
-class Session:
-    """What lasts from cell to cell, besides variables."""
+class Interrupts:
+    """Where SIGINT goes, which differs while a cell runs and between cells."""
 
-    def __init__(self) -> None:
-        self.main = new_main()
-        self.count = 0
-        self.flags = 0
-        self.handler: Any = _signal.default_int_handler  # The code's own, for SIGINT.
-        self.arrived = True
-        self.interrupted = False
-        self.had_stdin = False
-        self.writes_parts = False
-        self.imports = False
-        self.around: Callable[[str], AbstractContextManager[None]] | None = None  # What magics do around each cell.
+    handler: "Any" = _signal.default_int_handler  # The code's own.
+    call_arrived = True
+    pending = False
 
 
-session: Session
-
-
-def new_main() -> "Any":
-    main = execute.new_main()
-    notebook.offer(vars(main))
-    return main
+interrupts = Interrupts()
+had_stdin = False
 
 
 def serve(call: Call) -> "NoReturn":
-    global session
-    session = Session()
+    session.main = notebook.new_main()
     execute.in_cells = True
     descriptors.guard()
     sys.modules["__main__"] = session.main
     sys.argv = [""]
     sys.orig_argv = [sys.executable]
     paths.begin_cells()
+    children.name_hook()
+    children.prepare()
     execute.give_full_depth(FRAMES_BELOW)
     _signal.signal(_signal.SIGINT, interrupt_next)
     _signal.pthread_sigmask(_signal.SIG_UNBLOCK, (_signal.SIGINT,))
@@ -87,62 +69,60 @@ def serve(call: Call) -> "NoReturn":
             call = after_lost_call()
     while True:
         session.count += 1
-        attend(call)
-        session.arrived = session.interrupted = False
+        run_and_report(call)
+        interrupts.call_arrived = interrupts.pending = False
         if rollback:
             standby.dismiss()
-        os.write(MARKER_FD, MARKER.pack(ENDED, session.count))
+        report.mark(report.CELL_ENDED, session.count)
         call = after_lost_call() if rollback and standby.stand_by() else next_call()
 
 
 def after_lost_call() -> Call:
     """Go on as the interpreter, having been its standby."""
+    global had_stdin
     from . import standby
 
     while True:
-        session.count += standby.lost_calls
-        session.arrived = session.interrupted = False
-        session.had_stdin = True
+        session.count += 1
+        interrupts.call_arrived = interrupts.pending = False
+        had_stdin = True
         if not standby.stand_by():
             return next_call()
 
 
 def next_call() -> Call:
     first = calls.take(1)
-    session.arrived = True
+    interrupts.call_arrived = True
     return calls.read(first)
 
 
 def interrupt_next(number: int, frame: object) -> None:
     """Between cells, an interrupt is for the call that is arriving, or else came too late for the last."""
-    if session.arrived or select.select([calls.CALL_FD], [], [], 0)[0]:
-        session.interrupted = True
+    if interrupts.call_arrived or select.select([calls.CALL_FD], [], [], 0)[0]:
+        interrupts.pending = True
 
 
-def attend(call: Call) -> None:
+def run_and_report(call: Call) -> None:
     """Run one call and report it, whatever it does."""
     prepare(call)
-    children.keep_hook(call.variables, shared=False)
     replaced = calls.set_variables(call.variables) if call.variables else None
-    error = interruptibly(dispatch_in_cwd if call.cwd else dispatch, call)
+    error = interruptibly(run_in_cwd if call.cwd else run_in_context, call)
     if not report.is_owner():
         leave_fork(error)
     stopped = isinstance(error, KeyboardInterrupt)
-    if session.imports:
-        stop_processes(stopped)
+    stop_processes(stopped)
     descriptors.restore()
     # There is no time to draw after an interrupt.
-    late = interruptibly(values.show_figures, not stopped) if session.imports else None
+    late = interruptibly(values.show_figures, not stopped)
     error = error or late
     if error is None:
         report.end()
     elif isinstance(error, SystemExit):
         report.exit_code(errors.exit_code(error))
     else:
-        errors.tell(error, from_files=False)
+        errors.report_error(error, from_files=False)
     streams.flush()
-    if session.imports:
-        streams.flush_c(None)
+    streams.flush_c(None)
     if replaced:
         calls.set_variables(replaced)
 
@@ -152,69 +132,64 @@ def interruptibly(function: "Any", argument: object) -> BaseException | None:
     error = None
     try:
         try:
-            _signal.signal(_signal.SIGINT, session.handler)
-            if session.interrupted:
-                session.interrupted = False
+            _signal.signal(_signal.SIGINT, interrupts.handler)
+            if interrupts.pending:
+                interrupts.pending = False
                 raise KeyboardInterrupt
             function(argument)
         except BaseException as caught:
             error = caught
-        session.handler = _signal.signal(_signal.SIGINT, interrupt_next) or _signal.SIG_DFL
+        interrupts.handler = _signal.signal(_signal.SIGINT, interrupt_next) or _signal.SIG_DFL
     except BaseException as caught:  # It was interrupted just as it ended.
         error = error or caught
-        session.handler = _signal.signal(_signal.SIGINT, interrupt_next) or _signal.SIG_DFL
+        interrupts.handler = _signal.signal(_signal.SIGINT, interrupt_next) or _signal.SIG_DFL
     return error
 
 
 def prepare(call: Call) -> None:
+    global had_stdin
     report.begin()
-    if session.had_stdin and call.stdin_fd is None:
+    if had_stdin and call.stdin_fd is None:
         calls.make_stdin(os.open(os.devnull, os.O_RDONLY))
-    if session.had_stdin or call.stdin_fd is not None:
+    if had_stdin or call.stdin_fd is not None:
         descriptors.renew(0)
-    session.had_stdin = call.stdin_fd is not None
-    if call.bash or call.verb or execute.may_import(call.code):
-        expect_imports()
-    session.writes_parts = session.writes_parts or streams.may_write_parts(call.code)
-    if session.writes_parts or session.imports:
-        streams.write_eagerly()
-    if session.imports:
-        imports.forget_listings()
-        lineage.take_mark(session.count)
+    had_stdin = call.stdin_fd is not None
+    streams.write_eagerly()
+    imports.forget_listings()
+    lineage.take_mark(session.count)
+    children.keep_hook(call.variables, shared=False)
 
 
-def expect_imports() -> None:
-    """From now on there may be figures, C libraries and other processes."""
-    if not session.imports:
-        session.imports = True
-        lineage.take_mark(session.count)
-        streams.write_eagerly()
-    children.prepare()
+def run_in_cwd(call: Call) -> None:
+    origin = calls.working_folder()
+    calls.enter(call.cwd)
+    try:
+        run_in_context(call)
+    finally:
+        calls.return_to(origin)
 
 
-def dispatch_in_cwd(call: Call) -> None:
-    with paths.Visit(call.cwd):
-        dispatch(call)
+def run_in_context(call: Call) -> None:
+    if not call.context:
+        return run(call, session.main)
+    from . import contexts
 
-
-def dispatch(call: Call) -> None:
-    if call.verb:
-        if bundle := hooks.own(call.verb)(call):
-            report.value(bundle)
-    else:
-        run(call, session.main)
+    if call.context_reset:
+        return contexts.reset(call.context)
+    with contexts.entered(call) as main:
+        run(call, main)
 
 
 def run(call: Call, main: "ModuleType") -> None:
     """Run a call's code with main as __main__, and report its value. Its exception is raised."""
     if call.bash:
-        from . import magics
+        from . import commands
 
-        if status := magics.bash(call.code, call.argv):
+        if status := commands.run_script(call.code, call.argv):
             raise SystemExit(status)
         return
     sys.modules["__main__"] = main
-    text = call.code.decode("utf-8", "surrogateescape").removeprefix("\ufeff")
+    text = call.code.decode("utf-8-sig", "surrogateescape")
     name = f"<cell-{session.count}>"
     if "asyncio" in sys.modules:
         execute.adapt_asyncio()
@@ -237,7 +212,9 @@ def run(call: Call, main: "ModuleType") -> None:
 
 def run_pieces(pieces: "list[CodeType]", namespace: "dict[str, Any]") -> None:
     if not NEEDS_LOOP.isdisjoint(pieces[0].co_names) and len(pieces) == 1 and not runs_own_loop(pieces[0]):
-        hooks.own("awaiting.run")(pieces.pop(), namespace)
+        from . import awaiting
+
+        awaiting.run(pieces.pop(), namespace)
     value = execute.run(pieces, namespace)
     if value is not None:
         namespace["_"] = value
@@ -266,7 +243,6 @@ def build(text: str, name: str) -> "list[CodeType]":
             if error.text is None and error.lineno:
                 error.text = "".join(text.split("\n")[error.lineno - 1 : error.lineno])
             raise
-    expect_imports()
     if used and (notebook.shell or not used <= syntax.OWN and notebook.has_ipython()):
         python = notebook.get_ipython().to_python(text)
         sources.remember(name, python)
@@ -279,7 +255,7 @@ def leave_fork(error: BaseException | None) -> "NoReturn":
     if isinstance(error, SystemExit):
         status = errors.exit_code(error)
     elif error is not None:
-        streams.complain(errors.tell(error, from_files=False))
+        streams.write_error(errors.report_error(error, from_files=False))
         status = 1
     streams.flush()
     os._exit(status)

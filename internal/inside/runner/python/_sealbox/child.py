@@ -42,7 +42,7 @@ def guard(folder: str, user_base: str) -> None:
     patches.install_for_older_files(folder)
 
 
-def make_way(folder: str) -> None:
+def run_other_sitecustomize(folder: str) -> None:
     """Run the sitecustomize whose place sealbox's took, if there is one."""
     sys.path[:] = [path for path in sys.path if path != folder]
     ours = sys.modules.pop("sitecustomize")

@@ -10,7 +10,7 @@ import os
 import site
 import sys
 
-from .call import SCRIPTS, make_scripts_folder
+from .files import SCRIPTS, make_folder, replace
 
 FOLDER = ".site"
 PATH = f"{SCRIPTS}/{FOLDER}"
@@ -42,7 +42,7 @@ if sys.version_info >= (3, 10):
         __import__("_sealbox.child").child.start({PATH!r}, {sys.prefix!r}, {site.getuserbase()!r})
         sys.meta_path.remove(importer)
     if __name__ == "sitecustomize":
-        sys.modules["_sealbox.child"].make_way({PATH!r})
+        sys.modules["_sealbox.child"].run_other_sitecustomize({PATH!r})
 """.encode()
 PTH = f"import sys; file = open('{PATH}/sitecustomize.py'); text = file.read(); file.close(); exec(text, {{}})\n"
 USER_SITE_NAMES = site.getusersitepackages().removeprefix(f"{site.getuserbase()}/").split("/")
@@ -59,35 +59,36 @@ def set_defaults() -> None:
     os.environ.setdefault("PIP_BREAK_SYSTEM_PACKAGES", "1")
 
 
+def name_hook() -> None:
+    os.environ["PYTHONPATH"] = with_hook(os.environ.get("PYTHONPATH"))
+
+
 def prepare() -> None:
-    """Set the hook if there is room for it. Unless files are shared, children can do without."""
+    """Write the hook if there is room for it. Unless files are shared, children can do without."""
     try:
-        set_hook()
+        write_hook()
     except OSError:
         pass
 
 
-def set_hook() -> None:
+def write_hook() -> None:
     global prepared
-    if prepared:
-        return
-    make_scripts_folder()
-    if not os.access(PATH, os.F_OK):
-        os.mkdir(PATH)
-    write(f"{PATH}/modules", MODULES)
-    write(f"{PATH}/sitecustomize.py", SITECUSTOMIZE)
-    os.environ["PYTHONPATH"] = with_hook(os.environ.get("PYTHONPATH"))
-    prepared = True
+    if not prepared:
+        prepared = True
+        make_folder()
+        make_folder(PATH)
+        replace(f"{PATH}/modules", MODULES)
+        replace(f"{PATH}/sitecustomize.py", SITECUSTOMIZE)
 
 
 def guard(began: int, last_inodes: dict[int, int], inputs: list[str]) -> None:
     """Give children the rules for older files, or raise OSError."""
-    set_hook()
-    write(f"{PATH}/older", marshal.dumps((began, last_inodes, inputs), 2))
+    write_hook()
+    replace(f"{PATH}/older", marshal.dumps((began, last_inodes, inputs), 2))
     folder = PATH
     for name in USER_SITE_NAMES:
         os.mkdir(folder := f"{folder}/{name}")
-    write(f"{folder}/sealbox.pth", PTH.encode())
+    replace(f"{folder}/sealbox.pth", PTH.encode())
     os.environ["PYTHONUSERBASE"] = PATH
 
 
@@ -99,14 +100,3 @@ def keep_hook(variables: dict[str, str], shared: bool) -> None:
 
 def with_hook(python_path: str | None) -> str:
     return f"{PATH}:{python_path}" if python_path else PATH
-
-
-def write(path: str, content: bytes) -> None:
-    """Replace a file at one stroke, as a command's child may be reading it."""
-    fd = os.open(draft := f"{path}.{os.getpid()}", os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o644)
-    try:
-        while content:
-            content = content[os.write(fd, content) :]
-    finally:
-        os.close(fd)
-    os.rename(draft, path)

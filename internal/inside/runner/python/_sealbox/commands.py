@@ -8,7 +8,7 @@ import subprocess
 import sys
 from typing import Any
 
-from . import errors, execute, script, streams
+from . import bash, errors, execute, streams
 from .call import memory_file
 
 EXPANSION = re.compile(r"\{\{|\}\}|\$\$|\$\{[^}]*\}|\$([A-Za-z_]\w*)|\{([^{}]+)\}")
@@ -65,7 +65,7 @@ def output_of(command: str) -> Lines:
     scope = caller_scope()
     done = subprocess.run(
         ["bash", "-c", expand(command, dict(scope))],
-        executable=script.find_bash(),
+        executable=bash.find(),
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
     )
@@ -73,17 +73,23 @@ def output_of(command: str) -> Lines:
     return Lines(done.stdout.decode("utf-8", "replace").splitlines())
 
 
+def run_script(code: bytes, argv: list[str]) -> int:
+    """Run a bash script, and return its exit code."""
+    status = run_bash(bash.save("main.sh", code), *argv)
+    return status if status >= 0 else 128 - status
+
+
 def run_bash(*arguments: str) -> int:
     """Run bash, whose output is captured where the cell's own is."""
-    streams.settle()
+    streams.drain()
     # Files, since a pipe would have to wait for background jobs.
     files = [open(memory_file(b"output"), "rb") if is_captured(each) else None for each in (sys.stdout, sys.stderr)]
-    status = subprocess.call(["bash", *arguments], executable=script.find_bash(), stdout=files[0], stderr=files[1])
+    status = subprocess.call(["bash", *arguments], executable=bash.find(), stdout=files[0], stderr=files[1])
     for file, stream in zip(files, (sys.stdout, sys.stderr), strict=True):
         if file:
             with file:
                 stream.write(os.pread(file.fileno(), file.tell(), 0).decode("utf-8", "replace"))
-    streams.settle()
+    streams.drain()
     return status
 
 

@@ -25,16 +25,15 @@ LAYERS = (_io._TextIOBase, _io._BufferedIOBase, _io._RawIOBase)
 FLUSH_FAILED = 120
 
 
-def end(status: int, ended: bool, imports: bool) -> "NoReturn":
-    """Exit with a code, or die of a signal's negative. Without imports there is less to look for."""
-    if imports:
-        for step in (close_loop, join_threads, values.show_figures):
-            try:
-                step()
-            except BaseException as error:
-                errors.strip(error)
-                streams.complain(f"Exception ignored at exit:\n{errors.printed(error)}")
-        atexit._run_exitfuncs()
+def end(status: int, ended: bool) -> "NoReturn":
+    """Exit with a code, or die of a signal's negative."""
+    for step in (close_loop, join_threads, values.show_figures):
+        try:
+            step()
+        except BaseException as error:
+            errors.strip(error)
+            streams.write_error(f"Exception ignored at exit:\n{errors.printed(error)}")
+    atexit._run_exitfuncs()
     if not streams.flush():
         status, ended = FLUSH_FAILED, False
     if _thread._count() and status >= 0:
@@ -47,8 +46,7 @@ def end(status: int, ended: bool, imports: bool) -> "NoReturn":
     streams.flush()
     if ended:
         report.end()
-    if imports:
-        streams.flush_c(None)
+    streams.flush_c(None)
     if status < 0:
         _signal.signal(-status, _signal.SIG_DFL)
         os.kill(os.getpid(), -status)

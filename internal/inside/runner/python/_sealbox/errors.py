@@ -3,7 +3,7 @@
 import io
 import sys
 
-from . import report, streams
+from . import files, report, script_file, streams
 from .execute import is_ours
 
 TYPE_CHECKING = False
@@ -22,11 +22,11 @@ def exit_code(leaving: SystemExit) -> int:
         return 0
     if isinstance(code, int):
         return code & 0xFF if -sys.maxsize <= code <= sys.maxsize else 0xFF
-    streams.complain(f"{message(code)}\n")
+    streams.write_error(f"{message(code)}\n")
     return 1
 
 
-def tell(error: BaseException, from_files: bool) -> str:
+def report_error(error: BaseException, from_files: bool) -> str:
     """Report an exception, and return its traceback. A cell's lines are in no file."""
     strip(error)
     sys.last_type, sys.last_value, sys.last_traceback = type(error), error, error.__traceback__
@@ -48,10 +48,14 @@ def printed(error: BaseException) -> str:
     """Use the interpreter's own printer, which imports nothing before Python 3.13."""
     stderr = getattr(sys, "stderr", None)
     sys.stderr = text = io.StringIO()
+    # Before 3.13 the printer looks along sys.path for a source that is missing. So the script's file need not be made.
+    unmade, script_file.path, search = script_file.path, "", getattr(sys, "path", [])
+    if unmade and sys.version_info < (3, 13):
+        sys.path = [files.SCRIPTS, *search]
     try:
         print_exception(type(error), error, error.__traceback__)
     finally:
-        sys.stderr = stderr
+        sys.stderr, sys.path, script_file.path = stderr, search, unmade
     return text.getvalue()
 
 

@@ -4,6 +4,7 @@ import _ast
 import _thread
 import os
 import sys
+from _frozen_importlib_external import SourceFileLoader
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -30,18 +31,12 @@ def new_main() -> "Any":
     return main
 
 
-def may_import(code: bytes) -> bool:
-    """Without these words, code cannot reach a module, and so has no thread, child or figure.
-
-    Finding one costs only time. Python reads some other letters as these, so they count too.
-    """
-    words = (b"import", b"exec", b"eval", b"__", b"breakpoint", b"help", b"getattr", b"globals", b"locals", b"vars")
-    return not code.isascii() or any(map(code.__contains__, words))
-
-
-def names_in(code: "CodeType") -> set[str]:
-    """Return the globals, attributes and modules that code and its functions name."""
-    return set(code.co_names).union(*(names_in(each) for each in code.co_consts if isinstance(each, type(code))))
+def new_script_main(path: str) -> "Any":
+    main = new_main()
+    vars(main).update(__file__=path, __loader__=SourceFileLoader("__main__", path))
+    if sys.version_info < (3, 15):
+        vars(main)["__cached__"] = None
+    return main
 
 
 def build(source: bytes | str, path: str, flags: int = 0) -> "list[CodeType]":

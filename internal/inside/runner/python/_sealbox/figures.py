@@ -4,7 +4,7 @@ import functools
 import io
 import sys
 
-from . import errors, execute, report, streams, values
+from . import errors, execute, report, streams
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -29,11 +29,11 @@ def show(figure: "Any", again: bool) -> None:
     try:
         figure.savefig(picture, format="png", bbox_inches="tight", dpi="figure")
     except Exception as error:
-        streams.complain(f"{figure!r} could not be drawn: {type(error).__name__}: {errors.message(error)}\n")
+        streams.write_error(f"{figure!r} could not be drawn: {type(error).__name__}: {errors.message(error)}\n")
         return
     if again or shown.get(figure) != picture.getvalue():
         shown[figure] = picture.getvalue()
-        values.publish({"image/png": shown[figure], "text/plain": repr(figure)})
+        report.publish({"image/png": shown[figure], "text/plain": repr(figure)})
 
 
 def open_figures() -> "list[Any]":

@@ -3,7 +3,7 @@
 import os
 import sys
 
-from . import errors, report, streams, values
+from . import errors, report, streams
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -63,14 +63,14 @@ def display(
         if not report.is_owner():
             print(repr(thing))
         elif raw:
-            values.publish(thing)
+            report.publish(thing)
         elif is_instance(thing, "matplotlib.figure", "Figure"):
             from . import figures
 
             figures.show(thing, again=True)
         elif not displays_itself(thing):
             forms = bundle_of(thing).items()
-            values.publish({m: f for m, f in forms if (not include or m in include) and m not in (exclude or ())})
+            report.publish({m: f for m, f in forms if (not include or m in include) and m not in (exclude or ())})
     return DisplayHandle(display_id) if display_id else None
 
 
@@ -130,7 +130,7 @@ def attempt(thing: object, name: str, **arguments: object) -> object:
     except NotImplementedError:
         return None
     except Exception as error:
-        streams.complain(f"{type(thing).__name__}.{name} failed: {type(error).__name__}: {errors.message(error)}\n")
+        streams.write_error(f"{type(thing).__name__}.{name} failed: {type(error).__name__}: {errors.message(error)}\n")
         return None
     # A pair is the form and its metadata.
     return form[0] if isinstance(form, tuple) and len(form) == 2 else form
@@ -158,7 +158,7 @@ def adapt_plotly(renderers: "Any") -> None:
     """Make Figure.show() a display, where it would look for a browser."""
 
     def render(figure: object) -> None:
-        values.publish(plotly_bundle(figure))
+        report.publish(plotly_bundle(figure))
 
     renderer = type("NotebookRenderer", (renderers.ExternalRenderer,), {"render": staticmethod(render)})()
     for name in ("browser", "notebook", "notebook_connected", "plotly_mimetype", "jupyterlab", "colab", "iframe"):
@@ -181,7 +181,7 @@ def adapt_ipython(functions: "Any") -> None:
     """Until IPython's shell has started, these would only print."""
 
     def publish_display_data(data: "dict[str, object]", *_: object, **__: object) -> None:
-        values.publish(data)
+        report.publish(data)
 
     def clear_output(wait: bool = False) -> None:
         """Output that has been sent stays."""

@@ -11,6 +11,7 @@ from _frozen_importlib import ModuleSpec
 from _frozen_importlib_external import PathFinder
 
 from . import imports
+from .imports import top
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -83,10 +84,6 @@ def hide_library(name: str, loaded: list[str]) -> None:
     revealed.append(batch := Batch(loaded))
     libraries.update(dict.fromkeys(own, batch))
     hide()
-
-
-def top(name: str) -> str:
-    return name.partition(".")[0]
 
 
 def is_hidden(name: str) -> bool:

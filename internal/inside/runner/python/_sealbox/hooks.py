@@ -2,11 +2,11 @@
 
 import sys
 
+from . import patches
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from _frozen_importlib import ModuleSpec
-    from collections.abc import Sequence
-    from types import ModuleType
+    from collections.abc import Callable
     from typing import Any
 
 # The function of this package that is given each module.
@@ -17,6 +17,7 @@ ADAPTERS = {
     "inspect": "stacks.adapt_inspect",
     "linecache": "sources.adapt_linecache",
     "multiprocessing.spawn": "sources.adapt_spawn",
+    "multiprocess.spawn": "sources.adapt_spawn",
     "multiprocessing.popen_forkserver": "lineage.adapt_forkserver",
     "matplotlib.figure": "figures.adapt_figure",
     "matplotlib.font_manager": "figures.adapt_fonts",
@@ -31,48 +32,25 @@ ADAPTERS = {
 loaded_library = False  # Whether this process has looked for a module outside the standard library.
 
 
-def own(name: str) -> "Any":
-    """Return MODULE.NAME of this package."""
-    module, _, attribute = name.partition(".")
-    return getattr(__import__(f"_sealbox.{module}", fromlist=[attribute]), attribute)
+def adapt(module: "Any", run: "Callable[[Any], None]") -> None:
+    name = module.__spec__.name
+    run(module)
+    own, _, function = ADAPTERS[name].partition(".")
+    try:
+        getattr(__import__(f"_sealbox.{own}", fromlist=[function]), function)(module)
+    except (AttributeError, ImportError):
+        pass  # Another module of that name, or a release that has moved things. It works as it is.
 
 
-def install() -> None:
-    for name, adapter in ADAPTERS.items():
-        if name in sys.modules:
-            own(adapter)(sys.modules[name])
-    sys.meta_path.insert(0, AdaptingFinder())
-
-
-class AdaptingFinder:
-    def find_spec(
-        self, name: str, path: "Sequence[str] | None" = None, target: "ModuleType | None" = None
-    ) -> "ModuleSpec | None":
+class AdaptingFinder(patches.PatchingFinder):
+    def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "Any":
         global loaded_library
         if path is None and name not in sys.stdlib_module_names:
             loaded_library = True
-        if name not in ADAPTERS:
-            return None
-        for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
-            if hasattr(finder, "find_spec") and (spec := finder.find_spec(name, path, target)):
-                if hasattr(spec.loader, "exec_module"):
-                    spec.loader = AdaptingLoader(spec)  # type: ignore[assignment]
-                return spec
-        return None
+        return super().find_spec(name, path, target)
 
 
-class AdaptingLoader:
-    def __init__(self, spec: "ModuleSpec") -> None:
-        self.spec = spec
-        self.loader: Any = spec.loader
-
-    def __getattr__(self, name: str) -> object:
-        return getattr(self.loader, name)
-
-    def exec_module(self, module: "ModuleType") -> None:
-        self.spec.loader = module.__loader__ = self.loader
-        self.loader.exec_module(module)
-        try:
-            own(ADAPTERS[self.spec.name])(module)
-        except (AttributeError, ImportError):
-            pass  # Another module of that name, or a release that has moved things. It works as it is.
+def install() -> None:
+    finder = AdaptingFinder(dict.fromkeys(ADAPTERS, adapt))
+    finder.patch_loaded(sys.modules)
+    sys.meta_path.insert(0, finder)

@@ -25,6 +25,11 @@ INSTALLED = tuple(f"{prefix}/{lib}/python" for prefix in (sys.prefix, sys.base_p
 CLOCK_TICK_SECONDS = 0.02  # At most, of the clock that stamps files.
 
 
+def top(name: str) -> str:
+    """Return the top-level package of a module's name."""
+    return name.partition(".")[0]
+
+
 def is_kept(path: str) -> bool:
     """Whether a path leads into one of the folders that a sandbox can keep."""
     try:

@@ -7,7 +7,7 @@ import os
 import sys
 import time
 
-from . import blas, children, exercises, hidden, imports, pages, paths, renewals
+from . import blas, exercises, hidden, imports, pages, paths, renewals
 from .call import WORKSPACE
 
 TYPE_CHECKING = False
@@ -23,7 +23,7 @@ variables: dict[str, str] = {}  # As they were before any library was loaded.
 
 class NotingFinder:
     def find_spec(self, name: str, path: object = None, target: object = None) -> None:
-        hidden.sought.add(hidden.top(name))
+        hidden.sought.add(imports.top(name))
 
 
 def preload(names: list[str]) -> None:
@@ -59,7 +59,6 @@ def rehearse() -> None:
         except Exception:
             pass  # It is broken, and a guest that uses it will be told why.
         hidden.hide()
-        children.prepare()
         sys.path.insert(0, WORKSPACE)
         hidden.is_shadowed("pandas")
         imports.local_names(sys.path, hidden.sought)
@@ -68,7 +67,7 @@ def rehearse() -> None:
 
 
 def steps_to(name: str) -> tuple[str, ...]:
-    return ("matplotlib", "matplotlib.pyplot", name) if hidden.top(name) == "matplotlib" else (name,)
+    return ("matplotlib", "matplotlib.pyplot", name) if imports.top(name) == "matplotlib" else (name,)
 
 
 def load(name: str) -> None:
@@ -79,7 +78,7 @@ def load(name: str) -> None:
             exercises.EXERCISES[name](sys.modules[name])
     except Exception:
         pass  # It is absent or broken. A guest that imports it will be told why.
-    hidden.hide_library(name, [each for each in sys.modules if each not in before and hidden.top(each) != "_sealbox"])
+    hidden.hide_library(name, [each for each in sys.modules if each not in before and imports.top(each) != "_sealbox"])
 
 
 blank_modules: "list[ModuleType]" = []

@@ -16,24 +16,12 @@ from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
-from . import cell, execute, script, syntax, values
-from .call import SCRIPTS
-from .commands import caller_scope, expand, output_of, run_bash, shell
+from . import execute, report, session, syntax, values
+from .commands import caller_scope, expand, output_of, run_script, shell
 
 
 class UsageError(Exception):
     __module__ = "builtins"
-
-
-def bash(code: bytes, argv: list[str]) -> int:
-    """Run a bash script, and return its exit code."""
-    path = f"{SCRIPTS}/main.sh"
-    # An earlier script may still be reading its file.
-    if os.path.lexists(path):
-        os.unlink(path)
-    script.create(path, script.as_bash_reads(code), 0o644)
-    status = run_bash(path, *argv)
-    return status if status >= 0 else 128 - status
 
 
 def magic(name: str, line: str, *body: str) -> object:
@@ -111,7 +99,7 @@ class Captured:
         sys.stdout.write(self.stdout)
         sys.stderr.write(self.stderr)
         for output in self.outputs:
-            values.publish(output.data)
+            report.publish(output.data)
 
     __call__ = show
 
@@ -129,8 +117,8 @@ def capture(line: str, body: str) -> object:
             undo.enter_context(contextlib.redirect_stderr(stderr))
         if "--no-display" in words:
             return run_body(body, "<captured>")
-        undo.callback(setattr, values, "publish", values.publish)
-        values.publish = bundles.append  # type: ignore[assignment]
+        undo.callback(setattr, report, "publish", report.publish)
+        report.publish = bundles.append  # type: ignore[assignment]
         if (value := run_body(body, "<captured>")) is not None:
             values.display(value)
         values.show_figures()
@@ -148,16 +136,16 @@ def autoreload(line: str) -> None:
     if line in ("", "now"):
         reloading.reload_changed()
     elif line in ("0", "off"):
-        cell.session.around = None
+        session.around = None
     elif line in ("2", "all", "3", "complete"):
         reloading.note_new()
-        cell.session.around = reloading.around_cell
+        session.around = reloading.around_cell
     else:
         raise UsageError(f"%autoreload {line} needs IPython: install it in this environment")
 
 
 def bash_cell(line: str, body: str) -> None:
-    if status := bash(body.encode(), []):
+    if status := run_script(body.encode(), []):
         raise subprocess.CalledProcessError(status, "bash")
 
 
@@ -191,7 +179,7 @@ def run_file(line: str) -> None:
             path = os.path.abspath(argv[0] if os.path.isfile(argv[0]) or argv[0].endswith(".py") else f"{argv[0]}.py")
             if "-i" not in options:
                 undo.callback(sys.modules.__setitem__, "__main__", sys.modules["__main__"])
-                sys.modules["__main__"] = main = script.new_main(path)
+                sys.modules["__main__"] = main = execute.new_script_main(path)
                 made = vars(main)
                 if "-n" in options:
                     made["__name__"] = os.path.basename(path).removesuffix(".py")

@@ -43,10 +43,12 @@ def get_ipython() -> "Shell":
     return shell
 
 
-def offer(namespace: "dict[str, Any]") -> None:
-    """Name get_ipython among a cell's variables. As a builtin it would be called by libraries, such as pandas."""
+def new_main() -> "Any":
+    """Return a module for cells' variables. As a builtin, get_ipython would be called by libraries such as pandas."""
+    main = execute.new_main()
     if has_ipython():
-        namespace["get_ipython"] = get_ipython
+        main.get_ipython = get_ipython
+    return main
 
 
 def is_configured() -> bool:

@@ -24,9 +24,9 @@ CURE = "To use it, send it with the call, or `touch` it in the call first"
 began = 0  # In nanoseconds. All that the call writes has a later time of change.
 last_inodes: dict[int, int] = {}  # By device. All that the call makes has a higher number.
 inputs: frozenset[str] = frozenset()
-told: set[str] = set()
+warned: set[str] = set()
 # By module name, older files that a library's import passed over for an installed module, and that module.
-contested: dict[str, tuple[str, str]] = {}
+ambiguous: dict[str, tuple[str, str]] = {}
 plain_import = builtins.__import__
 
 
@@ -62,10 +62,10 @@ def is_written_since(status: os.stat_result) -> bool:
     return has_one_name and began < status.st_mtime_ns <= status.st_ctime_ns
 
 
-def tell(path: str, what: str) -> None:
+def warn_skipped(path: str, what: str) -> None:
     """Say on stderr, once, that a file was passed over."""
-    if path not in told:
-        told.add(path)
+    if path not in warned:
+        warned.add(path)
         try:
             os.write(2, os.fsencode(f"sealbox: {path} is older than this call, so {what}. {CURE}.\n"))
         except OSError:
@@ -89,7 +89,7 @@ class SharedFinder(imports.FolderFinder):
         spec = super().find_spec(fullname, target)
         if spec is None or not is_older_module(spec):
             return spec
-        return self.find_own(fullname) or (spec if may_import(spec) else None)
+        return self.find_own(fullname) or (spec if is_allowed(spec) else None)
 
     def discover(self, parent: "ModuleSpec | None" = None) -> "Any":
         """List every module, as Python 3.15 does to suggest a name. That imports none, so no rule applies."""
@@ -128,7 +128,7 @@ def is_older_module(spec: ModuleSpec) -> bool:
     return is_older(spec.origin) or os.path.islink(folder) and is_older(folder)
 
 
-def may_import(spec: ModuleSpec) -> bool:
+def is_allowed(spec: ModuleSpec) -> bool:
     """Apply the rules to an older module. Raise ImportError if it is unclear which module is meant."""
     name, file = spec.name, spec.origin
     package = sys.modules.get(name.rpartition(".")[0])
@@ -144,13 +144,13 @@ def may_import(spec: ModuleSpec) -> bool:
     if file is None:  # A mere folder holds no code, and any module wins over it.
         return wanted and name not in sys.stdlib_module_names
     if name in sys.stdlib_module_names:
-        tell(file, f"the name {name!r} is left to the standard library")
+        warn_skipped(file, f"the name {name!r} is left to the standard library")
         return False
     installed = find_installed(name, entries, file)
     if not wanted:
-        tell(file, f"it does not answer a library's import of {name!r}")
+        warn_skipped(file, f"it does not answer a library's import of {name!r}")
         if installed:
-            contest(name, file, installed)
+            note_ambiguous(name, file, installed)
     elif installed:
         raise ambiguity(name, file, installed)
     return wanted
@@ -183,19 +183,19 @@ def ambiguity(name: str, file: str, installed: str) -> ImportError:
     )
 
 
-def contest(name: str, file: str, installed: str) -> None:
+def note_ambiguous(name: str, file: str, installed: str) -> None:
     """The installed module will be in sys.modules, where the code's own import would find it without a search."""
     global plain_import
-    if not contested:
-        plain_import, builtins.__import__ = builtins.__import__, import_unless_contested
-    contested[name] = file, installed
+    if not ambiguous:
+        plain_import, builtins.__import__ = builtins.__import__, import_unless_ambiguous
+    ambiguous[name] = file, installed
 
 
-def import_unless_contested(
+def import_unless_ambiguous(
     name: str, globals: "Any" = None, locals: "Any" = None, fromlist: "Any" = (), level: int = 0
 ) -> "Any":
     top = name.partition(".")[0]
-    if not level and top in contested and os.path.exists(contested[top][0]):
+    if not level and top in ambiguous and os.path.exists(ambiguous[top][0]):
         if importers.is_at_import_statement(sys._getframe(1)) and importers.asking_library() is None:
-            raise ambiguity(top, *contested[top])
+            raise ambiguity(top, *ambiguous[top])
     return plain_import(name, globals, locals, fromlist, level)

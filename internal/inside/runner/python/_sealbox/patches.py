@@ -30,32 +30,43 @@ class PatchingFinder:
     def find_spec(
         self, name: str, path: "Sequence[str] | None" = None, target: "ModuleType | None" = None
     ) -> "ModuleSpec | None":
-        if name not in self.patches or not (spec := PathFinder.find_spec(name, path, target)):
-            return None
-        loader: Any = spec.loader
+        for finder in sys.meta_path[sys.meta_path.index(self) + 1 :] if name in self.patches else ():
+            if hasattr(finder, "find_spec") and (spec := finder.find_spec(name, path, target)):
+                if hasattr(spec.loader, "exec_module"):
+                    spec.loader = PatchingLoader(spec, self.patches[name])  # type: ignore[assignment]
+                return spec
+        return None
 
-        def exec_module(module: "ModuleType") -> None:
-            del loader.exec_module
-            self.patches[name](module, loader.exec_module)
+    def patch_loaded(self, modules: "Mapping[str, ModuleType]") -> None:
+        for name, patch in self.patches.items():
+            if name in modules:
+                patch(modules[name], lambda module: None)
 
-        if hasattr(loader, "path"):  # The loader of a file serves no other module.
-            loader.exec_module = exec_module
-        return spec
+
+class PatchingLoader:
+    def __init__(self, spec: "ModuleSpec", patch: "Patch") -> None:
+        self.spec, self.patch = spec, patch
+        self.loader: Any = spec.loader
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(self.loader, name)
+
+    def exec_module(self, module: "ModuleType") -> None:
+        self.spec.loader = module.__loader__ = self.loader
+        self.patch(module, self.loader.exec_module)
 
 
 def install(patches: "dict[str, Patch]", *loaded: "Mapping[str, ModuleType]") -> None:
     """Patch the modules that have been loaded, and the others as they load."""
-    sys.meta_path.insert(sys.meta_path.index(PathFinder), PatchingFinder(patches))
+    sys.meta_path.insert(sys.meta_path.index(PathFinder), finder := PatchingFinder(patches))
     for modules in loaded:
-        for name in patches:
-            if name in modules:
-                patches[name](modules[name], lambda module: None)
+        finder.patch_loaded(modules)
 
 
 def is_older_matplotlibrc(path: object) -> bool:
     if path != "matplotlibrc" or not older.is_older("matplotlibrc"):
         return False
-    older.tell(os.path.abspath("matplotlibrc"), "matplotlib does not read it")
+    older.warn_skipped(os.path.abspath("matplotlibrc"), "matplotlib does not read it")
     return True
 
 
@@ -78,7 +89,7 @@ def skip_older_plugins(metadata: "Any", run: "Callable[[Any], None]") -> None:
         if filename == "entry_points.txt" and older.is_older(path := f"{distribution._path}/{filename}"):
             library = importers.asking_library()
             if library and not (older.is_user_package(library) and importers.is_packaged(path)):
-                older.tell(path, "libraries do not see its entry points")
+                older.warn_skipped(path, "libraries do not see its entry points")
                 return None
         return read_text(distribution, filename)
 

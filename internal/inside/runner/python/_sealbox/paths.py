@@ -6,7 +6,8 @@ import sys
 import time
 
 from . import children, imports, older, patches
-from .call import SCRIPTS, WORKSPACE, Call, enter, make_scripts_folder
+from .call import Call
+from .files import SCRIPTS, make_folder
 
 # Standard modules that sealbox has imported, and that a new python3 would still have to look for.
 own_modules: list[str] = []
@@ -33,12 +34,12 @@ def begin_script(call: Call, folder: str) -> None:
 
 
 def forget(package: str) -> None:
-    for name in [name for name in sys.modules if name.partition(".")[0] == package]:
+    for name in [name for name in sys.modules if imports.top(name) == package]:
         del sys.modules[name]
 
 
 def begin_cells() -> None:
-    make_scripts_folder()
+    make_folder()
     run_user_start_up_files()
     # The empty entry is the working folder, whichever that is at the time.
     sys.path.insert(imports.first_site_index(), "")
@@ -50,16 +51,16 @@ def run_user_start_up_files() -> None:
         site.execusercustomize()
 
 
-def guard_against_older_files(call: Call, may_import: bool) -> None:
+def guard_against_older_files(call: Call) -> None:
     """Apply the rules of older.py to this process and its children, or raise OSError."""
-    make_scripts_folder()
+    make_folder()
     inodes, began = last_inodes(), file_clock()
     children.guard(began, inodes, call.inputs)
     older.enforce(began, inodes, call.inputs)
     preloaded = getattr(sys.modules.get("_sealbox.hidden"), "modules", {})
     patches.install_for_older_files(children.PATH, preloaded)
     # An older file may bear this very time, so the call must write nothing before the clock has moved on.
-    while may_import and file_clock() == began:
+    while file_clock() == began:
         time.sleep(0.0002)
 
 
@@ -91,23 +92,3 @@ def file_clock() -> int:
     """Return the time that a file changed now would bear. On some kernels it moves in steps of milliseconds."""
     os.utime(SCRIPTS)
     return os.stat(SCRIPTS).st_ctime_ns
-
-
-class Visit:
-    """Makes a folder the working one for a cell, and then goes back."""
-
-    def __init__(self, folder: str) -> None:
-        self.folder = folder
-
-    def __enter__(self) -> None:
-        try:
-            self.origin = os.getcwd()
-        except OSError:  # It has been removed.
-            self.origin = WORKSPACE
-        enter(self.folder)
-
-    def __exit__(self, *error: object) -> None:
-        try:
-            os.chdir(self.origin)
-        except OSError:
-            os.chdir(WORKSPACE)

@@ -5,8 +5,7 @@ import os
 
 from _sealbox_zygote.processes import COMMAND_FD, STARTUP_FD
 
-from . import children
-from .script import find_bash
+from . import bash, children
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -21,13 +20,14 @@ def run() -> "NoReturn":
         argv, variables = rest[: int(count)], dict(pair.split("=", 1) for pair in rest[int(count) :])
         name = argv[0]
         enter(cwd)
+        children.name_hook()
         children.prepare()
         children.keep_hook(variables, shared=False)
         # Python ignores these, and init blocks SIGCHLD. A program would inherit both.
         for number in (_signal.SIGPIPE, _signal.SIGXFSZ):
             _signal.signal(number, _signal.SIG_DFL)
         _signal.pthread_sigmask(_signal.SIG_SETMASK, ())
-        os.execvpe(find_bash() if name == "bash" else name, argv, os.environ | variables)
+        os.execvpe(bash.find() if name == "bash" else name, argv, os.environ | variables)
     except Exception as error:
         status = 127 if isinstance(error, FileNotFoundError) else 126
         os.write(2, f"{name}: {getattr(error, 'strerror', None) or error}\n".encode("utf-8", "surrogateescape"))

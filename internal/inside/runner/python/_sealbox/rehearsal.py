@@ -5,14 +5,13 @@ of a short script's time. A rehearsal leaves nothing else behind.
 """
 
 import gc
-import marshal
 import select
 import sys
 
 from . import call, ending, execute, script, streams
 
 CODE = b"print(str(1 + 1)[:0], end='')"
-HEADER = marshal.dumps((CODE, b"", False, False, False, 1, (), (), b"", (), b"", (), False))
+HEADER = b"".join(call.LENGTH.pack(len(field)) + field for field in (b"code", CODE, b"cpus", b"1"))
 # While calls come faster than this, a rehearsal takes more time from them than it saves.
 PAUSE_SECONDS = 0.025
 # With libraries it saves far more, so it is left out only for a guest that was forked for a call.
@@ -37,10 +36,8 @@ def in_guest() -> None:
 
 
 def run_script() -> None:
-    stand_in = call.Call(HEADER, None)
-    path = script.file_name(stand_in, "main.py")
-    execute.may_import(CODE)
-    execute.run(execute.build(CODE, path), vars(script.new_main(path)))
+    path = script.file_name(call.Call(HEADER, None), "main.py")
+    execute.run(execute.build(CODE, path), vars(execute.new_script_main(path)))
     streams.flush()
     gc.collect()
     ending.with_finalizers(gc.get_objects())

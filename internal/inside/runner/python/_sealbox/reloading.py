@@ -49,7 +49,7 @@ def reload_changed() -> None:
                 reload(module, path)
             except Exception as error:
                 errors.strip(error)
-                streams.complain(f"[autoreload of {module.__name__} failed: {errors.formatted(error)}]\n")
+                streams.write_error(f"[autoreload of {module.__name__} failed: {errors.formatted(error)}]\n")
 
 
 def reload(module: ModuleType, path: str) -> None:

@@ -1,6 +1,7 @@
-"""Writes the report, whose format is in call.go."""
+"""Writes the report, whose format is in internal/guest/call.go."""
 
 import _signal
+import _struct
 import _thread
 import os
 
@@ -11,6 +12,9 @@ if TYPE_CHECKING:
     from collections.abc import Mapping
 
 REPORT_FD = 4
+# This pipe tells the orchestrator that a cell has ended, with its count, or that a standby takes over, with its pid.
+MARKER_FD, MARKER = 7, _struct.Struct("<II")
+CELL_ENDED, TAKING_OVER = 1, 2
 ATOMIC = 4096  # A pipe takes this much whole, or not at all.
 # Displays and the value leave room for an exception and the end in the 64 MiB that the server keeps.
 ROOM = 56 << 20
@@ -44,6 +48,10 @@ def end() -> None:
     write(b"\x1eE\0\0\0\0")
 
 
+def mark(kind: int, number: int) -> None:
+    os.write(MARKER_FD, MARKER.pack(kind, number))
+
+
 def exit_code(code: int) -> None:
     write(record(b"Q", [b"%d" % code]))
 
@@ -54,9 +62,12 @@ def exception(name: str, message: str, traceback: str) -> None:
 
 def display(bundle: "Mapping[str, object]") -> None:
     """Send an object's forms by MIME type: text, bytes for an image, or what JSON can hold."""
-    streams.settle()
+    streams.drain()
     send_bundle(b"D", bundle)
     order.await_reader(REPORT_FD)
+
+
+publish = display  # %%capture and IPython put their own function here.
 
 
 def value(bundle: "Mapping[str, object]") -> None:

@@ -4,16 +4,15 @@ The preloaded libraries have bound the installed module, and cannot be loaded a
 second time. The new interpreter takes this process's place, inside the same walls.
 """
 
-import gc
 import marshal
 import os
 import sys
 
-from . import call, preload, report, runner
+from . import call, hidden, libraries, report
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, NoReturn
+    from typing import Any
 
 START = """\
 import marshal, sys
@@ -22,13 +21,11 @@ with open({fd}, "rb") as file:
     boot, modules, header, stdin_fd = marshal.load(file)
 exec(boot, names := {{"__name__": "boot"}})
 sys.meta_path.insert(0, names["Importer"](modules))
-__import__("_sealbox.restart").restart.resume(header, stdin_fd)
+__import__("_sealbox.runner").runner.resume(header, stdin_fd)
 """
 
 
 def if_shadowed(first: call.Call) -> None:
-    from . import hidden, libraries
-
     folder = f"{os.path.realpath(first.cwd) if first.cwd else call.WORKSPACE}/"
     modules = [path for path in first.inputs if path.startswith(folder) and path.endswith((".py", ".pyc", ".so"))]
     if hidden.sought.isdisjoint(path.removeprefix(folder).partition("/")[0].partition(".")[0] for path in modules):
@@ -40,10 +37,3 @@ def if_shadowed(first: call.Call) -> None:
     os.lseek(fd, 0, os.SEEK_SET)
     os.set_inheritable(report.REPORT_FD, True)
     os.execve(sys.executable, [sys.executable, "-s", "-c", START.format(fd=fd)], libraries.variables)
-
-
-def resume(header: bytes, stdin_fd: int | None) -> "NoReturn":
-    os.set_inheritable(report.REPORT_FD, False)
-    preload.warm([])
-    gc.freeze()
-    runner.serve(cells=False, rehearse=False, first=call.Call(header, stdin_fd))

@@ -57,3 +57,11 @@ def serve_command() -> "NoReturn":
     from . import program
 
     program.run()
+
+
+def resume(header: bytes, stdin_fd: int | None) -> "NoReturn":
+    """Run a call in the new interpreter that restart.py has started."""
+    os.set_inheritable(report.REPORT_FD, False)
+    preload.warm([])
+    gc.freeze()
+    serve(cells=False, rehearse=False, first=call.Call(header, stdin_fd))

@@ -21,7 +21,7 @@ from IPython.core.profiledir import ProfileDir
 from IPython.utils.text import LSString, SList
 from traitlets.config import Config
 
-from . import cell, commands, formats, magics, report, values
+from . import commands, formats, magics, report, session, values
 
 # The builtins stay: IPython's open() refuses descriptors 0 to 2, and its exit() takes no code.
 BUILTINS = ("exit", "quit", "open")
@@ -120,7 +120,7 @@ class Shell(InteractiveShell):  # type: ignore[misc]
     def around_cell(self, text: str) -> Iterator[None]:
         info = ExecutionInfo(text, True, False, True, None)
         result = ExecutionResult(info)
-        result.execution_count = self.execution_count = cell.session.count
+        result.execution_count = self.execution_count = session.count
         self.history_manager.store_inputs(self.execution_count, text)
         self.execution_count += 1
         self.failure = None
@@ -165,8 +165,7 @@ class Formatters:
 
 
 def start() -> Shell:
-    cell.expect_imports()
-    main = sys.modules["__main__"] if "get_ipython" in vars(sys.modules["__main__"]) else cell.session.main
+    main = sys.modules["__main__"] if "get_ipython" in vars(sys.modules["__main__"]) else session.main
     last_values: dict[str, Any] = {name: vars(main)[name] for name in ("_", "__", "___") if name in vars(main)}
     # Nothing is read from the home, or written there.
     folder = tempfile.mkdtemp(prefix=".ipython-", dir="/dev/shm")
@@ -188,8 +187,8 @@ def start() -> Shell:
     shell.set_hook("show_in_pager", print_page)
     adapt_magics(shell)
     formats.registered = Formatters(shell).forms_of
-    values.publish = lambda bundle: shell.display_pub.publish(bundle)
-    cell.session.around = shell.around_cell
+    report.publish = lambda bundle: shell.display_pub.publish(bundle)
+    session.around = shell.around_cell
     return shell
 
 

@@ -4,13 +4,15 @@ import marshal
 import os
 import sys
 
-from .call import SCRIPTS
+from . import script_file
+from .files import SCRIPTS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-RECENT = 100  # Older cells are kept only if they define or import something.
+RECENT = 100  # Older cells are kept only if they may have defined or imported something.
+DEFINING_KEYWORDS = ("def", "class", "lambda", "for", "import")  # A keyword has no other spelling.
 
 cells: dict[str, str] = {}
 recent: list[str] = []
@@ -21,8 +23,8 @@ written = ""  # The newest cell whose definitions are in a file.
 def remember(name: str, text: str) -> None:
     is_new, cells[name] = name not in cells, text
     if line_cache:
-        cache(name)
-    if is_new and not ("def" in text or "class" in text or "lambda" in text or "import" in text):
+        cache(name, text)
+    if is_new and not any(map(text.__contains__, DEFINING_KEYWORDS)):
         recent.append(name)
         if len(recent) > RECENT:
             cells.pop(oldest := recent.pop(0), None)
@@ -30,17 +32,27 @@ def remember(name: str, text: str) -> None:
                 line_cache.cache.pop(oldest, None)
 
 
-def cache(name: str) -> None:
+def cache(name: str, text: str) -> None:
     # Without a time of change, linecache never looks for the file.
-    lines = cells[name].replace("\r\n", "\n").replace("\r", "\n").removesuffix("\n").split("\n")
-    line_cache.cache[name] = (len(cells[name]), None, [line + "\n" for line in lines], name)
+    lines = text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\n").split("\n")
+    line_cache.cache[name] = (len(text), None, [line + "\n" for line in lines], name)
 
 
 def adapt_linecache(linecache: "Any") -> None:
     global line_cache
     line_cache = linecache
-    for name in cells:
-        cache(name)
+    for name, text in cells.items():
+        cache(name, text)
+    update = linecache.updatecache
+
+    def updatecache(filename: str, module_globals: object = None) -> "Any":
+        """Read a script from its saved copy, so that a warning or a traceback makes no file in the working folder."""
+        if not script_file.saved or filename != script_file.shown:
+            return update(filename, module_globals)
+        linecache.cache[filename] = (0, None, lines := update(script_file.saved), filename)
+        return lines
+
+    linecache.updatecache = updatecache
 
 
 def cell_of_class(name: str) -> str | None:
@@ -59,10 +71,11 @@ def cell_of_class(name: str) -> str | None:
 
 
 def adapt_spawn(spawn: "Any") -> None:
-    """Give children of the spawn and forkserver methods a main module, which cells otherwise lack."""
+    """Give children of the spawn and forkserver methods a main module: a script's file, or the cells' definitions."""
     preparation_data = spawn.get_preparation_data
 
     def get_preparation_data(name: str) -> "Any":
+        script_file.make()
         data = preparation_data(name)
         if cells and "init_main_from_path" not in data and "init_main_from_name" not in data:
             data["init_main_from_path"] = write_definitions()

@@ -3,6 +3,7 @@
 import sys
 
 from . import imports
+from .imports import top
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -46,7 +47,3 @@ def import_standard(
 def is_loaded(name: str) -> bool:
     """Whether sys.modules has the standard module of this name."""
     return name in sys.modules and not imports.is_kept(getattr(sys.modules[name], "__file__", None) or "/")
-
-
-def top(name: str) -> str:
-    return name.partition(".")[0]

@@ -7,13 +7,10 @@ import sys
 
 from . import others, report
 from .call import memory_file
-from .cell import MARKER, MARKER_FD
 
-TAKING_OVER = 2
 FIRST_FREE_FD = 8
 
 pid = 0
-lost_calls = 1
 # The interpreter locks this file for as long as it lives. Unlike a pipe, such a lock does not pass to its children.
 life_fd = -1
 
@@ -87,7 +84,7 @@ def await_turn() -> None:
         fcntl.lockf(life_fd, fcntl.LOCK_EX)
         others.kill(-1)
         os.setpgid(0, 0)
-        os.write(MARKER_FD, MARKER.pack(TAKING_OVER, os.getpid()))
+        report.mark(report.TAKING_OVER, os.getpid())
         _signal.sigwait((_signal.SIGUSR1,))
         report.claim()
     except BaseException:

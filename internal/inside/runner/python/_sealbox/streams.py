@@ -11,16 +11,14 @@ import io
 import os
 import sys
 
-from . import execute, order
+from . import order
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from types import CodeType
     from typing import Any
 
 EAGER_WRITES = 2000
 ORDERED_TURNS = 1000
-TRACERS = ("settrace", "setprofile", "pdb", "breakpoint")
 LINE_BUFFERED = 1  # _IOLBF
 
 libc = ctypes.PyDLL(None)
@@ -62,28 +60,24 @@ def reopen(fd: int) -> None:
         outputs[fd] = stream
 
 
-def may_write_parts(code: bytes) -> bool:
-    """Without an import or these words, code can only print whole lines. Finding one costs only time."""
-    return b"write" in code or b"end" in code or b"input" in code
-
-
-def is_traced(pieces: "list[CodeType]") -> bool:
-    """Whether code may trace or step through its calls, and so would meet Watch."""
-    return any(not execute.names_in(code).isdisjoint(TRACERS) for code in pieces)
-
-
 def write_eagerly() -> None:
     global eager_writes, ordered_turns, last_written
     eager_writes, ordered_turns, last_written = EAGER_WRITES, ORDERED_TURNS, 0
-    pass_parts_on(not _thread._count())
+    set_write_through(not _thread._count())
     for fd, stream in outputs.items():
         if (buffer := stream.buffer) is not None:
             watches[fd] = Watch(fd, buffer)  # type: ignore[arg-type]
             watches[fd].begin()
 
 
-def pass_parts_on(at_once: bool) -> None:
-    """A part that is passed on may wait for a lock, and another thread's line then comes between."""
+def stop_watching() -> None:
+    """Take Watch away, as a tracer or a debugger would step into it."""
+    while watches:
+        vars(watches.popitem()[1].buffer).pop("write", None)
+
+
+def set_write_through(at_once: bool) -> None:
+    """Among threads this must be off: a part of a line would wait for a lock while another's line came between."""
     for stream in outputs.values():
         if stream.write_through != at_once:
             try:
@@ -97,7 +91,7 @@ def adapt_threading(threading: "Any") -> None:
     start = getattr(threading, name)
 
     def start_thread(*arguments: object, **options: object) -> object:
-        pass_parts_on(False)
+        set_write_through(False)
         return start(*arguments, **options)
 
     setattr(threading, name, start_thread)
@@ -141,8 +135,8 @@ def turn_to(fd: int) -> None:
         order.await_reader(other.fd)
 
 
-def settle() -> None:
-    """Let all that has been written be read."""
+def drain() -> None:
+    """Wait until all that has been written has been read."""
     flush()
     flush_c(ctypes.c_void_p.in_dll(libc, "stdout"))
     order.await_reader(1)
@@ -162,7 +156,7 @@ def flush() -> bool:
     return flushed
 
 
-def complain(text: str) -> None:
+def write_error(text: str) -> None:
     try:
         order.await_reader(1)
         sys.stderr.write(text)

@@ -1,12 +1,10 @@
-"""The way from the usual path to rich results, which it loads only when there are any."""
+"""Reports values and displays. The modules for rich results load only when there are any."""
 
 import sys
 
 from . import report
 
 PLAIN = frozenset((int, float, bool, str, bytes, complex, list, tuple, dict, set, frozenset))
-
-publish = report.display  # %%capture takes its place.
 
 
 def report_value(value: object, strict: bool) -> None:

@@ -1,0 +1,65 @@
+"""Contexts: sets of variables, each with a working folder and a count of cells. Imported modules are shared."""
+
+import contextlib
+import json
+import os
+import sys
+from collections.abc import Iterator
+from types import ModuleType
+from typing import Any
+
+from . import formats, notebook, report, session
+from .call import Call, return_to, working_folder
+
+# internal/guest/call.go describes these.
+COUNT_TYPE = "application/vnd.sealbox.count+json"
+COLUMNS_TYPE = "application/vnd.sealbox.columns+json"
+MAX_ITEMS = 100_000
+DEFAULT = "default"  # This context has the sandbox's own variables.
+
+
+class Context:
+    def __init__(self, main: ModuleType, folder: str) -> None:
+        os.makedirs(folder, exist_ok=True)
+        self.main, self.folder, self.count = main, folder, 0
+
+
+contexts: dict[str, Context] = {}
+
+
+@contextlib.contextmanager
+def entered(call: Call) -> Iterator[ModuleType]:
+    """Give one cell its context's variables, folder and formats. Calls with no context find none of the last two."""
+    if call.context not in contexts:
+        main = session.main if call.context == DEFAULT else notebook.new_main()
+        contexts[call.context] = Context(main, call.context_folder)
+    context, origin = contexts[call.context], working_folder()
+    context.count += 1
+    report.display({COUNT_TYPE: {"count": context.count}})
+    try:
+        formats.extras["data"] = as_data
+        return_to(context.folder)
+        yield context.main
+    finally:
+        del formats.extras["data"]
+        context.folder = working_folder()
+        return_to(origin)
+
+
+def reset(name: str) -> None:
+    contexts.pop(name, None)
+    if name == DEFAULT:
+        session.main = notebook.new_main()
+    sys.modules["__main__"] = session.main
+
+
+def as_data(thing: Any) -> dict[str, object] | None:
+    try:
+        if type(thing) in (dict, list) and len(thing) <= MAX_ITEMS:
+            return {"application/json": json.loads(json.dumps(thing, allow_nan=False))}
+        if formats.is_instance(thing, "pandas", "DataFrame") and thing.size <= MAX_ITEMS:
+            options = {"orient": "values", "date_format": "iso", "double_precision": 15}
+            return {COLUMNS_TYPE: {str(name): json.loads(column.to_json(**options)) for name, column in thing.items()}}
+    except Exception:
+        pass  # Its other forms are still shown.
+    return None
