@@ -115,15 +115,15 @@ func (r *request) take(frame *channel.Frame) error {
 }
 
 func (r *request) takeOutput(output *channel.Output) error {
-	if output.Pipe < 0 || int(output.Pipe) >= len(r.outputs) {
-		return channel.Violation("output from an unknown pipe")
+	if output.Pipe < 0 || int(output.Pipe) >= len(r.outputs) || len(output.Data) == 0 {
+		return channel.Violation("output is empty, or from an unknown pipe")
 	}
 	limit := r.outputLimit
 	if output.Pipe == channel.Pipe_PIPE_REPORT {
 		limit = channel.MaxReport
 	}
-	if r.kept[output.Pipe] += int64(len(output.Data)); r.kept[output.Pipe] > limit || len(output.Data) == 0 {
-		return channel.Violation("output is empty or past its limit")
+	if r.kept[output.Pipe] += int64(len(output.Data)); r.kept[output.Pipe] > limit {
+		return channel.Violation("output past its limit")
 	}
 	r.outputs[output.Pipe](output.Data)
 	return nil

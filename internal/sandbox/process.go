@@ -104,6 +104,8 @@ func (s *Sandbox) start(ctx context.Context, command box.Command) (*box.Process,
 	switch {
 	case errors.Is(err, box.ErrBadPath):
 		return nil, problem.Invalid("the working directory %.200s does not exist", command.Cwd)
+	case errors.Is(err, box.ErrBadCommand):
+		return nil, problem.Invalid("%v", err)
 	case errors.Is(err, box.ErrNoProcess):
 		return nil, problem.Busy("the command could not start: the sandbox is at its limit of processes")
 	case isBroken(err):

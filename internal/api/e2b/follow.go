@@ -3,6 +3,8 @@ package e2b
 import (
 	"cmp"
 	"fmt"
+	"maps"
+	"slices"
 	"syscall"
 
 	"github.com/sealbox-dev/sealbox/client"
@@ -77,7 +79,10 @@ func (r *request) follow(watcher *sandbox.Watcher) error {
 	}
 	out.executions = append(out.executions, end.Execution)
 	seen := end.Observed
-	return out.conclude(&client.Result{Status: seen.Status, ExitCode: seen.ExitCode, Signal: seen.Signal}, door.Notes(&client.Result{Truncated: seen.Truncated}), -seen.Signal)
+	for _, name := range slices.Sorted(maps.Keys(seen.Truncated)) {
+		out.output("stderr", fmt.Appendf(nil, "\n[sealbox] Only the first %d bytes of %s were kept.\n", seen.Truncated[name].Kept, name))
+	}
+	return out.conclude(&client.Result{Status: seen.Status, ExitCode: seen.ExitCode, Signal: seen.Signal}, nil, -seen.Signal)
 }
 
 // runToEnd runs a command as one call, where no process outlives its call.

@@ -114,10 +114,13 @@ func (p *process) connect(on platform) (theirs []int, err error) {
 	} else {
 		keep(unix.Open(os.DevNull, unix.O_RDONLY|unix.O_CLOEXEC, 0))
 	}
-	for _, file := range []**os.File{&p.outputs[0], &p.outputs[1], &p.startup} {
+	for i := range p.outputs {
 		read, write, failed := on.pipe()
-		pair(file, read, write, failed)
+		pair(&p.outputs[i], read, write, failed)
 	}
+	// Not a pipe, which another process could open through /proc to feign a failure.
+	ours, childs, failed := socketPair()
+	pair(&p.startup, ours, childs, failed)
 	keep(memoryFile("command", &content{request: p.request, left: int64(start.Size)}))
 	ours, inits, failed := socketPair()
 	pair(&p.init, ours, inits, failed)

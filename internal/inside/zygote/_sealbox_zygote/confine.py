@@ -96,18 +96,18 @@ INIT: "list[Step]" = [
 # A script's guest takes these. In a memory sandbox init does, so that the interpreter and
 # the commands share them: processes in two Landlock domains could not see or signal each other.
 SANDBOX: "list[Step]" = [
-    ("making the guest's namespaces", "", lambda w, g: w.namespaces and check(linux.unshare(w.namespaces))),
+    ("making namespaces", "", lambda w, g: check(linux.unshare(w.namespaces)) if w.namespaces else None),
     ("mounting the workspace", "mount_namespace", lambda w, g: mount_workspace(g.kept)),
     ("mounting scratch space", "mount_namespace", lambda w, g: mount_scratch(w, g.scratch_bytes, g.kept)),
     ("raising loopback", "network_namespace", lambda w, g: raise_loopback()),
-    ("entering a Landlock domain", "landlock", lambda w, g: w.landlock and landlock.restrict(w.landlock)),
+    ("entering a Landlock domain", "landlock", lambda w, g: landlock.restrict(w.landlock) if w.landlock else None),
 ]
 
 # Every process that is to run the caller's code takes these last.
 PROCESS: "list[Step]" = [
     ("starting a session", "", lambda w, g: os.setsid()),
     ("taking the guest's uid", "guest_uid -user_namespace", lambda w, g: take_uid(w.guest_uid)),
-    ("limiting processes", "", lambda w, g: g.processes and set_limit(resource.RLIMIT_NPROC, g.processes)),
+    ("limiting processes", "", lambda w, g: set_limit(resource.RLIMIT_NPROC, g.processes) if g.processes else None),
     # In a plain Pod no mount has the call's size. The watchdog adds the files up.
     ("limiting files", "-pid_namespace", lambda w, g: set_limit(resource.RLIMIT_FSIZE, g.scratch_bytes)),
     ("dropping capabilities", "no_privileges", lambda w, g: check(linux.capset(CAPABILITY_HEADER, NO_CAPABILITIES))),
