@@ -24,10 +24,8 @@ from pathlib import Path
 TRICKS = {
     "nothing": (b"", b""),
     "immortal objects": (b"immortal.immortalize()", b"pass"),
-    "rehearsal in the zygote": (b"rehearsal.in_zygote()", b"pass"),
-    "rehearsal in the guest": (b"rehearsal.in_guest()", b"pass"),
+    "rehearsal in the guest": (b"rehearsal.run()", b"pass"),
     "huge pages": (b"pages.collapse()", b"pass"),
-    "packed modules": (b"noting_import, packed_module", b"noting_import, new_module"),
 }
 PANDAS = "import pandas as pd; print(pd.DataFrame({'a': [1, 2]})['a'].sum())"
 WORK = {"print": ("print(1+1)", 20), "pandas": (PANDAS, 10)}

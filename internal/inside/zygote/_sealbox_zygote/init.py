@@ -75,10 +75,8 @@ def main(fd: int, last_fd: int, walls: Walls) -> "NoReturn":
             os._exit(1)
     if not kind:
         os._exit(0)
-    if kind == b"P":
-        runner.serve_command()
     # On gVisor, which has no mount wall, the next call would wait for a rehearsal that is slow there.
-    runner.serve(cells=kind == b"C", rehearse=walls.mount)
+    runner.serve(kind, rehearse=walls.mount)
 
 
 def serve(control: _socket.socket, walls: Walls) -> bytes | None:

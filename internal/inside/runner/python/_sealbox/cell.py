@@ -263,7 +263,7 @@ def leave_fork(error: BaseException | None) -> "NoReturn":
 
 def stop_processes(stopped: bool) -> None:
     """Kill what an interrupted cell started, even if it caught the interrupt. Background jobs ignore that."""
-    mark = lineage.present
+    mark = lineage.current_mark
     # Under the next mark, an interrupt that comes too late finds no process of this cell.
     if lineage.take_mark(session.count + 1) or stopped:
         standby = sys.modules.get("_sealbox.standby")

@@ -20,12 +20,12 @@ if TYPE_CHECKING:
     from typing import Any
 
 modules: "dict[str, ModuleType]" = {}  # All that were preloaded.
-needs: dict[str, set[str]] = {}  # What each imported as it loaded.
-libraries: "dict[str, Batch]" = {}  # What comes with a library's own modules, worked out ahead.
+needs: dict[str, set[str]] = {}  # The modules that each one imported as it loaded.
+libraries: "dict[str, Batch]" = {}  # For each module of a library, all that an import of it brings.
 revealed: "list[Batch]" = []
-renewals: "dict[str, Callable[[Any], None]]" = {}  # Each is given its module when that appears.
+renewals: "dict[str, Callable[[Any], None]]" = {}  # By module, what to do when code first imports it.
 attached: set[str] = set()  # Modules that are an attribute of their package.
-sought: set[str] = set()  # The top-level names that preloading looked for, found or not.
+searched_names: set[str] = set()  # The top-level names that preloading looked for, found or not.
 zygote_path: list[str] = []
 
 
@@ -91,7 +91,7 @@ def is_hidden(name: str) -> bool:
 
 
 def reveal(name: str) -> None:
-    local = imports.local_names(sys.path, sought)
+    local = imports.local_names(sys.path, searched_names)
     before = set(sys.modules) if local else None
     waiting, found = [name], []
     seen = {name}
@@ -107,13 +107,13 @@ def reveal(name: str) -> None:
     if found:
         Batch(found).reveal()
     if before is not None:
-        withdraw_shadowed([each for each in sys.modules if each not in before and top(each) in local])
+        remove_shadowed([each for each in sys.modules if each not in before and top(each) in local])
     for each in [each for each in renewals if each in sys.modules]:
         if renew := renewals.pop(each, None):
             renew(modules[each])
 
 
-def withdraw_shadowed(names: list[str]) -> None:
+def remove_shadowed(names: list[str]) -> None:
     """Leave room for the code's own modules of these names. The library that brought them keeps its references."""
     shadowed = set()
     for name in modules.keys() & map(top, names):
@@ -126,7 +126,7 @@ def withdraw_shadowed(names: list[str]) -> None:
 
 class HiddenFinder:
     def find_spec(self, name: str, path: "Sequence[str] | None" = None, target: object = None) -> "ModuleSpec | None":
-        if not is_hidden(name) or is_shadowed(name, path) or is_orphan(name):
+        if not is_hidden(name) or is_shadowed(name, path) or has_other_package(name):
             return None
         module = modules[name]
         real = getattr(module, "__spec__", None) or ModuleSpec(name, None)
@@ -147,7 +147,7 @@ def is_shadowed(name: str, package_path: "Sequence[str] | None" = None) -> bool:
     return found is not None and found.loader is not None and found.origin != spec.origin
 
 
-def is_orphan(name: str) -> bool:
+def has_other_package(name: str) -> bool:
     """Whether the code has another package in the place of this module's."""
     package = name.rpartition(".")[0]
     return package in modules and sys.modules.get(package) is not modules[package]

@@ -1,6 +1,5 @@
-"""Preloads libraries in the zygote, and notes what each module imports."""
+"""Preloads libraries in the zygote, and records what each module imports."""
 
-import _frozen_importlib
 import _thread
 import builtins
 import os
@@ -12,42 +11,39 @@ from .call import WORKSPACE
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from types import FrameType, ModuleType
+    from types import FrameType
     from typing import Any
 
 real_import = builtins.__import__
-MODULES_AHEAD = 500
 
 variables: dict[str, str] = {}  # As they were before any library was loaded.
 
 
-class NotingFinder:
+class RecordingFinder:
     def find_spec(self, name: str, path: object = None, target: object = None) -> None:
-        hidden.sought.add(imports.top(name))
+        hidden.searched_names.add(imports.top(name))
 
 
 def preload(names: list[str]) -> None:
-    from . import cell, formats  # noqa: F401
+    from . import cell, formats  # noqa: F401 - so that no guest has to load them
 
     variables.update(os.environ)
-    pins = pages.reserve()
+    arenas = pages.reserve()
     hidden.install()
-    sys.meta_path.insert(0, noting_finder := NotingFinder())
-    bootstrap: Any = _frozen_importlib
-    new_module = bootstrap._new_module
-    builtins.__import__, bootstrap._new_module = noting_import, packed_module
-    for name in dict.fromkeys(step for asked in names for step in steps_to(asked)):
+    sys.meta_path.insert(0, recording_finder := RecordingFinder())
+    builtins.__import__ = recording_import
+    for name in dict.fromkeys(step for asked in names for step in with_prerequisites(asked)):
         load(name)
-    builtins.__import__, bootstrap._new_module = real_import, new_module
-    sys.meta_path.remove(noting_finder)
-    hidden.sought.update(paths.own_modules)
+    builtins.__import__ = real_import
+    sys.meta_path.remove(recording_finder)
+    hidden.searched_names.update(paths.own_modules)
     blas.prepare()
     hidden.renewals.update((name, renew) for name, renew in renewals.RENEWALS.items() if name in hidden.modules)
     # Matplotlib starts a timer while it lists fonts.
     deadline = time.monotonic() + 5
     while _thread._count() and time.monotonic() < deadline:
         time.sleep(0.001)
-    del pins
+    del arenas
 
 
 def rehearse() -> None:
@@ -61,19 +57,19 @@ def rehearse() -> None:
         hidden.hide()
         sys.path.insert(0, WORKSPACE)
         hidden.is_shadowed("pandas")
-        imports.local_names(sys.path, hidden.sought)
+        imports.local_names(sys.path, hidden.searched_names)
         del sys.path[0]
         imports.forget_listings()
 
 
-def steps_to(name: str) -> tuple[str, ...]:
+def with_prerequisites(name: str) -> tuple[str, ...]:
     return ("matplotlib", "matplotlib.pyplot", name) if imports.top(name) == "matplotlib" else (name,)
 
 
 def load(name: str) -> None:
     before = set(sys.modules)
     try:
-        noting_import(name)
+        recording_import(name)
         if name in exercises.EXERCISES:
             exercises.EXERCISES[name](sys.modules[name])
     except Exception:
@@ -81,19 +77,7 @@ def load(name: str) -> None:
     hidden.hide_library(name, [each for each in sys.modules if each not in before and imports.top(each) != "_sealbox"])
 
 
-blank_modules: "list[ModuleType]" = []
-
-
-def packed_module(name: str) -> "ModuleType":
-    """Make modules side by side. An import counts a reference to each, and so copies the page that it is on."""
-    if not blank_modules:
-        blank_modules.extend([type(sys).__new__(type(sys)) for _ in range(MODULES_AHEAD)])
-    module = blank_modules.pop()
-    type(sys).__init__(module, name)
-    return module
-
-
-def noting_import(
+def recording_import(
     name: str, globals: "Any" = None, locals: "Any" = None, fromlist: "Any" = (), level: int = 0
 ) -> "Any":
     count = len(sys.modules)

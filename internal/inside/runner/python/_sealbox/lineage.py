@@ -13,16 +13,16 @@ if TYPE_CHECKING:
 
 HIGHEST = 1 << 62
 
-present = -1  # The mark that the interpreter last took.
+current_mark = -1  # The mark that the interpreter last took.
 
 
 def take_mark(cell: int) -> bool:
     """Give this process a cell's mark. Return whether it was interrupted under the last."""
-    global present
+    global current_mark
     hard = prlimit(0, RLIMIT_RSS)[1]
     highest = hard if 0 <= hard < HIGHEST else HIGHEST
-    last, present = present, max(highest // 2 - cell, 0) * 2
-    return prlimit(0, RLIMIT_RSS, (present, hard))[0] == last | INTERRUPTED
+    last, current_mark = current_mark, max(highest // 2 - cell, 0) * 2
+    return prlimit(0, RLIMIT_RSS, (current_mark, hard))[0] == last | INTERRUPTED
 
 
 def kill(wanted: int, standby: int) -> None:

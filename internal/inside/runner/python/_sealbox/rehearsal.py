@@ -16,28 +16,17 @@ HEADER = b"".join(call.LENGTH.pack(len(field)) + field for field in (b"code", CO
 PAUSE_SECONDS = 0.025
 # With libraries it saves far more, so it is left out only for a guest that was forked for a call.
 LIBRARY_PAUSE_SECONDS = 0.002
-SPECIALIZED_AFTER = 10
 
 
-def in_zygote() -> None:
-    """Let the interpreter specialize this code and fill its caches, which in a guest would copy their pages."""
-    for _ in range(SPECIALIZED_AFTER):
-        run_script()
-
-
-def in_guest() -> None:
+def run() -> None:
     """Copy the pages that a call will touch, unless it comes soon."""
     libraries = sys.modules.get("_sealbox.libraries")
     if select.select([call.CALL_FD], [], [], LIBRARY_PAUSE_SECONDS if libraries else PAUSE_SECONDS)[0]:
         return
-    run_script()
-    if libraries:
-        libraries.rehearse()
-
-
-def run_script() -> None:
     path = script.file_name(call.Call(HEADER, None), "main.py")
     execute.run(execute.build(CODE, path), vars(execute.new_script_main(path)))
     streams.flush()
     gc.collect()
     ending.with_finalizers(gc.get_objects())
+    if libraries:
+        libraries.rehearse()

@@ -82,7 +82,7 @@ def send_bundle(kind: bytes, bundle: "Mapping[str, object]") -> None:
             form = shorten(form, MAX_TEXT)
         encoding, content = encode_form(mime, form)
         if len(content) + 512 > room or len(fields) == 3 * MAX_FORMATS:
-            say_cut()
+            report_cut()
         elif encoding:
             room -= len(content) + len(mime) + 32
             fields += encode(mime), encoding, content
@@ -108,7 +108,7 @@ def encode_form(mime: str, form: object) -> tuple[bytes, bytes]:
         if "NaN" in text or "Infinity" in text:
             text = json.dumps(json.loads(text, parse_constant=lambda _: None))
     except (TypeError, ValueError, RecursionError):
-        say_cut()
+        report_cut()
         return b"", b""
     return b"j", text.encode()
 
@@ -123,11 +123,11 @@ def plain(thing: object) -> object:
 def shorten(text: str, most: int) -> str:
     if len(text) <= most:
         return text
-    say_cut()
+    report_cut()
     return f"{text[: most // 2]}\n[{len(text) - most} characters left out]\n{text[-most // 2 :]}"
 
 
-def say_cut() -> None:
+def report_cut() -> None:
     global room
     if room > 0:
         room -= 6

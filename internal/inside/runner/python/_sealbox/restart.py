@@ -28,7 +28,8 @@ __import__("_sealbox.runner").runner.resume(header, stdin_fd)
 def if_shadowed(first: call.Call) -> None:
     folder = f"{os.path.realpath(first.cwd) if first.cwd else call.WORKSPACE}/"
     modules = [path for path in first.inputs if path.startswith(folder) and path.endswith((".py", ".pyc", ".so"))]
-    if hidden.sought.isdisjoint(path.removeprefix(folder).partition("/")[0].partition(".")[0] for path in modules):
+    names = (path.removeprefix(folder).partition("/")[0].partition(".")[0] for path in modules)
+    if hidden.searched_names.isdisjoint(names):
         return
     importer: Any = __spec__.loader
     fd = call.memory_file(b"restart")

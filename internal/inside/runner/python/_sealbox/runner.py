@@ -24,16 +24,20 @@ def warm(libraries: list[str], many_forks: bool) -> None:
 
         immortal.immortalize()
         gc.freeze()
-        rehearsal.in_zygote()
         pages.collapse()
 
 
-def serve(cells: bool, rehearse: bool, first: call.Call | None = None) -> "NoReturn":
+def serve(kind: bytes, rehearse: bool, first: call.Call | None = None) -> "NoReturn":
+    """In a confined process, run what init forked it for: a script ("S"), cells ("C") or a program ("P")."""
+    if kind == b"P":
+        from . import program
+
+        program.run()
     report.claim()
     # A cell can be cancelled while it is still being read.
     _signal.pthread_sigmask(_signal.SIG_BLOCK, (_signal.SIGINT,))
-    if rehearse and not cells:
-        rehearsal.in_guest()
+    if rehearse and kind == b"S":
+        rehearsal.run()
     if first is None:
         first = call.read()
         if not first.cell:
@@ -53,15 +57,9 @@ def serve(cells: bool, rehearse: bool, first: call.Call | None = None) -> "NoRet
     script.run(first)
 
 
-def serve_command() -> "NoReturn":
-    from . import program
-
-    program.run()
-
-
 def resume(header: bytes, stdin_fd: int | None) -> "NoReturn":
     """Run a call in the new interpreter that restart.py has started."""
     os.set_inheritable(report.REPORT_FD, False)
     preload.warm([])
     gc.freeze()
-    serve(cells=False, rehearse=False, first=call.Call(header, stdin_fd))
+    serve(b"S", rehearse=False, first=call.Call(header, stdin_fd))

@@ -77,7 +77,7 @@ def audit(event: str, arguments: "tuple[Any, ...]") -> None:
         if not arguments[2] & os.O_CREAT:
             script_file.make_if_meant(arguments[0])
     elif event in TRACING:
-        streams.stop_watching()
+        streams.stop_eager_writes()
     else:
         children.prepare()
         if event in STARTING and script_file.path and repr(script_file.path)[1:-1] in repr(arguments):

@@ -2,7 +2,7 @@
 
 Each line is written as it ends. So is each part of a line, until there are
 threads or forks, whose lines would be mixed, or so many parts that it is slow.
-Where code turns from one output to the other, what it wrote before is read first.
+Where code switches from one output to the other, what it wrote before is read first.
 """
 
 import _thread
@@ -18,15 +18,15 @@ if TYPE_CHECKING:
     from typing import Any
 
 EAGER_WRITES = 2000
-ORDERED_TURNS = 1000
+ORDERED_SWITCHES = 1000
 LINE_BUFFERED = 1  # _IOLBF
 
 libc = ctypes.PyDLL(None)
 flush_c = libc.fflush
 outputs: dict[int, io.TextIOWrapper] = {}
-watches: "dict[int, Watch]" = {}
+eager_writers: "dict[int, EagerWriter]" = {}
 eager_writes = 0
-ordered_turns = 0
+ordered_switches = 0
 last_written = 0  # The descriptor.
 
 
@@ -61,19 +61,19 @@ def reopen(fd: int) -> None:
 
 
 def write_eagerly() -> None:
-    global eager_writes, ordered_turns, last_written
-    eager_writes, ordered_turns, last_written = EAGER_WRITES, ORDERED_TURNS, 0
+    global eager_writes, ordered_switches, last_written
+    eager_writes, ordered_switches, last_written = EAGER_WRITES, ORDERED_SWITCHES, 0
     set_write_through(not _thread._count())
     for fd, stream in outputs.items():
         if (buffer := stream.buffer) is not None:
-            watches[fd] = Watch(fd, buffer)  # type: ignore[arg-type]
-            watches[fd].begin()
+            eager_writers[fd] = EagerWriter(fd, buffer)  # type: ignore[arg-type]
+            eager_writers[fd].begin()
 
 
-def stop_watching() -> None:
-    """Take Watch away, as a tracer or a debugger would step into it."""
-    while watches:
-        vars(watches.popitem()[1].buffer).pop("write", None)
+def stop_eager_writes() -> None:
+    """Take EagerWriter away, as a tracer or a debugger would step into it."""
+    while eager_writers:
+        vars(eager_writers.popitem()[1].buffer).pop("write", None)
 
 
 def set_write_through(at_once: bool) -> None:
@@ -97,8 +97,8 @@ def adapt_threading(threading: "Any") -> None:
     setattr(threading, name, start_thread)
 
 
-class Watch:
-    """Stands in for a buffer's write. Once the eager writes are used up, it sees only the first after a turn."""
+class EagerWriter:
+    """Replaces a buffer's write, and flushes each time. After EAGER_WRITES it only keeps the two outputs in order."""
 
     def __init__(self, fd: int, buffer: io.BufferedWriter) -> None:
         self.fd = fd
@@ -111,7 +111,7 @@ class Watch:
     def write(self, data: bytes, /) -> int:
         global eager_writes
         if last_written != self.fd:
-            turn_to(self.fd)
+            switch_to(self.fd)
         size = io.BufferedWriter.write(self.buffer, data)
         if eager_writes <= 0:
             vars(self.buffer).pop("write", None)
@@ -121,11 +121,11 @@ class Watch:
         return size
 
 
-def turn_to(fd: int) -> None:
-    global last_written, ordered_turns
-    other, last_written = watches.get(last_written), fd
-    if other and ordered_turns > 0:
-        ordered_turns -= 1
+def switch_to(fd: int) -> None:
+    global last_written, ordered_switches
+    other, last_written = eager_writers.get(last_written), fd
+    if other and ordered_switches > 0:
+        ordered_switches -= 1
         other.begin()
         try:
             if not _thread._count():
