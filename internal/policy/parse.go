@@ -1,8 +1,6 @@
 package policy
 
 import (
-	"crypto/sha256"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"io"
@@ -13,6 +11,7 @@ import (
 	"github.com/BurntSushi/toml"
 
 	"github.com/sealbox-dev/sealbox/internal/usertext"
+	"github.com/sealbox-dev/sealbox/receipt"
 )
 
 const maxFileSize = 1 << 20
@@ -53,11 +52,6 @@ func readFile(path string) ([]byte, error) {
 	return content, nil
 }
 
-func digest(content []byte) string {
-	sum := sha256.Sum256(content)
-	return hex.EncodeToString(sum[:])
-}
-
 // Parse compiles a policy. The name is for errors, which are of type *Error.
 func Parse(name string, content []byte) (*Policy, error) {
 	if len(content) > maxFileSize {
@@ -68,7 +62,7 @@ func Parse(name string, content []byte) (*Policy, error) {
 	if p.err != nil {
 		return nil, p.err
 	}
-	policy.digest = digest(content)
+	policy.digest = receipt.Digest(content)
 	return policy, nil
 }
 

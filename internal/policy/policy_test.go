@@ -13,12 +13,14 @@ import (
 	"time"
 
 	"golang.org/x/text/encoding/unicode"
+
+	"github.com/sealbox-dev/sealbox/receipt"
 )
 
 const example = "../../examples/policy/policy.toml"
 
 func file(path, content string) File {
-	return File{Path: path, Size: int64(len(content)), SHA256: digest([]byte(content)), Open: func() (io.ReadCloser, error) {
+	return File{Path: path, Size: int64(len(content)), SHA256: receipt.Digest([]byte(content)), Open: func() (io.ReadCloser, error) {
 		return io.NopCloser(strings.NewReader(content)), nil
 	}}
 }
@@ -67,7 +69,7 @@ func TestExampleHoweverItIsSaved(t *testing.T) {
 		policy := mustParse(t, text)
 		for _, c := range cases {
 			got := policy.Judge(t.Context(), c.in)
-			if got.Allowed != (c.rule == "") || got.Rule != c.rule || got.Failed || got.Digest != digest([]byte(text)) {
+			if got.Allowed != (c.rule == "") || got.Rule != c.rule || got.Failed || got.Digest != receipt.Digest([]byte(text)) {
 				t.Errorf("%s: %+v gave %+v, want the rule %q", name, c.in, got, c.rule)
 			}
 		}
@@ -181,7 +183,7 @@ func TestSourceFollowsItsFile(t *testing.T) {
 		t.Helper()
 		for _, code := range []string{"a", "b", "c"} {
 			got := source.Judge(t.Context(), Input{Code: code})
-			if got.Allowed == (code == refused) || got.Digest != digest([]byte(denying(`code == "`+refused+`"`))) {
+			if got.Allowed == (code == refused) || got.Digest != receipt.Digest([]byte(denying(`code == "`+refused+`"`))) {
 				t.Errorf("with %q to be refused, %q gave %+v", refused, code, got)
 			}
 		}

@@ -33,29 +33,41 @@ type rule struct {
 	deny    cel.Program
 }
 
+var fileType = cel.ObjectType("policy.File")
+
+// variables are what a rule can name.
+var variables = map[string]struct {
+	kind  *cel.Type
+	value func(*facts) any
+}{
+	"kind":        {cel.StringType, func(f *facts) any { return f.Kind }},
+	"language":    {cel.StringType, func(f *facts) any { return f.Language }},
+	"code":        {cel.StringType, func(f *facts) any { return f.Code }},
+	"imports":     {cel.ListType(cel.StringType), func(f *facts) any { return f.imports() }},
+	"filename":    {cel.StringType, func(f *facts) any { return f.Filename }},
+	"args":        {cel.ListType(cel.StringType), func(f *facts) any { return f.Args }},
+	"stdin":       {cel.StringType, func(f *facts) any { return f.stdin() }},
+	"stdin_size":  {cel.IntType, func(f *facts) any { return len(f.Stdin) }},
+	"env":         {cel.MapType(cel.StringType, cel.StringType), func(f *facts) any { return f.Env }},
+	"files":       {cel.ListType(fileType), func(f *facts) any { return f.uploads() }},
+	"tenant":      {cel.StringType, func(f *facts) any { return f.Tenant }},
+	"subject":     {cel.StringType, func(f *facts) any { return f.Subject }},
+	"state":       {cel.StringType, func(f *facts) any { return f.State }},
+	"environment": {cel.StringType, func(f *facts) any { return f.Environment }},
+}
+
 var language = sync.OnceValues(func() (*cel.Env, error) {
-	fileType := cel.ObjectType("policy.File")
-	return cel.NewEnv(
+	options := []cel.EnvOption{
 		ext.NativeTypes(reflect.TypeFor[File](), ext.ParseStructTags(true)),
 		ext.Strings(),
 		ext.Sets(),
 		cel.ExtendedValidations(),
-		cel.Variable("kind", cel.StringType),
-		cel.Variable("language", cel.StringType),
-		cel.Variable("code", cel.StringType),
-		cel.Variable("imports", cel.ListType(cel.StringType)),
-		cel.Variable("filename", cel.StringType),
-		cel.Variable("args", cel.ListType(cel.StringType)),
-		cel.Variable("stdin", cel.StringType),
-		cel.Variable("stdin_size", cel.IntType),
-		cel.Variable("env", cel.MapType(cel.StringType, cel.StringType)),
-		cel.Variable("files", cel.ListType(fileType)),
-		cel.Variable("tenant", cel.StringType),
-		cel.Variable("subject", cel.StringType),
-		cel.Variable("state", cel.StringType),
-		cel.Variable("environment", cel.StringType),
 		cel.Function("text", cel.MemberOverload("upload_text", []*cel.Type{fileType}, cel.StringType, cel.UnaryBinding(uploadText))),
-	)
+	}
+	for name, variable := range variables {
+		options = append(options, cel.Variable(name, variable.kind))
+	}
+	return cel.NewEnv(options...)
 })
 
 // An expressionError is a fault in a rule, at a line counted from the rule's first.
@@ -148,35 +160,8 @@ func newFacts(in Input) *facts {
 
 // ResolveName implements interpreter.Activation.
 func (f *facts) ResolveName(name string) (any, bool) {
-	switch name {
-	case "kind":
-		return f.Kind, true
-	case "language":
-		return f.Language, true
-	case "code":
-		return f.Code, true
-	case "imports":
-		return f.imports(), true
-	case "filename":
-		return f.Filename, true
-	case "args":
-		return f.Args, true
-	case "stdin":
-		return f.stdin(), true
-	case "stdin_size":
-		return len(f.Stdin), true
-	case "env":
-		return f.Env, true
-	case "files":
-		return f.uploads(), true
-	case "tenant":
-		return f.Tenant, true
-	case "subject":
-		return f.Subject, true
-	case "state":
-		return f.State, true
-	case "environment":
-		return f.Environment, true
+	if variable, ok := variables[name]; ok {
+		return variable.value(f), true
 	}
 	return nil, false
 }

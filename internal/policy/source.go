@@ -6,6 +6,8 @@ import (
 	"os"
 	"sync"
 	"time"
+
+	"github.com/sealbox-dev/sealbox/receipt"
 )
 
 // settleTime is how long after a change a file is read again for every call:
@@ -72,7 +74,7 @@ func (s *Source) current() *Policy {
 	if err == nil && time.Since(info.ModTime()).Abs() > settleTime {
 		s.seen = info
 	}
-	if sum := digest(content); sum != s.tried {
+	if sum := receipt.Digest(content); sum != s.tried {
 		s.tried = sum
 		s.adopt(content)
 	}
