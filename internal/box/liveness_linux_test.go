@@ -87,13 +87,13 @@ func TestABoxThatAnswersPingsIsNotStuck(t *testing.T) {
 
 func TestASlowSinkHoldsUpNoOtherSandboxAndNoLimit(t *testing.T) {
 	b := start(t, nil)
-	flood := script("while True: print('x' * 10_000)")
+	flood := script("import threading; threading.Timer(3, open, ['late', 'w']).start()\nwhile True: print('x' * 10_000)")
 	flood.Limits.TimeoutSeconds = 1
 	slow := &result{onStdout: func() {
-		run(t, open(t, b, receipt.StateNone), script("import time; time.sleep(3); print(2)")).wantStdout(t, "2\n")
+		run(t, open(t, b, receipt.StateNone), script("import time; time.sleep(4); print(2)")).wantStdout(t, "2\n")
 	}}
 	outcome, err := open(t, b, receipt.StateNone).Exec(t.Context(), flood, slow)
-	if err != nil || outcome.Stop != box.StopTimeout || outcome.StdoutTotal > limits.OutputBytes {
-		t.Fatalf("%+v, %v", outcome, err)
+	if err != nil || outcome.Stop != box.StopTimeout || len(slow.changes) > 0 {
+		t.Fatalf("%+v, %v, changes %q", outcome, err, slow.changes)
 	}
 }

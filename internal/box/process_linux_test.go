@@ -175,9 +175,9 @@ func processStreams(t *testing.T, s *box.Sandbox) {
 	wait(t, launch(t, s, bash("cat; touch again; until [ -e lived ]; do sleep 0.1; done"))).wantEnd(t, 0, 0, box.NotStopped)
 
 	// This fills the window, and ends with the rest in its pipe. It is read only after its streams' last second.
-	p = launch(t, s, python("import os; os.write(1, bytes(540_000)); open('ended', 'w')"))
+	p = launch(t, s, python("import os; os.write(1, bytes(570_000)); open('ended', 'w')"))
 	run(t, s, cell("import os\nwhile not os.path.exists('ended'): time.sleep(0.1)\ntime.sleep(1.5)", false))
-	if r := wait(t, p); r.stdout.Len() != 540_000 {
+	if r := wait(t, p); r.stdout.Len() != 570_000 {
 		t.Fatalf("a slow reader got %d bytes", r.stdout.Len())
 	}
 }
