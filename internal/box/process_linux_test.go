@@ -77,6 +77,18 @@ func TestProcesses(t *testing.T) {
 	}
 }
 
+func TestRunningProcessesDoNotCostTheBox(t *testing.T) {
+	b := onGVisor(t, nil)
+	for range 4 {
+		s := open(t, b, receipt.StateMemory)
+		for range 8 {
+			launch(t, s, bash("exec sleep 600"))
+		}
+		s.Close()
+	}
+	run(t, open(t, b, receipt.StateMemory), cell("pass", false))
+}
+
 func processEndings(t *testing.T, s *box.Sandbox) {
 	command := bash(`echo "$PWD $A $PIP_BREAK_SYSTEM_PACKAGES $PYTHONPATH"; echo no >&2; exit 7`)
 	command.Cwd, command.Variables = "/tmp", map[string]string{"A": "a=b", "PATH": "/workspace"}

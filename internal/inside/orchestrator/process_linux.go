@@ -25,7 +25,7 @@ const (
 )
 
 // process is a command that runs beside a sandbox's interpreter. Once started it
-// shares nothing with its sandbox, and needs no lock of it.
+// needs no lock of its sandbox.
 type process struct {
 	request request
 	limits  *channel.Limits
@@ -59,9 +59,10 @@ func (s *sandbox) start(r request) error {
 	_ = r.Send(&channel.Frame{Body: &channel.Frame_Started{Started: pid}})
 	r.Flush()
 	s.processes.Add(1)
+	s.processSockets.Add(1)
 	s.watchBetweenCalls()
 	go func() {
-		ended := p.follow()
+		ended := p.follow(s.processSockets.Done)
 		s.box.processes.Delete(r.ID)
 		s.processes.Add(-1)
 		r.ended(ended)
@@ -142,7 +143,7 @@ func (p *process) awaitExec() error {
 }
 
 // follow carries the process's streams until it has ended, and returns how it did.
-func (p *process) follow() *channel.Ended {
+func (p *process) follow(socketClosed func()) *channel.Ended {
 	started, ended := time.Now(), &channel.Ended{Totals: make([]uint64, len(channel.Pipe_name))}
 	var relays sync.WaitGroup
 	for pipe := range p.outputs {
@@ -159,6 +160,7 @@ func (p *process) follow() *channel.Ended {
 	}
 	late := !timeout.Stop()
 	closeFiles(p.stdin, p.init)
+	socketClosed()
 
 	// Without a report, it was killed with its interpreter or its sandbox.
 	ending, _ := parseEnding(message[:n])

@@ -27,7 +27,8 @@ type sandbox struct {
 	init     *initProcess // idle, from the last script
 	watchdog *time.Timer
 
-	processes atomic.Int32 // that were started, and still run
+	processes      atomic.Int32 // that were started, and still run
+	processSockets sync.WaitGroup
 }
 
 func (s *sandbox) oneShot() bool   { return s.spec.State == channel.State_STATE_NONE }
@@ -205,6 +206,7 @@ func (s *sandbox) tearDown() {
 	if s.volume == nil {
 		return
 	}
+	s.processSockets.Wait() // or gVisor would take them for a guest's leftovers
 	s.volume.close()
 	if s.init != nil && !s.oneShot() {
 		s.init.end()

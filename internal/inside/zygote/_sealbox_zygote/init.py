@@ -145,13 +145,15 @@ def reap(control: _socket.socket, guest: int, flags: int, reusable: bool = False
             return None
         if pid in processes.sockets:
             processes.report(pid, ending.raw)
-    processes.end_all()
+    processes.kill_all()
     while (pid := linux.wait4(-1, None, os.WNOHANG, None)) > 0:
         pass
     alone: bool = pid < 0
     ending[1], ending[2] = bytes([alone]), bytes([alone and reusable])
     control.send(ending)
     ending.raw = ENDING_BLANK
+    # Only now, so that whoever hears of a process's end finds the interpreter gone too.
+    processes.close_all()
     return alone
 
 
@@ -172,7 +174,8 @@ def attend_cells(control: _socket.socket, walls: Walls, interpreter: int) -> byt
         if kind == b"P" and processes.fork(walls, Guest(number, scratch_bytes), fds, max(children, CONTROL_FD)):
             return b"P"
         if not interpreter:
-            processes.end_all()
+            processes.kill_all()
+            processes.close_all()
         try:
             if kind == b"A":
                 # The number comes from the guest. This fails unless it is init's own child.

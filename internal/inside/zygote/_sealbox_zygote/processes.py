@@ -71,11 +71,14 @@ def report(pid: int, ending: bytes) -> None:
     os.close(socket)
 
 
-def end_all() -> None:
-    while sockets:
-        pid, socket = sockets.popitem()
+def kill_all() -> None:
+    for pid in sockets:
         kill_session(pid)
-        os.close(socket)
+
+
+def close_all() -> None:
+    while sockets:
+        os.close(sockets.popitem()[1])
 
 
 def kill_session(leader: int) -> None:
