@@ -132,7 +132,6 @@ linters:
             - github.com/sealbox-dev/sealbox/internal/cgroup
             - github.com/sealbox-dev/sealbox/internal/channel
             - github.com/sealbox-dev/sealbox/internal/environment
-            - github.com/sealbox-dev/sealbox/internal/guest/python
             - github.com/sealbox-dev/sealbox/internal/inside
             - github.com/sealbox-dev/sealbox/internal/kube
             - github.com/sealbox-dev/sealbox/internal/pinned
@@ -162,7 +161,6 @@ linters:
             - google.golang.org/protobuf
             - github.com/sealbox-dev/sealbox/internal/cgroup
             - github.com/sealbox-dev/sealbox/internal/channel
-            - github.com/sealbox-dev/sealbox/internal/guest/python
             - github.com/sealbox-dev/sealbox/internal/inside
             - github.com/sealbox-dev/sealbox/internal/timerslack
             - github.com/sealbox-dev/sealbox/internal/workspace

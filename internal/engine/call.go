@@ -41,8 +41,8 @@ type Call struct {
 	// Detach signs each output file as omitted, and leaves its content in
 	// Detached, for a door that delivers files outside the result's JSON.
 	Detach bool
-	// SaveFile, in a one-shot, is given each output file whatever its size. It
-	// runs on the box's reader, so it must not wait for a client.
+	// SaveFile, in a one-shot, is given each output file whatever its size. The
+	// call waits for it, so it must not wait for a client.
 	SaveFile func(path string, executable bool) (io.WriteCloser, error)
 }
 

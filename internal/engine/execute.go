@@ -66,6 +66,7 @@ type execution struct {
 	call    *Call
 	claim   *store.Answer    // nil without an idempotency key
 	sandbox *sandbox.Sandbox // nil in a one-shot
+	process bool             // it only starts one
 	cancel  context.CancelCauseFunc
 
 	// The policy judges, the receipt names and the box is sent these same bytes.
@@ -110,7 +111,7 @@ func (x *execution) admitted(ctx context.Context, work func(context.Context) err
 	}
 	var turn admission.Turn
 	if s := x.sandbox; s != nil {
-		leave, err := s.Join(x.cancel)
+		leave, err := s.Join(x.cancel, !x.process)
 		if err != nil {
 			return err
 		}

@@ -19,6 +19,7 @@ import (
 func (e *Engine) Start(ctx context.Context, call Call, stdin bool, note any) (watcher *sandbox.Watcher, err error) {
 	call.Request.Language = client.Bash
 	x := e.newExecution(&call)
+	x.process = true
 	err = x.admitted(ctx, func(ctx context.Context) (err error) {
 		if !x.guest.Cell {
 			return errNoProcesses

@@ -20,7 +20,7 @@ type Event struct {
 // still delivered whole, but stdout comes before stderr.
 const maxPending = 1024
 
-// A feed passes events from a box's reader to a caller who may be slow. It
+// A feed passes events from a running call to a caller who may be slow. It
 // holds views of the output that the result keeps anyway, not copies.
 type feed struct {
 	wake chan struct{}

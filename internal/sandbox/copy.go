@@ -68,7 +68,7 @@ func (s *Sandbox) dropCopy(cause error) {
 	s.lease.End(cause)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.lease, s.stale = nil, nil
+	s.lease, s.stale, s.ranProcess = nil, nil, false
 	s.on(copyDropped)
 	s.chain.DeferLoss(s.requested(), lostBox)
 }
@@ -97,8 +97,11 @@ func (s *Sandbox) noteInterpreter() {
 	s.on(interpreterStarted)
 }
 
-// loseInterpreter declares that it has died between calls.
+// loseInterpreter declares that it has died between calls, once its last writes are saved.
 func (s *Sandbox) loseInterpreter(ctx context.Context) error {
+	if s.save(ctx, false); s.lease == nil {
+		return box.ErrFailed
+	}
 	return s.locked(func() error {
 		s.on(interpreterLost)
 		s.chain.DeferLoss(s.requested(), lostInterpreter)
@@ -184,8 +187,12 @@ func (s *Sandbox) sync(ctx context.Context, changes []workspace.Change, open fun
 }
 
 // push gives the box what was uploaded since it was last given anything.
-func (s *Sandbox) push(ctx context.Context) error {
+// If asked is not nil, it is told which files the box then has.
+func (s *Sandbox) push(ctx context.Context, asked *receipt.Requested) error {
 	s.mu.Lock()
+	if asked != nil {
+		s.noteFilesBefore(asked)
+	}
 	changes := s.planSync()
 	s.mu.Unlock()
 	err := s.sync(ctx, changes, s.openChecked)

@@ -38,7 +38,7 @@ func (s *Sandbox) Begin(ctx context.Context, job *Job) (Run, error) {
 	}
 	if err == nil && (job.Streamed || !s.is(live)) {
 		if err = k.mark(ctx, s.registry.MaxTTL); err != nil {
-			k.abandon(err)
+			k.abandon(ctx, err)
 		}
 	}
 	return k, err
@@ -83,7 +83,7 @@ func (k *keptRun) stage(ctx context.Context) error {
 		k.inputBlobs, err = k.storeInputs(s.blobs)
 	}
 	if err != nil {
-		k.abandon(err)
+		k.abandon(ctx, err)
 	}
 	return diedEarly(err)
 }
@@ -180,17 +180,25 @@ func (k *keptRun) commit(ctx context.Context, conclude func(*ledger.Entry, *Outp
 
 // abandon undoes in the box what a call without a result did to the files. It
 // keeps the interpreter if the box is sound and the outcome says that it lives.
-func (k *keptRun) abandon(cause error) {
+func (k *keptRun) abandon(ctx context.Context, cause error) {
 	s := k.s
 	s.blobs.Remove(k.newBlobs()...)
 	if isBroken(cause) || s.shared() || k.outcome == nil && !s.is(live) || k.outcome != nil && k.died() {
 		s.dropCopy(cause)
 		return
 	}
+	undone := k.changes.all
+	if s.ranProcess {
+		// A process's writes cannot be told from the call's, so all stay, and are saved later.
+		if s.askAgain(context.WithoutCancel(ctx), undone); s.lease == nil {
+			return
+		}
+		undone = nil
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.markDelta(k.staged)
-	for _, c := range k.changes.all {
+	for _, c := range undone {
 		if c.Op == workspace.Skip {
 			continue
 		}
@@ -208,7 +216,7 @@ func (k *keptRun) Fail(ctx context.Context, cause error) error {
 	s.mu.Lock()
 	s.chain.Defer(failure)
 	s.mu.Unlock()
-	k.abandon(cause)
+	k.abandon(ctx, cause)
 	if s.locked(func() error { return s.flush(ctx) }) != nil {
 		return cause
 	}

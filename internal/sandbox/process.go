@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/sealbox-dev/sealbox/client"
+	"github.com/sealbox-dev/sealbox/internal/admission"
 	"github.com/sealbox-dev/sealbox/internal/box"
 	"github.com/sealbox-dev/sealbox/internal/ids"
 	"github.com/sealbox-dev/sealbox/internal/ledger"
@@ -32,7 +33,7 @@ type Process struct {
 
 	sandbox *Sandbox
 	running *box.Process
-	input   sync.Mutex // keeps the chain's order of input that of stdin
+	input   admission.Turn // keeps the chain's order of input that of stdin
 
 	mu       sync.Mutex
 	watchers map[*Watcher]struct{}
@@ -60,15 +61,18 @@ func (s *Sandbox) Start(ctx context.Context, job *Job, command box.Command, note
 	if !s.registry.countProcess(s, 1) {
 		return nil, problem.Busy("the tenant has %d processes running: end some", tenantProcesses)
 	}
-	running, err := s.start(ctx, command)
+	running, err := s.start(ctx, &job.Asked, command)
 	if err != nil {
 		s.registry.countProcess(s, -1)
 		return nil, err
 	}
-	p := &Process{ID: job.ID, PID: running.PID, Note: note, sandbox: s, running: running, watchers: map[*Watcher]struct{}{}, done: make(chan struct{})}
+	p := &Process{
+		ID: job.ID, PID: running.PID, Note: note, sandbox: s, running: running,
+		input: admission.NewTurn(), watchers: map[*Watcher]struct{}{}, done: make(chan struct{}),
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.noteFilesBefore(&job.Asked)
+	s.ranProcess = true
 	s.noteInterpreter()
 	s.processes[p] = struct{}{}
 	s.chain.Defer(p.newEntry(receipt.KindProcessStart, job.ID, job.Asked))
@@ -82,13 +86,13 @@ func (s *Sandbox) Start(ctx context.Context, job *Job, command box.Command, note
 	return first, err
 }
 
-func (s *Sandbox) start(ctx context.Context, command box.Command) (*box.Process, error) {
+func (s *Sandbox) start(ctx context.Context, asked *receipt.Requested, command box.Command) (*box.Process, error) {
 	err := s.checkCopy(ctx)
 	if err == nil {
 		err = s.makeCopy(ctx)
 	}
 	if err == nil {
-		err = s.push(ctx)
+		err = s.push(ctx, asked)
 	}
 	if err != nil {
 		return nil, err
@@ -137,6 +141,16 @@ func (s *Sandbox) Processes() []*Process {
 	return slices.SortedFunc(maps.Keys(s.processes), func(a, b *Process) int { return a.PID - b.PID })
 }
 
+// hasWatcher reports whether anyone waits for a process. It needs mu.
+func (s *Sandbox) hasWatcher() (watched bool) {
+	for p := range s.processes {
+		p.mu.Lock()
+		watched = watched || len(p.watchers) > 0
+		p.mu.Unlock()
+	}
+	return watched
+}
+
 func (p *Process) newEntry(kind receipt.Kind, id string, asked receipt.Requested) *ledger.Entry {
 	n := ledger.NewEntry(kind, asked)
 	if kind == receipt.KindProcessStart {
@@ -156,10 +170,6 @@ func (p *Process) attend(outputLimit int64) {
 	pumps.Wait()
 	outcome, err := p.running.Wait()
 
-	s.mu.Lock()
-	delete(s.processes, p)
-	s.mu.Unlock()
-	s.registry.countProcess(s, -1)
 	if err == nil { // else the loss of its box is in the chain
 		seen := &n.Observed
 		seen.ExitCode, seen.Signal, seen.Status = outcome.ExitCode, outcome.Signal, client.StatusExited
@@ -171,8 +181,13 @@ func (p *Process) attend(outputLimit int64) {
 		Truncate(&seen.Truncated, client.EventStdout, outputLimit, outcome.StdoutTotal)
 		Truncate(&seen.Truncated, client.EventStderr, outputLimit, outcome.StderrTotal)
 		s.exchangeIfIdle(ctx)
-		err = s.Record(ctx, n)
+		// Deferred, it is stored later if it cannot be now.
+		err = s.locked(func() error { s.chain.Defer(n); return s.flush(ctx) })
 	}
+	s.mu.Lock()
+	delete(s.processes, p)
+	s.mu.Unlock()
+	s.registry.countProcess(s, -1)
 	p.end, p.err = &n.Receipt, problem.Wrap(err)
 	close(p.done)
 }
@@ -232,6 +247,9 @@ func (w *Watcher) Follow(ctx context.Context, deliver func(stream string, data [
 // ErrNoStdin is wrapped by the error for input that a process cannot be given.
 var ErrNoStdin = errors.New("the command's stdin is closed: start it with the option stdin")
 
+// tellPatience bounds an order's wait for earlier input to be read, or for a kill to take effect.
+const tellPatience = 5 * time.Second
+
 // An Order is one thing to tell a process.
 type Order struct {
 	Stdin  []byte
@@ -251,10 +269,12 @@ func (p *Process) Tell(ctx context.Context, id string, asked receipt.Requested, 
 		}
 		return err
 	}
-	if !p.input.TryLock() {
+	patience, cancel := context.WithTimeout(ctx, tellPatience)
+	defer cancel()
+	if p.input.Take(patience) != nil {
 		return problem.Busy("the command has not read what it was sent before")
 	}
-	defer p.input.Unlock()
+	defer p.input.Release()
 	if p.running.Stdin == nil {
 		return problem.Conflict(ErrNoStdin, "%v", ErrNoStdin)
 	}
@@ -271,7 +291,7 @@ func (p *Process) Tell(ctx context.Context, id string, asked receipt.Requested, 
 }
 
 func (p *Process) awaitEnd(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	ctx, cancel := context.WithTimeout(ctx, tellPatience)
 	defer cancel()
 	select {
 	case <-p.done:

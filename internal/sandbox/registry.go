@@ -84,7 +84,7 @@ func (r *Registry) newSandbox(record store.Sandbox, spec Spec, deltas []workspac
 		Settings: spec.Settings, ID: record.ID, Turn: admission.NewTurn(),
 		registry: r, owner: record.Owner, created: record.CreatedAt, expires: record.ExpiresAt, blobs: r.blobsOf(record.ID),
 		labels: spec.Labels, files: workspace.Load(deltas...),
-		calls: map[*context.CancelCauseFunc]struct{}{}, processes: map[*Process]struct{}{}, unlisted: map[string]string{},
+		calls: map[*context.CancelCauseFunc]bool{}, processes: map[*Process]struct{}{}, unlisted: map[string]string{},
 	}
 	s.chain = ledger.Chain{Progress: record.Progress, Ledger: r.Ledger, Epoch: record.Epoch, Digests: s.files.Digests}
 	for _, delta := range deltas {

@@ -32,8 +32,8 @@ type Job struct {
 	SaveFile func(path string, executable bool) (io.WriteCloser, error)
 }
 
-// Output takes what a call writes, other than files. It runs on the box's
-// reader, so it must not wait for a client, and must not keep the bytes.
+// Output takes what a call writes, other than files. The call waits for
+// it, so it must not wait for a client. It must not keep the bytes.
 type Output interface {
 	Stdout([]byte)
 	Stderr([]byte)

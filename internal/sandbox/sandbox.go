@@ -83,14 +83,15 @@ type Sandbox struct {
 	lastUsed, expires time.Time
 
 	// The turn guards these.
-	lease   *pool.Lease // nil while no box has a copy
-	savedAt time.Time
+	lease      *pool.Lease // nil while no box has a copy
+	savedAt    time.Time
+	ranProcess bool // in this copy
 
 	mu        sync.Mutex // held across each commit
 	chain     ledger.Chain
 	labels    map[string]string
 	closedBy  error
-	calls     map[*context.CancelCauseFunc]struct{}
+	calls     map[*context.CancelCauseFunc]bool // true for one that saves files at its end
 	processes map[*Process]struct{}
 
 	files  *workspace.Manifest
@@ -160,12 +161,12 @@ func (s *Sandbox) Update(ctx context.Context, expires time.Time, relabel func(ma
 }
 
 // Join lists a call as waiting for the sandbox or running in it, until leave. The sandbox's end cancels it.
-func (s *Sandbox) Join(cancel context.CancelCauseFunc) (leave func(), err error) {
+func (s *Sandbox) Join(cancel context.CancelCauseFunc, saves bool) (leave func(), err error) {
 	err = s.locked(func() error {
 		if s.is(ending) {
 			return problem.ErrNoSandbox
 		}
-		s.calls[&cancel] = struct{}{}
+		s.calls[&cancel] = saves
 		return nil
 	})
 	return func() {
@@ -213,13 +214,13 @@ func (s *Sandbox) Delete(ctx context.Context) error {
 }
 
 // release frees the sandbox for another server, once its calls are done, and
-// its uploads too unless patience ends first.
+// its uploads and watched processes too unless patience ends first.
 func (s *Sandbox) release(patience context.Context) {
 	ctx := context.WithoutCancel(patience)
 	for ; !s.is(closed); time.Sleep(5 * time.Millisecond) {
 		_ = s.Turn.Take(ctx)
 		s.mu.Lock()
-		idle := len(s.calls) == 0 && (s.uploads.Load() == 0 || patience.Err() != nil)
+		idle := len(s.calls) == 0 && (s.uploads.Load() == 0 && !s.hasWatcher() || patience.Err() != nil)
 		s.mu.Unlock()
 		if idle {
 			s.save(ctx, true)

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/sealbox-dev/sealbox/internal/box"
@@ -18,18 +20,31 @@ import (
 // saveEvery bounds what is lost with a box when nobody calls or reads.
 const saveEvery = 30 * time.Second
 
-// exchangeIfIdle is exchange unless a call is running, whose end does the same. If it fails the files are only older.
+// exchangeIfIdle is exchange unless a cell is under way, whose end does the same.
+// It waits for any other holder of the turn. If it fails the files are only older.
 func (s *Sandbox) exchangeIfIdle(ctx context.Context) {
-	if s.is(live) && s.Turn.Try() {
-		defer s.Turn.Release()
-		s.exchange(ctx)
+	for s.is(live) && !s.hasCell() && ctx.Err() == nil {
+		// A cell may take the turn first, so the wait is in short spells.
+		spell, cancel := context.WithTimeout(ctx, 50*time.Millisecond)
+		err := s.Turn.Take(spell)
+		if cancel(); err == nil {
+			s.exchange(ctx)
+			s.Turn.Release()
+			return
+		}
 	}
+}
+
+func (s *Sandbox) hasCell() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Contains(slices.Collect(maps.Values(s.calls)), true)
 }
 
 // exchange saves what the sandbox's processes have written, and shows them what was uploaded. It needs the turn.
 func (s *Sandbox) exchange(ctx context.Context) {
 	if s.save(ctx, false); s.is(live) {
-		_ = s.push(context.WithoutCancel(ctx)) // the next call tries again, and tells
+		_ = s.push(context.WithoutCancel(ctx), nil) // the next call tries again, and tells
 	}
 }
 
@@ -87,6 +102,9 @@ func (s *Sandbox) commitSaved(ctx context.Context, out *changes) error {
 	m.settleCopy()
 	for _, file := range entries {
 		s.unlisted[file.Path] = file.SHA256
+	}
+	if len(s.unlisted) > 2*s.files.Usage().Entries { // where no cell runs, nothing else clears it
+		maps.DeleteFunc(s.unlisted, func(path, _ string) bool { _, found := s.files.Get(path); return !found })
 	}
 	s.unnamed = append(s.unnamed, m.notKept[:min(len(m.notKept), maxNotKept-len(s.unnamed))]...)
 	return nil

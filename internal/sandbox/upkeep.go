@@ -57,7 +57,7 @@ func (s *Sandbox) tidy(ctx context.Context) {
 	r.mu.Lock()
 	expired, idle := !time.Now().Before(s.expires), s.users == 0 && time.Since(s.lastUsed) >= r.Sizes.Idle
 	r.mu.Unlock()
-	if expired {
+	if expired && s.expire() {
 		if err := s.Delete(ctx); err != nil && !errors.Is(err, problem.ErrNoSandbox) && ctx.Err() == nil {
 			r.Log.Warn("an expired sandbox could not be deleted", "sandbox", s.ID, "error", err)
 		}
@@ -78,6 +78,16 @@ func (s *Sandbox) tidy(ctx context.Context) {
 		s.dropCopy(nil)
 		r.forget(s, false)
 	}
+}
+
+// expire begins the sandbox's end, unless an extension has just been stored.
+func (s *Sandbox) expire() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !time.Now().Before(s.registry.expiry(s)) {
+		s.on(deleted)
+	}
+	return s.is(ending)
 }
 
 // Collect deletes the sandboxes that have expired, in the store and on the
