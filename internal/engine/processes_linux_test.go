@@ -46,9 +46,9 @@ func TestAnEndedProcessesFilesShowAmongOtherProcesses(t *testing.T) {
 func TestOrdersForStdinWaitTheirTurn(t *testing.T) {
 	r := shared(t)
 	id := r.memory()
-	w := r.start(id, "head -c 8 >got")
+	w := r.start(id, "head -c 200 >got")
 	var senders sync.WaitGroup
-	for range 8 {
+	for range 200 {
 		senders.Go(func() {
 			if err := r.Tell(t.Context(), ann, id, w.Process, sandbox.Order{Stdin: []byte("x")}); err != nil {
 				t.Error(err)
@@ -59,7 +59,7 @@ func TestOrdersForStdinWaitTheirTurn(t *testing.T) {
 		return
 	}
 	testkit.Must(follow(t.Context(), w))
-	r.equal("the file", r.read(id, "got"), "xxxxxxxx")
+	r.equal("the file", len(r.read(id, "got")), 200)
 }
 
 func TestADrainLetsAWatchedProcessEnd(t *testing.T) {

@@ -50,7 +50,7 @@ func Document() []byte {
 func (op operation) describe(types schemas) object {
 	reply := object{"description": http.StatusText(op.status)}
 	if op.reply != nil {
-		content := describeBody(types, op.reply, false)
+		content := op.describeBody(types, op.reply, false)
 		if op.executes {
 			content["text/event-stream"] = describeEvents(types)
 		}
@@ -65,7 +65,7 @@ func (op operation) describe(types schemas) object {
 	if op.request != nil {
 		described["requestBody"] = object{
 			"required": op.request != reflect.TypeFor[client.SandboxRequest](),
-			"content":  describeBody(types, op.request, true),
+			"content":  op.describeBody(types, op.request, true),
 		}
 	}
 	if op.public {
@@ -74,7 +74,10 @@ func (op operation) describe(types schemas) object {
 	return described
 }
 
-func describeBody(types schemas, t reflect.Type, request bool) object {
+func (op operation) describeBody(types schemas, t reflect.Type, request bool) object {
+	if strings.HasSuffix(op.path, "/archive") && t == reflect.TypeFor[rawBytes]() {
+		return object{"application/x-tar": object{}}
+	}
 	if t == reflect.TypeFor[rawBytes]() {
 		return object{"application/octet-stream": object{}}
 	}
