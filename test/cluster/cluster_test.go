@@ -177,7 +177,7 @@ func (r *release) plainLimits(t *testing.T) {
 		code string
 		want client.Status
 	}{
-		"scratch files count as memory": {fmt.Sprintf(manyFiles, "/tmp"), client.StatusOutOfMemory},
+		"scratch files count as memory": {fmt.Sprintf(manyFiles, "/dev/shm"), client.StatusOutOfMemory},
 		"forks share their pages": {`
 import os, time
 held = b"x" * (40 << 20)
