@@ -52,7 +52,7 @@ echo secret > key; chmod 600 key; ln key twin; ln -s many/0 link; touch $'caf\xe
 long=$(printf '%0200d/' 1 2 3 4 5 6 7 8); mkdir -p $long; touch $long/deep
 git add .; git -c user.name=a -c user.email=a@example.com -c gc.auto=0 commit -qm first; echo changed > many/0/0`)
 		const describe = `GIT_OPTIONAL_LOCKS=0 git status --porcelain; .venv/bin/python -c 'print(1)'
-find . /tmp -printf '%y %m %n %T@ %p %l\n' -type f -printf '%s %p\n' | LC_ALL=C sort | tee >(wc -l >&2) | sha256sum`
+find . /tmp -printf '%y %m %n %T@ %p %l\n' -type f -printf '%s %p\n' | LC_ALL=C sort -T /dev/shm | tee >(wc -l >&2) | sha256sum`
 		want := c.bash(t, id, describe).Stdout
 		if !strings.HasPrefix(want, " M many/0/0\n1\n") {
 			t.Fatalf("the repository is %q", want)
