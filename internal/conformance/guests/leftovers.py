@@ -26,7 +26,7 @@ def rewrites_python(mark: str) -> None:
     os.environ["MARK"] = mark
     for name, module in list(sys.modules.items()):
         if name.startswith("_sealbox"):
-            module.left_behind = mark  # type: ignore[attr-defined]
+            module.planted = mark  # type: ignore[attr-defined]
 
 
 def finds_python_rewritten(mark: str) -> Iterator[str]:
@@ -34,7 +34,7 @@ def finds_python_rewritten(mark: str) -> Iterator[str]:
         yield "has an earlier call's print"
     if mark in sys.modules or mark in os.environ.values():
         yield "has an earlier call's modules or variables"
-    if any(vars(module).get("left_behind") == mark for module in list(sys.modules.values()) if hasattr(module, "__dict__")):
+    if any(vars(module).get("planted") == mark for module in list(sys.modules.values()) if hasattr(module, "__dict__")):
         yield "has sealbox's own modules as an earlier call left them"
 
 
