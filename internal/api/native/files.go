@@ -96,7 +96,7 @@ func getFile(x *exchange, _ *nothing) (rawBytes, error) {
 		return rawBytes{}, err
 	}
 	defer content.Close()
-	x.beginDownload("application/octet-stream")
+	x.beginDownload(fileType)
 	x.w.Header().Set("ETag", `"`+file.SHA256+`"`)
 	http.ServeContent(x.w, x.r, "", time.Time{}, content)
 	return rawBytes{}, nil
@@ -104,7 +104,7 @@ func getFile(x *exchange, _ *nothing) (rawBytes, error) {
 
 func getArchive(x *exchange, _ *nothing) (rawBytes, error) {
 	err := x.Engine.GetArchive(x.r.Context(), x.Principal, x.id(), x.query.Get("path"), func() io.Writer {
-		x.beginDownload("application/x-tar")
+		x.beginDownload(tarType)
 		return x.w
 	})
 	if err != nil && x.answered {

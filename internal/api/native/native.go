@@ -21,6 +21,9 @@ const (
 	maxSmallBody = 64 << 10 // of a request that carries no call
 	usualPage    = 100
 	largestPage  = 1000
+
+	fileType = "application/octet-stream"
+	tarType  = "application/x-tar"
 )
 
 // operations is the whole API. The routes and the OpenAPI document both come from it.
@@ -47,8 +50,8 @@ func operations() []operation {
 			takes("mode", "string", "In octal, such as 755. Without it, a file that is replaced keeps its own.")),
 		define(get, "/sandboxes/{id}/files/{path...}", "getFile", "Read a file", getFile),
 		define(remove, "/sandboxes/{id}/files/{path...}", "deleteFile", "Delete a file, or a folder with all in it", deleteFile),
-		define(put, "/sandboxes/{id}/archive", "putArchive", "Unpack a tar, plain or gzipped, into a folder", putArchive, inFolder),
-		define(get, "/sandboxes/{id}/archive", "getArchive", "Read a folder as a tar", getArchive, inFolder),
+		define(put, "/sandboxes/{id}/archive", "putArchive", "Unpack a tar, plain or gzipped, into a folder", putArchive, inFolder, asTar),
+		define(get, "/sandboxes/{id}/archive", "getArchive", "Read a folder as a tar", getArchive, inFolder, asTar),
 
 		define(get, "/environments", "listEnvironments", "List the environments, with their packages and digests", listEnvironments),
 		define(get, "/keys", "listKeys", "List the public keys, the active one first", listKeys, public),
@@ -61,6 +64,7 @@ type operation struct {
 	method, path, id, summary string
 
 	request, reply reflect.Type // nil if there is no body
+	rawType        string       // the media type of a body that is rawBytes
 	status         int
 	handle         func(*exchange) error
 
@@ -80,6 +84,7 @@ func public(op *operation)     { op.public = true }
 func paged(op *operation)      { op.paged = true }
 func idempotent(op *operation) { op.idempotent = true }
 func executes(op *operation)   { op.executes = true }
+func asTar(op *operation)      { op.rawType = tarType }
 func creates(op *operation)    { op.status = http.StatusCreated }
 
 type (
@@ -103,7 +108,7 @@ type exchange struct {
 
 // define takes an operation's types from its handler, so the two cannot differ.
 func define[In, Out any](method, path, id, summary string, handler func(*exchange, *In) (Out, error), traits ...func(*operation)) operation {
-	op := operation{method: method, path: path, id: id, summary: summary, request: bodyType[In](), reply: bodyType[Out](), status: http.StatusOK}
+	op := operation{method: method, path: path, id: id, summary: summary, request: bodyType[In](), reply: bodyType[Out](), rawType: fileType, status: http.StatusOK}
 	if op.reply == nil {
 		op.status = http.StatusNoContent
 	}

@@ -75,11 +75,8 @@ func (op operation) describe(types schemas) object {
 }
 
 func (op operation) describeBody(types schemas, t reflect.Type, request bool) object {
-	if strings.HasSuffix(op.path, "/archive") && t == reflect.TypeFor[rawBytes]() {
-		return object{"application/x-tar": object{}}
-	}
 	if t == reflect.TypeFor[rawBytes]() {
-		return object{"application/octet-stream": object{}}
+		return object{op.rawType: object{}}
 	}
 	return object{"application/json": object{"schema": types.of(t, request)}}
 }
