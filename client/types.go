@@ -25,6 +25,8 @@ type (
 	OutputFile = receipt.OutputFile
 	// NotKept names something that a call wrote and its sandbox does not keep.
 	NotKept = receipt.NotKept
+	// LostVariable names one that could not be saved or loaded.
+	LostVariable = receipt.LostVariable
 	// Part is a stretch of a call's output, or one of its displays.
 	Part = receipt.Part
 	// Truncation says how much of an output was kept.
@@ -43,9 +45,10 @@ const (
 	StatusKilled      = receipt.StatusKilled
 	StatusCancelled   = receipt.StatusCancelled
 
-	StateNone   = receipt.StateNone
-	StateFiles  = receipt.StateFiles
-	StateMemory = receipt.StateMemory
+	StateNone      = receipt.StateNone
+	StateFiles     = receipt.StateFiles
+	StateVariables = receipt.StateVariables
+	StateMemory    = receipt.StateMemory
 )
 
 // The languages.
@@ -106,6 +109,8 @@ type SandboxRequest struct {
 	TTLSeconds  int64  `json:"ttl_seconds,omitempty"`
 	Limits      Limits `json:"limits,omitzero"`
 	Rollback    bool   `json:"rollback,omitempty"`
+	// Snapshot is the id of one to begin as. What the request leaves out is then as in the snapshot.
+	Snapshot string `json:"snapshot,omitempty"`
 
 	Metadata map[string]string `json:"metadata,omitempty"` // the caller's own, to find the sandbox by
 	Env      map[string]string `json:"env,omitempty"`      // for every call, beneath the call's own
@@ -120,6 +125,7 @@ type SandboxUpdate struct {
 type Sandbox struct {
 	ID          string    `json:"id"`
 	State       State     `json:"state"`
+	Status      string    `json:"status"` // Running or Paused
 	Environment string    `json:"environment"`
 	Subject     string    `json:"subject,omitempty"`
 	Generation  int64     `json:"generation"`
@@ -137,6 +143,54 @@ type Sandbox struct {
 type SandboxPage struct {
 	Sandboxes  []Sandbox `json:"sandboxes"`
 	NextCursor string    `json:"next_cursor,omitempty"`
+}
+
+// A sandbox's statuses.
+const (
+	Running = "running"
+	Paused  = "paused"
+)
+
+// ForkRequest asks for copies of a sandbox. All of it is optional.
+type ForkRequest struct {
+	Count      int               `json:"count,omitempty"` // 1 by default, and at most MaxForks
+	TTLSeconds int64             `json:"ttl_seconds,omitempty"`
+	Metadata   map[string]string `json:"metadata,omitempty"` // in place of the parent's
+}
+
+// MaxForks is the most that one request can make.
+const MaxForks = 100
+
+// ForkList answers a ForkRequest.
+type ForkList struct {
+	Sandboxes []Sandbox `json:"sandboxes"`
+}
+
+// SnapshotRequest asks for a snapshot. All of it is optional.
+type SnapshotRequest struct {
+	TTLSeconds int64             `json:"ttl_seconds,omitempty"` // without it, the snapshot stays until it is deleted
+	Metadata   map[string]string `json:"metadata,omitempty"`    // in place of the sandbox's
+}
+
+// Snapshot describes a sandbox's files and variables as they once were.
+type Snapshot struct {
+	ID          string    `json:"id"`
+	Sandbox     string    `json:"sandbox"`          // that it was taken of
+	Parent      string    `json:"parent,omitempty"` // the id of that sandbox's last receipt then
+	State       State     `json:"state"`
+	Environment string    `json:"environment"`
+	Subject     string    `json:"subject,omitempty"`
+	Size        int64     `json:"size"` // bytes of files and variables
+	CreatedAt   time.Time `json:"created_at"`
+	ExpiresAt   time.Time `json:"expires_at,omitzero"`
+
+	Metadata map[string]string `json:"metadata,omitempty"`
+}
+
+// SnapshotPage is a page of snapshots.
+type SnapshotPage struct {
+	Snapshots  []Snapshot `json:"snapshots"`
+	NextCursor string     `json:"next_cursor,omitempty"`
 }
 
 // FileInfo describes a file in a workspace. It also answers an upload.

@@ -1,6 +1,7 @@
 package receipt
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 )
@@ -28,6 +29,8 @@ type Demands struct {
 	Subject     *string
 	Sandbox     *string
 	Fresh       bool
+	// SelfContained demands a new process that was given no saved variables. Its sandbox's files were still inputs.
+	SelfContained bool
 }
 
 // Check returns a *MismatchError for the first demand that r does not meet.
@@ -66,6 +69,9 @@ func (r *Receipt) Check(d Demands) error {
 	if d.Fresh && (r.Kind != KindExecution || !r.Observed.Fresh) {
 		return &MismatchError{"fresh", "was demanded, but the call is not fresh: " + r.whyNotFresh()}
 	}
+	if why := r.whyNotSelfContained(); d.SelfContained && why != "" {
+		return &MismatchError{"self_contained", "was demanded, but " + why}
+	}
 	return nil
 }
 
@@ -84,6 +90,18 @@ func (r *Receipt) whyNotFresh() string {
 		return "earlier code may have shaped it (the receipt before is " + r.Observed.Previous + ")"
 	}
 	return "earlier code may have shaped it"
+}
+
+func (r *Receipt) whyNotSelfContained() string {
+	switch state := r.Requested.State; {
+	case r.Kind != KindExecution:
+		return fmt.Sprintf("the receipt records a %s", r.Kind)
+	case state != StateNone && state != StateFiles && state != StateVariables:
+		return fmt.Sprintf("the call ran in a process that earlier calls have used: its state is %q", state)
+	case r.Observed.Inherited:
+		return "the call loaded the variables of earlier calls"
+	}
+	return ""
 }
 
 func (d Demands) checkFiles(inputs []File) error {
@@ -110,7 +128,8 @@ func (d Demands) checkFiles(inputs []File) error {
 
 // CheckChain checks that opened receipts, oldest first, are an unbroken stretch
 // of one sandbox's history. It is the whole history up to the last of them if
-// the first has no Previous.
+// the first has neither a Previous nor a Parent. A fork's history goes on from
+// its parent's, up to the receipt that its first entry names.
 func CheckChain(chain []*Receipt) error {
 	if len(chain) == 0 {
 		return errors.New("a chain needs a receipt")
@@ -128,6 +147,9 @@ func breakBetween(before, after *Receipt) string {
 	switch {
 	case a.Sandbox == "" || b.Sandbox == "":
 		return "a one-shot belongs to no chain"
+	case after.Kind == KindForked && after.Observed.Parent == before.ID:
+	case after.Kind == KindForked && after.Observed.ParentSandbox == a.Sandbox:
+		return "the fork was not made at that receipt, but at " + cmp.Or(after.Observed.Parent, "its parent's start")
 	case a.Sandbox != b.Sandbox || a.Tenant != b.Tenant || a.Subject != b.Subject:
 		return "they are of different sandboxes"
 	case after.Observed.Sequence <= before.Observed.Sequence:

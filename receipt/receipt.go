@@ -30,6 +30,11 @@ const (
 	KindFailure      Kind = "failure"       // a call failed without a result and may have run; see Observed.Reason
 	KindRefusal      Kind = "refusal"       // the policy refused and nothing ran; see Requested.Policy
 	KindStateLost    Kind = "state_lost"    // a sandbox's variables were lost between calls; see Observed.Reason
+
+	KindSavedVariables Kind = "saved_variables" // a memory sandbox's variables were saved; see Observed.Saved
+	KindPaused         Kind = "paused"
+	KindResumed        Kind = "resumed"
+	KindForked         Kind = "forked" // the sandbox began as a copy of another; see Observed.Parent
 )
 
 // Requested is what the caller asked for, as the server took it.
@@ -41,6 +46,7 @@ type Requested struct {
 	Language    string `json:"language,omitempty"`
 	Environment string `json:"environment,omitempty"` // its name
 	Nonce       string `json:"nonce,omitempty"`
+	Snapshot    string `json:"snapshot,omitempty"` // of a KindForked that was made from one
 
 	Code      string   `json:"code_sha256,omitempty"`      // Digest of the code
 	Stdin     string   `json:"stdin_sha256,omitempty"`     // Digest of stdin, even if it is empty
@@ -80,6 +86,12 @@ type Observed struct {
 	Process     string    `json:"process,omitempty"`          // of a process's entries: the Execution of its first
 	Reason      string    `json:"reason,omitempty"`           // a short code, for KindFailure and KindStateLost
 
+	// Saved identifies the sandbox's saved variables afterwards, if it has any.
+	Saved string `json:"saved_sha256,omitempty"`
+	// Of a KindForked: the sandbox that was copied, and the ID of its last receipt then, if it had any.
+	ParentSandbox string `json:"parent_sandbox,omitempty"`
+	Parent        string `json:"parent,omitempty"`
+
 	// Record sets the rest from a Result.
 
 	Status     Status                `json:"status,omitempty"`
@@ -93,6 +105,8 @@ type Observed struct {
 	Generation int64                 `json:"generation,omitempty"`
 	StateLost  bool                  `json:"state_lost,omitempty"`
 	RolledBack bool                  `json:"rolled_back,omitempty"`
+	Inherited  bool                  `json:"inherited,omitempty"`
+	Restored   bool                  `json:"restored,omitempty"`
 	Usage      *Usage                `json:"usage,omitempty"`
 
 	// Others holds the JSON digest of each field that a later release adds to
@@ -155,7 +169,8 @@ type State string
 
 // The states.
 const (
-	StateNone   State = "none"
-	StateFiles  State = "files"
-	StateMemory State = "memory"
+	StateNone      State = "none"
+	StateFiles     State = "files"
+	StateVariables State = "variables"
+	StateMemory    State = "memory"
 )

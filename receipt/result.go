@@ -35,6 +35,10 @@ type Result struct {
 	StateLost  bool  `json:"state_lost"`
 	RolledBack bool  `json:"rolled_back,omitempty"`
 
+	Inherited     bool           `json:"inherited,omitempty"` // in state variables: the call was given the saved variables
+	Restored      bool           `json:"restored,omitempty"`  // the interpreter was rebuilt from saved variables before the call
+	VariablesLost []LostVariable `json:"variables_lost,omitempty"`
+
 	Usage   Usage    `json:"usage"`
 	Receipt Envelope `json:"receipt"`
 }
@@ -87,6 +91,12 @@ type OutputFile struct {
 // NotKept names something that a call wrote and its sandbox does not keep.
 type NotKept struct {
 	Path   string `json:"path"`
+	Reason string `json:"reason"`
+}
+
+// LostVariable names one that could not be saved or loaded, as the guest reported it.
+type LostVariable struct {
+	Name   string `json:"name"`
 	Reason string `json:"reason"`
 }
 
@@ -183,6 +193,7 @@ func (r *Receipt) Record(res *Result) {
 	o.Status, o.ExitCode, o.Signal, o.LimitHit = res.Status, res.ExitCode, res.Signal, res.LimitHit
 	o.Stdout, o.Stderr, o.Truncated, o.Usage = Digest(stdout), Digest(stderr), res.Truncated, &usage
 	o.Generation, o.StateLost, o.RolledBack = res.Generation, res.StateLost, res.RolledBack
+	o.Inherited, o.Restored = res.Inherited, res.Restored
 	o.Files = make([]File, len(res.Files))
 	for i, f := range res.Files {
 		o.Files[i] = File{Path: f.Path, Size: f.Size, SHA256: f.SHA256, Omitted: f.Omitted}
@@ -191,6 +202,9 @@ func (r *Receipt) Record(res *Result) {
 	o.Others = nil
 	o.signOther("not_kept", res.NotKept, len(res.NotKept) > 0)
 	o.signOther("order", res.Order, len(res.Order) > 0)
+	o.signOther("inherited", true, res.Inherited)
+	o.signOther("restored", true, res.Restored)
+	o.signOther("variables_lost", res.VariablesLost, len(res.VariablesLost) > 0)
 
 	r.Reported = Reported{Completed: r.Reported.Completed}
 	if e := res.Error; e != nil {

@@ -17,6 +17,7 @@ import (
 // What doors must tell apart within one problem code. Test with errors.Is.
 var (
 	ErrNoSandbox     = errors.New("no such sandbox")                 // not_found
+	ErrNoSnapshot    = errors.New("no such snapshot")                // not_found
 	ErrNoFile        = errors.New("no such file")                    // not_found
 	ErrExists        = errors.New("the path is taken")               // conflict
 	ErrWorkspaceFull = errors.New("the workspace is full")           // too_large
@@ -114,6 +115,8 @@ func Explain(err error) *Error {
 		return Unavailable(err, "the server's database did not answer")
 	case errors.Is(err, ErrNoSandbox):
 		return NoSandbox()
+	case errors.Is(err, ErrNoSnapshot):
+		return NotFound(err, "there is no such snapshot")
 	case errors.Is(err, ErrDraining), errors.Is(err, ErrMoved):
 		return Unavailable(err, err.Error())
 	case errors.Is(err, context.Canceled), errors.Is(err, context.DeadlineExceeded):

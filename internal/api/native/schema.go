@@ -70,7 +70,7 @@ func (s schemas) of(t reflect.Type, request bool) object {
 	case t == reflect.TypeFor[[]byte]():
 		schema["contentEncoding"] = "base64"
 	case t == reflect.TypeFor[client.State]():
-		schema["enum"] = []client.State{client.StateFiles, client.StateMemory}
+		schema["enum"] = []client.State{client.StateFiles, client.StateVariables, client.StateMemory}
 	case t == reflect.TypeFor[client.Status]():
 		schema["enum"] = []client.Status{
 			client.StatusOK, client.StatusError, client.StatusExited, client.StatusTimeout,
