@@ -34,7 +34,7 @@ class Importer:
     def find_spec(self, name: str, path: object = None, target: object = None) -> "ModuleSpec | None":
         if name not in self.modules:
             return None
-        return ModuleSpec(name, self, is_package="." not in name)  # type: ignore[arg-type]
+        return ModuleSpec(name, self, is_package=f"{name}/" in self.modules)  # type: ignore[arg-type]
 
     def create_module(self, spec: ModuleSpec) -> None:
         return None
@@ -51,8 +51,10 @@ def compiled(sources: bytes) -> dict[str, bytes]:
     parts = sources.split(b"\0")
     modules = {}
     for path, source in zip(map(bytes.decode, parts[::2]), parts[1::2], strict=True):
-        package, stem = path.removesuffix(".py").split("/")
-        name = package if stem == "__init__" else f"{package}.{stem}"
+        stem = path.removesuffix(".py").partition("/")[2]
+        name = path.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
+        if path.endswith("/__init__.py"):
+            modules[f"{name}/"] = b""  # This marks a package.
         modules[name] = marshal.dumps(compile(source, f"<sealbox>/{stem}.py", "exec", dont_inherit=True))
         if stem in FOR_CHILDREN:
             modules[f"{stem}.py"] = source

@@ -23,7 +23,8 @@ func Sources() []byte {
 	var parts [][]byte
 	for _, folder := range []embed.FS{files, python.Files} {
 		paths, _ := fs.Glob(folder, "*/*.py")
-		for _, path := range paths {
+		nested, _ := fs.Glob(folder, "*/*/*.py")
+		for _, path := range append(paths, nested...) {
 			source, _ := folder.ReadFile(path)
 			parts = append(parts, []byte(path), source)
 		}
