@@ -102,6 +102,7 @@ linters:
           allow:
             - github.com/sealbox-dev/sealbox/internal/admission
             - github.com/sealbox-dev/sealbox/internal/box$
+            - github.com/sealbox-dev/sealbox/internal/guest
             - github.com/sealbox-dev/sealbox/internal/ids
             - github.com/sealbox-dev/sealbox/internal/ledger
             - github.com/sealbox-dev/sealbox/internal/limits

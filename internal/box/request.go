@@ -29,6 +29,7 @@ type request struct {
 	// For an Exec or a Start.
 	outputs     []func([]byte) // by channel.Pipe
 	outputLimit int64
+	longerBy    int64 // than channel.MaxReport, of a dialogue's report
 	kept        [3]int64
 	outcome     Outcome
 }
@@ -120,7 +121,7 @@ func (r *request) takeOutput(output *channel.Output) error {
 	}
 	limit := r.outputLimit
 	if output.Pipe == channel.Pipe_PIPE_REPORT {
-		limit = channel.MaxReport
+		limit = channel.MaxReport + r.longerBy
 	}
 	if r.kept[output.Pipe] += int64(len(output.Data)); r.kept[output.Pipe] > limit {
 		return channel.Violation("output past its limit")

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"runtime"
+	"sync"
 	"time"
 
 	"github.com/sealbox-dev/sealbox/internal/channel"
@@ -108,6 +109,9 @@ func (s *Sandbox) Exec(ctx context.Context, call Call, sink Sink) (Outcome, erro
 	}
 	started := time.Now()
 	exec := &channel.Exec{Limits: wireLimits(call.Limits), KeepState: call.KeepState, Size: uint64(len(call.Payload))}
+	if call.Dialogue != nil {
+		exec.DialogueBytes = uint64(call.Dialogue.ReportBytes)
+	}
 	r, err := s.ask(&channel.Request{Kind: &channel.Request_Exec{Exec: exec}})
 	if err != nil {
 		return Outcome{}, err
@@ -115,15 +119,49 @@ func (s *Sandbox) Exec(ctx context.Context, call Call, sink Sink) (Outcome, erro
 	s.closed = s.spec.State == receipt.StateNone // the box closes it
 	r.outputLimit, r.outputs = call.Limits.OutputBytes, []func([]byte){sink.Stdout, sink.Stderr, sink.Report}
 	r.expectChanges(sink, s.spec.Limits)
+	r.longerBy = int64(exec.DialogueBytes)
+	var answering sync.WaitGroup
+	during, over := context.WithCancel(ctx)
 	err = r.finish(ctx, call.Limits.Timeout(), func() error {
 		_, err := r.stream.Write(call.Payload)
+		if call.Dialogue != nil {
+			answering.Go(func() { call.Dialogue.Answer(during, &Guest{r}) })
+		}
 		return err
 	})
+	over()
+	answering.Wait()
 	outcome, failed := r.result(started, err)
 	if err != nil && outcome.Signal != 0 {
 		outcome.StateLost = s.spec.State == receipt.StateMemory
 	}
 	return outcome, failed
+}
+
+// A Guest is the other side of a Dialogue.
+type Guest struct{ request *request }
+
+// Write sends the guest bytes, which follow its call. It waits for the guest to read them, and fails once the call is over.
+func (g *Guest) Write(p []byte) (int, error) {
+	defer g.request.stream.Flush()
+	return g.request.stream.Write(p)
+}
+
+// RestartClock gives the call so long from now, in place of what is left of its timeout.
+func (g *Guest) RestartClock(left time.Duration) {
+	r := g.request
+	r.box.expect(r, left)
+	_ = r.stream.Send(&channel.Frame{Body: &channel.Frame_RestartClock{RestartClock: uint64(left)}}) // else the call is over
+	r.stream.Flush()
+}
+
+// Freeze stops every process of a memory sandbox, or lets them go on. It returns ErrStateLost if there is no interpreter.
+func (s *Sandbox) Freeze(ctx context.Context, frozen bool) error {
+	r, err := s.ask(&channel.Request{Kind: &channel.Request_Freeze{Freeze: &channel.Freeze{Frozen: frozen}}})
+	if err != nil {
+		return err
+	}
+	return r.finish(ctx, 0, nil)
 }
 
 // Close ends the sandbox. It never waits for the box.
@@ -152,6 +190,7 @@ func (s *Sandbox) ask(message *channel.Request) (*request, error) {
 
 var wireStates = map[receipt.State]channel.State{
 	receipt.StateNone: channel.State_STATE_NONE, receipt.StateFiles: channel.State_STATE_FILES, receipt.StateMemory: channel.State_STATE_MEMORY,
+	receipt.StateVariables: channel.State_STATE_FILES, // to a box it is the same: a new process for each call, among kept files
 }
 
 func wireLimits(l receipt.Limits) *channel.Limits {

@@ -1,6 +1,7 @@
 package box
 
 import (
+	"context"
 	"errors"
 	"io"
 	"time"
@@ -47,6 +48,16 @@ type Call struct {
 	// KeepState makes Exec fail with ErrStateLost, having run nothing, if a
 	// memory sandbox has no interpreter alive. Without it one is started.
 	KeepState bool
+	// Dialogue, if set, lets the server answer what the guest asks in its report.
+	Dialogue *Dialogue
+}
+
+// A Dialogue is the server's side of a call that goes both ways.
+type Dialogue struct {
+	// ReportBytes is how much longer than usual the report may be. It is above zero.
+	ReportBytes int64
+	// Answer runs beside the call, from when that is sent. It must return once ctx ends, which is with the call.
+	Answer func(ctx context.Context, to *Guest)
 }
 
 // A ChangeSink takes the changes to a sandbox's files. It runs on the goroutine
@@ -64,7 +75,7 @@ type Sink interface {
 	ChangeSink
 	Stdout([]byte)
 	Stderr([]byte)
-	Report([]byte) // for a guest.Reader; at most channel.MaxReport bytes in all
+	Report([]byte) // for a guest.Reader; at most channel.MaxReport bytes, and a Dialogue's
 }
 
 // Stop is why a call was ended from outside.

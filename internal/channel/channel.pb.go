@@ -249,6 +249,7 @@ type Frame struct {
 	//	*Frame_Change
 	//	*Frame_Output
 	//	*Frame_Started
+	//	*Frame_RestartClock
 	//	*Frame_Ready
 	//	*Frame_Ended
 	//	*Frame_Done
@@ -383,6 +384,15 @@ func (x *Frame) GetStarted() uint32 {
 	return 0
 }
 
+func (x *Frame) GetRestartClock() uint64 {
+	if x != nil {
+		if x, ok := x.Body.(*Frame_RestartClock); ok {
+			return x.RestartClock
+		}
+	}
+	return 0
+}
+
 func (x *Frame) GetReady() *Ready {
 	if x != nil {
 		if x, ok := x.Body.(*Frame_Ready); ok {
@@ -461,6 +471,10 @@ type Frame_Started struct {
 	Started uint32 `protobuf:"varint,10,opt,name=started,proto3,oneof"` // a process's pid
 }
 
+type Frame_RestartClock struct {
+	RestartClock uint64 `protobuf:"varint,15,opt,name=restart_clock,json=restartClock,proto3,oneof"` // in a dialogue: the call has so many nanoseconds from now
+}
+
 type Frame_Ready struct {
 	// An answer is a stream's last frame.
 	Ready *Ready `protobuf:"bytes,11,opt,name=ready,proto3,oneof"`
@@ -495,6 +509,8 @@ func (*Frame_Change) isFrame_Body() {}
 func (*Frame_Output) isFrame_Body() {}
 
 func (*Frame_Started) isFrame_Body() {}
+
+func (*Frame_RestartClock) isFrame_Body() {}
 
 func (*Frame_Ready) isFrame_Body() {}
 
@@ -555,6 +571,7 @@ type Request struct {
 	//	*Request_Start
 	//	*Request_Signal
 	//	*Request_Close
+	//	*Request_Freeze
 	Kind          isRequest_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -674,6 +691,15 @@ func (x *Request) GetClose() *Empty {
 	return nil
 }
 
+func (x *Request) GetFreeze() *Freeze {
+	if x != nil {
+		if x, ok := x.Kind.(*Request_Freeze); ok {
+			return x.Freeze
+		}
+	}
+	return nil
+}
+
 type isRequest_Kind interface {
 	isRequest_Kind()
 }
@@ -706,6 +732,10 @@ type Request_Close struct {
 	Close *Empty `protobuf:"bytes,9,opt,name=close,proto3,oneof"` // answered by done; a one-shot closes by itself
 }
 
+type Request_Freeze struct {
+	Freeze *Freeze `protobuf:"bytes,10,opt,name=freeze,proto3,oneof"`
+}
+
 func (*Request_Setup) isRequest_Kind() {}
 
 func (*Request_Write) isRequest_Kind() {}
@@ -719,6 +749,8 @@ func (*Request_Start) isRequest_Kind() {}
 func (*Request_Signal) isRequest_Kind() {}
 
 func (*Request_Close) isRequest_Kind() {}
+
+func (*Request_Freeze) isRequest_Kind() {}
 
 // Setup is a box's first request. Ready answers it.
 type Setup struct {
@@ -1204,7 +1236,10 @@ type Exec struct {
 	Limits *Limits                `protobuf:"bytes,1,opt,name=limits,proto3" json:"limits,omitempty"`
 	Size   uint64                 `protobuf:"varint,2,opt,name=size,proto3" json:"size,omitempty"`
 	// Fail with REASON_STATE_LOST if the interpreter has died since the last call.
-	KeepState     bool `protobuf:"varint,3,opt,name=keep_state,json=keepState,proto3" json:"keep_state,omitempty"`
+	KeepState bool `protobuf:"varint,3,opt,name=keep_state,json=keepState,proto3" json:"keep_state,omitempty"`
+	// If not 0, the call is a dialogue. Its report may be so much longer, and is
+	// sent without delay. Further data follows the call to the guest.
+	DialogueBytes uint64 `protobuf:"varint,4,opt,name=dialogue_bytes,json=dialogueBytes,proto3" json:"dialogue_bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1260,6 +1295,59 @@ func (x *Exec) GetKeepState() bool {
 	return false
 }
 
+func (x *Exec) GetDialogueBytes() uint64 {
+	if x != nil {
+		return x.DialogueBytes
+	}
+	return 0
+}
+
+// Freeze stops every process of a memory sandbox, or lets them go on. The answer
+// is done, or REASON_STATE_LOST if there is no interpreter.
+type Freeze struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Frozen        bool                   `protobuf:"varint,1,opt,name=frozen,proto3" json:"frozen,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Freeze) Reset() {
+	*x = Freeze{}
+	mi := &file_channel_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Freeze) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Freeze) ProtoMessage() {}
+
+func (x *Freeze) ProtoReflect() protoreflect.Message {
+	mi := &file_channel_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Freeze.ProtoReflect.Descriptor instead.
+func (*Freeze) Descriptor() ([]byte, []int) {
+	return file_channel_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *Freeze) GetFrozen() bool {
+	if x != nil {
+		return x.Frozen
+	}
+	return false
+}
+
 // Start is followed by a command as data, which the new process gets unread.
 // The box sends started, then output, then ended. Further data is for stdin,
 // and empty data closes that.
@@ -1275,7 +1363,7 @@ type Start struct {
 
 func (x *Start) Reset() {
 	*x = Start{}
-	mi := &file_channel_proto_msgTypes[11]
+	mi := &file_channel_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1287,7 +1375,7 @@ func (x *Start) String() string {
 func (*Start) ProtoMessage() {}
 
 func (x *Start) ProtoReflect() protoreflect.Message {
-	mi := &file_channel_proto_msgTypes[11]
+	mi := &file_channel_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1300,7 +1388,7 @@ func (x *Start) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Start.ProtoReflect.Descriptor instead.
 func (*Start) Descriptor() ([]byte, []int) {
-	return file_channel_proto_rawDescGZIP(), []int{11}
+	return file_channel_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Start) GetLimits() *Limits {
@@ -1342,7 +1430,7 @@ type Signal struct {
 
 func (x *Signal) Reset() {
 	*x = Signal{}
-	mi := &file_channel_proto_msgTypes[12]
+	mi := &file_channel_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1354,7 +1442,7 @@ func (x *Signal) String() string {
 func (*Signal) ProtoMessage() {}
 
 func (x *Signal) ProtoReflect() protoreflect.Message {
-	mi := &file_channel_proto_msgTypes[12]
+	mi := &file_channel_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1367,7 +1455,7 @@ func (x *Signal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Signal.ProtoReflect.Descriptor instead.
 func (*Signal) Descriptor() ([]byte, []int) {
-	return file_channel_proto_rawDescGZIP(), []int{12}
+	return file_channel_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Signal) GetStream() uint64 {
@@ -1394,7 +1482,7 @@ type Output struct {
 
 func (x *Output) Reset() {
 	*x = Output{}
-	mi := &file_channel_proto_msgTypes[13]
+	mi := &file_channel_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1406,7 +1494,7 @@ func (x *Output) String() string {
 func (*Output) ProtoMessage() {}
 
 func (x *Output) ProtoReflect() protoreflect.Message {
-	mi := &file_channel_proto_msgTypes[13]
+	mi := &file_channel_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1419,7 +1507,7 @@ func (x *Output) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Output.ProtoReflect.Descriptor instead.
 func (*Output) Descriptor() ([]byte, []int) {
-	return file_channel_proto_rawDescGZIP(), []int{13}
+	return file_channel_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Output) GetPipe() Pipe {
@@ -1455,7 +1543,7 @@ type Change struct {
 
 func (x *Change) Reset() {
 	*x = Change{}
-	mi := &file_channel_proto_msgTypes[14]
+	mi := &file_channel_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1467,7 +1555,7 @@ func (x *Change) String() string {
 func (*Change) ProtoMessage() {}
 
 func (x *Change) ProtoReflect() protoreflect.Message {
-	mi := &file_channel_proto_msgTypes[14]
+	mi := &file_channel_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1480,7 +1568,7 @@ func (x *Change) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Change.ProtoReflect.Descriptor instead.
 func (*Change) Descriptor() ([]byte, []int) {
-	return file_channel_proto_rawDescGZIP(), []int{14}
+	return file_channel_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Change) GetOp() uint32 {
@@ -1571,7 +1659,7 @@ type Ended struct {
 
 func (x *Ended) Reset() {
 	*x = Ended{}
-	mi := &file_channel_proto_msgTypes[15]
+	mi := &file_channel_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1583,7 +1671,7 @@ func (x *Ended) String() string {
 func (*Ended) ProtoMessage() {}
 
 func (x *Ended) ProtoReflect() protoreflect.Message {
-	mi := &file_channel_proto_msgTypes[15]
+	mi := &file_channel_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1596,7 +1684,7 @@ func (x *Ended) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ended.ProtoReflect.Descriptor instead.
 func (*Ended) Descriptor() ([]byte, []int) {
-	return file_channel_proto_rawDescGZIP(), []int{15}
+	return file_channel_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Ended) GetExitCode() int32 {
@@ -1693,7 +1781,7 @@ type Failed struct {
 
 func (x *Failed) Reset() {
 	*x = Failed{}
-	mi := &file_channel_proto_msgTypes[16]
+	mi := &file_channel_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1705,7 +1793,7 @@ func (x *Failed) String() string {
 func (*Failed) ProtoMessage() {}
 
 func (x *Failed) ProtoReflect() protoreflect.Message {
-	mi := &file_channel_proto_msgTypes[16]
+	mi := &file_channel_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1718,7 +1806,7 @@ func (x *Failed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Failed.ProtoReflect.Descriptor instead.
 func (*Failed) Descriptor() ([]byte, []int) {
-	return file_channel_proto_rawDescGZIP(), []int{16}
+	return file_channel_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Failed) GetReason() Reason {
@@ -1739,7 +1827,7 @@ var File_channel_proto protoreflect.FileDescriptor
 
 const file_channel_proto_rawDesc = "" +
 	"\n" +
-	"\rchannel.proto\x12\x0fsealbox.channel\"\xc6\x04\n" +
+	"\rchannel.proto\x12\x0fsealbox.channel\"\xed\x04\n" +
 	"\x05Frame\x12\x16\n" +
 	"\x06stream\x18\x01 \x01(\x04R\x06stream\x12,\n" +
 	"\x04ping\x18\x02 \x01(\v2\x16.sealbox.channel.EmptyH\x00R\x04ping\x12\x1a\n" +
@@ -1751,13 +1839,14 @@ const file_channel_proto_rawDesc = "" +
 	"\x06change\x18\b \x01(\v2\x17.sealbox.channel.ChangeH\x00R\x06change\x121\n" +
 	"\x06output\x18\t \x01(\v2\x17.sealbox.channel.OutputH\x00R\x06output\x12\x1a\n" +
 	"\astarted\x18\n" +
-	" \x01(\rH\x00R\astarted\x12.\n" +
+	" \x01(\rH\x00R\astarted\x12%\n" +
+	"\rrestart_clock\x18\x0f \x01(\x04H\x00R\frestartClock\x12.\n" +
 	"\x05ready\x18\v \x01(\v2\x16.sealbox.channel.ReadyH\x00R\x05ready\x12.\n" +
 	"\x05ended\x18\f \x01(\v2\x16.sealbox.channel.EndedH\x00R\x05ended\x12,\n" +
 	"\x04done\x18\r \x01(\v2\x16.sealbox.channel.EmptyH\x00R\x04done\x121\n" +
 	"\x06failed\x18\x0e \x01(\v2\x17.sealbox.channel.FailedH\x00R\x06failedB\x06\n" +
 	"\x04body\"\a\n" +
-	"\x05Empty\"\xa7\x03\n" +
+	"\x05Empty\"\xda\x03\n" +
 	"\aRequest\x12\x18\n" +
 	"\asandbox\x18\x01 \x01(\x04R\asandbox\x12-\n" +
 	"\x06create\x18\x02 \x01(\v2\x15.sealbox.channel.SpecR\x06create\x12.\n" +
@@ -1767,7 +1856,9 @@ const file_channel_proto_rawDesc = "" +
 	"\x04exec\x18\x06 \x01(\v2\x15.sealbox.channel.ExecH\x00R\x04exec\x12.\n" +
 	"\x05start\x18\a \x01(\v2\x16.sealbox.channel.StartH\x00R\x05start\x121\n" +
 	"\x06signal\x18\b \x01(\v2\x17.sealbox.channel.SignalH\x00R\x06signal\x12.\n" +
-	"\x05close\x18\t \x01(\v2\x16.sealbox.channel.EmptyH\x00R\x05closeB\x06\n" +
+	"\x05close\x18\t \x01(\v2\x16.sealbox.channel.EmptyH\x00R\x05close\x121\n" +
+	"\x06freeze\x18\n" +
+	" \x01(\v2\x17.sealbox.channel.FreezeH\x00R\x06freezeB\x06\n" +
 	"\x04kind\"\xe4\x01\n" +
 	"\x05Setup\x12/\n" +
 	"\x06runner\x18\x01 \x01(\v2\x17.sealbox.channel.RunnerR\x06runner\x12\x18\n" +
@@ -1802,12 +1893,15 @@ const file_channel_proto_rawDesc = "" +
 	"\x05Write\x12\x18\n" +
 	"\achanges\x18\x01 \x01(\x04R\achanges\"\x1a\n" +
 	"\x04Save\x12\x12\n" +
-	"\x04last\x18\x01 \x01(\bR\x04last\"j\n" +
+	"\x04last\x18\x01 \x01(\bR\x04last\"\x91\x01\n" +
 	"\x04Exec\x12/\n" +
 	"\x06limits\x18\x01 \x01(\v2\x17.sealbox.channel.LimitsR\x06limits\x12\x12\n" +
 	"\x04size\x18\x02 \x01(\x04R\x04size\x12\x1d\n" +
 	"\n" +
-	"keep_state\x18\x03 \x01(\bR\tkeepState\"\x81\x01\n" +
+	"keep_state\x18\x03 \x01(\bR\tkeepState\x12%\n" +
+	"\x0edialogue_bytes\x18\x04 \x01(\x04R\rdialogueBytes\" \n" +
+	"\x06Freeze\x12\x16\n" +
+	"\x06frozen\x18\x01 \x01(\bR\x06frozen\"\x81\x01\n" +
 	"\x05Start\x12/\n" +
 	"\x06limits\x18\x01 \x01(\v2\x17.sealbox.channel.LimitsR\x06limits\x12\x12\n" +
 	"\x04size\x18\x02 \x01(\x04R\x04size\x12\x1d\n" +
@@ -1887,7 +1981,7 @@ func file_channel_proto_rawDescGZIP() []byte {
 }
 
 var file_channel_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_channel_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
+var file_channel_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
 var file_channel_proto_goTypes = []any{
 	(State)(0),      // 0: sealbox.channel.State
 	(Pipe)(0),       // 1: sealbox.channel.Pipe
@@ -1904,45 +1998,47 @@ var file_channel_proto_goTypes = []any{
 	(*Write)(nil),   // 12: sealbox.channel.Write
 	(*Save)(nil),    // 13: sealbox.channel.Save
 	(*Exec)(nil),    // 14: sealbox.channel.Exec
-	(*Start)(nil),   // 15: sealbox.channel.Start
-	(*Signal)(nil),  // 16: sealbox.channel.Signal
-	(*Output)(nil),  // 17: sealbox.channel.Output
-	(*Change)(nil),  // 18: sealbox.channel.Change
-	(*Ended)(nil),   // 19: sealbox.channel.Ended
-	(*Failed)(nil),  // 20: sealbox.channel.Failed
+	(*Freeze)(nil),  // 15: sealbox.channel.Freeze
+	(*Start)(nil),   // 16: sealbox.channel.Start
+	(*Signal)(nil),  // 17: sealbox.channel.Signal
+	(*Output)(nil),  // 18: sealbox.channel.Output
+	(*Change)(nil),  // 19: sealbox.channel.Change
+	(*Ended)(nil),   // 20: sealbox.channel.Ended
+	(*Failed)(nil),  // 21: sealbox.channel.Failed
 }
 var file_channel_proto_depIdxs = []int32{
 	5,  // 0: sealbox.channel.Frame.ping:type_name -> sealbox.channel.Empty
 	6,  // 1: sealbox.channel.Frame.open:type_name -> sealbox.channel.Request
 	5,  // 2: sealbox.channel.Frame.cancel:type_name -> sealbox.channel.Empty
-	18, // 3: sealbox.channel.Frame.change:type_name -> sealbox.channel.Change
-	17, // 4: sealbox.channel.Frame.output:type_name -> sealbox.channel.Output
+	19, // 3: sealbox.channel.Frame.change:type_name -> sealbox.channel.Change
+	18, // 4: sealbox.channel.Frame.output:type_name -> sealbox.channel.Output
 	9,  // 5: sealbox.channel.Frame.ready:type_name -> sealbox.channel.Ready
-	19, // 6: sealbox.channel.Frame.ended:type_name -> sealbox.channel.Ended
+	20, // 6: sealbox.channel.Frame.ended:type_name -> sealbox.channel.Ended
 	5,  // 7: sealbox.channel.Frame.done:type_name -> sealbox.channel.Empty
-	20, // 8: sealbox.channel.Frame.failed:type_name -> sealbox.channel.Failed
+	21, // 8: sealbox.channel.Frame.failed:type_name -> sealbox.channel.Failed
 	11, // 9: sealbox.channel.Request.create:type_name -> sealbox.channel.Spec
 	7,  // 10: sealbox.channel.Request.setup:type_name -> sealbox.channel.Setup
 	12, // 11: sealbox.channel.Request.write:type_name -> sealbox.channel.Write
 	13, // 12: sealbox.channel.Request.save:type_name -> sealbox.channel.Save
 	14, // 13: sealbox.channel.Request.exec:type_name -> sealbox.channel.Exec
-	15, // 14: sealbox.channel.Request.start:type_name -> sealbox.channel.Start
-	16, // 15: sealbox.channel.Request.signal:type_name -> sealbox.channel.Signal
+	16, // 14: sealbox.channel.Request.start:type_name -> sealbox.channel.Start
+	17, // 15: sealbox.channel.Request.signal:type_name -> sealbox.channel.Signal
 	5,  // 16: sealbox.channel.Request.close:type_name -> sealbox.channel.Empty
-	8,  // 17: sealbox.channel.Setup.runner:type_name -> sealbox.channel.Runner
-	10, // 18: sealbox.channel.Setup.limits:type_name -> sealbox.channel.Limits
-	0,  // 19: sealbox.channel.Spec.state:type_name -> sealbox.channel.State
-	10, // 20: sealbox.channel.Spec.limits:type_name -> sealbox.channel.Limits
-	10, // 21: sealbox.channel.Exec.limits:type_name -> sealbox.channel.Limits
-	10, // 22: sealbox.channel.Start.limits:type_name -> sealbox.channel.Limits
-	1,  // 23: sealbox.channel.Output.pipe:type_name -> sealbox.channel.Pipe
-	2,  // 24: sealbox.channel.Ended.stop:type_name -> sealbox.channel.Stop
-	3,  // 25: sealbox.channel.Failed.reason:type_name -> sealbox.channel.Reason
-	26, // [26:26] is the sub-list for method output_type
-	26, // [26:26] is the sub-list for method input_type
-	26, // [26:26] is the sub-list for extension type_name
-	26, // [26:26] is the sub-list for extension extendee
-	0,  // [0:26] is the sub-list for field type_name
+	15, // 17: sealbox.channel.Request.freeze:type_name -> sealbox.channel.Freeze
+	8,  // 18: sealbox.channel.Setup.runner:type_name -> sealbox.channel.Runner
+	10, // 19: sealbox.channel.Setup.limits:type_name -> sealbox.channel.Limits
+	0,  // 20: sealbox.channel.Spec.state:type_name -> sealbox.channel.State
+	10, // 21: sealbox.channel.Spec.limits:type_name -> sealbox.channel.Limits
+	10, // 22: sealbox.channel.Exec.limits:type_name -> sealbox.channel.Limits
+	10, // 23: sealbox.channel.Start.limits:type_name -> sealbox.channel.Limits
+	1,  // 24: sealbox.channel.Output.pipe:type_name -> sealbox.channel.Pipe
+	2,  // 25: sealbox.channel.Ended.stop:type_name -> sealbox.channel.Stop
+	3,  // 26: sealbox.channel.Failed.reason:type_name -> sealbox.channel.Reason
+	27, // [27:27] is the sub-list for method output_type
+	27, // [27:27] is the sub-list for method input_type
+	27, // [27:27] is the sub-list for extension type_name
+	27, // [27:27] is the sub-list for extension extendee
+	0,  // [0:27] is the sub-list for field type_name
 }
 
 func init() { file_channel_proto_init() }
@@ -1960,6 +2056,7 @@ func file_channel_proto_init() {
 		(*Frame_Change)(nil),
 		(*Frame_Output)(nil),
 		(*Frame_Started)(nil),
+		(*Frame_RestartClock)(nil),
 		(*Frame_Ready)(nil),
 		(*Frame_Ended)(nil),
 		(*Frame_Done)(nil),
@@ -1973,15 +2070,16 @@ func file_channel_proto_init() {
 		(*Request_Start)(nil),
 		(*Request_Signal)(nil),
 		(*Request_Close)(nil),
+		(*Request_Freeze)(nil),
 	}
-	file_channel_proto_msgTypes[15].OneofWrappers = []any{}
+	file_channel_proto_msgTypes[16].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_channel_proto_rawDesc), len(file_channel_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   17,
+			NumMessages:   18,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -28,8 +28,8 @@ type rule struct {
 }
 
 // rules says who may open which kind of stream, and when. Anything else ends
-// the channel. A box may ask for nothing: to let it ask for its saved variables,
-// a connection out or a tool, add a kind of Request, a row, and a handler on the server.
+// the channel. A box may open none. A guest asks for its saved variables in its
+// report, and the server answers on the same stream if the call is a dialogue.
 var rules = map[reflect.Type]rule{
 	reflect.TypeFor[*Request_Setup]():  {Server, fresh},
 	reflect.TypeFor[*Request_Write]():  {Server, serving},
@@ -37,6 +37,7 @@ var rules = map[reflect.Type]rule{
 	reflect.TypeFor[*Request_Exec]():   {Server, serving},
 	reflect.TypeFor[*Request_Start]():  {Server, serving},
 	reflect.TypeFor[*Request_Signal](): {Server, serving},
+	reflect.TypeFor[*Request_Freeze](): {Server, serving},
 	reflect.TypeFor[*Request_Close]():  {Server, serving},
 }
 

@@ -18,6 +18,7 @@ import (
 	"github.com/sealbox-dev/sealbox/internal/environment"
 	"github.com/sealbox-dev/sealbox/internal/home"
 	"github.com/sealbox-dev/sealbox/internal/server"
+	"github.com/sealbox-dev/sealbox/internal/store"
 	"github.com/sealbox-dev/sealbox/internal/store/postgres"
 )
 
@@ -68,7 +69,7 @@ func (g *envGuard) add(cmd *cobra.Command, verb string) {
 	cmd.Flags().BoolVar(&g.force, "force", false, verb+" the environment even if sandboxes use it")
 }
 
-// check refuses if the environment exists and unexpired sandboxes use it.
+// check refuses if the environment exists and unexpired sandboxes or snapshots use it.
 func (g *envGuard) check(ctx context.Context, h home.Home, name string) error {
 	if names, _ := environment.List(h.Environments()); g.force || !slices.Contains(names, name) {
 		return nil
@@ -111,6 +112,10 @@ func (g *envGuard) users(ctx context.Context, h home.Home, name string) (users [
 	}
 	defer db.Close()
 	all, err := db.UnexpiredSandboxes(ctx, time.Now())
+	snapshots, failed := db.UnexpiredSnapshots(ctx)
+	for _, snapshot := range snapshots {
+		all = append(all, store.Sandbox{ID: "the snapshot " + snapshot.ID, Owner: snapshot.Owner, Spec: snapshot.Facts})
+	}
 	for _, sandbox := range all {
 		var spec struct{ Environment string }
 		if err := json.Unmarshal(sandbox.Spec, &spec); err != nil {
@@ -120,5 +125,5 @@ func (g *envGuard) users(ctx context.Context, h home.Home, name string) (users [
 			users = append(users, fmt.Sprintf("%s (tenant %q)", sandbox.ID, sandbox.Owner.Tenant))
 		}
 	}
-	return users, err
+	return users, cmp.Or(err, failed)
 }

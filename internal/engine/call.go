@@ -84,11 +84,12 @@ func (x *execution) prepare(ctx context.Context) (done func(), err error) {
 
 func (x *execution) unpack(r *client.Request, settings sandbox.Settings) (err error) {
 	config, job, asked := &x.engine.config, &x.job, &x.job.Asked
-	cells := asked.State == client.StateMemory
+	memory := asked.State == client.StateMemory
+	job.Saves = asked.State == client.StateVariables && r.Language != client.Bash
 	switch {
 	case r.Environment != "" && r.Environment != settings.Environment:
 		return problem.Invalid("the sandbox's environment is %q, and a call cannot change it", settings.Environment)
-	case x.call.Context != nil && !cells:
+	case x.call.Context != nil && !memory:
 		return problem.Invalid("a context needs a memory sandbox")
 	}
 	if asked.Limits, err = config.ForCall(r.Limits, settings.Limits); err != nil {
@@ -96,8 +97,9 @@ func (x *execution) unpack(r *client.Request, settings sandbox.Settings) (err er
 	}
 	x.guest = guest.Call{
 		Code: r.CodeBytes(), Name: r.Filename, Language: guest.Language(cmp.Or(r.Language, client.Python)), Stdin: r.StdinBytes(),
-		Variables: r.Env, Argv: r.Args, Cell: cells, Rollback: settings.Rollback && cells, Shared: asked.State == client.StateFiles,
-		CPUs: CPUs(), Context: x.call.Context,
+		Variables: r.Env, Argv: r.Args, Cell: memory || job.Saves, Rollback: settings.Rollback && memory,
+		Shared: !memory && asked.State != client.StateNone,
+		CPUs:   CPUs(), Context: x.call.Context,
 	}
 	g := &x.guest
 	if len(settings.Env) > 0 {

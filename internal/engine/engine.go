@@ -58,7 +58,7 @@ func New(c Config) (*Engine, error) {
 	}
 	e.sandboxes = &sandbox.Registry{
 		Ledger: e.ledger, Catalog: e.catalog, Log: c.Log, BlobDir: filepath.Join(c.BlobDir, "workspaces"), Limits: c.Server, Sizes: c.Pool,
-		Quota: c.Quotas.TenantSandboxes, MaxTTL: c.Bounds.MaxTTL, Preloaded: len(c.Preload) > 0, Replicated: c.Route != nil,
+		CPUs: CPUs(), Quota: c.Quotas.TenantSandboxes, MaxTTL: c.Bounds.MaxTTL, Preloaded: len(c.Preload) > 0, Replicated: c.Route != nil,
 	}
 	if c.Policy != nil {
 		e.sandboxes.Judge = e.judgeUpload

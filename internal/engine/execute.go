@@ -66,7 +66,7 @@ type execution struct {
 	call    *Call
 	claim   *store.Answer    // nil without an idempotency key
 	sandbox *sandbox.Sandbox // nil in a one-shot
-	process bool             // it only starts one
+	noCell  bool             // its end saves no files: it starts a process, pauses or forks
 	cancel  context.CancelCauseFunc
 
 	// The policy judges, the receipt names and the box is sent these same bytes.
@@ -94,24 +94,31 @@ func (x *execution) execute(ctx context.Context) (result *client.Result, err err
 // admitted takes a call through its checks, the policy and the queue, and then
 // does its work, with its sandbox's turn and a slot.
 func (x *execution) admitted(ctx context.Context, work func(context.Context) error) error {
-	e := x.engine
 	done, err := x.prepare(ctx)
 	if err != nil {
 		return err
 	}
 	defer done()
+	return x.queued(ctx, x.judge, work)
+}
+
+// queued is admitted from where a call can be cancelled. judge may be nil.
+func (x *execution) queued(ctx context.Context, judge, work func(context.Context) error) error {
+	e := x.engine
 	ctx, x.cancel = context.WithCancelCause(ctx)
 	defer x.cancel(nil)
 	if err := e.register(x); err != nil {
 		return err
 	}
 	defer e.unregister(x)
-	if err := x.judge(ctx); err != nil {
-		return err
+	if judge != nil {
+		if err := judge(ctx); err != nil {
+			return err
+		}
 	}
 	var turn admission.Turn
 	if s := x.sandbox; s != nil {
-		leave, err := s.Join(x.cancel, !x.process)
+		leave, err := s.Join(x.cancel, !x.noCell)
 		if err != nil {
 			return err
 		}
@@ -141,7 +148,7 @@ func (x *execution) run(ctx context.Context) (result *client.Result, err error) 
 	}
 	x.seen.Started = time.Now()
 	x.output.begin(x.job.ID, x.job.Asked.Limits.OutputBytes)
-	outcome, err := run.Exec(ctx, x.guest.Encode(), &x.output)
+	outcome, err := run.Exec(ctx, x.guest, &x.output)
 	if x.seen.Ended = time.Now(); err != nil {
 		return nil, run.Fail(ctx, err)
 	}

@@ -30,7 +30,8 @@ func (o *output) begin(id string, limit int64) {
 
 func (o *output) Stdout(p []byte) { o.write(0, p) }
 func (o *output) Stderr(p []byte) { o.write(1, p) }
-func (o *output) Report(p []byte) { _, _ = o.report.Write(p) }
+
+func (o *output) Reports() *guest.Reader { return &o.report }
 
 func (o *output) write(stream int, p []byte) {
 	kept := o.streams[stream]

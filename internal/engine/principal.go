@@ -3,6 +3,7 @@ package engine
 import (
 	"cmp"
 	"context"
+	"slices"
 	"strings"
 	"unicode/utf8"
 
@@ -23,14 +24,21 @@ type Principal struct {
 // labelNone marks a sandbox that is only a name for a client to hold: its calls are one-shots.
 const labelNone = "door.none"
 
+// states are in order, from the one that keeps least.
+var states = []client.State{client.StateNone, client.StateFiles, client.StateVariables, client.StateMemory}
+
+func (p Principal) keepsLessThan(state client.State) bool {
+	return p.Keeps != "" && slices.Index(states, p.Keeps) < slices.Index(states, state)
+}
+
 // StateIn says what the principal's calls keep in a sandbox. Their token's rule
 // holds in one that another of the owner's tokens has made, too.
 func (p Principal) StateIn(s sandbox.Info) (client.State, error) {
 	switch {
 	case p.Keeps == client.StateNone || p.Keeps != "" && s.Labels[labelNone] != "":
 		return client.StateNone, nil
-	case p.Keeps == client.StateFiles && s.State == client.StateMemory:
-		return "", problem.Invalid("this token keeps files only, and the sandbox keeps variables: make another sandbox")
+	case p.keepsLessThan(s.State):
+		return "", problem.Invalid("this token keeps %s only, and the sandbox's state is %s: make another sandbox", p.Keeps, s.State)
 	}
 	return s.State, nil
 }
@@ -43,12 +51,12 @@ func (p Principal) stateOfNew(asked client.State, labels map[string]string) (cli
 		return client.StateFiles, nil
 	case p.Keeps == client.StateNone:
 		return "", problem.Invalid("this token keeps nothing between calls: run the code without a sandbox")
-	case p.Keeps == client.StateFiles && asked == client.StateMemory:
-		return "", problem.Invalid("this token keeps files only: ask for the state files")
 	case asked == client.StateNone:
-		return "", problem.Invalid("a sandbox's state is files or memory: for none, run a one-shot execution")
-	case asked != "" && asked != client.StateFiles && asked != client.StateMemory:
-		return "", problem.Invalid("the state %.40q is not known: use files or memory", asked)
+		return "", problem.Invalid("a sandbox's state is files, variables or memory: for none, run a one-shot execution")
+	case asked != "" && !slices.Contains(states, asked):
+		return "", problem.Invalid("the state %.40q is not known: use files, variables or memory", asked)
+	case p.keepsLessThan(asked):
+		return "", problem.Invalid("this token keeps %s only: ask for the state %[1]s", p.Keeps)
 	}
 	return cmp.Or(asked, p.Keeps, client.StateFiles), nil
 }
@@ -72,6 +80,14 @@ func (e *Engine) open(ctx context.Context, who Principal, id string) (*sandbox.S
 		return nil, "", err
 	}
 	return s, state, nil
+}
+
+// subject returns the principal's for a query, or nil to stand for all.
+func (p Principal) subject(all bool) *string {
+	if all {
+		return nil
+	}
+	return &p.Subject
 }
 
 const maxName = 256 // bytes of a nonce, a key, a tenant or a subject

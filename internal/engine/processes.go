@@ -19,9 +19,9 @@ import (
 func (e *Engine) Start(ctx context.Context, call Call, stdin bool, note any) (watcher *sandbox.Watcher, err error) {
 	call.Request.Language = client.Bash
 	x := e.newExecution(&call)
-	x.process = true
+	x.noCell = true
 	err = x.admitted(ctx, func(ctx context.Context) (err error) {
-		if !x.guest.Cell {
+		if x.job.Asked.State != client.StateMemory {
 			return errNoProcesses
 		}
 		variables := map[string]string{"OMP_NUM_THREADS": strconv.Itoa(x.guest.CPUs)} // as for a cell

@@ -95,7 +95,7 @@ func (e *Engine) probe(ctx context.Context) error {
 		return err
 	}
 	var out output
-	outcome, err := run.Exec(ctx, guest.Call{Code: []byte("6 * 7")}.Encode(), &out)
+	outcome, err := run.Exec(ctx, guest.Call{Code: []byte("6 * 7")}, &out)
 	if result, _ := out.result("", outcome, new(sandbox.Outputs)); err == nil {
 		if value, _ := result.Value.Text("text/plain"); result.Status != client.StatusOK || value != "42" {
 			err = problem.Unavailable(fmt.Errorf("%w: its status is %s", box.ErrFailed, result.Status), "a test execution gave a wrong answer")

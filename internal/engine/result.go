@@ -87,7 +87,7 @@ func (o *output) result(id string, seen box.Outcome, outputs *sandbox.Outputs) (
 	sandbox.Truncate(&result.Truncated, "stdout", int64(len(o.streams[0])), seen.StdoutTotal)
 	sandbox.Truncate(&result.Truncated, "stderr", int64(len(o.streams[1])), seen.StderrTotal)
 	outputCut := result.Truncated != nil
-	result.LimitHit = limitHit(&seen, outputs.Describe(result), outputCut)
+	result.LimitHit = limitHit(&seen, outputs.Describe(result, &said), outputCut)
 	if kept := int64(len(result.Displays)); said.Cut {
 		sandbox.Truncate(&result.Truncated, "displays", kept, kept+1) // how many more there were is not known
 	}

@@ -3,6 +3,8 @@ package engine
 import (
 	"cmp"
 	"context"
+	"errors"
+	"iter"
 	"maps"
 	"time"
 
@@ -21,7 +23,8 @@ const maxLabels = 64 << 10 // bytes of a sandbox's labels together, and of its m
 type NewSandbox struct {
 	Request        client.SandboxRequest
 	Labels         map[string]string // a door's own
-	IdempotencyKey string            // a repeat gets the first sandbox
+	AutoPause      sandbox.AutoPause
+	IdempotencyKey string // a repeat gets the first sandbox
 }
 
 // CreateSandbox makes a sandbox. It takes a place in a box at its first call.
@@ -37,8 +40,29 @@ func (e *Engine) createSandbox(ctx context.Context, who Principal, asked NewSand
 	if e.config.Store == nil {
 		return "", errNoLedger
 	}
-	r, ttl := asked.Request, e.config.Bounds.TTL
-	spec := sandbox.Spec{Labels: map[string]string{}, Settings: sandbox.Settings{
+	create, err := e.planSandbox(ctx, who, asked)
+	if errors.Is(err, problem.ErrNoSnapshot) { // a repeat still gets its sandbox
+		create = func() (string, error) { return "", problem.ErrNoSnapshot }
+	} else if err != nil {
+		return "", err
+	}
+	undo := func(id string) { _ = e.DeleteSandbox(ctx, who, id) } // if that fails, it expires
+	return e.createOnce(ctx, who, asked.IdempotencyKey, create, undo, "sandbox", asked.Request, asked.Labels)
+}
+
+// planSandbox checks a request, and returns what makes the sandbox.
+func (e *Engine) planSandbox(ctx context.Context, who Principal, asked NewSandbox) (create func() (string, error), err error) {
+	r := asked.Request
+	var from *sandbox.Snapshot
+	if r.Snapshot != "" {
+		if from, err = e.sandboxes.Snapshot(ctx, who.Tenant, &who.Subject, r.Snapshot); err != nil {
+			return nil, err
+		}
+		if r, err = basedOn(from.Settings, r); err != nil {
+			return nil, err
+		}
+	}
+	spec := sandbox.Spec{Tags: sandbox.Tags{Labels: map[string]string{}, AutoPause: asked.AutoPause}, Settings: sandbox.Settings{
 		Environment: cmp.Or(r.Environment, pool.DefaultEnvironment), Limits: e.config.ForSandbox(r.Limits), Rollback: r.Rollback,
 		Metadata: maps.Clone(r.Metadata), Env: maps.Clone(r.Env),
 	}}
@@ -46,27 +70,39 @@ func (e *Engine) createSandbox(ctx context.Context, who Principal, asked NewSand
 	if spec.State, err = who.stateOfNew(r.State, spec.Labels); err == nil && r.Rollback && spec.State != client.StateMemory {
 		err = problem.Invalid("rollback needs the state memory")
 	}
-	if err == nil && r.TTLSeconds != 0 {
-		ttl, err = e.checkTTL(r.TTLSeconds)
-	}
+	ttl, badTTL := e.lifetime(r.TTLSeconds)
 	// The variables are held to what bash takes. A call in Python checks them again.
-	err = cmp.Or(err, limits.Check(r.Limits, e.config.Max, "the server's limit"), who.check(),
+	err = cmp.Or(err, badTTL, limits.Check(asked.Request.Limits, e.config.Max, "the server's limit"), who.check(),
 		checkLabels(spec.Labels), checkLabels(spec.Metadata), checkVariables(guest.Bash, spec.Env))
 	if err == nil {
 		_, err = e.catalog.Lookup(ctx, spec.Environment)
 	}
-	create := func() (string, error) { return e.sandboxes.Create(ctx, who.Owner, spec, ttl) }
-	switch {
-	case err != nil:
-		return "", err
-	case asked.IdempotencyKey == "":
+	return func() (string, error) {
+		if from == nil {
+			return e.sandboxes.Create(ctx, who.Owner, spec, ttl)
+		}
+		return joined(e.sandboxes.Fork(ctx, from, []sandbox.Spec{spec}, ttl))
+	}, err
+}
+
+// createOnce calls create unless an idempotency key has already made something for this request, and returns the id.
+func (e *Engine) createOnce(ctx context.Context, who Principal, key string, create func() (string, error), undo func(string), request ...any) (string, error) {
+	if key == "" {
 		return create()
 	}
-	claim, err := e.claim(who, asked.IdempotencyKey, "sandbox", asked.Request, asked.Labels)
+	claim, err := e.claim(who, key, request...)
 	if err != nil {
 		return "", err
 	}
-	return e.ledger.CreateOnce(ctx, *claim, create, func(id string) { _ = e.DeleteSandbox(ctx, who, id) }) // if that fails, it expires
+	return e.ledger.CreateOnce(ctx, *claim, create, undo)
+}
+
+// lifetime is checkTTL for a new sandbox, which may name none.
+func (e *Engine) lifetime(seconds int64) (time.Duration, error) {
+	if seconds == 0 {
+		return e.config.Bounds.TTL, nil
+	}
+	return e.checkTTL(seconds)
 }
 
 func (e *Engine) checkTTL(seconds int64) (time.Duration, error) {
@@ -103,6 +139,7 @@ type SandboxUpdate struct {
 	TTLSeconds   *int64 // its life, counted from now
 	SetLabels    map[string]string
 	DeleteLabels []string
+	AutoPause    *sandbox.AutoPause
 }
 
 // UpdateSandbox makes all of an update or none of it.
@@ -116,12 +153,13 @@ func (e *Engine) UpdateSandbox(ctx context.Context, who Principal, id string, up
 			}
 			expires = time.Now().UTC().Truncate(time.Millisecond).Add(ttl) // as the store keeps it
 		}
-		err := s.Update(ctx, expires, func(labels map[string]string) error {
-			maps.Copy(labels, update.SetLabels)
+		err := s.Update(ctx, expires, func(tags *sandbox.Tags) error {
+			maps.Copy(tags.Labels, update.SetLabels)
 			for _, key := range update.DeleteLabels {
-				delete(labels, key)
+				delete(tags.Labels, key)
 			}
-			return checkLabels(labels)
+			tags.AutoPause = *cmp.Or(update.AutoPause, &tags.AutoPause)
+			return checkLabels(tags.Labels)
 		})
 		if err != nil {
 			return sandbox.Info{}, err
@@ -139,26 +177,33 @@ type SandboxQuery struct {
 
 // Sandboxes lists a page of a principal's sandboxes, oldest first.
 func (e *Engine) Sandboxes(ctx context.Context, who Principal, query SandboxQuery) (page []sandbox.Info, next string, err error) {
+	return listPage(ctx, who, query, e.sandboxes.List, func(s sandbox.Info) (string, bool) { return s.ID, query.matches(s.Labels, s.Metadata) })
+}
+
+type lister[T any] func(ctx context.Context, tenant string, subject *string, after string, batch int) iter.Seq2[T, error]
+
+// listPage returns a page of those items that are wanted.
+func listPage[T any](ctx context.Context, who Principal, query SandboxQuery, list lister[T], judge func(T) (id string, wanted bool)) (page []T, next string, err error) {
 	size, err := query.size()
 	if err != nil {
 		return nil, "", err
 	}
-	subject := &who.Subject
-	if query.AllSubjects {
-		subject = nil
-	}
-	for info, err := range e.sandboxes.List(ctx, who.Tenant, subject, query.Cursor, max(size+1, 256)) {
-		switch {
+	for item, err := range list(ctx, who.Tenant, who.subject(query.AllSubjects), query.Cursor, max(size+1, 256)) {
+		switch id, wanted := judge(item); {
 		case err != nil:
 			return nil, "", problem.Explain(err)
-		case !has(info.Labels, query.Labels) || !has(info.Metadata, query.Metadata):
+		case !wanted:
 		case len(page) == size:
-			return page, page[size-1].ID, nil
+			return page, next, nil
 		default:
-			page = append(page, info)
+			page, next = append(page, item), id
 		}
 	}
 	return page, "", nil
+}
+
+func (q SandboxQuery) matches(labels, metadata map[string]string) bool {
+	return has(labels, q.Labels) && has(metadata, q.Metadata)
 }
 
 func has(pairs, wanted map[string]string) bool {

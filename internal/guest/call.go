@@ -17,6 +17,10 @@
 //	variable                   a list of NAME=VALUE
 //	context, context_folder    bytes
 //	context_reset              a flag
+//	task, sandbox              bytes
+//	saved                      keys, joined by newlines
+//	count, saved_bytes,
+//	save_room, save_seconds    numbers, in decimal
 //
 // The orchestrator puts the whole call's length, in eight bytes, before it.
 //
@@ -29,6 +33,9 @@
 //	Q  a cell left early: its exit code, in decimal
 //	C  something was too large to report
 //	E  the code reached its end
+//	L  a variable that was lost: name, reason
+//
+// saved.go has the records with which a guest loads and saves variables.
 package guest
 
 import (
@@ -55,8 +62,8 @@ type Call struct {
 	// Without one it is main.py or main.sh.
 	Name     string
 	Language Language
-	// Cell runs the code as a notebook's cell, and keeps the interpreter. It
-	// must be set in memory sandboxes and nowhere else.
+	// Cell runs the code as a notebook's cell. It must be set in memory sandboxes,
+	// whose interpreter stays. With Shared, the guest saves its variables and exits.
 	Cell  bool
 	Stdin []byte
 	// Variables last for this call. They must have passed CheckVariables.
@@ -68,7 +75,7 @@ type Call struct {
 	// Inputs are the absolute paths of the files that were written for this call.
 	Inputs []string
 	// Shared says that the files of earlier calls are there, and strangers may
-	// have written them. It is set in files sandboxes and nowhere else.
+	// have written them. It is set in the states files and variables.
 	Shared bool
 	// Rollback keeps a standby copy of a cell's interpreter.
 	Rollback bool
@@ -78,6 +85,8 @@ type Call struct {
 
 	// Context, in a cell, names other variables than the sandbox's own to run with.
 	Context *Context
+	// Saved is set for a call that may load and save variables.
+	Saved *Saved
 }
 
 // A Context is a set of variables, with a working folder and a count of its
@@ -117,6 +126,9 @@ func (c Call) Encode() []byte {
 		h.text("context", c.Context.Name)
 		h.text("context_folder", c.Context.Folder)
 		h.flag("context_reset", c.Context.Reset)
+	}
+	if c.Saved != nil {
+		c.Saved.encode(&h)
 	}
 	binary.LittleEndian.PutUint32(h, uint32(len(h)-4))
 	return append(h, c.Stdin...)

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"encoding/json"
+	"slices"
 	"strconv"
 	"strings"
 	"unicode/utf8"
@@ -50,6 +51,10 @@ type Report struct {
 	Exit     *int
 	Value    Bundle
 	Displays []Bundle
+	// Layer is set once a whole one has gone to the Keeper.
+	Layer     *Layer
+	Lost      []Lost
+	LostTotal int64 // listed or not
 	// Cut says that something is missing: it was malformed or past a bound.
 	Cut bool
 }
@@ -59,6 +64,8 @@ type Report struct {
 type Reader struct {
 	// OnDisplay, if set, is given each display from within Write.
 	OnDisplay func(Bundle)
+	// Keeper is set for a call that may load and save variables.
+	Keeper Keeper
 
 	report  Report
 	pending []byte
@@ -81,6 +88,8 @@ func (r *Reader) Write(p []byte) (int, error) {
 		}
 		body, rest, whole := cutField(r.pending[2:])
 		if !whole {
+			// Left to append, a piece of a layer would be copied five times over.
+			r.pending = slices.Grow(r.pending, max(min(int(binary.LittleEndian.Uint32(r.pending[2:])), maxPiece)+2*len(kept)-len(r.pending), 0))
 			break
 		}
 		r.broken = !r.record(r.pending[1], body)
@@ -121,8 +130,10 @@ func (r *Reader) record(kind byte, body []byte) bool {
 		r.report.Cut = true
 	case kind == 'E':
 		r.report.Ended = true
+	case kind == 'L' && len(fields) == 2:
+		r.lose(fields[0], fields[1])
 	default:
-		return false
+		return r.savedRecord(kind, fields)
 	}
 	return true
 }

@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
@@ -18,22 +19,26 @@ type Chain struct {
 	Epoch   int64
 	Digests func() workspace.Digests // of the sandbox's files, which each entry names
 
+	// Variables are its saved ones, which each entry names too.
+	Variables workspace.Variables
+
 	pending []*Entry
 }
 
 // Defer notes an entry that has happened, and must be in the chain before any other is.
 func (c *Chain) Defer(n *Entry) { c.pending = append(c.pending, n) }
 
-// DeferLoss declares that the interpreter is gone, if there was one.
-func (c *Chain) DeferLoss(sandbox receipt.Requested, reason string) {
+// DeferLoss declares that the interpreter is gone, and returns that entry. It returns nil if nothing was lost.
+func (c *Chain) DeferLoss(sandbox receipt.Requested, reason string) *Entry {
 	if !c.Live {
-		return
+		return nil
 	}
 	c.Generation++
 	c.Live, c.Lost = false, true
 	n := NewEntry(receipt.KindStateLost, sandbox)
 	n.Observed.Reason, n.Observed.Generation, n.Observed.StateLost = reason, c.Generation, true
 	c.Defer(n)
+	return n
 }
 
 // Flush appends the deferred entries.
@@ -61,11 +66,13 @@ func (c *Chain) Append(ctx context.Context, n *Entry, next store.Progress) error
 	digests := c.Digests()
 	n.Observed.Sequence, n.Observed.Previous = next.Sequence, c.Head
 	n.Observed.Workspace, n.Observed.Tree = digests.Workspace, digests.Tree
+	variables := *cmp.Or(n.With.Variables, &c.Variables)
+	n.Observed.Saved = variables.Digest()
 	n.With.Epoch, n.With.Previous, n.With.Progress = c.Epoch, c.Head, next
 	if err := c.Ledger.Record(ctx, n); err != nil {
 		return Fenced(err)
 	}
-	c.Progress = n.With.Progress
+	c.Progress, c.Variables = n.With.Progress, variables
 	return nil
 }
 

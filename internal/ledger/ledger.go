@@ -70,7 +70,15 @@ func (n *Entry) Attach(err error) error {
 }
 
 // Record signs an entry and commits it. A caller that has gone away does not stop it.
-func (l *Ledger) Record(ctx context.Context, n *Entry) (err error) {
+func (l *Ledger) Record(ctx context.Context, n *Entry) error {
+	if err := l.Sign(n); err != nil || l.Store == nil {
+		return err
+	}
+	return l.Commit(context.WithoutCancel(ctx), &n.With)
+}
+
+// Sign completes an entry, and its With if there is a store.
+func (l *Ledger) Sign(n *Entry) (err error) {
 	n.Observed.Finished = time.Now()
 	if n.Envelope, err = l.Signer.Sign(&n.Receipt); err != nil {
 		return problem.Unavailable(err, "the receipt could not be signed")
@@ -84,15 +92,12 @@ func (l *Ledger) Record(ctx context.Context, n *Entry) (err error) {
 		}
 	}
 	envelope, err := json.Marshal(n.Envelope)
-	if err != nil {
-		return err
-	}
 	n.With.Receipt = store.Receipt{
 		ID: n.ID, Execution: n.Execution, Sandbox: n.Requested.Sandbox, Sequence: n.Observed.Sequence,
 		Owner: store.Owner{Tenant: n.Requested.Tenant, Subject: n.Requested.Subject}, Time: n.Observed.Finished, Envelope: envelope,
 	}
 	n.With.Progress.Head = n.ID
-	return l.Commit(context.WithoutCancel(ctx), &n.With)
+	return err
 }
 
 // Envelope returns the JSON of a stored receipt, if it is the owner's.

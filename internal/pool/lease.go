@@ -37,10 +37,10 @@ func (p *Pool) Lease(ctx context.Context, owner store.Owner, env *environment.En
 			continue
 		case !errors.Is(err, errNoBox) && !errors.Is(err, errNoBoxYet):
 			return nil, err
-		case p.config.Reclaim():
+		case errors.Is(err, errShare) && p.config.Reclaim(owner.Tenant), !errors.Is(err, errShare) && p.config.Reclaim(""):
 			continue
 		case errors.Is(err, errNoBox):
-			return nil, problem.Busy("the boxes are taken by memory sandboxes: end some, or let them expire")
+			return nil, problem.Busy("the boxes are taken by memory sandboxes: pause or end some, or let them expire")
 		}
 		select {
 		case <-time.After(fullPoolPause):

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"slices"
 	"sync"
@@ -53,8 +54,8 @@ type Config struct {
 	Sizes
 	Backend box.Backend
 	Options box.Options // of each box, but for its environment
-	// Reclaim frees the room of one idle sandbox, and reports whether there was one.
-	Reclaim func() bool
+	// Reclaim frees the room of one idle sandbox of a tenant, or with "" of any, and reports whether there was one.
+	Reclaim func(tenant string) bool
 	Log     *slog.Logger
 }
 
@@ -112,6 +113,7 @@ type hold struct {
 var (
 	errNoBoxYet = errors.New("every box is in use")
 	errNoBox    = errors.New("no box will fall free")
+	errShare    = fmt.Errorf("%w for this tenant", errNoBox)
 )
 
 // New returns a pool with no boxes.
@@ -173,7 +175,7 @@ func (p *Pool) reserve(key poolKey, env *environment.Environment, lasting bool) 
 	if lasting && (b == nil || b.lasting == 0) {
 		// One tenant's variables must leave boxes for the others.
 		if _, own := p.countLasting(key.owner.Tenant); own >= p.config.MaxBoxes-p.config.MaxBoxes/4 {
-			return hold{}, errNoBox
+			return hold{}, errShare
 		}
 	}
 	if b == nil {

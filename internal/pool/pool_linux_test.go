@@ -31,7 +31,7 @@ func TestLeases(t *testing.T) {
 	var reclaimable *Lease
 	p := New(Config{
 		Sizes: Sizes{MaxBoxes: 2}, Backend: backend, Options: box.Options{Limits: limits.Defaults()}, Log: slog.New(slog.DiscardHandler),
-		Reclaim: func() bool {
+		Reclaim: func(string) bool {
 			if reclaimable == nil {
 				return false
 			}

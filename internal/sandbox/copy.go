@@ -31,6 +31,17 @@ func (s *Sandbox) checkCopy(ctx context.Context) error {
 	return cmp.Or(context.Cause(ctx), s.flush(ctx))
 }
 
+// ready resumes the sandbox, and gives it a place in a box, with its variables.
+func (s *Sandbox) ready(ctx context.Context) error {
+	if err := s.Resume(ctx); err != nil {
+		return err
+	}
+	if err := s.makeCopy(ctx); err != nil {
+		return err
+	}
+	return s.restore(ctx)
+}
+
 // makeCopy finds the sandbox a place in a box. One with variables keeps its
 // place, and so its version of the environment, for as long as they last.
 func (s *Sandbox) makeCopy(ctx context.Context) error {
@@ -43,10 +54,7 @@ func (s *Sandbox) makeCopy(ctx context.Context) error {
 		return err
 	}
 	s.dropCopy(nil)
-	spec := box.Spec{State: receipt.StateMemory, Limits: limits.Fill(s.Limits, r.Limits.Defaults), Rollback: s.Rollback, Preloaded: r.Preloaded}
-	if s.shared() {
-		spec.State = receipt.StateFiles
-	}
+	spec := box.Spec{State: s.State, Limits: limits.Fill(s.Limits, r.Limits.Defaults), Rollback: s.Rollback, Preloaded: r.Preloaded}
 	if s.lease, err = r.Pool.Lease(ctx, s.owner, env, spec); err != nil {
 		return err
 	}
@@ -79,7 +87,9 @@ func (s *Sandbox) giveUpCopy() bool {
 		return false
 	}
 	defer s.Turn.Release()
-	spare := s.is(copied)
+	s.mu.Lock()
+	spare := s.is(copied) || s.is(frozen) && !s.chain.Live
+	s.mu.Unlock()
 	if spare {
 		s.dropCopy(nil)
 	}
@@ -107,6 +117,14 @@ func (s *Sandbox) loseInterpreter(ctx context.Context) error {
 		s.chain.DeferLoss(s.requested(), lostInterpreter)
 		return s.flush(ctx)
 	})
+}
+
+// replaceInterpreter is loseInterpreter, and then starts again from the last save if there is one.
+func (s *Sandbox) replaceInterpreter(ctx context.Context) error {
+	if err := s.loseInterpreter(ctx); err != nil {
+		return err
+	}
+	return s.restore(ctx)
 }
 
 // markStale notes that the box's copy may differ at a path and above it. It needs mu.

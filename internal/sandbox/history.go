@@ -3,6 +3,7 @@ package sandbox
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/sealbox-dev/sealbox/internal/ledger"
 	"github.com/sealbox-dev/sealbox/internal/problem"
@@ -19,7 +20,7 @@ func (s *Sandbox) Record(ctx context.Context, n *ledger.Entry) error {
 		if err := s.flush(ctx); err != nil {
 			return err
 		}
-		return s.check(s.chain.Append(ctx, n, s.chain.Progress))
+		return s.append(ctx, n, s.chain.Progress)
 	})
 }
 
@@ -28,7 +29,21 @@ func (s *Sandbox) flush(ctx context.Context) error {
 	if s.closedBy != nil {
 		return s.closedBy
 	}
+	defer s.freeLayers(s.chain.Variables)
 	return s.check(s.chain.Flush(ctx))
+}
+
+func (s *Sandbox) append(ctx context.Context, n *ledger.Entry, next store.Progress) error {
+	defer s.freeLayers(s.chain.Variables)
+	return s.check(s.chain.Append(ctx, n, next))
+}
+
+// freeLayers removes the blobs of those that the sandbox no longer has.
+func (s *Sandbox) freeLayers(before workspace.Variables) {
+	if now := s.chain.Variables; len(before) > 0 && (len(now) == 0 || &now[0] != &before[0]) {
+		s.freed = append(s.freed, before.Unnamed(now)...)
+		s.removeFreed()
+	}
 }
 
 func (s *Sandbox) noteFilesBefore(asked *receipt.Requested) {
@@ -46,13 +61,16 @@ func (s *Sandbox) appendEdit(ctx context.Context, n *ledger.Entry, next store.Pr
 		n.With.Files, n.With.Whole = s.files.Whole(), true
 		logged = n.With.Files.Len()
 	}
-	if err := s.check(s.chain.Append(ctx, n, next)); err != nil {
+	if err := s.append(ctx, n, next); err != nil {
 		edit.Undo()
 		// After any other failure the commit may have been stored all the same.
 		if s.closedBy != nil || errors.Is(problem.Explain(err), problem.ErrDiskFull) {
 			s.blobs.Remove(newBlobs...)
 		}
 		return err
+	}
+	if saved := s.chain.Variables; n.With.Variables != nil && len(saved) > 0 {
+		newBlobs = slices.DeleteFunc(slices.Clone(newBlobs), func(name string) bool { return name == saved[len(saved)-1].Blob })
 	}
 	s.freed, s.logged = append(s.freed, edit.Unnamed(newBlobs)...), logged
 	s.removeFreed()

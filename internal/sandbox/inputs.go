@@ -130,8 +130,8 @@ func checkKept(state client.State, entry workspace.Entry) error {
 	switch {
 	case state == client.StateNone && strings.HasPrefix(entry.Path, "/"):
 		return problem.Invalid("%.80q: a one-shot's files go in its workspace", entry.Path)
-	case state == client.StateFiles && !workspace.KeptWhenShared(entry.Path, entry.Kind):
-		return problem.Invalid("%.80q: of the home, a files sandbox keeps only installed packages", entry.Path)
+	case state != client.StateNone && state != client.StateMemory && !workspace.KeptWhenShared(entry.Path, entry.Kind):
+		return problem.Invalid("%.80q: of the home, a %s sandbox keeps only installed packages", entry.Path, state)
 	}
 	return nil
 }

@@ -7,7 +7,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/sealbox-dev/sealbox/client"
 	"github.com/sealbox-dev/sealbox/internal/box"
+	"github.com/sealbox-dev/sealbox/internal/guest"
 	"github.com/sealbox-dev/sealbox/internal/ledger"
 	"github.com/sealbox-dev/sealbox/internal/problem"
 	"github.com/sealbox-dev/sealbox/internal/workspace"
@@ -25,18 +27,25 @@ type keptRun struct {
 	placed     time.Time       // when the inputs were written
 	staged     workspace.Delta // what they changed in the box
 	inputBlobs []string
+	limits     client.Limits // those asked for, less the room that saved variables have
+
+	// What came of a keeper's work.
+	variables *workspace.Variables
+	unsaved   error
+	lost      []guest.Lost
 }
 
 // Begin readies the sandbox for a job. The caller holds its turn until the Run is over.
 func (s *Sandbox) Begin(ctx context.Context, job *Job) (Run, error) {
 	k := &keptRun{run: run{Job: job, registry: s.registry}, s: s}
 	k.changes.batch.Blobs = s.blobs
+	wasLive := s.is(live)
 	err := k.stage(ctx)
 	// Retry once in a new copy: a background process may have filled the old one.
 	if errors.Is(err, errDiedEarly) || errors.Is(err, box.ErrNoSpace) && s.lease == nil {
 		err = k.stage(ctx)
 	}
-	if err == nil && (job.Streamed || !s.is(live)) {
+	if err == nil && (job.Streamed || !wasLive || !s.is(live)) {
 		if err = k.mark(ctx, s.registry.MaxTTL); err != nil {
 			k.abandon(ctx, err)
 		}
@@ -50,14 +59,8 @@ func (k *keptRun) stage(ctx context.Context) error {
 	if k.Cwd != "" {
 		s.save(ctx, false) // a process may have made the folder
 	}
-	if err := s.checkCopy(ctx); err != nil {
-		return err
-	}
-	if err := k.checkGeneration(); err != nil {
-		return err
-	}
-	if err := s.makeCopy(ctx); err != nil {
-		return err
+	if err := cmp.Or(s.ready(ctx), k.checkGeneration()); err != nil {
+		return diedEarly(err)
 	}
 
 	s.mu.Lock()
@@ -67,8 +70,12 @@ func (k *keptRun) stage(ctx context.Context) error {
 	edit := s.files.Edit()
 	k.placed = time.Now().UTC()
 	err := k.tryInputs(edit, k.placed)
+	if err == nil && len(k.Inputs) > 0 {
+		err = s.checkRoom()
+	}
 	var changes []workspace.Change
 	if err == nil {
+		k.shareRoom()
 		k.staged = edit.Delta()
 		s.markDelta(k.staged)
 		changes = s.planSync()
@@ -88,6 +95,18 @@ func (k *keptRun) stage(ctx context.Context) error {
 	return diedEarly(err)
 }
 
+// shareRoom divides the workspace's limit between files and saved variables. It needs mu.
+func (k *keptRun) shareRoom() {
+	s := k.s
+	k.limits = k.Asked.Limits
+	const mib = 1 << 20
+	left := max(s.roomForFiles().Bytes, s.files.Usage().Bytes, 1)
+	k.limits.WorkspaceMiB = min(k.limits.WorkspaceMiB, (left+mib-1)/mib)
+	if k.Saves {
+		k.keeper = s.newKeeper("", k.limits.Timeout())
+	}
+}
+
 func (k *keptRun) checkGeneration() error {
 	if k.IfGeneration == nil {
 		return nil
@@ -100,16 +119,16 @@ func (k *keptRun) checkGeneration() error {
 	})
 }
 
-func (k *keptRun) Exec(ctx context.Context, payload []byte, out Output) (outcome box.Outcome, err error) {
+func (k *keptRun) Exec(ctx context.Context, call guest.Call, out Output) (outcome box.Outcome, err error) {
 	s := k.s
 	defer k.finish()
 	if k.entry.With.Finished == "" {
 		defer time.AfterFunc(markAfter, func() { _ = k.mark(ctx, s.registry.MaxTTL) }).Stop()
 	}
-	outcome, err = k.exec(ctx, payload, out, s.is(live))
+	outcome, err = k.exec(ctx, call, box.Call{Limits: k.limits, KeepState: s.is(live)}, out)
 	if errors.Is(err, box.ErrStateLost) { // it had died before the call
-		if err = cmp.Or(s.loseInterpreter(ctx), k.checkGeneration()); err == nil {
-			outcome, err = k.exec(ctx, payload, out, false)
+		if err = cmp.Or(s.replaceInterpreter(ctx), k.checkGeneration()); err == nil {
+			outcome, err = k.exec(ctx, call, box.Call{Limits: k.limits, KeepState: s.is(live)}, out)
 		}
 	}
 	if errors.Is(err, problem.ErrDraining) && k.outcome != nil && !s.shared() {
@@ -120,13 +139,28 @@ func (k *keptRun) Exec(ctx context.Context, payload []byte, out Output) (outcome
 	if err != nil {
 		return outcome, err
 	}
+	if k.keeper != nil {
+		k.takeLayer(out.Reports().Report().Layer, &outcome)
+	}
 	return outcome, s.blobs.Sync(k.newBlobs()...)
 }
 
-func (k *keptRun) newBlobs() []string { return slices.Concat(k.changes.newBlobs(), k.inputBlobs) }
+// takeLayer decides what becomes of the layer that a cell has saved.
+func (k *keptRun) takeLayer(said *guest.Layer, outcome *box.Outcome) {
+	if k.variables, k.unsaved = k.keeper.saved(said); k.variables == nil {
+		k.keeper.discard()
+	}
+	if said != nil && k.unsaved != nil {
+		k.lost = lostAll(said.Keys, "the call's changes to variables were undone: "+k.unsaved.Error())
+	}
+	if said != nil && outcome.ExitCode != nil && *outcome.ExitCode == 0 {
+		outcome.ExitCode = nil // that is how every such cell's process ends
+	}
+}
 
-// died reports whether the call ended a memory sandbox's interpreter for good.
-func (k *keptRun) died() bool { return k.outcome.StateLost && !k.outcome.RolledBack }
+func (k *keptRun) newBlobs() []string {
+	return slices.Concat(k.changes.newBlobs(), k.inputBlobs, k.keeper.made())
+}
 
 // Commit stores the receipt, the changes to files and the chain's head together.
 func (k *keptRun) Commit(ctx context.Context, conclude func(*ledger.Entry, *Outputs)) (receipt.Envelope, error) {
@@ -162,10 +196,12 @@ func (k *keptRun) commit(ctx context.Context, conclude func(*ledger.Entry, *Outp
 		}
 	}
 	m.generation, k.entry.Observed.Removed = next.Generation, m.listRemoved()
+	m.restored, m.rolledBack, m.lostVariables = s.restored, k.unsaved != nil, slices.Concat(s.untold, k.lost)
+	m.inherited, k.entry.With.Variables = k.keeper != nil && k.keeper.inherited(), k.variables
 	conclude(k.entry, &m.Outputs)
 
 	made := k.newBlobs()
-	k.changes.batch, k.inputBlobs = workspace.Batch{}, nil // appendEdit sees to them now
+	k.changes.batch, k.inputBlobs, k.keeper = workspace.Batch{}, nil, nil // appendEdit sees to them now
 	if err := s.appendEdit(ctx, k.entry, next, m.edit, made); err != nil {
 		return err
 	}
@@ -174,7 +210,7 @@ func (k *keptRun) commit(ctx context.Context, conclude func(*ledger.Entry, *Outp
 	}
 	m.settleCopy()
 	clear(s.unlisted)
-	s.unnamed, s.savedAt = nil, time.Now()
+	s.unnamed, s.untold, s.restored, s.savedAt = nil, nil, false, time.Now()
 	return nil
 }
 

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/sealbox-dev/sealbox/internal/box"
+	"github.com/sealbox-dev/sealbox/internal/guest"
 	"github.com/sealbox-dev/sealbox/internal/ledger"
 	"github.com/sealbox-dev/sealbox/internal/problem"
 	"github.com/sealbox-dev/sealbox/internal/store"
@@ -70,8 +71,8 @@ func (o *oneShot) stage(ctx context.Context) error {
 	return diedEarly(err)
 }
 
-func (o *oneShot) Exec(ctx context.Context, payload []byte, out Output) (box.Outcome, error) {
-	outcome, err := o.exec(ctx, payload, out, false)
+func (o *oneShot) Exec(ctx context.Context, call guest.Call, out Output) (box.Outcome, error) {
+	outcome, err := o.exec(ctx, call, box.Call{Limits: o.Asked.Limits}, out)
 	o.lease.End(err)
 	return outcome, err
 }

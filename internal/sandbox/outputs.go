@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/sealbox-dev/sealbox/client"
+	"github.com/sealbox-dev/sealbox/internal/guest"
 	"github.com/sealbox-dev/sealbox/internal/workspace"
 	"github.com/sealbox-dev/sealbox/receipt"
 )
@@ -24,6 +25,9 @@ type Outputs struct {
 	generation  int64
 	stateLost   bool
 	interrupted bool // there may have been more files
+
+	inherited, restored, rolledBack bool
+	lostVariables                   []guest.Lost
 
 	files   []*change
 	removed []string
@@ -75,7 +79,13 @@ func listed[T any](items []T, pathOf func(T) string) []T {
 }
 
 // Describe puts them into a result, and names the limit that left something out, if one did.
-func (o *Outputs) Describe(result *client.Result) (limit string) {
+func (o *Outputs) Describe(result *client.Result, said *guest.Report) (limit string) {
+	result.Inherited, result.Restored, result.RolledBack = o.inherited, o.restored, result.RolledBack || o.rolledBack
+	lost := slices.Concat(said.Lost, o.lostVariables)
+	for _, variable := range lost[:min(len(lost), guest.MaxLost)] {
+		result.VariablesLost = append(result.VariablesLost, client.LostVariable(variable))
+	}
+	Truncate(&result.Truncated, "variables_lost", int64(len(result.VariablesLost)), said.LostTotal+int64(len(o.lostVariables)))
 	result.Generation, result.StateLost, result.Files, result.NotKept = o.generation, o.stateLost, o.listFiles(), o.listNotKept()
 	total := int64(len(o.files)) + o.lost
 	if o.interrupted {

@@ -87,10 +87,7 @@ func (s *Sandbox) Start(ctx context.Context, job *Job, command box.Command, note
 }
 
 func (s *Sandbox) start(ctx context.Context, asked *receipt.Requested, command box.Command) (*box.Process, error) {
-	err := s.checkCopy(ctx)
-	if err == nil {
-		err = s.makeCopy(ctx)
-	}
+	err := s.ready(ctx)
 	if err == nil {
 		err = s.push(ctx, asked)
 	}
@@ -101,7 +98,10 @@ func (s *Sandbox) start(ctx context.Context, asked *receipt.Requested, command b
 	command.KeepState = s.is(live)
 	running, err := s.lease.Start(ctx, command)
 	if errors.Is(err, box.ErrStateLost) {
-		if command.KeepState, err = false, s.loseInterpreter(ctx); err == nil {
+		if err = s.replaceInterpreter(ctx); err == nil {
+			err = s.push(ctx, asked)
+		}
+		if command.KeepState = s.is(live); err == nil {
 			running, err = s.lease.Start(ctx, command)
 		}
 	}

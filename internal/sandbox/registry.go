@@ -40,6 +40,7 @@ type Registry struct {
 	Sizes      pool.Sizes
 	Quota      int           // of sandboxes for one tenant
 	MaxTTL     time.Duration // of a sandbox
+	CPUs       int           // that a guest is told to use
 	Preloaded  bool          // kept sandboxes use the zygote with libraries
 	Replicated bool          // other servers share the store
 	// Judge, if set, applies the policy to the files of an upload, and records a refusal.
@@ -83,7 +84,7 @@ func (r *Registry) newSandbox(record store.Sandbox, spec Spec, deltas []workspac
 	s := &Sandbox{
 		Settings: spec.Settings, ID: record.ID, Turn: admission.NewTurn(),
 		registry: r, owner: record.Owner, created: record.CreatedAt, expires: record.ExpiresAt, blobs: r.blobsOf(record.ID),
-		labels: spec.Labels, files: workspace.Load(deltas...),
+		tags: spec.Tags, files: workspace.Load(deltas...),
 		calls: map[*context.CancelCauseFunc]bool{}, processes: map[*Process]struct{}{}, unlisted: map[string]string{},
 	}
 	s.chain = ledger.Chain{Progress: record.Progress, Ledger: r.Ledger, Epoch: record.Epoch, Digests: s.files.Digests}
@@ -93,28 +94,42 @@ func (r *Registry) newSandbox(record store.Sandbox, spec Spec, deltas []workspac
 	return s
 }
 
+// newRecord begins that of a sandbox.
+func newRecord(owner store.Owner, spec Spec, ttl time.Duration) store.Sandbox {
+	now := time.Now().UTC().Truncate(time.Millisecond) // as the store keeps it
+	record := store.Sandbox{ID: ids.New(), Owner: owner, CreatedAt: now, ExpiresAt: now.Add(ttl), Progress: store.Progress{Generation: 1}}
+	record.Spec, _ = json.Marshal(spec) // strings and numbers always encode
+	return record
+}
+
 // Create makes a sandbox, which takes a place in a box only at its first call.
 func (r *Registry) Create(ctx context.Context, owner store.Owner, spec Spec, ttl time.Duration) (id string, err error) {
 	if r.draining.Load() {
 		return "", problem.ErrDraining
 	}
-	defer r.creating.lock(owner.Tenant).Unlock()
-	now := time.Now().UTC().Truncate(time.Millisecond) // as the store keeps it
-	count, err := r.Ledger.Store.CountSandboxes(ctx, owner.Tenant, now)
+	record := newRecord(owner, spec, ttl)
+	record.Holder = r.Ledger.Holder
+	return record.ID, r.withinQuota(ctx, owner.Tenant, 1, func() error {
+		defer r.loading.lock(record.ID).Unlock() // a list could show it before it is held
+		err := r.Ledger.Store.CreateSandbox(ctx, record)
+		if err == nil {
+			r.hold(r.newSandbox(record, spec, nil), 0)
+		}
+		return err
+	})
+}
+
+// withinQuota calls create if the tenant has room for so many more sandboxes or snapshots.
+func (r *Registry) withinQuota(ctx context.Context, tenant string, more int, create func() error) error {
+	defer r.creating.lock(tenant).Unlock()
+	count, err := r.Ledger.Store.CountSandboxes(ctx, tenant, time.Now())
 	if err != nil {
-		return "", err
+		return err
 	}
-	if count >= r.Quota {
-		return "", problem.Busy("the tenant has its quota of %d sandboxes: end some, or let them expire", r.Quota)
+	if count+more > r.Quota {
+		return problem.Busy("the tenant has %d sandboxes and snapshots, and its quota is %d: end some, or let them expire", count, r.Quota)
 	}
-	record := store.Sandbox{ID: ids.New(), Owner: owner, CreatedAt: now, ExpiresAt: now.Add(ttl), Holder: r.Ledger.Holder, Progress: store.Progress{Generation: 1}}
-	record.Spec, _ = json.Marshal(spec)      // strings and numbers always encode
-	defer r.loading.lock(record.ID).Unlock() // a list could show it before it is held
-	if err := r.Ledger.Store.CreateSandbox(ctx, record); err != nil {
-		return "", err
-	}
-	r.hold(r.newSandbox(record, spec, nil), 0)
-	return record.ID, nil
+	return create()
 }
 
 func (r *Registry) hold(s *Sandbox, users int) {
@@ -243,19 +258,24 @@ func (r *Registry) claim(ctx context.Context, before store.Sandbox) (*Sandbox, e
 	}
 	spec, badSpec := r.readSpec(record)
 	deltas, badFiles := db.Files(ctx, record.ID)
+	variables, badVariables := db.Variables(ctx, record)
 	unfinished, badMarks := r.Ledger.Unfinished(ctx, record.ID, lostServer)
 	// A holder that has been overtaken meanwhile may have read a newer manifest.
 	now, err := db.Sandbox(ctx, record.ID)
 	if err == nil && now.Epoch != record.Epoch {
 		err = problem.ErrMoved
 	}
-	if err = cmp.Or(badSpec, badFiles, badMarks, err); err != nil {
+	if err = cmp.Or(badSpec, badFiles, badVariables, badMarks, err); err != nil {
 		return nil, err
 	}
 
 	s, named := r.newSandbox(record, spec, deltas), map[string]bool{}
 	for _, file := range s.files.Whole().Put {
 		named[file.Blob] = true
+	}
+	s.chain.Variables = variables
+	for _, layer := range variables {
+		named[layer.Blob] = true
 	}
 	s.blobs.Remove(slices.DeleteFunc(leftovers, func(name string) bool { return named[name] })...)
 	s.mu.Lock()
@@ -266,6 +286,19 @@ func (r *Registry) claim(ctx context.Context, before store.Sandbox) (*Sandbox, e
 	s.chain.DeferLoss(s.requested(), lostServer)
 	_ = s.flush(ctx) // files stay readable on a full disk; the next change tries again
 	return s, s.closedBy
+}
+
+// Describe is Info for an owner's sandbox as the store has it, without loading it.
+func (r *Registry) Describe(ctx context.Context, owner store.Owner, id string) (Info, error) {
+	record, err := r.Stored(ctx, id)
+	if err != nil {
+		return Info{}, err
+	}
+	if record.Owner != owner {
+		return Info{}, problem.ErrNoSandbox
+	}
+	spec, err := r.readSpec(record)
+	return describe(record, spec), err
 }
 
 // List yields an owner's sandboxes whose ids come after one, oldest first. A nil subject stands for all.

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/sealbox-dev/sealbox/internal/box"
+	"github.com/sealbox-dev/sealbox/internal/guest"
 	"github.com/sealbox-dev/sealbox/internal/ledger"
 	"github.com/sealbox-dev/sealbox/internal/pool"
 	"github.com/sealbox-dev/sealbox/internal/problem"
@@ -25,6 +26,7 @@ type Job struct {
 	Cwd          string // absolute, or empty
 	IfGeneration *int64
 	Preloaded    bool // a one-shot would gain from the zygote with libraries
+	Saves        bool // it is a cell in state variables
 	Streamed     bool // its caller learns its id, and may cancel it through another server
 
 	InlineBytes int64 // of output files to return with their content; negative for none
@@ -37,13 +39,13 @@ type Job struct {
 type Output interface {
 	Stdout([]byte)
 	Stderr([]byte)
-	Report([]byte)
+	Reports() *guest.Reader
 }
 
 // A Run is a call whose sandbox is ready. From here on it gets an entry in the
 // ledger whatever happens: call Exec, then Commit, and Fail if either fails.
 type Run interface {
-	Exec(ctx context.Context, payload []byte, out Output) (box.Outcome, error)
+	Exec(ctx context.Context, call guest.Call, out Output) (box.Outcome, error)
 	// Commit has conclude complete the entry, and stores that with all that the call changed.
 	Commit(ctx context.Context, conclude func(*ledger.Entry, *Outputs)) (receipt.Envelope, error)
 	// Fail records that the call has no result, and returns the error for its caller.
@@ -57,6 +59,7 @@ type run struct {
 	lease    *pool.Lease
 	entry    *ledger.Entry
 	changes  changes
+	keeper   *keeper      // nil unless the call may load and save variables
 	outcome  *box.Outcome // nil until the box has given one
 
 	marking  sync.Mutex
@@ -104,13 +107,26 @@ func (r *run) finish() {
 	r.finished = true
 }
 
+type sink struct {
+	Output
+	*changes
+}
+
+func (s sink) Report(p []byte) { _, _ = s.Reports().Write(p) }
+
+// died reports whether the call ended a memory sandbox's interpreter for good.
+func (r *run) died() bool { return r.outcome.StateLost && !r.outcome.RolledBack }
+
 // exec returns an error only for what is the server's own doing.
-func (r *run) exec(ctx context.Context, payload []byte, out Output, keepState bool) (box.Outcome, error) {
-	sink := struct {
-		Output
-		*changes
-	}{out, &r.changes}
-	outcome, err := r.lease.Exec(ctx, box.Call{Payload: payload, Limits: r.Asked.Limits, KeepState: keepState}, sink)
+func (r *run) exec(ctx context.Context, call guest.Call, how box.Call, out Output) (_ box.Outcome, err error) {
+	if k := r.keeper; k != nil {
+		var cancel func()
+		ctx, cancel = context.WithCancel(ctx)
+		defer func() { cancel(); err = cmp.Or(k.close(), err) }()
+		call.Saved, how.Dialogue, out.Reports().Keeper = &k.told, k.dialogue(cancel), k
+	}
+	how.Payload = call.Encode()
+	outcome, err := r.lease.Exec(ctx, how, sink{out, &r.changes})
 	switch {
 	case err == nil:
 	case outcome.Signal != 0: // the guest took its box down while its changes were on their way

@@ -18,6 +18,7 @@ import (
 
 	"github.com/sealbox-dev/sealbox/client"
 	"github.com/sealbox-dev/sealbox/internal/admission"
+	"github.com/sealbox-dev/sealbox/internal/guest"
 	"github.com/sealbox-dev/sealbox/internal/ledger"
 	"github.com/sealbox-dev/sealbox/internal/limits"
 	"github.com/sealbox-dev/sealbox/internal/pool"
@@ -32,6 +33,8 @@ const (
 	lostInterpreter = "interpreter_died"
 	lostBox         = "box_lost"
 	lostServer      = "server_lost"
+	lostAtRestore   = "restore_failed"
+	lostAtPause     = "paused_without_memory"
 )
 
 // Settings are what a sandbox is made with. They never change, and are stored by their JSON names.
@@ -44,24 +47,34 @@ type Settings struct {
 	Env         map[string]string `json:"env,omitempty"`
 }
 
-// Spec is the stored form of a sandbox's settings, with the labels that doors put on it.
+// Tags are what doors put on a sandbox, and may change.
+type Tags struct {
+	Labels    map[string]string `json:"labels,omitempty"`
+	AutoPause AutoPause         `json:"auto_pause,omitzero"`
+}
+
+// Spec is the stored form of both.
 type Spec struct {
 	Settings
-	Labels map[string]string `json:"labels,omitempty"`
+	Tags
 }
 
 // Info describes a sandbox.
 type Info struct {
 	client.Sandbox
-	Labels map[string]string `json:"-"` // must not be changed
+	Tags `json:"-"` // must not be changed
 }
 
 func describe(record store.Sandbox, spec Spec) Info {
+	status := client.Running
+	if record.Paused || spec.AutoPause.due() {
+		status = client.Paused
+	}
 	return Info{client.Sandbox{
-		ID: record.ID, State: spec.State, Environment: spec.Environment, Subject: record.Owner.Subject,
+		ID: record.ID, State: spec.State, Status: status, Environment: spec.Environment, Subject: record.Owner.Subject,
 		Generation: record.Generation, Limits: spec.Limits, Rollback: spec.Rollback, Metadata: spec.Metadata,
 		CreatedAt: record.CreatedAt, ExpiresAt: record.ExpiresAt, LastReceipt: record.Head,
-	}, spec.Labels}
+	}, spec.Tags}
 }
 
 // A Sandbox is this server's hold on a kept sandbox. The store has the truth.
@@ -89,7 +102,7 @@ type Sandbox struct {
 
 	mu        sync.Mutex // held across each commit
 	chain     ledger.Chain
-	labels    map[string]string
+	tags      Tags
 	closedBy  error
 	calls     map[*context.CancelCauseFunc]bool // true for one that saves files at its end
 	processes map[*Process]struct{}
@@ -103,6 +116,8 @@ type Sandbox struct {
 	// What was saved between calls, for the next result to tell.
 	unlisted map[string]string // digests, by path
 	unnamed  []client.NotKept
+	restored bool
+	untold   []guest.Lost
 }
 
 // Done ends a use of the sandbox that Open began.
@@ -112,11 +127,13 @@ func (s *Sandbox) Done() { s.registry.countUse(s, -1) }
 func (s *Sandbox) room() workspace.Usage { return limits.Room(s.Limits) }
 
 // shared reports whether strangers may use the sandbox, so that its box must hold nothing but the manifest.
-func (s *Sandbox) shared() bool { return s.State == client.StateFiles }
+func (s *Sandbox) shared() bool { return s.State != client.StateMemory }
 
 // requested is the part of a receipt that names the sandbox.
-func (s *Sandbox) requested() receipt.Requested {
-	return receipt.Requested{Tenant: s.owner.Tenant, Subject: s.owner.Subject, Sandbox: s.ID, State: s.State, Environment: s.Environment}
+func (s *Sandbox) requested() receipt.Requested { return requestedOf(s.owner, s.ID, s.Settings) }
+
+func requestedOf(owner store.Owner, id string, settings Settings) receipt.Requested {
+	return receipt.Requested{Tenant: owner.Tenant, Subject: owner.Subject, Sandbox: id, State: settings.State, Environment: settings.Environment}
 }
 
 func (s *Sandbox) locked(f func() error) error {
@@ -132,18 +149,18 @@ func (s *Sandbox) locked(f func() error) error {
 func (s *Sandbox) Info() (info Info, err error) {
 	err = s.locked(func() error {
 		record := store.Sandbox{ID: s.ID, Owner: s.owner, CreatedAt: s.created, ExpiresAt: s.registry.expiry(s), Progress: s.chain.Progress}
-		info = describe(record, Spec{s.Settings, s.labels})
+		info = describe(record, Spec{s.Settings, s.tags})
 		return nil
 	})
 	return info, err
 }
 
-// Update changes the sandbox's labels, and its expiry unless that is zero. It does both or neither.
-func (s *Sandbox) Update(ctx context.Context, expires time.Time, relabel func(map[string]string) error) error {
+// Update changes the sandbox's tags, and its expiry unless that is zero. It does both or neither.
+func (s *Sandbox) Update(ctx context.Context, expires time.Time, change func(*Tags) error) error {
 	return s.locked(func() error {
-		spec := Spec{s.Settings, map[string]string{}}
-		maps.Copy(spec.Labels, s.labels)
-		if err := relabel(spec.Labels); err != nil {
+		spec := Spec{s.Settings, Tags{map[string]string{}, s.tags.AutoPause}}
+		maps.Copy(spec.Labels, s.tags.Labels)
+		if err := change(&spec.Tags); err != nil {
 			return err
 		}
 		if s.is(ending) {
@@ -154,7 +171,7 @@ func (s *Sandbox) Update(ctx context.Context, expires time.Time, relabel func(ma
 		if err := s.check(ledger.Fenced(s.registry.Ledger.Store.UpdateSandbox(ctx, s.ID, s.chain.Epoch, expires, encoded))); err != nil {
 			return err
 		}
-		s.labels = spec.Labels
+		s.tags = spec.Tags
 		s.registry.setExpiry(s, expires)
 		return nil
 	})
@@ -213,7 +230,7 @@ func (s *Sandbox) Delete(ctx context.Context) error {
 	return nil
 }
 
-// release frees the sandbox for another server, once its calls are done, and
+// release saves the sandbox and frees it for another server, once its calls are done, and
 // its uploads and watched processes too unless patience ends first.
 func (s *Sandbox) release(patience context.Context) {
 	ctx := context.WithoutCancel(patience)
@@ -223,6 +240,11 @@ func (s *Sandbox) release(patience context.Context) {
 		idle := len(s.calls) == 0 && (s.uploads.Load() == 0 && !s.hasWatcher() || patience.Err() != nil)
 		s.mu.Unlock()
 		if idle {
+			if s.is(live) && !s.lease.Dead() {
+				if err := s.saveVariables(ctx); err != nil {
+					s.registry.Log.WarnContext(ctx, "a sandbox's variables are lost at this stop", "sandbox", s.ID, "error", err)
+				}
+			}
 			s.save(ctx, true)
 			_ = s.locked(func() error {
 				// What is not stored now, the next holder finds and declares.

@@ -57,10 +57,13 @@ func (s *Sandbox) uploadsWait() bool {
 
 // save needs the turn. With last it ends the sandbox's processes first.
 func (s *Sandbox) save(ctx context.Context, last bool) {
-	s.savedAt = time.Now()
-	if !s.is(live) || s.lease.Dead() {
-		return
+	if s.savedAt = time.Now(); s.is(live) && !s.lease.Dead() {
+		s.collect(ctx, last)
 	}
+}
+
+// collect is save, in any copy.
+func (s *Sandbox) collect(ctx context.Context, last bool) {
 	ctx = context.WithoutCancel(ctx)
 	out := &changes{batch: workspace.Batch{Blobs: s.blobs}, inlineRoom: -1}
 	err := s.lease.Save(ctx, last, out)

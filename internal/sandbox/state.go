@@ -8,6 +8,7 @@ const (
 	copied               // a box has one, which can be given up at no loss
 	tainted              // the copy holds something that was not kept, and must not be used again
 	live                 // the copy has an interpreter, with variables
+	frozen               // the same, with every process stopped; it can be given up if the variables are saved
 	ending               // it is being deleted, and takes no more calls
 	closed               // this server is done with it; a request loads it anew, if it still exists
 )
@@ -21,6 +22,7 @@ const (
 	copyDropped
 	interpreterStarted
 	interpreterLost
+	processesFrozen
 	deleted
 	released // for another server, or because one has taken it
 )
@@ -30,7 +32,8 @@ var transitions = map[state]map[event]state{
 	stored:  {copyMade: copied, deleted: ending, released: closed},
 	copied:  {interpreterStarted: live, copyTainted: tainted, copyDropped: stored, deleted: ending, released: closed},
 	tainted: {copyDropped: stored, deleted: ending, released: closed},
-	live:    {interpreterLost: copied, copyDropped: stored, deleted: ending, released: closed},
+	live:    {processesFrozen: frozen, interpreterLost: copied, copyDropped: stored, deleted: ending, released: closed},
+	frozen:  {interpreterStarted: live, copyDropped: stored, deleted: ending, released: closed},
 	ending:  {released: closed},
 }
 

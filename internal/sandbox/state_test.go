@@ -18,6 +18,8 @@ func TestTheLifeOfASandbox(t *testing.T) {
 	}{
 		"a first cell":                     {[]event{copyMade, interpreterStarted}, live},
 		"a crash leaves the copy":          {[]event{copyMade, interpreterStarted, interpreterLost}, copied},
+		"a pause and a resume":             {[]event{copyMade, interpreterStarted, processesFrozen, interpreterStarted}, live},
+		"nothing to freeze":                {[]event{copyMade, processesFrozen}, copied},
 		"a lost box":                       {[]event{copyMade, interpreterStarted, copyDropped}, stored},
 		"no interpreter without a copy":    {[]event{interpreterStarted}, stored},
 		"a tainted copy is not used again": {[]event{copyMade, copyTainted, interpreterLost, interpreterStarted, copyMade}, tainted},

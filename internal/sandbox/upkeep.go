@@ -22,7 +22,7 @@ const (
 func (r *Registry) Tidy(ctx context.Context) {
 	var surplus []*Sandbox
 	if r.Pool.BoxForEach() {
-		spare := r.spare()
+		spare := r.idleIn(copied, "")
 		surplus = spare[:max(len(spare)-r.Sizes.MaxIdle, 0)]
 	}
 	for _, s := range r.Held() {
@@ -40,17 +40,19 @@ func (r *Registry) Tidy(ctx context.Context) {
 // Wait returns once all that Tidy began has ended.
 func (r *Registry) Wait() { r.upkeep.Wait() }
 
-// spare lists the sandboxes whose copy can be given up, the longest idle first.
-func (r *Registry) spare() []*Sandbox {
-	spare := slices.DeleteFunc(r.Held(), func(s *Sandbox) bool { return !s.is(copied) })
+// idleIn lists the sandboxes in a state, of a tenant or with "" of any, the longest idle first.
+func (r *Registry) idleIn(wanted state, tenant string) []*Sandbox {
+	spare := slices.DeleteFunc(r.Held(), func(s *Sandbox) bool { return !s.is(wanted) || tenant != "" && s.owner.Tenant != tenant })
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	slices.SortFunc(spare, func(a, b *Sandbox) int { return a.lastUsed.Compare(b.lastUsed) })
 	return spare
 }
 
-// Reclaim gives up one sandbox's copy, and reports whether any could be.
-func (r *Registry) Reclaim() bool { return slices.ContainsFunc(r.spare(), (*Sandbox).giveUpCopy) }
+// Reclaim gives up one sandbox's copy, and reports whether any could be. A frozen one comes last, as it loses its processes.
+func (r *Registry) Reclaim(tenant string) bool {
+	return slices.ContainsFunc(slices.Concat(r.idleIn(copied, tenant), r.idleIn(frozen, tenant)), (*Sandbox).giveUpCopy)
+}
 
 func (s *Sandbox) tidy(ctx context.Context) {
 	r := s.registry
@@ -67,8 +69,11 @@ func (s *Sandbox) tidy(ctx context.Context) {
 		return
 	}
 	defer s.Turn.Release()
+	if err := s.pauseIfDue(ctx); err != nil && ctx.Err() == nil {
+		r.Log.Warn("a sandbox could not pause itself", "sandbox", s.ID, "error", err)
+	}
 	switch {
-	case s.checkCopy(ctx) != nil:
+	case s.checkCopy(ctx) != nil, s.is(frozen):
 	case s.is(live):
 		if time.Since(s.savedAt) >= min(saveEvery, r.Sizes.Idle) || s.uploadsWait() {
 			s.exchange(ctx)
@@ -90,7 +95,7 @@ func (s *Sandbox) expire() bool {
 	return s.is(ending)
 }
 
-// Collect deletes the sandboxes that have expired, in the store and on the
+// Collect deletes the sandboxes and snapshots that have expired, in the store and on the
 // disk. Several servers may do so at once.
 func (r *Registry) Collect(ctx context.Context) error {
 	const batch = 256
@@ -110,8 +115,8 @@ func (r *Registry) Collect(ctx context.Context) error {
 		}
 		more = len(expired) == batch
 	}
-	if now.Before(r.nextSweep) {
-		return nil
+	if err := r.collectSnapshots(ctx); err != nil || now.Before(r.nextSweep) {
+		return err
 	}
 	r.nextSweep = now.Add(sweepEvery)
 	return r.sweep(ctx)

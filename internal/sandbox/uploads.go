@@ -43,7 +43,7 @@ func (s *Sandbox) carryOut(p plan, edit *workspace.Edit, asked *receipt.Requeste
 		err = checkKept(s.State, placed[i])
 	}
 	if after := s.files.Usage(); err == nil && (after.Bytes > before.Bytes || after.Names > before.Names) {
-		err = checkRoom(s.files, s.Limits)
+		err = s.checkRoom()
 	}
 	if err != nil {
 		return nil, err
@@ -284,6 +284,15 @@ func checkRoom(files *workspace.Manifest, allowed client.Limits) error {
 		return workspaceFull(limit, allowed)
 	}
 	return nil
+}
+
+// checkRoom needs mu.
+func (s *Sandbox) checkRoom() error {
+	if err := checkRoom(s.files, s.Limits); err != nil || s.files.Usage().Excess(s.roomForFiles()) == "" {
+		return err
+	}
+	return problem.TooLarge(problem.ErrWorkspaceFull, "the files and the %d bytes of saved variables do not fit in the workspace's %d MiB (limits.workspace_mib)",
+		s.chain.Variables.Size(), s.Limits.WorkspaceMiB)
 }
 
 func workspaceFull(limit string, allowed client.Limits) *problem.Error {

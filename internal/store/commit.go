@@ -17,6 +17,8 @@ type Commit struct {
 	Files    workspace.Delta
 	// Whole says that Files is the whole manifest, and replaces the deltas before it.
 	Whole bool
+	// Variables, if set, replace the sandbox's saved ones.
+	Variables *workspace.Variables
 	// MakesRoom lets the commit use what is held back for a full disk.
 	MakesRoom bool
 
@@ -53,14 +55,17 @@ func (s *Store) Commit(ctx context.Context, c *Commit) error {
 
 func (c *Commit) changeSandbox(db session, delta []byte) error {
 	id, p := c.Receipt.Sandbox, c.Progress
-	err := db.fenced(id, `UPDATE sandboxes SET head = $4, sequence = $5, generation = $6, live = $7, lost = $8
+	err := db.fenced(id, `UPDATE sandboxes SET head = $4, sequence = $5, generation = $6, live = $7, lost = $8, paused = $9
 		WHERE id = $1 AND epoch = $2 AND head = $3`,
-		c.Epoch, c.Previous, p.Head, p.Sequence, p.Generation, p.Live, p.Lost)
+		c.Epoch, c.Previous, p.Head, p.Sequence, p.Generation, p.Live, p.Lost, p.Paused)
 	if err == nil && c.Whole {
 		_, err = db.exec(deleteDeltas, id)
 	}
 	if err == nil && delta != nil {
 		_, err = db.exec(insertDelta, id, p.Sequence, delta)
+	}
+	if err == nil && c.Variables != nil {
+		err = db.putVariables(id, *c.Variables)
 	}
 	return err
 }

@@ -16,27 +16,72 @@ const (
 	deleteDeltas = `DELETE FROM manifests WHERE sandbox = $1`
 )
 
+// A storedDelta with a Base stands for the whole manifest of that snapshot, so that a fork's is one small row.
+type storedDelta struct {
+	Put     []workspace.Entry
+	Removed []string
+	Base    string
+}
+
 // encodeDelta returns nil for one that changes nothing.
 func encodeDelta(delta workspace.Delta) ([]byte, error) {
 	if delta.Len() == 0 {
 		return nil, nil
 	}
+	return encode(storedDelta{Put: delta.Put, Removed: delta.Removed})
+}
+
+func encode(value any) ([]byte, error) {
 	var encoded bytes.Buffer
-	err := gob.NewEncoder(&encoded).Encode(delta)
+	err := gob.NewEncoder(&encoded).Encode(value)
 	return encoded.Bytes(), err
 }
 
-// Files returns the deltas of a sandbox's manifest, oldest first.
-func (s *Store) Files(ctx context.Context, sandbox string) ([]workspace.Delta, error) {
-	return list(ctx, s, scanDelta, `SELECT delta FROM manifests WHERE sandbox = $1 ORDER BY sequence`, sandbox)
-}
-
-func scanDelta(rows *sql.Rows) (delta workspace.Delta, err error) {
+func scanEncoded[T any](rows *sql.Rows) (value T, err error) {
 	var encoded sql.RawBytes
 	if err = rows.Scan(&encoded); err == nil {
-		err = gob.NewDecoder(bytes.NewReader(encoded)).Decode(&delta)
+		err = gob.NewDecoder(bytes.NewReader(encoded)).Decode(&value)
 	}
-	return delta, err
+	return value, err
+}
+
+// Files returns the deltas of a sandbox's manifest, oldest first.
+func (s *Store) Files(ctx context.Context, sandbox string) (deltas []workspace.Delta, err error) {
+	rows, err := list(ctx, s, scanEncoded[storedDelta], `SELECT delta FROM manifests WHERE sandbox = $1 ORDER BY sequence`, sandbox)
+	if err == nil && len(rows) > 0 && rows[0].Base != "" {
+		deltas, err = s.Files(ctx, rows[0].Base)
+	}
+	for _, row := range rows {
+		deltas = append(deltas, workspace.Delta{Put: row.Put, Removed: row.Removed})
+	}
+	return deltas, err
+}
+
+// Variables returns a sandbox's saved ones. Until it has saved its own, they are those of its base.
+func (s *Store) Variables(ctx context.Context, b Sandbox) (workspace.Variables, error) {
+	found, err := list(ctx, s, scanEncoded[workspace.Variables],
+		`SELECT layers FROM variables WHERE sandbox IN ($1, $2) ORDER BY sandbox = $2 LIMIT 1`, b.ID, b.Base)
+	if len(found) == 0 {
+		return nil, err
+	}
+	return found[0], nil
+}
+
+func (s session) putVariables(id string, variables workspace.Variables) error {
+	layers, err := encode(variables)
+	if err == nil {
+		_, err = s.exec(`INSERT INTO variables (sandbox, layers) VALUES ($1, $2) ON CONFLICT (sandbox) DO UPDATE SET layers = excluded.layers`, id, layers)
+	}
+	return err
+}
+
+// deleteContents deletes the manifest and the variables of a sandbox or a snapshot.
+func (s session) deleteContents(id string) error {
+	_, err := s.exec(deleteDeltas, id)
+	if err == nil {
+		_, err = s.exec(`DELETE FROM variables WHERE sandbox = $1`, id)
+	}
+	return err
 }
 
 // moveFilesToManifests converts schema version 1, which had a row for each entry.

@@ -3,7 +3,6 @@ package store
 import (
 	"context"
 	"database/sql"
-	"math"
 	"time"
 )
 
@@ -22,10 +21,7 @@ type Record struct {
 	ExpiresAt time.Time // zero for never
 }
 
-const (
-	never     = math.MaxInt64
-	recordKey = `kind = $1 AND tenant = $2 AND subject = $3 AND name = $4`
-)
+const recordKey = `kind = $1 AND tenant = $2 AND subject = $3 AND name = $4`
 
 func (k RecordKey) with(more ...any) []any {
 	return append([]any{k.Kind, k.Owner.Tenant, k.Owner.Subject, k.Name}, more...)
@@ -33,14 +29,10 @@ func (k RecordKey) with(more ...any) []any {
 
 // AddRecord stores a new record, or returns ErrConflict if there is one.
 func (s *Store) AddRecord(ctx context.Context, r Record) error {
-	expires := int64(never)
-	if !r.ExpiresAt.IsZero() {
-		expires = r.ExpiresAt.UnixMilli()
-	}
 	value := append([]byte{}, r.Value...) // nil would be NULL
 	return s.change(ctx, ErrConflict, `INSERT INTO records (kind, tenant, subject, name, value, expires_at) VALUES ($1, $2, $3, $4, $5, $6)
 		ON CONFLICT (kind, tenant, subject, name) DO UPDATE SET value = excluded.value, expires_at = excluded.expires_at
-		WHERE records.expires_at <= $7`, r.with(value, expires, time.Now().UnixMilli())...)
+		WHERE records.expires_at <= $7`, r.with(value, expiry(r.ExpiresAt), time.Now().UnixMilli())...)
 }
 
 // Record returns a record.
@@ -67,8 +59,6 @@ func (k RecordKey) scan(rows *sql.Rows) (Record, error) {
 	r := Record{RecordKey: k}
 	var expires int64
 	err := rows.Scan(&r.Name, &r.Value, &expires)
-	if expires != never {
-		r.ExpiresAt = fromMillis(expires)
-	}
+	r.ExpiresAt = fromExpiry(expires)
 	return r, err
 }

@@ -16,6 +16,7 @@ type Sandbox struct {
 	Holder               string // the server process that serves it; may be empty
 	Epoch                int64  // raised by each Claim, and the fence of every write
 	Spec                 []byte // its state, environment, limits and labels; opaque here
+	Base                 string // the snapshot that it began as, whose blobs it shares
 	Progress
 }
 
@@ -24,18 +25,26 @@ type Progress struct {
 	Head       string // the id of the last receipt
 	Sequence   int64  // the count of receipts
 	Generation int64
-	Live       bool // an interpreter holds variables
+	Live       bool // an interpreter holds variables that are not saved
 	Lost       bool // the next result must say that variables were lost
+	Paused     bool
 }
 
-const sandboxColumns = `id, tenant, subject, created_at, expires_at, holder, epoch, spec, head, sequence, generation, live, lost`
+const sandboxColumns = `id, tenant, subject, created_at, expires_at, holder, epoch, spec, head, sequence, generation, live, lost, paused, base`
+
+const insertSandbox = `INSERT INTO sandboxes (` + sandboxColumns + `)
+	VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15) ON CONFLICT DO NOTHING`
+
+func (b *Sandbox) columns() []any {
+	return []any{
+		b.ID, b.Owner.Tenant, b.Owner.Subject, millis(b.CreatedAt), millis(b.ExpiresAt), b.Holder, b.Epoch, b.Spec,
+		b.Head, b.Sequence, b.Generation, b.Live, b.Lost, b.Paused, b.Base,
+	}
+}
 
 // CreateSandbox adds a sandbox, or returns ErrConflict if its id is taken.
 func (s *Store) CreateSandbox(ctx context.Context, b Sandbox) error {
-	return s.change(ctx, ErrConflict, `INSERT INTO sandboxes (`+sandboxColumns+`)
-		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13) ON CONFLICT DO NOTHING`,
-		b.ID, b.Owner.Tenant, b.Owner.Subject, millis(b.CreatedAt), millis(b.ExpiresAt), b.Holder, b.Epoch, b.Spec,
-		b.Head, b.Sequence, b.Generation, b.Live, b.Lost)
+	return s.change(ctx, ErrConflict, insertSandbox, b.columns()...)
 }
 
 // Sandbox returns a sandbox, whoever owns it and even if it has expired: the
@@ -54,9 +63,10 @@ func (s *Store) Sandboxes(ctx context.Context, tenant string, subject *string, n
 	return list(ctx, s, scanSandbox, start+` AND subject = $5 ORDER BY id LIMIT $4`, tenant, millis(now), after, limit, *subject)
 }
 
-// CountSandboxes returns how many of a tenant's sandboxes outlive now.
+// CountSandboxes returns how many of a tenant's sandboxes and listed snapshots outlive now.
 func (s *Store) CountSandboxes(ctx context.Context, tenant string, now time.Time) (count int, err error) {
-	err = s.row(ctx, `SELECT count(*) FROM sandboxes WHERE tenant = $1 AND expires_at > $2`, []any{tenant, millis(now)}, &count)
+	err = s.row(ctx, `SELECT (SELECT count(*) FROM sandboxes WHERE tenant = $1 AND expires_at > $2) +
+		(SELECT count(*) FROM snapshots WHERE tenant = $1 AND expires_at > $2 AND listed)`, []any{tenant, millis(now)}, &count)
 	return count, err
 }
 
@@ -92,13 +102,13 @@ func (s *Store) UpdateSandbox(ctx context.Context, id string, epoch int64, expir
 	})
 }
 
-// DeleteSandbox removes a sandbox with its manifest and its calls in flight.
+// DeleteSandbox removes a sandbox with its manifest, its variables and its calls in flight.
 // Its receipts stay.
 func (s *Store) DeleteSandbox(ctx context.Context, id string, epoch int64) error {
 	return s.writeUrgent(ctx, func(db session) error {
 		err := db.fenced(id, `DELETE FROM sandboxes WHERE id = $1 AND epoch = $2`, epoch)
 		if err == nil {
-			_, err = db.exec(deleteDeltas, id)
+			err = db.deleteContents(id)
 		}
 		if err == nil {
 			_, err = db.exec(`DELETE FROM running WHERE sandbox = $1`, id)
@@ -120,7 +130,7 @@ func (s session) fenced(id, query string, args ...any) error {
 func scanSandbox(rows *sql.Rows) (b Sandbox, err error) {
 	var created, expires int64
 	err = rows.Scan(&b.ID, &b.Owner.Tenant, &b.Owner.Subject, &created, &expires, &b.Holder, &b.Epoch, &b.Spec,
-		&b.Head, &b.Sequence, &b.Generation, &b.Live, &b.Lost)
+		&b.Head, &b.Sequence, &b.Generation, &b.Live, &b.Lost, &b.Paused, &b.Base)
 	b.CreatedAt, b.ExpiresAt = fromMillis(created), fromMillis(expires)
 	return b, err
 }

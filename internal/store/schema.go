@@ -115,6 +115,27 @@ CREATE TABLE manifests (
 	PRIMARY KEY (sandbox, sequence)
 )`,
 		then: moveFilesToManifests,
+	}, {sql: `
+ALTER TABLE sandboxes ADD COLUMN paused BOOLEAN NOT NULL DEFAULT FALSE;
+ALTER TABLE sandboxes ADD COLUMN base {text} NOT NULL DEFAULT '';
+CREATE INDEX sandboxes_by_base ON sandboxes (base) WHERE base <> '';
+
+CREATE TABLE variables (
+	sandbox {text} PRIMARY KEY,
+	layers  {bytes} NOT NULL
+);
+
+CREATE TABLE snapshots (
+	id         {text} PRIMARY KEY,
+	tenant     {text} NOT NULL,
+	subject    {text} NOT NULL,
+	created_at BIGINT NOT NULL,
+	expires_at BIGINT NOT NULL,
+	listed     BOOLEAN NOT NULL,
+	facts      {bytes} NOT NULL
+);
+CREATE INDEX snapshots_by_tenant ON snapshots (tenant, id);
+CREATE INDEX snapshots_by_expiry ON snapshots (expires_at)`,
 	}}
 }
 

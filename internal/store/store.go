@@ -1,5 +1,5 @@
 // Package store keeps what outlives a server process: tokens, sandboxes with
-// their manifests, the ledger of receipts, calls in flight, idempotency keys
+// their manifests and variables, snapshots, the ledger of receipts, calls in flight, idempotency keys
 // and small records.
 //
 // One implementation runs on every database. What differs between them is a
@@ -7,10 +7,12 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"errors"
 	"fmt"
+	"math"
 	"sync"
 	"time"
 )
@@ -126,4 +128,14 @@ func fromMillis(ms int64) time.Time {
 		return time.Time{}
 	}
 	return time.UnixMilli(ms).UTC()
+}
+
+// expiry is how a time is stored where the zero time means never.
+func expiry(t time.Time) int64 { return cmp.Or(millis(t), math.MaxInt64) }
+
+func fromExpiry(ms int64) time.Time {
+	if ms == math.MaxInt64 {
+		return time.Time{}
+	}
+	return fromMillis(ms)
 }

@@ -9,9 +9,12 @@ import (
 	"hash"
 	"io"
 	"io/fs"
+	"iter"
 	"os"
+	"path"
 	"path/filepath"
 	"runtime"
+	"strings"
 	"sync"
 	"sync/atomic"
 )
@@ -83,7 +86,54 @@ func (w *Writer) Describe(file *Entry) {
 	file.Size, file.SHA256, file.Blob = w.size, hex.EncodeToString(w.hash.Sum(nil)), w.name
 }
 
-func (b Blobs) path(name string) string { return filepath.Join(string(b), name) }
+// isShared reports whether a blob is a snapshot's, in a folder beside the sandbox's own.
+func isShared(name string) bool { return strings.Contains(name, "/") }
+
+func (b Blobs) path(name string) string {
+	if isShared(name) {
+		return filepath.Join(filepath.Dir(string(b)), name)
+	}
+	return filepath.Join(string(b), name)
+}
+
+// SharedName is what any sandbox calls a blob once this folder has been given it by Share.
+func (b Blobs) SharedName(name string) string {
+	return filepath.Base(string(b)) + "/" + path.Base(name)
+}
+
+// Share gives this folder some of another's blobs, durably. They are hard
+// links, so each folder can go by itself, or copies where the disk has no links.
+func (b Blobs) Share(from Blobs, names iter.Seq[string]) error {
+	if err := b.makeFolder(); err != nil {
+		return err
+	}
+	var copied []string
+	for name := range names {
+		own := path.Base(name)
+		if os.Link(from.path(name), b.path(own)) == nil {
+			continue
+		}
+		if err := copyFile(from.path(name), b.path(own)); err != nil {
+			return err
+		}
+		copied = append(copied, own)
+	}
+	return cmp.Or(b.Sync(copied...), syncFolder(string(b)))
+}
+
+func copyFile(from, to string) error {
+	source, err := os.Open(from)
+	if err != nil {
+		return err
+	}
+	defer source.Close()
+	file, err := os.OpenFile(to, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(file, source)
+	return cmp.Or(err, file.Close())
+}
 
 func (b Blobs) makeFolder() error {
 	if err := os.MkdirAll(string(b), 0o700); err != nil {
@@ -161,10 +211,10 @@ func syncPath(path string, flag int) error {
 	return errors.Join(file.Sync(), file.Close())
 }
 
-// Remove deletes blobs. One that resists is garbage for a later collection.
+// Remove deletes blobs, other than a snapshot's. One that resists is garbage for a later collection.
 func (b Blobs) Remove(names ...string) {
 	for _, name := range names {
-		if name != "" {
+		if name != "" && !isShared(name) {
 			_ = os.Remove(b.path(name))
 		}
 	}

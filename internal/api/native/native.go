@@ -36,12 +36,18 @@ func operations() []operation {
 		define(get, "/receipts/{id}", "getReceipt", "Get a receipt by its id", receiptByID),
 
 		define(post, "/sandboxes", "createSandbox", "Make a sandbox that is kept between calls", createSandbox, creates, idempotent),
-		define(get, "/sandboxes", "listSandboxes", "List sandboxes, oldest first", listSandboxes, paged,
-			takes("metadata.KEY", "string", "Lists only the sandboxes whose metadata has this value for KEY, which may be any key.")),
+		define(get, "/sandboxes", "listSandboxes", "List sandboxes, oldest first", listSandboxes, paged, byMetadata),
 		define(get, "/sandboxes/{id}", "getSandbox", "Describe a sandbox", getSandbox),
 		define(patch, "/sandboxes/{id}", "updateSandbox", "Set a sandbox's life, counted from now", updateSandbox),
 		define(remove, "/sandboxes/{id}", "deleteSandbox", "End a sandbox; its receipts are kept", deleteSandbox),
 		define(post, "/sandboxes/{id}/executions", "executeInSandbox", "Run code in a sandbox; simultaneous calls queue", execute, executes, idempotent),
+		define(post, "/sandboxes/{id}/pause", "pauseSandbox", "Save a sandbox and freeze it, once its running call has ended", pauseSandbox),
+		define(post, "/sandboxes/{id}/resume", "resumeSandbox", "End a pause, as a call would", resumeSandbox),
+		define(post, "/sandboxes/{id}/forks", "forkSandbox", "Make copies of a sandbox, with its files and variables", forkSandbox, creates, idempotent),
+		define(post, "/sandboxes/{id}/snapshots", "createSnapshot", "Keep a sandbox's files and variables as they are now", createSnapshot, creates, idempotent),
+		define(get, "/snapshots", "listSnapshots", "List snapshots, oldest first", listSnapshots, paged, byMetadata),
+		define(get, "/snapshots/{id}", "getSnapshot", "Describe a snapshot", getSnapshot),
+		define(remove, "/snapshots/{id}", "deleteSnapshot", "Delete a snapshot; sandboxes made from it lose nothing", deleteSnapshot),
 		define(get, "/sandboxes/{id}/receipts", "listReceipts", "List a sandbox's chain of receipts, oldest first", listReceipts, paged),
 
 		define(get, "/sandboxes/{id}/files", "listFiles", "List a sandbox's files", listFiles, paged, inFolder,
@@ -78,7 +84,10 @@ func takes(name, kind, description string) func(*operation) {
 	return func(op *operation) { op.query = append(op.query, parameter{name, kind, description}) }
 }
 
-var inFolder = takes("path", "string", "The folder: the workspace unless given.")
+var (
+	inFolder   = takes("path", "string", "The folder: the workspace unless given.")
+	byMetadata = takes("metadata.KEY", "string", "Lists only those whose metadata has this value for KEY, which may be any key.")
+)
 
 func public(op *operation)     { op.public = true }
 func paged(op *operation)      { op.paged = true }

@@ -64,7 +64,7 @@ func (op operation) describe(types schemas) object {
 	}
 	if op.request != nil {
 		described["requestBody"] = object{
-			"required": op.request != reflect.TypeFor[client.SandboxRequest](),
+			"required": op.status != http.StatusCreated, // all that says what to make is optional
 			"content":  op.describeBody(types, op.request, true),
 		}
 	}

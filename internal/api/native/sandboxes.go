@@ -7,12 +7,13 @@ import (
 	"github.com/sealbox-dev/sealbox/client"
 	"github.com/sealbox-dev/sealbox/internal/api/door"
 	"github.com/sealbox-dev/sealbox/internal/engine"
+	"github.com/sealbox-dev/sealbox/internal/sandbox"
 	"github.com/sealbox-dev/sealbox/receipt"
 )
 
 func createSandbox(x *exchange, request *client.SandboxRequest) (client.Sandbox, error) {
-	if x.given["ttl_seconds"] != nil && request.TTLSeconds == 0 {
-		return client.Sandbox{}, door.Invalidf("ttl_seconds must be above zero")
+	if err := x.notZero("ttl_seconds", request.TTLSeconds); err != nil {
+		return client.Sandbox{}, err
 	}
 	made, err := x.Engine.CreateSandbox(x.r.Context(), x.Principal, engine.NewSandbox{Request: *request, IdempotencyKey: x.key})
 	if err == nil {
@@ -21,24 +22,45 @@ func createSandbox(x *exchange, request *client.SandboxRequest) (client.Sandbox,
 	return made.Sandbox, err
 }
 
-func listSandboxes(x *exchange, _ *nothing) (client.SandboxPage, error) {
-	if strings.Trim(x.page.Cursor, "0123456789abcdef") != "" {
-		return client.SandboxPage{}, door.Invalidf("the cursor is not one that this list gave")
+// notZero refuses a field that is given as 0, which to the types means that it was left out.
+func (x *exchange) notZero(field string, value int64) error {
+	if x.given[field] != nil && value == 0 {
+		return door.Invalidf("%s must be above zero", field)
 	}
+	return nil
+}
+
+// selection reads the query of a list of sandboxes or snapshots.
+func (x *exchange) selection() (engine.SandboxQuery, error) {
 	query := engine.SandboxQuery{AllSubjects: x.Admin, Metadata: map[string]string{}, Page: x.page}
+	if strings.Trim(x.page.Cursor, "0123456789abcdef") != "" {
+		return query, door.Invalidf("the cursor is not one that this list gave")
+	}
 	for name, values := range x.query {
 		if key, filters := strings.CutPrefix(name, "metadata."); filters && len(values) > 1 {
-			return client.SandboxPage{}, door.Invalidf("%.80q is given twice", name)
+			return query, door.Invalidf("%.80q is given twice", name)
 		} else if filters {
 			query.Metadata[key] = values[0]
 		}
 	}
-	found, next, err := x.Engine.Sandboxes(x.r.Context(), x.Principal, query)
-	page := client.SandboxPage{Sandboxes: make([]client.Sandbox, len(found)), NextCursor: next}
-	for i, info := range found {
-		page.Sandboxes[i] = info.Sandbox
+	return query, nil
+}
+
+func listSandboxes(x *exchange, _ *nothing) (client.SandboxPage, error) {
+	query, err := x.selection()
+	if err != nil {
+		return client.SandboxPage{}, err
 	}
-	return page, err
+	found, next, err := x.Engine.Sandboxes(x.r.Context(), x.Principal, query)
+	return client.SandboxPage{Sandboxes: described(found), NextCursor: next}, err
+}
+
+func described(found []sandbox.Info) []client.Sandbox {
+	all := make([]client.Sandbox, len(found))
+	for i, info := range found {
+		all[i] = info.Sandbox
+	}
+	return all
 }
 
 func getSandbox(x *exchange, _ *nothing) (client.Sandbox, error) {
@@ -59,6 +81,16 @@ func deleteSandbox(x *exchange, _ *nothing) (nothing, error) {
 		return nothing{}, x.Engine.DeleteTenantSandbox(x.r.Context(), x.Tenant, x.id())
 	}
 	return nothing{}, x.Engine.DeleteSandbox(x.r.Context(), x.Principal, x.id())
+}
+
+func pauseSandbox(x *exchange, _ *nothing) (client.Sandbox, error) {
+	paused, err := x.Engine.Pause(x.r.Context(), x.Principal, x.id(), false)
+	return paused.Sandbox, err
+}
+
+func resumeSandbox(x *exchange, _ *nothing) (client.Sandbox, error) {
+	resumed, err := x.Engine.Resume(x.r.Context(), x.Principal, x.id())
+	return resumed.Sandbox, err
 }
 
 // ReceiptPage is a page of a sandbox's chain.

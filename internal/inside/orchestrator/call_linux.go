@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"runtime"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -45,11 +46,15 @@ type call struct {
 	unsent  []byte
 	polling bool // for room in the call pipe
 
+	dialogueBytes uint64        // see channel.Exec
+	newClock      atomic.Uint64 // nanoseconds that the server has given the call, until check takes them
+
 	phase    phase
 	deadline time.Time // of this phase
 	insisted bool      // the interrupt was repeated
 	started  time.Time
 	cpuStart time.Duration
+	cpuLimit uint64
 	oldPeak  uint64 // the cgroup's, from earlier calls
 	ending   *ending
 	standby  uint32 // a standby that spoke before init did
@@ -59,11 +64,19 @@ type call struct {
 func (c *call) run() (*channel.Ended, error) {
 	p := c.guest.init
 	c.ended = &channel.Ended{Totals: make([]uint64, len(c.guest.streams))}
+	c.cpuLimit = c.limits.CpuNs
 	c.started, c.cpuStart, c.oldPeak = time.Now(), p.cpu(), p.cgroupPeak()
 	c.deadline = c.started.Add(time.Duration(c.limits.TimeoutNs))
 	if c.request.Cancelled() && c.sandbox.cells() {
 		c.ended.Stop = channel.Stop_STOP_CANCEL
 		return c.ended, nil
+	}
+	if c.dialogueBytes > 0 {
+		pipe, err := c.converse()
+		if err != nil {
+			return nil, err
+		}
+		defer pipe.Close()
 	}
 	switch err := p.limit(c.limits); {
 	case errors.Is(err, cgroup.ErrInUse):
@@ -176,6 +189,9 @@ func (c *call) adopt() {
 
 // check applies the limits that no descriptor announces.
 func (c *call) check() {
+	if left := c.newClock.Swap(0); left > 0 && c.phase == running {
+		c.deadline, c.cpuLimit = time.Now().Add(time.Duration(left)), c.ended.CpuNs+left
+	}
 	late := !time.Now().Before(c.deadline)
 	used := c.guest.init.sample(c.limits.MemoryBytes)
 	c.ended.PeakMemoryBytes = max(c.ended.PeakMemoryBytes, used.memory, c.guest.init.charged())
@@ -191,7 +207,7 @@ func (c *call) check() {
 		c.stop(channel.Stop_STOP_CANCEL)
 	case c.phase == running && late:
 		c.stop(channel.Stop_STOP_TIMEOUT)
-	case c.phase == running && c.ended.CpuNs > c.limits.CpuNs:
+	case c.phase == running && c.ended.CpuNs > c.cpuLimit:
 		c.stop(channel.Stop_STOP_CPU)
 	case c.phase == interrupted && late:
 		c.killInterpreter()

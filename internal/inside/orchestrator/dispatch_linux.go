@@ -44,6 +44,8 @@ func (b *box) dispatch(r request) error {
 		go s.serve(r, s.save)
 	case *channel.Request_Start:
 		go s.serve(r, s.start)
+	case *channel.Request_Freeze:
+		go s.serve(r, s.freeze)
 	case *channel.Request_Exec:
 		if s.oneShot() {
 			delete(b.sandboxes, id)

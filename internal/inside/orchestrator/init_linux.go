@@ -23,6 +23,7 @@ const (
 	killCells      = 'K'
 	adoptStandby   = 'A'
 	limitProcesses = 'L'
+	signalOthers   = 'Z'
 )
 
 // The flags of a command that forks.

@@ -93,6 +93,10 @@ func (n *namespaces) sample(p *initProcess, memoryLimit uint64) (used usage) {
 
 func (n *namespaces) cpu(p *initProcess) time.Duration { return n.sample(p, math.MaxUint64).cpu }
 
+func (*namespaces) signalAll(p *initProcess, signal unix.Signal) {
+	p.tell(signalOthers, uint32(signal))
+}
+
 func (*namespaces) killedForMemory() bool { return false }
 
 // clear has nothing to do: the PID 1 of a namespace is gone only after all the others.

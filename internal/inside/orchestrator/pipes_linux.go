@@ -2,6 +2,8 @@ package orchestrator
 
 import (
 	"errors"
+	"fmt"
+	"os"
 	"slices"
 	"sync"
 
@@ -42,6 +44,26 @@ func (c *call) feed() {
 	}
 }
 
+// converse passes on what the server says during the call, until the pipe that it returns is closed.
+func (c *call) converse() (*os.File, error) {
+	fd, err := duplicate(c.guest.call)
+	if err != nil {
+		return nil, fmt.Errorf("opening the way to the guest: %w", err)
+	}
+	pipe, err := pollable(fd, "call")
+	go func() {
+		for failed := err; failed == nil; {
+			var frame *channel.Frame
+			if frame, failed = c.request.Receive(); frame.GetRestartClock() > 0 {
+				c.newClock.Store(frame.GetRestartClock())
+			} else if failed == nil {
+				_, failed = pipe.Write(frame.GetData())
+			}
+		}
+	}()
+	return pipe, err
+}
+
 func (c *call) stopFeeding() {
 	if c.polling {
 		c.guest.init.poller.remove(c.guest.call)
@@ -59,9 +81,12 @@ func (c *call) read(fd int) int {
 	}
 	pipe, limit := channel.Pipe(slices.Index(c.guest.streams[:], fd)), c.limits.OutputBytes
 	if pipe == channel.Pipe_PIPE_REPORT {
-		limit = channel.MaxReport
+		limit = channel.MaxReport + c.dialogueBytes
 	}
 	c.request.sendOutput(pipe, buf[:n], &c.ended.Totals[pipe], limit)
+	if pipe == channel.Pipe_PIPE_REPORT && c.dialogueBytes > 0 {
+		c.request.Flush() // the guest may be waiting for an answer
+	}
 	return n
 }
 

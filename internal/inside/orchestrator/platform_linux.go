@@ -4,6 +4,8 @@ import (
 	"slices"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/sealbox-dev/sealbox/internal/channel"
 )
 
@@ -33,6 +35,8 @@ type platform interface {
 	sample(p *initProcess, memoryLimit uint64) usage
 	// cpu is the part of sample that a call needs as it starts.
 	cpu(*initProcess) time.Duration
+	// signalAll signals every process of a sandbox but its init.
+	signalAll(*initProcess, unix.Signal)
 	// killedForMemory reports whether the box's own limit has ended a process since it was last asked.
 	killedForMemory() bool
 	// clear removes what a dead init has left. It is called until it reports that all is gone.

@@ -65,10 +65,15 @@ func (d *pod) killedForMemory() bool {
 	return kills > d.oomKills.Swap(kills)
 }
 
-// clear signals all of the guest's uid at one stroke, which no fork can outrun.
 func (d *pod) clear() bool {
+	d.signalAll(nil, unix.SIGKILL)
+	return d.box.guestUID == 0 || len(processesOf("/proc", d.box.guestUID)) == 0
+}
+
+// signalAll reaches all of the guest's uid at one stroke, which no fork can outrun.
+func (d *pod) signalAll(_ *initProcess, signal unix.Signal) {
 	if d.box.guestUID == 0 {
-		return true // nothing tells a guest from the box's own processes
+		return // nothing tells a guest from the box's own processes
 	}
 	// This thread alone takes the uid, and only as its effective one, so guests
 	// still cannot signal it. With root as its real one it would kill the zygote too.
@@ -76,9 +81,8 @@ func (d *pod) clear() bool {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	setThreadUIDs(nobody, d.box.guestUID)
-	_ = unix.Kill(-1, unix.SIGKILL)
+	_ = unix.Kill(-1, signal)
 	setThreadUIDs(0, 0)
-	return len(processesOf("/proc", d.box.guestUID)) == 0
 }
 
 func setThreadUIDs(actual, effective int) {

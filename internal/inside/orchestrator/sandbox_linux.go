@@ -27,6 +27,9 @@ type sandbox struct {
 	init     *initProcess // idle, from the last script
 	watchdog *time.Timer
 
+	frozen    bool
+	frozenCPU time.Duration // what it had used by then
+
 	processes      atomic.Int32 // that were started, and still run
 	processSockets sync.WaitGroup
 }
@@ -94,7 +97,7 @@ func (s *sandbox) exec(r request) error {
 	if err := s.readyGuest(exec.Limits, exec.KeepState); err != nil {
 		return err
 	}
-	c := &call{request: r, sandbox: s, guest: s.guest, limits: exec.Limits, unsent: payload}
+	c := &call{request: r, sandbox: s, guest: s.guest, limits: exec.Limits, unsent: payload, dialogueBytes: exec.DialogueBytes}
 	ended, err := c.run()
 	if err != nil {
 		s.dropGuest()
@@ -153,6 +156,8 @@ func (s *sandbox) readyGuest(limits *channel.Limits, keepState bool) (err error)
 // watchBetweenCalls starts the watchdog, if there is anything for it to do.
 func (s *sandbox) watchBetweenCalls() {
 	switch {
+	case s.frozen:
+		s.watchAfter(frozenWatch)
 	case s.processes.Load() > 0:
 		s.watchAfter(watchEvery)
 	case s.box.group == nil:
@@ -166,7 +171,8 @@ func (s *sandbox) watchAfter(pause time.Duration) {
 	}
 }
 
-// watch holds a sandbox to its memory while no call does. It takes a twentieth of a processor at most.
+// watch holds a sandbox to its memory while no call does, and a frozen one to its freeze.
+// It takes a twentieth of a processor at most.
 func (s *sandbox) watch() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -175,6 +181,10 @@ func (s *sandbox) watch() {
 	}
 	began, limits := time.Now(), s.spec.Limits
 	switch p := s.guest.init; {
+	case s.frozen && p.cpu() > s.frozenCPU+frozenAllowance:
+		s.dropGuest()
+	case s.frozen:
+		s.watchBetweenCalls()
 	case p.sample(limits.MemoryBytes).memory > limits.MemoryBytes, !p.spareFiles(s.volume.fullness(), limits):
 		s.dropGuest()
 	case s.processes.Load() > 0:
@@ -187,7 +197,7 @@ func (s *sandbox) watch() {
 func (s *sandbox) dropGuest() {
 	if s.guest != nil {
 		s.guest.discard()
-		s.guest = nil
+		s.guest, s.frozen = nil, false
 	}
 }
 

@@ -167,10 +167,14 @@ func processesOf(proc string, uid int) (folders []string) {
 	return folders
 }
 
-func readStat(folder string) (used usage) {
+// statFields returns those of a process's stat from its state on. Its name comes before, and may hold any byte.
+func statFields(folder string) [][]byte {
 	stat := readSmall(folder + "/stat")
-	// The process's name comes first, and may hold any byte.
-	fields := bytes.Fields(stat[bytes.LastIndexByte(stat, ')')+1:])
+	return bytes.Fields(stat[bytes.LastIndexByte(stat, ')')+1:])
+}
+
+func readStat(folder string) (used usage) {
+	fields := statFields(folder)
 	const firstTime, threads, residentPages, tick = 11, 17, 21, 10 * time.Millisecond
 	if len(fields) <= residentPages {
 		return used

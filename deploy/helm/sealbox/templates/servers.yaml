@@ -20,7 +20,7 @@ spec:
     spec:
       serviceAccountName: {{ $name }}
       enableServiceLinks: false # a Service's variables could be taken for settings
-      terminationGracePeriodSeconds: {{ add .Values.drainSeconds 20 }}
+      terminationGracePeriodSeconds: {{ add .Values.drainSeconds 80 }}
       imagePullSecrets: {{ toJson .Values.image.pullSecrets }}
       nodeSelector: {{ toJson .Values.server.nodeSelector }}
       tolerations: {{ toJson .Values.server.tolerations }}

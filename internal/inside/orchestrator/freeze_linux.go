@@ -1,0 +1,51 @@
+package orchestrator
+
+import (
+	"bytes"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// A sandbox is frozen with SIGSTOP, which every platform has. A guest can
+// arrange to be woken from that, by a timer for example. So the watchdog ends a
+// frozen sandbox that goes on using a processor.
+const (
+	frozenWatch     = time.Second
+	frozenAllowance = 50 * time.Millisecond
+	// A process that waits for a vfork never shows as stopped, so the wait for that is short.
+	stopPatience = 250 * time.Millisecond
+)
+
+func (s *sandbox) freeze(r request) error {
+	if s.guest != nil && s.guest.disturbed() {
+		s.dropGuest()
+	}
+	if !s.cells() || s.guest == nil {
+		return errStateLost
+	}
+	p := s.guest.init
+	if s.frozen = r.Request.GetFreeze().Frozen; s.frozen {
+		for late := time.Now().Add(stopPatience); !p.stopped() && time.Now().Before(late); time.Sleep(time.Millisecond) {
+			p.platform().signalAll(p, unix.SIGSTOP)
+		}
+		s.frozenCPU = p.cpu()
+	} else {
+		p.platform().signalAll(p, unix.SIGCONT)
+	}
+	s.watchBetweenCalls()
+	r.done()
+	return nil
+}
+
+// stopped reports whether none of a sandbox's processes can run.
+func (p *initProcess) stopped() (all bool) {
+	p.inspect(func(folders []string) {
+		all = !slices.ContainsFunc(folders, func(folder string) bool {
+			fields := statFields(folder)
+			return len(fields) > 0 && !bytes.ContainsAny(fields[0], "TtZX")
+		})
+	})
+	return all
+}

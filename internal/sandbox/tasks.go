@@ -1,0 +1,151 @@
+package sandbox
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	"github.com/sealbox-dev/sealbox/internal/box"
+	"github.com/sealbox-dev/sealbox/internal/guest"
+	"github.com/sealbox-dev/sealbox/internal/ledger"
+	"github.com/sealbox-dev/sealbox/internal/limits"
+	"github.com/sealbox-dev/sealbox/internal/problem"
+	"github.com/sealbox-dev/sealbox/internal/workspace"
+	"github.com/sealbox-dev/sealbox/receipt"
+)
+
+// This file saves a memory sandbox's variables, and restores them. All of it needs the sandbox's turn.
+
+const restoreTime = 2 * time.Minute
+
+// A task is a save or a restore that has run.
+type task struct {
+	run
+	report guest.Reader
+}
+
+func (*task) Stdout([]byte)            {}
+func (*task) Stderr([]byte)            {}
+func (t *task) Reports() *guest.Reader { return &t.report }
+
+// runTask returns an error only for what is the server's own doing. The task's changes to files are stored.
+func (s *Sandbox) runTask(ctx context.Context, name guest.Task, timeout time.Duration) (*task, error) {
+	allowed := limits.Fill(s.Limits, s.registry.Limits.Defaults)
+	allowed.TimeoutSeconds, allowed.CPUSeconds = (timeout + saveMargin).Seconds(), 0
+	t := &task{run: run{lease: s.lease, changes: changes{batch: workspace.Batch{Blobs: s.blobs}, inlineRoom: -1}}}
+	s.mu.Lock()
+	t.keeper = s.newKeeper(name, timeout)
+	s.mu.Unlock()
+	call := guest.Call{Cell: true, Rollback: s.Rollback, CPUs: s.registry.CPUs}
+	_, err := t.exec(ctx, call, box.Call{Limits: allowed, KeepState: s.is(live)}, t)
+	if err == nil {
+		err = s.commitSaved(ctx, &t.changes)
+	} else {
+		s.blobs.Remove(t.changes.newBlobs()...)
+	}
+	switch {
+	case isBroken(err) || s.lease.Dead():
+		s.dropCopy(cmp.Or(err, box.ErrFailed))
+	case err != nil:
+		s.askAgain(context.WithoutCancel(ctx), t.changes.all)
+	}
+	if err != nil || name != guest.Save {
+		t.keeper.discard()
+	}
+	return t, err
+}
+
+// captureVariables has a live interpreter save its variables to a blob, which
+// nothing names yet. Where the guest is why it could not, the error is a conflict.
+func (s *Sandbox) captureVariables(ctx context.Context) (variables workspace.Variables, made []string, err error) {
+	// An interrupt could end the interpreter, so a caller that goes away stops nothing.
+	t, err := s.runTask(context.WithoutCancel(ctx), guest.Save, mostSaveTime)
+	if errors.Is(err, box.ErrStateLost) || err == nil && t.died() {
+		_ = s.loseInterpreter(ctx) // what is not stored now is deferred
+		err = cannotSave(errors.New("the interpreter has died"))
+	}
+	var saved *workspace.Variables
+	if err == nil {
+		if saved, err = t.keeper.saved(t.report.Report().Layer); saved == nil {
+			err = cannotSave(cmp.Or(err, errUnsaved))
+		}
+	}
+	if err == nil {
+		err = s.blobs.Sync(t.keeper.made()...)
+	}
+	if err != nil {
+		t.keeper.discard()
+		return nil, nil, err
+	}
+	return *saved, t.keeper.made(), nil
+}
+
+var errCannotSave = errors.New("the sandbox's variables could not be saved")
+
+func cannotSave(why error) error {
+	return problem.Conflict(errCannotSave, "%v: %v", errCannotSave, why)
+}
+
+// saveVariables stores those of a live interpreter that is about to be frozen or ended, which then loses nothing.
+func (s *Sandbox) saveVariables(ctx context.Context) error {
+	variables, made, err := s.captureVariables(ctx)
+	if err != nil {
+		return err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err := s.flush(ctx); err != nil {
+		s.blobs.Remove(made...)
+		return err
+	}
+	n, next := ledger.NewEntry(receipt.KindSavedVariables, s.requested()), s.chain.Progress
+	n.With.Variables, next.Live = &variables, false
+	return s.appendEdit(ctx, n, next, s.files.Edit(), made)
+}
+
+// restore starts a memory sandbox's interpreter from its saved variables, if it has those and no interpreter.
+func (s *Sandbox) restore(ctx context.Context) error {
+	s.mu.Lock()
+	saved := s.chain.Variables
+	s.mu.Unlock()
+	if s.shared() || len(saved) == 0 || s.is(live) {
+		return nil
+	}
+	if err := s.push(ctx, nil); err != nil {
+		return err
+	}
+	t, err := s.runTask(ctx, guest.Restore, restoreTime)
+	whole := err == nil && t.report.Report().Ended && t.outcome.Stop == box.NotStopped && !t.outcome.StateLost && !t.outcome.RolledBack
+	if whole {
+		return s.locked(func() error {
+			s.noteInterpreter()
+			s.restored = true
+			return nil
+		})
+	}
+	if s.lease != nil {
+		s.collect(ctx, true) // the interpreter may have a part of them, or have yet to read the rest
+	}
+	if err = cmp.Or(err, context.Cause(ctx)); err != nil {
+		return err
+	}
+	// Another try would end the same way, and the sandbox would be of no use.
+	err = s.locked(func() error {
+		s.forgetVariables(lostAtRestore)
+		s.untold = lostAll(saved.Keys(), "restoring the saved variables crashed the interpreter, or passed its limits")
+		return s.flush(ctx)
+	})
+	if err == nil && s.lease == nil {
+		err = box.ErrDead // the restore took its box down, and a new one can start without them
+	}
+	return err
+}
+
+// forgetVariables declares them lost, whether they are in an interpreter or saved. It needs mu.
+func (s *Sandbox) forgetVariables(reason string) {
+	s.chain.Live = s.chain.Live || len(s.chain.Variables) > 0
+	if n := s.chain.DeferLoss(s.requested(), reason); n != nil {
+		n.With.Variables = &workspace.Variables{}
+	}
+}
