@@ -17,9 +17,11 @@ class Call:
     """The class's values stand for the fields that a header leaves out."""
 
     code = b""
-    name = cwd = context = context_folder = ""
+    name = cwd = context = context_folder = saved = sandbox = task = ""
     bash = cell = rollback = shared = context_reset = False
-    cpus = 1
+    cpus = count = 1
+    saved_bytes = save_room = 0
+    save_seconds = 0.0
 
     def __init__(self, header: bytes, stdin_fd: int | None) -> None:
         self.header, self.stdin_fd = header, stdin_fd
@@ -35,11 +37,13 @@ class Call:
                     self.code = value
                 case b"language":
                     self.bash = value == b"bash"
-                case b"cpus":
-                    self.cpus = int(value)
+                case b"cpus" | b"count" | b"saved_bytes" | b"save_room":
+                    setattr(self, name.decode(), int(value))
+                case b"save_seconds":
+                    self.save_seconds = float(value)
                 case b"cell" | b"rollback" | b"shared" | b"context_reset":
                     setattr(self, name.decode(), True)
-                case b"name" | b"cwd" | b"context" | b"context_folder":
+                case b"name" | b"cwd" | b"context" | b"context_folder" | b"saved" | b"sandbox" | b"task":
                     setattr(self, name.decode(), decode(value))
                 case b"argument":
                     self.argv.append(decode(value))

@@ -16,6 +16,7 @@ from . import (
     notebook,
     paths,
     report,
+    saved,
     session,
     sources,
     streams,
@@ -46,43 +47,60 @@ class Interrupts:
 
 interrupts = Interrupts()
 had_stdin = False
+calls_taken = 0  # Cells and tasks.
+
+
+def begin(call: Call) -> None:
+    """Prepare the process for cells. In a shared sandbox, this may raise OSError."""
+    execute.in_cells = True
+    children.name_hook()
+    if call.shared:
+        paths.guard_against_older_files(call)
+        paths.begin_script(call, "")
+    sys.modules["__main__"] = session.main = notebook.new_main()
+    descriptors.guard()
+    sys.argv = [""]
+    sys.orig_argv = [sys.executable]
+    if not call.shared:
+        paths.begin_cells()
+        children.prepare()
+    execute.give_full_depth(FRAMES_BELOW)
+    saved.begin()
+    _signal.signal(_signal.SIGINT, interrupt_next)
+    _signal.pthread_sigmask(_signal.SIG_UNBLOCK, (_signal.SIGINT,))
 
 
 def serve(call: Call) -> "NoReturn":
-    session.main = notebook.new_main()
-    execute.in_cells = True
-    descriptors.guard()
-    sys.modules["__main__"] = session.main
-    sys.argv = [""]
-    sys.orig_argv = [sys.executable]
-    paths.begin_cells()
-    children.name_hook()
-    children.prepare()
-    execute.give_full_depth(FRAMES_BELOW)
-    _signal.signal(_signal.SIGINT, interrupt_next)
-    _signal.pthread_sigmask(_signal.SIG_UNBLOCK, (_signal.SIGINT,))
+    global calls_taken
+    begin(call)
     rollback = call.rollback
     if rollback:
         from . import standby
 
-        if standby.stand_by():
+        # Before a restore, a standby would have none of the variables to go back to.
+        if not call.task and standby.stand_by():
             call = after_lost_call()
     while True:
-        session.count += 1
-        run_and_report(call)
+        calls_taken += 1
+        if call.task:
+            run_task(call)
+        else:
+            session.count += 1
+            run_and_report(call)
         interrupts.call_arrived = interrupts.pending = False
         if rollback:
             standby.dismiss()
-        report.mark(report.CELL_ENDED, session.count)
+        report.mark(report.CELL_ENDED, calls_taken)
         call = after_lost_call() if rollback and standby.stand_by() else next_call()
 
 
 def after_lost_call() -> Call:
     """Go on as the interpreter, having been its standby."""
-    global had_stdin
+    global had_stdin, calls_taken
     from . import standby
 
     while True:
+        calls_taken += 1
         session.count += 1
         interrupts.call_arrived = interrupts.pending = False
         had_stdin = True
@@ -102,6 +120,22 @@ def interrupt_next(number: int, frame: object) -> None:
         interrupts.pending = True
 
 
+def run_task(call: Call) -> None:
+    from . import tasks
+
+    report.begin()
+    lineage.take_mark(calls_taken)
+    error = interruptibly(tasks.run, call)
+    lineage.take_mark(calls_taken + 1)
+    streams.flush()
+    if error is None:
+        report.end()
+        return
+    errors.report_error(error, from_files=False)
+    if call.task == "restore":
+        os._exit(1)  # Its next save would replace the variables with the few that it has.
+
+
 def run_and_report(call: Call) -> None:
     """Run one call and report it, whatever it does."""
     prepare(call)
@@ -115,6 +149,8 @@ def run_and_report(call: Call) -> None:
     # There is no time to draw after an interrupt.
     late = interruptibly(values.show_figures, not stopped)
     error = error or late
+    if session.explain:
+        session.explain(error)
     if error is None:
         report.end()
     elif isinstance(error, SystemExit):
@@ -156,8 +192,8 @@ def prepare(call: Call) -> None:
     had_stdin = call.stdin_fd is not None
     streams.write_eagerly()
     imports.forget_listings()
-    lineage.take_mark(session.count)
-    children.keep_hook(call.variables, shared=False)
+    lineage.take_mark(calls_taken)
+    children.keep_hook(call.variables, call.shared)
 
 
 def run_in_cwd(call: Call) -> None:
@@ -182,6 +218,8 @@ def run_in_context(call: Call) -> None:
 
 def run(call: Call, main: "ModuleType") -> None:
     """Run a call's code with main as __main__, and report its value. Its exception is raised."""
+    if session.before_cell:
+        session.before_cell(call.context, main)
     if call.bash:
         from . import commands
 
@@ -224,7 +262,11 @@ def run_pieces(pieces: "list[CodeType]", namespace: "dict[str, Any]") -> None:
 def is_bare_magic(text: str, namespace: "dict[str, Any]") -> bool:
     """Whether a cell is such as `ls -l` or `cd /tmp`, which would also parse as Python."""
     word, _, rest = text.strip().partition(" ")
-    return word in BARE_MAGICS and word not in namespace and "\n" not in rest and rest.lstrip()[:1] not in tuple("=,:(")
+    if word not in BARE_MAGICS or word in namespace or "\n" in rest or rest.lstrip()[:1] in tuple("=,:("):
+        return False
+    from . import lookups
+
+    return not lookups.look_up(word) and word not in lookups.lost
 
 
 def runs_own_loop(code: "CodeType") -> bool:
@@ -234,7 +276,7 @@ def runs_own_loop(code: "CodeType") -> bool:
 def build(text: str, name: str) -> "list[CodeType]":
     sources.remember(name, text)
     try:
-        return execute.build(text, name, session.flags)
+        return execute.build(text, name, session.flags, session.review)
     except SyntaxError as error:
         from . import syntax
 
@@ -246,7 +288,7 @@ def build(text: str, name: str) -> "list[CodeType]":
     if used and (notebook.shell or not used <= syntax.OWN and notebook.has_ipython()):
         python = notebook.get_ipython().to_python(text)
         sources.remember(name, python)
-    return execute.build(python, name, session.flags)
+    return execute.build(python, name, session.flags, session.review)
 
 
 def leave_fork(error: BaseException | None) -> "NoReturn":
@@ -265,6 +307,6 @@ def stop_processes(stopped: bool) -> None:
     """Kill what an interrupted cell started, even if it caught the interrupt. Background jobs ignore that."""
     mark = lineage.current_mark
     # Under the next mark, an interrupt that comes too late finds no process of this cell.
-    if lineage.take_mark(session.count + 1) or stopped:
+    if lineage.take_mark(calls_taken + 1) or stopped:
         standby = sys.modules.get("_sealbox.standby")
         lineage.kill(mark, standby.pid if standby else 0)

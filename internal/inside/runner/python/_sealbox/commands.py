@@ -8,7 +8,7 @@ import subprocess
 import sys
 from typing import Any
 
-from . import bash, errors, execute, streams
+from . import bash, errors, execute, lookups, streams
 from .call import memory_file
 
 EXPANSION = re.compile(r"\{\{|\}\}|\$\$|\$\{[^}]*\}|\$([A-Za-z_]\w*)|\{([^{}]+)\}")
@@ -33,6 +33,8 @@ def expand(command: str, scope: dict[str, Any]) -> str:
         name, expression = match.groups()
         if name:
             quoted = command[: match.start()].count("'") % 2
+            if not quoted and name not in scope:
+                return str(lookups.namespace[name]) if lookups.look_up(name) else match[0]
             return str(scope[name]) if name in scope and not quoted else match[0]
         if not expression:
             return match[0][0] if len(match[0]) == 2 else match[0]

@@ -19,9 +19,8 @@ DEFAULT = "default"  # This context has the sandbox's own variables.
 
 
 class Context:
-    def __init__(self, main: ModuleType, folder: str) -> None:
-        os.makedirs(folder, exist_ok=True)
-        self.main, self.folder, self.count = main, folder, 0
+    def __init__(self, main: ModuleType, folder: str, count: int = 0) -> None:
+        self.main, self.folder, self.count = main, folder, count
 
 
 contexts: dict[str, Context] = {}
@@ -32,6 +31,7 @@ def entered(call: Call) -> Iterator[ModuleType]:
     """Give one cell its context's variables, folder and formats. Calls with no context find none of the last two."""
     if call.context not in contexts:
         main = session.main if call.context == DEFAULT else notebook.new_main()
+        os.makedirs(call.context_folder, exist_ok=True)
         contexts[call.context] = Context(main, call.context_folder)
     context, origin = contexts[call.context], working_folder()
     context.count += 1
@@ -48,6 +48,11 @@ def entered(call: Call) -> Iterator[ModuleType]:
 
 def reset(name: str) -> None:
     contexts.pop(name, None)
+    if session.before_cell:
+        from . import lookups
+
+        lookups.note_losses("" if name == DEFAULT else name)
+        lookups.forget()
     if name == DEFAULT:
         session.main = notebook.new_main()
     sys.modules["__main__"] = session.main

@@ -39,7 +39,7 @@ def new_script_main(path: str) -> "Any":
     return main
 
 
-def build(source: bytes | str, path: str, flags: int = 0) -> "list[CodeType]":
+def build(source: bytes | str, path: str, flags: int = 0, review: "Any" = None) -> "list[CodeType]":
     """Compile source into pieces that run one after another. Most is one piece."""
     flags |= AWAIT
     try:
@@ -49,6 +49,8 @@ def build(source: bytes | str, path: str, flags: int = 0) -> "list[CodeType]":
             place["end_lineno"], place["end_col_offset"] = last.end_lineno, last.end_col_offset
             tree.body[-1] = _ast.Assign([_ast.Name(VALUE, _ast.Store(), **place)], last.value, **place)
         code: CodeType = compile(tree, path, "exec", flags, True)
+        if review and review(tree, code):
+            code = compile(tree, path, "exec", flags, True)
     except RecursionError:
         # The compiler itself goes deeper than a tree of objects may.
         return [compile(source, path, "exec", flags, True)]

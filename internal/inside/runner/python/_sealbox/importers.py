@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 # These only pass on the name that their caller gave them.
 MACHINERY = frozenset(("importlib", "_frozen_importlib", "_frozen_importlib_external", "pkgutil"))
 OWN_MACHINERY = frozenset(("_sealbox.imports", "_sealbox.importers", "_sealbox.older", "_sealbox.patches"))
+SAVED_FORM = "_sealbox.saved"
 FINDER_FUNCTIONS = frozenset(("find_spec", "is_shadowed"))
 
 # It is the job of these to load the user's code by name. Their own import statements are still a library's.
@@ -35,6 +36,9 @@ def asking_library() -> str | None:
             file = getattr(frame.f_locals.get("self"), "path", file)
             return None if is_users(file) else file
         passes_on = package in MACHINERY or module in OWN_MACHINERY or function in FINDER_FUNCTIONS
+        # A cell is in no file. And the modules that saved variables need were imported by one.
+        if file.startswith("<") and frame.f_globals.get("__name__") == "__main__" or module.startswith(SAVED_FORM):
+            return None
         # Text given to exec belongs to whoever ran it.
         is_text = file.startswith("<") and not file.startswith(("<frozen ", "<sealbox>"))
         if not (passes_on or is_text):

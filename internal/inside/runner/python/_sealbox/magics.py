@@ -16,7 +16,7 @@ from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
-from . import execute, report, session, syntax, values
+from . import execute, lookups, report, session, syntax, values
 from .commands import caller_scope, expand, output_of, run_script, shell
 
 
@@ -154,6 +154,7 @@ def alias(command: str, line: str) -> None:
 
 
 def reset(line: str) -> None:
+    lookups.forget()
     scope = caller_scope()
     for name in [name for name in scope if not name.startswith("__")]:
         del scope[name]

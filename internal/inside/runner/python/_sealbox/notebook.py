@@ -3,7 +3,7 @@
 import sys
 from _frozen_importlib_external import PathFinder
 
-from . import execute
+from . import execute, imports, older
 from .call import WORKSPACE
 
 TYPE_CHECKING = False
@@ -16,11 +16,13 @@ shell: "Shell | None" = None
 
 
 def library_path() -> list[str]:
-    return [path for path in sys.path if isinstance(path, str) and path[:1] == "/" and not in_workspace(path)]
+    return [path for path in sys.path if isinstance(path, str) and path[:1] == "/" and is_for_libraries(path)]
 
 
-def in_workspace(path: str) -> bool:
-    return f"{path}/".startswith(f"{WORKSPACE}/") and not path.endswith("site-packages")
+def is_for_libraries(path: str) -> bool:
+    if older.began:  # A stranger may have installed the user's packages.
+        return not imports.is_kept(path)
+    return not f"{path}/".startswith(f"{WORKSPACE}/") or path.endswith("site-packages")
 
 
 def has_ipython() -> bool:

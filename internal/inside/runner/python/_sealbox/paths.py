@@ -6,7 +6,7 @@ import sys
 import time
 
 from . import children, imports, older, patches
-from .call import Call
+from .call import WORKSPACE, Call
 from .files import SCRIPTS, make_folder
 
 # Standard modules that sealbox has imported, and that a new python3 would still have to look for.
@@ -22,14 +22,16 @@ def note_own_modules() -> None:
 
 
 def begin_script(call: Call, folder: str) -> None:
+    """Put the working folder first. A cell gives the empty entry, which follows its changes of folder."""
     if call.variables.get("PYTHONNOUSERSITE"):
         sys.path.remove(site.getusersitepackages())
     elif call.inputs and not call.shared:
         run_user_start_up_files()
     sys.path.insert(0, folder)
     if call.inputs or call.shared:
+        place = folder or call.cwd or WORKSPACE
         for name in own_modules:
-            if os.access(f"{folder}/{name}.py", os.F_OK) or os.access(f"{folder}/{name}/__init__.py", os.F_OK):
+            if os.access(f"{place}/{name}.py", os.F_OK) or os.access(f"{place}/{name}/__init__.py", os.F_OK):
                 forget(name)
 
 

@@ -9,7 +9,7 @@ from . import order, streams
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Mapping
+    from collections.abc import Mapping, Sequence
 
 REPORT_FD = 4
 # This pipe tells the orchestrator that a cell has ended, with its count, or that a standby takes over, with its pid.
@@ -26,6 +26,7 @@ lock = _thread.RLock()
 owner = 0
 pipe = 0
 room = ROOM
+forks_may_ask = False  # For the saved variables. They then wait for the lock on the pipe.
 
 
 def claim() -> None:
@@ -50,6 +51,19 @@ def end() -> None:
 
 def mark(kind: int, number: int) -> None:
     os.write(MARKER_FD, MARKER.pack(kind, number))
+
+
+def ask_for_variables() -> None:
+    """This is the one record that a forked child may write. It must not land in the middle of a long one."""
+    if os.fstat(REPORT_FD).st_ino != pipe:
+        raise RuntimeError(f"the saved variables cannot be loaded: the code has closed descriptor {REPORT_FD}")
+    if is_owner():
+        return write(record(b"A", []))
+    os.lockf(REPORT_FD, os.F_LOCK, 0)
+    try:
+        os.write(REPORT_FD, record(b"A", []))
+    finally:
+        os.lockf(REPORT_FD, os.F_ULOCK, 0)
 
 
 def exit_code(code: int) -> None:
@@ -138,8 +152,8 @@ def encode(text: str) -> bytes:
     return text.encode("utf-8", "backslashreplace")
 
 
-def record(kind: bytes, fields: list[bytes]) -> bytes:
-    parts = [b"\x1e", kind, b""]
+def record(kind: bytes, fields: "Sequence[bytes | memoryview]") -> bytes:
+    parts: list[bytes | memoryview] = [b"\x1e", kind, b""]
     for field in fields:
         parts += len(field).to_bytes(4, "little"), field
     parts[2] = (sum(map(len, parts)) - 2).to_bytes(4, "little")
@@ -170,10 +184,14 @@ def write_whole(data: bytes) -> None:
     except ValueError:  # Only the main thread is interrupted.
         handler = None
     try:
+        if forks_may_ask:
+            os.lockf(REPORT_FD, os.F_LOCK, 0)
         left = memoryview(data)
         while left:
             left = left[os.write(REPORT_FD, left) :]
     finally:
+        if forks_may_ask:
+            os.lockf(REPORT_FD, os.F_ULOCK, 0)
         if callable(handler):
             _signal.signal(_signal.SIGINT, handler)
             if interrupts:

@@ -37,4 +37,6 @@ def if_shadowed(first: call.Call) -> None:
         marshal.dump((importer.boot, importer.modules, first.header, first.stdin_fd), file)
     os.lseek(fd, 0, os.SEEK_SET)
     os.set_inheritable(report.REPORT_FD, True)
+    if first.cell:
+        os.set_inheritable(call.CALL_FD, True)
     os.execve(sys.executable, [sys.executable, "-s", "-c", START.format(fd=fd)], libraries.variables)

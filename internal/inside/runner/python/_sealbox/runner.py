@@ -42,12 +42,17 @@ def serve(kind: bytes, rehearse: bool, first: call.Call | None = None) -> "NoRet
         first = call.read()
         if not first.cell:
             os.close(call.CALL_FD)
-        if first.inputs and not (first.cell or first.bash) and "_sealbox.libraries" in sys.modules:
+        runs_once = first.shared or not first.cell
+        if first.inputs and runs_once and not first.bash and "_sealbox.libraries" in sys.modules:
             from . import restart
 
             restart.if_shadowed(first)
     os.chdir(call.WORKSPACE)
     call.share_cpus(first.cpus)
+    if first.cell and first.shared:
+        from . import variables
+
+        variables.run(first)
     if first.cell:
         from . import cell
 
@@ -60,6 +65,8 @@ def serve(kind: bytes, rehearse: bool, first: call.Call | None = None) -> "NoRet
 def resume(header: bytes, stdin_fd: int | None) -> "NoReturn":
     """Run a call in the new interpreter that restart.py has started."""
     os.set_inheritable(report.REPORT_FD, False)
+    if (first := call.Call(header, stdin_fd)).cell:
+        os.set_inheritable(call.CALL_FD, False)
     preload.warm([])
     gc.freeze()
-    serve(b"S", rehearse=False, first=call.Call(header, stdin_fd))
+    serve(b"S", rehearse=False, first=first)

@@ -2,11 +2,17 @@
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from _ast import Module
     from collections.abc import Callable
     from contextlib import AbstractContextManager
-    from types import ModuleType
+    from types import CodeType, ModuleType
 
 main: "ModuleType"  # The sandbox's own variables.
 count = 0  # Of cells, in all contexts.
 flags = 0  # For the compiler, from `from __future__ import`.
 around: "Callable[[str], AbstractContextManager[None]] | None" = None  # What magics do around each cell.
+
+# These are set only where some variables are saved or lost.
+before_cell: "Callable[[str, ModuleType], None] | None" = None  # Is given the context and its variables.
+review: "Callable[[Module, CodeType], bool] | None" = None  # Sees a cell compiled, and says if it changed the tree.
+explain: "Callable[[BaseException | None], None] | None" = None  # Adds to a cell's exception.

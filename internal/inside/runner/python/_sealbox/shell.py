@@ -21,10 +21,12 @@ from IPython.core.profiledir import ProfileDir
 from IPython.utils.text import LSString, SList
 from traitlets.config import Config
 
-from . import commands, formats, magics, report, session, values
+from . import commands, formats, lookups, magics, report, session, values
 
 # The builtins stay: IPython's open() refuses descriptors 0 to 2, and its exit() takes no code.
 BUILTINS = ("exit", "quit", "open")
+# These go through all the variables.
+LISTING_MAGICS = frozenset(("who", "whos", "who_ls", "psearch", "reset_selective", "xdel"))
 
 
 class Publisher(DisplayPublisher):  # type: ignore[misc]
@@ -96,6 +98,16 @@ class Shell(InteractiveShell):  # type: ignore[misc]
         result = super().run_cell(*arguments, **options)
         values.show_figures()
         return result
+
+    def find_line_magic(self, magic_name: str) -> object:
+        if magic_name in LISTING_MAGICS:
+            lookups.load()
+        return super().find_line_magic(magic_name)
+
+    def _ofind(self, oname: str, *arguments: object, **options: object) -> object:
+        """Find an object by its dotted name, as for `name?`."""
+        lookups.look_up(oname.strip().partition(".")[0])
+        return super()._ofind(oname, *arguments, **options)
 
     def use(self, main: ModuleType) -> None:
         if main is not self.user_module:
@@ -205,12 +217,18 @@ def adapt_magics(shell: Shell) -> None:
         else:
             magics.bash_cell(line, body)
 
+    def reset_unasked(line: str) -> None:
+        """There is nobody to ask for a yes. A word such as `array` picks some of the variables."""
+        if all(word.startswith("-") for word in line.split()):
+            lookups.forget()
+        lookups.load()
+        reset(f"-f {line}")
+
     for name in ("matplotlib", "pip"):
         shell.register_magic_function(lambda line, name=name: magics.MAGICS[name](line), "line", name)
     for name in ("bash", "sh"):
         shell.register_magic_function(bash, "cell", name)
-    # There is nobody to ask for a yes.
-    shell.register_magic_function(lambda line: reset(f"-f {line}"), "line", "reset")
+    shell.register_magic_function(reset_unasked, "line", "reset")
     shell.extension_manager.load_extension("storemagic")
     # The thread that runs their loop does not outlive a rollback.
     scripts = shell.magics_manager.registry["ScriptMagics"]
