@@ -27,8 +27,6 @@ def run(call: Call) -> "NoReturn":
     lookups.namespace = vars(session.main)
     if names := {key for key in call.saved.split("\n") if key and not key.startswith("<")}:
         watch(call, names)
-    else:
-        lookups.replaces_all = not call.saved
     cell.run_and_report(call)
     try:
         save(call)
