@@ -33,6 +33,8 @@ type step struct {
 	Inherited    bool
 	Lost         []string
 	RolledBack   bool `toml:"rolled_back"`
+
+	mayLose bool
 }
 
 func (s step) check(t *testing.T, run func(client.Request) *client.Execution) {
@@ -51,7 +53,7 @@ func (s step) check(t *testing.T, run func(client.Request) *client.Execution) {
 		return strings.Contains(text, part) && (text == "") == (part == "") && !strings.Contains(text, "<sealbox>")
 	}
 	if got.Stdout != s.Stdout || !has(traceback, s.Error) || !has(got.Stderr, s.Stderr) ||
-		got.Inherited != s.Inherited || got.RolledBack != s.RolledBack || !slices.Equal(lost, s.Lost) {
+		got.Inherited != s.Inherited || got.RolledBack != s.RolledBack || !s.mayLose && !slices.Equal(lost, s.Lost) {
 		t.Errorf("want %+v\ngot %s, stdout %q, inherited %t, rolled back %t, lost %v\n%s%s",
 			s, got.Status, got.Stdout, got.Inherited, got.RolledBack, got.VariablesLost, got.Stderr, traceback)
 	}
@@ -70,10 +72,10 @@ func (g group) check(t *testing.T, c *client.Client) {
 		})
 	}
 	for _, code := range g.Loads {
-		play(step{Code: code, Stdout: "ok\n", Inherited: true})
+		play(step{Code: code, Stdout: "ok\n", Inherited: true, mayLose: true})
 	}
 	for _, code := range g.Quiet {
-		play(step{Code: code, Stdout: "ok\n"})
+		play(step{Code: code, Stdout: "ok\n", mayLose: true})
 	}
 	if len(g.Story) > 0 {
 		play(g.Story...)

@@ -56,6 +56,12 @@ def look_up(name: str) -> bool:
     return dict.__contains__(namespace, name)
 
 
+def look_up_for(copy: "dict[str, Any]", name: str) -> None:
+    """Do the same for code that runs with a copy of the globals, which then needs all that has been loaded."""
+    if look_up(name) and copy is not namespace:
+        copy.update(dict.copy(namespace) | copy)
+
+
 def load() -> None:
     global loading
     from .execute import MAX_LIMIT, get_limit, set_limit

@@ -153,10 +153,14 @@ class Builtins(dict):  # type: ignore[type-arg]
 
     def __missing__(self, name: str) -> object:
         frame = caller()
-        # Another thread may have loaded the name since this one missed it.
-        if is_cells(frame.f_globals) or frame.f_code.co_filename == "<string>" and is_cells(frame.f_locals):
-            if lookups.look_up(name):
-                return lookups.namespace[name]
+        scope = frame.f_globals
+        # For a class's annotations, typing passes the module's names as locals.
+        if not is_cells(scope) and frame.f_code.co_filename == "<string>":
+            scope = frame.f_locals
+        if is_cells(scope):
+            lookups.look_up_for(scope, name)
+            if dict.__contains__(scope, name):
+                return scope[name]
             if name in lookups.lost:
                 raise NameError(lookups.loss(name), name=name)
         raise KeyError(name)
@@ -258,5 +262,5 @@ class Lister:
     def __repr__(self) -> str:
         return repr(self.__wrapped__)
 
-    def __reduce__(self) -> str:
-        return self.__name__
+    def __reduce__(self) -> "tuple[Any, ...]":
+        return eval, (self.__name__, {})
