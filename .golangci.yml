@@ -25,6 +25,7 @@ linters:
             - github.com/sealbox-dev/sealbox/internal/environment
             - github.com/sealbox-dev/sealbox/internal/home
             - github.com/sealbox-dev/sealbox/internal/keys
+            - github.com/sealbox-dev/sealbox/internal/machine
             - github.com/sealbox-dev/sealbox/internal/problem
             - github.com/sealbox-dev/sealbox/internal/replica
             - github.com/sealbox-dev/sealbox/internal/store
@@ -89,6 +90,7 @@ linters:
             - github.com/sealbox-dev/sealbox/internal/ids
             - github.com/sealbox-dev/sealbox/internal/ledger
             - github.com/sealbox-dev/sealbox/internal/limits
+            - github.com/sealbox-dev/sealbox/internal/machine
             - github.com/sealbox-dev/sealbox/internal/policy
             - github.com/sealbox-dev/sealbox/internal/pool
             - github.com/sealbox-dev/sealbox/internal/problem

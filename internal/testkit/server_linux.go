@@ -27,6 +27,8 @@ type ServerOptions struct {
 	Wrap     []string // a command that execs its arguments, such as unshare
 	WrapAll  bool     // for Command too
 	Rootless bool     // run as an ordinary user, if the test is root
+
+	MemoryCap int64 // bytes for the server and all that it starts
 }
 
 // Server is a real `sealbox serve` process on loopback, with a home of its own.
@@ -84,6 +86,14 @@ func startServer(t testing.TB, options ServerOptions, shared bool) *Server {
 	}
 	if err != nil {
 		t.Fatal(err)
+	}
+	if options.MemoryCap > 0 {
+		wrap, remove := capped(t, options.MemoryCap)
+		if options.Wrap = append(wrap, options.Wrap...); shared {
+			AtExit(remove)
+		} else {
+			t.Cleanup(remove)
+		}
 	}
 	s := &Server{Home: cmp.Or(options.Home, filepath.Join(dir, "home")), options: options, binary: Binary(t), logFile: filepath.Join(dir, "log")}
 	if shared {

@@ -1,0 +1,43 @@
+package testkit
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+)
+
+// capped returns a command that execs its arguments under a limit on memory, in
+// a cgroup beneath the test's own or a scope of systemd's. Call remove once they have ended.
+func capped(t testing.TB, bytes int64) (wrap []string, remove func()) {
+	t.Helper()
+	memberships, _ := os.ReadFile("/proc/self/cgroup")
+	_, rest, v1 := strings.Cut(string(memberships), ":memory:")
+	if !v1 {
+		wrap = []string{"systemd-run", "--quiet", "--scope", "-p", "Delegate=yes", "-p", "MemorySwapMax=0", "-p", fmt.Sprint("MemoryMax=", bytes)}
+		if os.Geteuid() != 0 {
+			wrap = append(wrap, "--user")
+		}
+		if err := exec.Command(wrap[0], append(wrap[1:], "true")...).Run(); err != nil {
+			Missing(t, "systemd-run cannot cap a server's memory here: %v", err)
+		}
+		return wrap, func() {}
+	}
+	own, _, _ := strings.Cut(rest, "\n")
+	group, err := os.MkdirTemp(filepath.Join("/sys/fs/cgroup/memory", own), "sealbox-test-")
+	if err != nil {
+		Missing(t, "a server's memory cannot be capped here: %v", err)
+	}
+	Check(t, os.Chmod(group, 0o755))
+	Check(t, os.WriteFile(filepath.Join(group, "memory.limit_in_bytes"), fmt.Append(nil, bytes), 0))
+	Check(t, os.WriteFile(filepath.Join(group, "memory.swappiness"), []byte("0"), 0))
+	return []string{"sh", "-c", `echo $$ >"$0/cgroup.procs" && exec "$@"`, group}, func() {
+		// The server's janitor takes a moment to leave.
+		for tries := 0; os.Remove(group) != nil && tries < 100; tries++ {
+			time.Sleep(50 * time.Millisecond)
+		}
+	}
+}
