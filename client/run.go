@@ -2,6 +2,7 @@ package client
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/json"
@@ -179,12 +180,13 @@ func (c *Client) Receipt(ctx context.Context, id string) (*receipt.Receipt, erro
 }
 
 // History returns the verified chain that ends in last, oldest first:
-// everything that could have shaped a result.
+// everything that could have shaped a result. A fork's begins with its parent's.
 func (c *Client) History(ctx context.Context, last *receipt.Receipt) ([]*receipt.Receipt, error) {
 	chain := []*receipt.Receipt{last}
-	for r := last; r.Observed.Previous != ""; chain = append(chain, r) {
+	before := func(r *receipt.Receipt) string { return cmp.Or(r.Observed.Previous, r.Observed.Parent) }
+	for r := last; before(r) != ""; chain = append(chain, r) {
 		var err error
-		if r, err = c.Receipt(ctx, r.Observed.Previous); err != nil {
+		if r, err = c.Receipt(ctx, before(r)); err != nil {
 			return nil, err
 		}
 	}

@@ -27,6 +27,25 @@ func (c *Client) SetTTL(ctx context.Context, id string, ttl time.Duration) (*San
 	return exchange[Sandbox](ctx, c, http.MethodPatch, sandboxPath(id), update)
 }
 
+// Pause stops a sandbox where it stands, and saves it. Resume or the next call wakes it.
+func (c *Client) Pause(ctx context.Context, id string) (*Sandbox, error) {
+	return exchange[Sandbox](ctx, c, http.MethodPost, sandboxPath(id)+"/pause", nil)
+}
+
+// Resume wakes a paused sandbox.
+func (c *Client) Resume(ctx context.Context, id string) (*Sandbox, error) {
+	return exchange[Sandbox](ctx, c, http.MethodPost, sandboxPath(id)+"/resume", nil)
+}
+
+// Fork makes sandboxes that begin with this one's files and variables.
+func (c *Client) Fork(ctx context.Context, id string, req ForkRequest) ([]Sandbox, error) {
+	list, err := exchange[ForkList](ctx, c, http.MethodPost, sandboxPath(id)+"/forks", req)
+	if err != nil {
+		return nil, err
+	}
+	return list.Sandboxes, nil
+}
+
 // DeleteSandbox ends a sandbox. Its receipts are kept.
 func (c *Client) DeleteSandbox(ctx context.Context, id string) error {
 	return c.do(ctx, http.MethodDelete, sandboxPath(id))
@@ -39,11 +58,15 @@ func (c *Client) Sandboxes(ctx context.Context) iter.Seq2[Sandbox, error] {
 
 // FindSandboxes lists those whose metadata has all of the given pairs.
 func (c *Client) FindSandboxes(ctx context.Context, metadata map[string]string) iter.Seq2[Sandbox, error] {
+	return pages(ctx, c, "/sandboxes", metadataQuery(metadata), func(p *SandboxPage) ([]Sandbox, string) { return p.Sandboxes, p.NextCursor })
+}
+
+func metadataQuery(metadata map[string]string) url.Values {
 	query := url.Values{}
 	for key, value := range metadata {
 		query.Set("metadata."+key, value)
 	}
-	return pages(ctx, c, "/sandboxes", query, func(p *SandboxPage) ([]Sandbox, string) { return p.Sandboxes, p.NextCursor })
+	return query
 }
 
 func pages[Page, Item any](ctx context.Context, c *Client, route string, first url.Values, split func(*Page) ([]Item, string)) iter.Seq2[Item, error] {

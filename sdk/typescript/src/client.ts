@@ -3,10 +3,10 @@ import { Problem, problemOf, VerificationError } from "./errors.js";
 import { chunksOf, readResult, requestBody, transported } from "./execution.js";
 import { bodyOf, save } from "./local.js";
 import { pack } from "./pack.js";
-import { checkChain, Keys, openReceipt } from "./receipt.js";
-import { fileRoute, route, withQuery } from "./routes.js";
+import { checkChain, Keys, openReceipt, parentOf } from "./receipt.js";
+import { fileRoute, route, withMetadata, withQuery } from "./routes.js";
 import type { ArchiveInfo, Content, Entry, Environment, FileInfo, LocalPath, OpenFile, Receipt, Result } from "./types.js";
-import type { RunOptions, SandboxInfo, SandboxOptions, SandboxPath } from "./types.js";
+import type { CopyOptions, RunOptions, SandboxInfo, SandboxOptions, SandboxPath, SnapshotInfo } from "./types.js";
 import { unpack } from "./unpack.js";
 import { type Demands, verify } from "./verify.js";
 
@@ -112,11 +112,12 @@ export class Client {
     return this.#connection.execute({}, code, options);
   }
 
-  /** Makes a sandbox that keeps its files, or with state "memory" its variables too. */
+  /** Makes a sandbox that keeps its files. `state` can have it keep variables too, or its whole interpreter. */
   async createSandbox({ ttlSeconds, ...rest }: SandboxOptions = {}): Promise<Sandbox> {
     const env = JSON.parse(JSON.stringify(rest.env ?? {})) as Record<string, string>; // as it is sent
     const { id } = await this.#connection.json<SandboxInfo>("POST", "/sandboxes", { ...rest, ttl_seconds: ttlSeconds });
-    return new Sandbox(this.#connection, id, env);
+    const fromSnapshot = rest.snapshot && Object.keys(env).length === 0;
+    return new Sandbox(this.#connection, id, fromSnapshot ? undefined : env);
   }
 
   /** Returns a handle on a sandbox that exists. */
@@ -125,9 +126,21 @@ export class Client {
   }
 
   /** Lists your sandboxes, or those whose metadata has all of the given pairs. */
-  sandboxes({ metadata = {} }: { metadata?: Record<string, string> } = {}): AsyncGenerator<SandboxInfo> {
-    const query = Object.fromEntries(Object.entries(metadata).map(([key, value]) => [`metadata.${key}`, value]));
-    return this.#connection.pages(withQuery("/sandboxes", query), "sandboxes");
+  sandboxes({ metadata }: { metadata?: Record<string, string> } = {}): AsyncGenerator<SandboxInfo> {
+    return this.#connection.pages(withMetadata("/sandboxes", metadata), "sandboxes");
+  }
+
+  /** Lists your snapshots, or those whose metadata has all of the given pairs. */
+  snapshots({ metadata }: { metadata?: Record<string, string> } = {}): AsyncGenerator<SnapshotInfo> {
+    return this.#connection.pages(withMetadata("/snapshots", metadata), "snapshots");
+  }
+
+  async snapshot(id: string): Promise<SnapshotInfo> {
+    return this.#connection.json("GET", route("snapshots", id));
+  }
+
+  async deleteSnapshot(id: string): Promise<void> {
+    await this.#connection.text("DELETE", route("snapshots", id));
   }
 
   async environments(): Promise<Environment[]> {
@@ -147,11 +160,11 @@ export class Client {
     return this.#fetchReceipt(route("executions", execution, "receipt"), (receipt) => receipt.execution === execution);
   }
 
-  /** Returns the verified chain that ends in `last`, oldest first: all that could have shaped a result. */
+  /** Returns the verified chain that ends in `last`, oldest first: all that could have shaped a result. A fork's begins with its parent's. */
   async history(last: Receipt): Promise<Receipt[]> {
     const chain = [last];
-    for (let receipt = last; receipt.observed.previous; chain.push(receipt)) {
-      receipt = await this.receipt(receipt.observed.previous);
+    for (let receipt = last, before; (before = receipt.observed.previous ?? parentOf(receipt)); chain.push(receipt)) {
+      receipt = await this.receipt(before);
     }
     checkChain(chain.reverse());
     return chain;
@@ -192,6 +205,27 @@ export class Sandbox {
   /** Makes the sandbox end that long from now. */
   setTtl(seconds: number): Promise<SandboxInfo> {
     return this.#connection.json("PATCH", this.#route, { ttl_seconds: seconds });
+  }
+
+  /** Stops the sandbox where it stands, and saves it. `resume` or the next call wakes it. */
+  pause(): Promise<SandboxInfo> {
+    return this.#connection.json("POST", `${this.#route}/pause`);
+  }
+
+  resume(): Promise<SandboxInfo> {
+    return this.#connection.json("POST", `${this.#route}/resume`);
+  }
+
+  /** Makes sandboxes that begin with this one's files and variables. */
+  async fork(count = 1, { ttlSeconds, ...rest }: CopyOptions = {}): Promise<Sandbox[]> {
+    const body = { ...rest, count, ttl_seconds: ttlSeconds };
+    const { sandboxes } = await this.#connection.json<{ sandboxes: SandboxInfo[] }>("POST", `${this.#route}/forks`, body);
+    return sandboxes.map(({ id }) => new Sandbox(this.#connection, id, this.#env));
+  }
+
+  /** Keeps the files and variables as they are now, past the sandbox's end, for `createSandbox({ snapshot })`. */
+  snapshot({ ttlSeconds, ...rest }: CopyOptions = {}): Promise<SnapshotInfo> {
+    return this.#connection.json("POST", `${this.#route}/snapshots`, { ...rest, ttl_seconds: ttlSeconds });
   }
 
   /** Ends the sandbox, if it has not ended already. */

@@ -84,12 +84,16 @@ export async function open(envelope: Members, keys: Keys): Promise<Receipt> {
   return { ...statement.predicate, id: await sha256(payload), keyId };
 }
 
-/** Throws unless the receipts, oldest first, are an unbroken stretch of one sandbox's history. */
+/** Of a fork's first receipt: the id of the last one of the sandbox that was copied. */
+export const parentOf = ({ kind, observed }: Receipt): string | undefined => (kind === "forked" ? observed.parent : undefined);
+
+/** Throws unless the receipts, oldest first, are an unbroken stretch of one sandbox's history. A fork's goes on from its parent's. */
 export function checkChain(receipts: readonly Receipt[]): void {
   if (receipts.length === 0) throw new VerificationError("chain", "needs a receipt");
   receipts.reduce((before, after, i) => {
     const { sandbox } = before.requested;
-    if (!sandbox || sandbox !== after.requested.sandbox || after.observed.previous !== before.id) {
+    const follows = sandbox === after.requested.sandbox && after.observed.previous === before.id;
+    if (!sandbox || !(follows || parentOf(after) === before.id)) {
       throw new VerificationError("chain", `breaks between receipts ${i} and ${i + 1}`);
     }
     return after;

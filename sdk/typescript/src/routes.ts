@@ -31,6 +31,10 @@ export function withQuery(address: string, query: Record<string, SandboxPath | u
   return pairs.length === 0 ? address : address + (address.includes("?") ? "&" : "?") + pairs.join("&");
 }
 
+export function withMetadata(address: string, metadata: Record<string, string> = {}): string {
+  return withQuery(address, Object.fromEntries(Object.entries(metadata).map(([key, value]) => [`metadata.${key}`, value])));
+}
+
 /** Returns a path as a receipt has it. */
 export function normalized(path: string): string {
   const root = path.startsWith("/") ? "/" : "";

@@ -2,6 +2,9 @@
 
 export type Status = "ok" | "error" | "exited" | "timeout" | "out_of_memory" | "killed" | "cancelled";
 
+/** What a sandbox keeps between calls: files, saved variables too, or its whole interpreter. */
+export type State = "files" | "variables" | "memory";
+
 /** One value in several forms, by MIME type. Images are base64. */
 export type Bundle = Record<string, unknown>;
 
@@ -115,6 +118,10 @@ export interface Outcome {
   generation?: number;
   state_lost?: boolean;
   rolled_back?: boolean;
+  /** In the state "variables": the call was given the saved variables. */
+  inherited?: boolean;
+  /** The interpreter was rebuilt from saved variables before the call. */
+  restored?: boolean;
   usage: { wall_ms: number; cpu_ms: number; peak_memory_bytes: number };
 }
 
@@ -132,6 +139,8 @@ export interface Result extends Outcome {
   files: OutputFile[];
   /** What the call wrote and its sandbox does not keep. */
   not_kept?: { path: string; reason: string }[];
+  /** Those that could not be saved or loaded, as the code's process reported them. */
+  variables_lost?: { name: string; reason: string }[];
   /** Absent if there is only one kind of part. `outputs` walks it. */
   order?: { type: Output["type"]; bytes?: number }[];
   receipt: Receipt;
@@ -143,7 +152,9 @@ export interface Result extends Outcome {
 export interface Receipt {
   id: string;
   keyId: string;
-  kind: "execution" | "file_change" | "failure" | "refusal" | "state_lost" | "saved_files";
+  kind:
+    | "execution" | "file_change" | "failure" | "refusal" | "state_lost" | "saved_files" | "saved_variables"
+    | "process_start" | "process_input" | "process_end" | "paused" | "resumed" | "forked";
   execution?: string;
   requested: {
     tenant: string;
@@ -153,6 +164,7 @@ export interface Receipt {
     language?: string;
     environment?: string;
     nonce?: string;
+    snapshot?: string;
     code_sha256?: string;
     stdin_sha256?: string;
     variables_sha256?: string;
@@ -174,6 +186,10 @@ export interface Receipt {
     environment_sha256?: string;
     sequence?: number;
     previous?: string;
+    /** Of a "forked" receipt: the sandbox that was copied, and the id of its last receipt then. */
+    parent_sandbox?: string;
+    parent?: string;
+    saved_sha256?: string;
     started_at: string;
     finished_at: string;
     workspace_sha256?: string;
@@ -194,11 +210,13 @@ export interface Receipt {
 }
 
 export interface SandboxOptions {
-  state?: "files" | "memory";
+  state?: State;
   environment?: string;
   ttlSeconds?: number;
   limits?: Limits;
   rollback?: boolean;
+  /** The id of one to begin as. What is left out here is then as in the snapshot. */
+  snapshot?: string;
   /** Your own, to find the sandbox by. */
   metadata?: Record<string, string>;
   /** For every call, beneath the call's own. */
@@ -207,13 +225,35 @@ export interface SandboxOptions {
 
 export interface SandboxInfo {
   id: string;
-  state: "files" | "memory";
+  state: State;
+  status: "running" | "paused";
   environment: string;
   generation: number;
   limits: Limits;
   rollback: boolean;
   created_at: string;
   expires_at: string;
+  metadata?: Record<string, string>;
+}
+
+/** For a fork or a snapshot. */
+export interface CopyOptions {
+  /** Without it, a snapshot stays until it is deleted. */
+  ttlSeconds?: number;
+  /** In place of the sandbox's. */
+  metadata?: Record<string, string>;
+}
+
+export interface SnapshotInfo {
+  id: string;
+  /** The one that it was taken of, and the id of its last receipt then. */
+  sandbox: string;
+  parent?: string;
+  state: State;
+  environment: string;
+  size: number;
+  created_at: string;
+  expires_at?: string;
   metadata?: Record<string, string>;
 }
 

@@ -15,6 +15,8 @@ export interface Demands {
   sandboxEnv?: Record<string, string>;
   subject?: string;
   fresh?: boolean;
+  /** A new process that loaded no saved variables. Its sandbox's files were still inputs. */
+  selfContained?: boolean;
 }
 
 const signedIfPresent = ["exit_code", "signal", "truncated", "limit_hit", "generation", "rolled_back"] as const;
@@ -101,7 +103,7 @@ function demand(name: string, met: boolean): void {
 }
 
 async function checkDemands(demands: Demands, { requested, observed }: Receipt): Promise<void> {
-  const { request, sandbox = "", sandboxEnv, subject, fresh } = demands;
+  const { request, sandbox = "", sandboxEnv, subject, fresh, selfContained } = demands;
   if (request) await checkRequest(request, requested);
   demand("subject", subject === undefined || (requested.subject ?? "") === subject);
   if (request || sandbox) demand("sandbox", (requested.sandbox ?? "") === sandbox);
@@ -111,6 +113,9 @@ async function checkDemands(demands: Demands, { requested, observed }: Receipt):
   }
   if ((fresh || (request && !sandbox)) && !observed.fresh) {
     throw new VerificationError("fresh", "was demanded, but earlier code may have shaped the call");
+  }
+  if (selfContained && (!["none", "files", "variables"].includes(requested.state ?? "") || observed.inherited)) {
+    throw new VerificationError("self_contained", "was demanded, but the call had the variables of earlier calls");
   }
 }
 

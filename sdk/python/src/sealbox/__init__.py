@@ -8,9 +8,9 @@
 from ._async import AsyncClient, AsyncSandbox
 from ._errors import ArchiveError, Problem, SealboxError, TransportError, VerificationError
 from ._pack import ArchiveInfo
-from ._protocol import Environment, FileInfo, Limits, Options, SandboxInfo, SandboxOptions
+from ._protocol import Environment, FileInfo, Limits, Options, SandboxInfo, SandboxOptions, SnapshotInfo
 from ._receipt import Keys, Receipt, check_chain, open_receipt
-from ._result import GuestError, NotKept, Output, OutputFile, Result
+from ._result import GuestError, LostVariable, NotKept, Output, OutputFile, Result
 from ._sync import Client, Sandbox
 from ._verify import verify
 
@@ -25,6 +25,7 @@ __all__ = [
     "GuestError",
     "Keys",
     "Limits",
+    "LostVariable",
     "NotKept",
     "Options",
     "Output",
@@ -36,6 +37,7 @@ __all__ = [
     "SandboxInfo",
     "SandboxOptions",
     "SealboxError",
+    "SnapshotInfo",
     "TransportError",
     "VerificationError",
     "check_chain",

@@ -48,15 +48,24 @@ class AsyncClient:
         return await self._execute(protocol.Execution(self._connection, None, code, options))
 
     async def create_sandbox(self, **options: Unpack[protocol.SandboxOptions]) -> AsyncSandbox:
-        body = protocol.sandbox_body(options)
+        body = protocol.body_of(**options)
         response = await self._call("POST", "/sandboxes", json=body)
-        return AsyncSandbox(self, response.json()["id"], body.get("env") or {})
+        return AsyncSandbox(self, response.json()["id"], protocol.env_of_new(body))
 
     def sandbox(self, id: str) -> AsyncSandbox:
         return AsyncSandbox(self, id)
 
     def sandboxes(self, *, metadata: Mapping[str, str] | None = None) -> AsyncIterator[protocol.SandboxInfo]:
-        return self._pages(protocol.sandboxes_route(metadata), "sandboxes")
+        return self._pages(protocol.with_metadata("/sandboxes", metadata), "sandboxes")
+
+    def snapshots(self, *, metadata: Mapping[str, str] | None = None) -> AsyncIterator[protocol.SnapshotInfo]:
+        return self._pages(protocol.with_metadata("/snapshots", metadata), "snapshots")
+
+    async def snapshot(self, id: str) -> protocol.SnapshotInfo:
+        return cast(protocol.SnapshotInfo, (await self._call("GET", protocol.route("snapshots", id))).json())
+
+    async def delete_snapshot(self, id: str) -> None:
+        await self._call("DELETE", protocol.route("snapshots", id))
 
     async def environments(self) -> list[protocol.Environment]:
         return list((await self._call("GET", "/environments")).json()["environments"])
@@ -73,7 +82,7 @@ class AsyncClient:
 
     async def history(self, last: Receipt) -> list[Receipt]:
         chain = [last]
-        while previous := chain[-1].previous:
+        while previous := chain[-1].previous or chain[-1].parent:
             chain.append(await self.receipt(previous))
         chain.reverse()
         check_chain(chain)
@@ -133,6 +142,26 @@ class AsyncSandbox(protocol.Handle):
 
     async def set_ttl(self, seconds: int) -> None:
         await self._client._call("PATCH", self._route, json={"ttl_seconds": seconds})
+
+    async def pause(self) -> protocol.SandboxInfo:
+        return cast(protocol.SandboxInfo, (await self._client._call("POST", self._route + "/pause")).json())
+
+    async def resume(self) -> protocol.SandboxInfo:
+        return cast(protocol.SandboxInfo, (await self._client._call("POST", self._route + "/resume")).json())
+
+    async def fork(
+        self, count: int = 1, *, ttl_seconds: int | None = None, metadata: Mapping[str, str] | None = None
+    ) -> list[AsyncSandbox]:
+        body = protocol.body_of(count=count, ttl_seconds=ttl_seconds, metadata=metadata)
+        response = await self._client._call("POST", self._route + "/forks", json=body)
+        return [AsyncSandbox(self._client, made["id"], self._env) for made in response.json()["sandboxes"]]
+
+    async def snapshot(
+        self, *, ttl_seconds: int | None = None, metadata: Mapping[str, str] | None = None
+    ) -> protocol.SnapshotInfo:
+        body = protocol.body_of(ttl_seconds=ttl_seconds, metadata=metadata)
+        response = await self._client._call("POST", self._route + "/snapshots", json=body)
+        return cast(protocol.SnapshotInfo, response.json())
 
     async def delete(self) -> None:
         await self._client._call("DELETE", self._route)

@@ -60,11 +60,12 @@ class Options(TypedDict, total=False):
 
 
 class SandboxOptions(TypedDict, total=False):
-    state: Literal["files", "memory"]
+    state: Literal["files", "variables", "memory"]
     environment: str
     ttl_seconds: int
     limits: Limits
     rollback: bool
+    snapshot: str  # the id of one to begin as
     metadata: Mapping[str, str]
     env: Mapping[str, str]
 
@@ -76,12 +77,27 @@ class _SandboxExtras(TypedDict, total=False):
 class SandboxInfo(_SandboxExtras):
     id: str
     state: str
+    status: Literal["running", "paused"]
     environment: str
     generation: int
     limits: Limits
     rollback: bool
     created_at: str
     expires_at: str
+
+
+class _SnapshotExtras(_SandboxExtras, total=False):
+    parent: str  # the id of the sandbox's last receipt then
+    expires_at: str
+
+
+class SnapshotInfo(_SnapshotExtras):
+    id: str
+    sandbox: str
+    state: str
+    environment: str
+    size: int
+    created_at: str
 
 
 class _FileExtras(TypedDict, total=False):
@@ -175,13 +191,19 @@ def with_query(address: str, query: Mapping[str, SandboxPath | None]) -> str:
     return address + ("&" if "?" in address else "?") + encoded if encoded else address
 
 
-def sandboxes_route(metadata: Mapping[str, str] | None) -> str:
-    return with_query("/sandboxes", {f"metadata.{key}": value for key, value in (metadata or {}).items()})
+def with_metadata(address: str, metadata: Mapping[str, str] | None) -> str:
+    return with_query(address, {f"metadata.{key}": value for key, value in (metadata or {}).items()})
 
 
-def sandbox_body(options: SandboxOptions) -> dict[str, Any]:
-    """Returns a copy that JSON can carry, whatever kind of mapping was given."""
-    return {name: dict(value) if isinstance(value, Mapping) else value for name, value in options.items()}
+def body_of(**options: object) -> dict[str, Any]:
+    """Returns those that are not None as JSON can carry them, whatever kind of mapping was given."""
+    given = {name: value for name, value in options.items() if value is not None}
+    return {name: dict(value) if isinstance(value, Mapping) else value for name, value in given.items()}
+
+
+def env_of_new(body: Mapping[str, Any]) -> Mapping[str, str] | None:
+    """Returns the env of the sandbox that a request makes, or None if that is a snapshot's."""
+    return body.get("env") or (None if body.get("snapshot") else {})
 
 
 @contextmanager

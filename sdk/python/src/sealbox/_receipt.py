@@ -79,6 +79,17 @@ class Receipt:
         return self.kind == "execution" and self.observed.get("fresh") is True
 
     @property
+    def self_contained(self) -> bool:
+        """The call had a new process, and loaded no saved variables. Its sandbox's files were still inputs."""
+        new_process = self.requested.get("state") in ("none", "files", "variables")
+        return self.kind == "execution" and new_process and not self.observed.get("inherited")
+
+    @property
+    def parent(self) -> str | None:
+        """Of a fork's first receipt: the id of the last one of the sandbox that was copied."""
+        return self.observed.get("parent") if self.kind == "forked" else None
+
+    @property
     def previous(self) -> str | None:
         """The id of the receipt before this one in its sandbox's chain."""
         return self.observed.get("previous")
@@ -107,10 +118,14 @@ def open_receipt(envelope: bytes | str | dict[str, Any], key: KeySource) -> Rece
 
 
 def check_chain(receipts: Sequence[Receipt]) -> None:
-    """Raises VerificationError unless the receipts, oldest first, are an unbroken stretch of one sandbox's history."""
+    """Raises VerificationError unless the receipts, oldest first, are an unbroken stretch of one sandbox's history.
+
+    A fork's history goes on from its parent's.
+    """
     if not receipts:
         raise VerificationError("chain", "needs a receipt")
     for i, (before, after) in enumerate(pairwise(receipts), 1):
         sandbox = before.requested.get("sandbox")
-        if not sandbox or sandbox != after.requested.get("sandbox") or after.previous != before.id:
+        follows = sandbox == after.requested.get("sandbox") and after.previous == before.id
+        if not sandbox or not (follows or after.parent == before.id):
             raise VerificationError("chain", f"breaks between receipts {i} and {i + 1}")

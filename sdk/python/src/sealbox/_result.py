@@ -44,6 +44,14 @@ class NotKept:
 
 
 @dataclass(frozen=True)
+class LostVariable:
+    """A variable that could not be saved or loaded, as the code's process reported it."""
+
+    name: str
+    reason: str
+
+
+@dataclass(frozen=True)
 class Output:
     """A stretch of stdout or stderr, in `text`, or one display."""
 
@@ -75,6 +83,9 @@ class Result:
     generation: int | None
     state_lost: bool
     rolled_back: bool
+    inherited: bool
+    restored: bool
+    variables_lost: list[LostVariable]
     usage: dict[str, float]
     receipt: Receipt
     json: str
@@ -122,6 +133,7 @@ class Result:
             parts.append(_pre(self.error.traceback))
         parts += [_pre(f"{file.path} ({file.size} bytes)") for file in self.files]
         parts += [_pre(f"{lost.path} was not kept: {lost.reason}") for lost in self.not_kept]
+        parts += [_pre(f"The variable {lost.name} was lost: {lost.reason}") for lost in self.variables_lost]
         notes = [self.status, "fresh" if self.receipt.fresh else "not fresh", f"receipt {self.receipt.id[:12]}"]
         notes += [f"{name} truncated" for name in self.truncated]
         return f"<div>{''.join(parts)}<small>{html.escape(' · '.join(notes))}</small></div>"
@@ -181,6 +193,9 @@ def result_of(fields: dict[str, Any], receipt: Receipt, document: str) -> Result
         generation=fields.get("generation"),
         state_lost=fields["state_lost"],
         rolled_back=fields.get("rolled_back", False),
+        inherited=fields.get("inherited", False),
+        restored=fields.get("restored", False),
+        variables_lost=[LostVariable(lost["name"], lost["reason"]) for lost in fields.get("variables_lost", [])],
         usage=fields["usage"],
         receipt=receipt,
         json=document,

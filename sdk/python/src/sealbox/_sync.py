@@ -50,10 +50,10 @@ class Client:
         return self._execute(protocol.Execution(self._connection, None, code, options))
 
     def create_sandbox(self, **options: Unpack[protocol.SandboxOptions]) -> Sandbox:
-        """Makes a sandbox that keeps its files, or with state="memory" its variables too."""
-        body = protocol.sandbox_body(options)
+        """Makes a sandbox that keeps its files. `state` can have it keep variables too, or its whole interpreter."""
+        body = protocol.body_of(**options)
         response = self._call("POST", "/sandboxes", json=body)
-        return Sandbox(self, response.json()["id"], body.get("env") or {})
+        return Sandbox(self, response.json()["id"], protocol.env_of_new(body))
 
     def sandbox(self, id: str) -> Sandbox:
         """Returns a handle on a sandbox that exists."""
@@ -61,7 +61,17 @@ class Client:
 
     def sandboxes(self, *, metadata: Mapping[str, str] | None = None) -> Iterator[protocol.SandboxInfo]:
         """Lists your sandboxes, or those whose metadata has all of the given pairs."""
-        return self._pages(protocol.sandboxes_route(metadata), "sandboxes")
+        return self._pages(protocol.with_metadata("/sandboxes", metadata), "sandboxes")
+
+    def snapshots(self, *, metadata: Mapping[str, str] | None = None) -> Iterator[protocol.SnapshotInfo]:
+        """Lists your snapshots, or those whose metadata has all of the given pairs."""
+        return self._pages(protocol.with_metadata("/snapshots", metadata), "snapshots")
+
+    def snapshot(self, id: str) -> protocol.SnapshotInfo:
+        return cast(protocol.SnapshotInfo, self._call("GET", protocol.route("snapshots", id)).json())
+
+    def delete_snapshot(self, id: str) -> None:
+        self._call("DELETE", protocol.route("snapshots", id))
 
     def environments(self) -> list[protocol.Environment]:
         return list(self._call("GET", "/environments").json()["environments"])
@@ -78,9 +88,12 @@ class Client:
         return self._connection.receipt(response.content, execution=execution)
 
     def history(self, last: Receipt) -> list[Receipt]:
-        """Returns the verified chain that ends in `last`, oldest first: all that could have shaped a result."""
+        """Returns the verified chain that ends in `last`, oldest first: all that could have shaped a result.
+
+        A fork's begins with its parent's.
+        """
         chain = [last]
-        while previous := chain[-1].previous:
+        while previous := chain[-1].previous or chain[-1].parent:
             chain.append(self.receipt(previous))
         chain.reverse()
         check_chain(chain)
@@ -137,6 +150,28 @@ class Sandbox(protocol.Handle):
     def set_ttl(self, seconds: int) -> None:
         """Makes the sandbox end that long from now."""
         self._client._call("PATCH", self._route, json={"ttl_seconds": seconds})
+
+    def pause(self) -> protocol.SandboxInfo:
+        """Stops the sandbox where it stands, and saves it. `resume` or the next call wakes it."""
+        return cast(protocol.SandboxInfo, self._client._call("POST", self._route + "/pause").json())
+
+    def resume(self) -> protocol.SandboxInfo:
+        return cast(protocol.SandboxInfo, self._client._call("POST", self._route + "/resume").json())
+
+    def fork(
+        self, count: int = 1, *, ttl_seconds: int | None = None, metadata: Mapping[str, str] | None = None
+    ) -> list[Sandbox]:
+        """Makes sandboxes that begin with this one's files and variables."""
+        body = protocol.body_of(count=count, ttl_seconds=ttl_seconds, metadata=metadata)
+        response = self._client._call("POST", self._route + "/forks", json=body)
+        return [Sandbox(self._client, made["id"], self._env) for made in response.json()["sandboxes"]]
+
+    def snapshot(
+        self, *, ttl_seconds: int | None = None, metadata: Mapping[str, str] | None = None
+    ) -> protocol.SnapshotInfo:
+        """Keeps the files and variables as they are now, past the sandbox's end, for `create_sandbox(snapshot=)`."""
+        body = protocol.body_of(ttl_seconds=ttl_seconds, metadata=metadata)
+        return cast(protocol.SnapshotInfo, self._client._call("POST", self._route + "/snapshots", json=body).json())
 
     def delete(self) -> None:
         self._client._call("DELETE", self._route)

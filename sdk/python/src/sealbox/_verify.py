@@ -22,11 +22,13 @@ def verify(
     sandbox_env: Mapping[str, str] | None = None,
     subject: str | None = None,
     fresh: bool = False,
+    self_contained: bool = False,
 ) -> Result:
     """Returns the result in a JSON document, if a trusted key signed every field of it.
 
     `request` is the body that was sent, which the receipt must answer exactly, in `sandbox` or else as a one-shot.
     Without it, the result may be the answer to anyone's request. `sandbox_env` is what the sandbox was made with.
+    `fresh` and `self_contained` demand those properties of the receipt.
     """
     fields = parse(document)
     members = Members("", fields)
@@ -46,6 +48,8 @@ def verify(
         _demand("sandbox_env", asked.get("sandbox_variables_sha256") == made_with)
     if (fresh or one_shot) and not receipt.fresh:
         raise VerificationError("fresh", "was demanded, but earlier code may have shaped the call")
+    if self_contained and not receipt.self_contained:
+        raise VerificationError("self_contained", "was demanded, but the call had the variables of earlier calls")
     return result_of(fields, receipt, text_of(document))
 
 
