@@ -55,7 +55,7 @@ func createTokenCommand() *cobra.Command {
 	flags.StringVar(&token.Subject, "subject", "", "pin it to the end user with this `NAME`")
 	flags.BoolVar(&token.RequireSubject, "require-subject", false, "refuse requests with no Sealbox-Subject header")
 	flags.BoolVar(&token.Admin, "admin", false, "let it list and end all of the tenant's sandboxes")
-	choiceVar(flags, &token.State, "state", "", "what Vertex, E2B and MCP clients keep between calls: `none`, files or memory (default: what they expect)")
+	choiceVar(flags, &token.State, "state", "", "what Vertex, E2B and MCP clients keep between calls: `none`, files, variables or memory (default: variables for Vertex, else memory)")
 	flags.StringVar(&token.Name, "name", "", "a `NOTE` for the list")
 	return withStore(cmd, func(db *store.Store, _ []string) error {
 		_, secret, err := db.CreateToken(cmd.Context(), token)
@@ -77,8 +77,8 @@ func checkToken(cmd *cobra.Command, token store.Token) error {
 			}
 		}
 	}
-	if !slices.Contains([]client.State{"", client.StateNone, client.StateFiles, client.StateMemory}, client.State(token.State)) {
-		return fmt.Errorf("--state must be none, files or memory, not %q", token.State)
+	if !slices.Contains([]client.State{"", client.StateNone, client.StateFiles, client.StateVariables, client.StateMemory}, client.State(token.State)) {
+		return fmt.Errorf("--state must be none, files, variables or memory, not %q", token.State)
 	}
 	if token.Admin && token.Subject != "" {
 		return errors.New("a token pinned to one subject cannot be an admin over the others: drop --subject or --admin")

@@ -12,7 +12,7 @@ import (
 type verifyFlags struct {
 	keys, files, sandboxVariables    []string
 	code, stdin, nonce, subject, cwd string
-	fresh, json                      bool
+	fresh, selfContained, json       bool
 	bundle                           string
 }
 
@@ -26,7 +26,7 @@ It exits 0 and says what was proved, or 1 with the reason.
 
 A file may also be a bare receipt, or a reply of another protocol that carries
 a result; - is stdin. Several files are checked as a chain, oldest first, and
-the demands are made of the last.`,
+the demands are made of the last. A fork's chain may follow its parent's.`,
 		Example: "  sealbox verify result.json --key public.pem --code analysis.py --nonce 7f3a --fresh",
 		Args:    checked(cobra.MinimumNArgs(1)),
 		RunE: func(cmd *cobra.Command, names []string) error {
@@ -52,6 +52,7 @@ the demands are made of the last.`,
 	flags.StringVar(&f.cwd, "cwd", "", "demand that the call asked for this working `DIR`")
 	flags.StringArrayVar(&f.sandboxVariables, "sandbox-var", nil, "demand that the sandbox was made with just these variables, each as `NAME=VALUE`; repeatable")
 	flags.BoolVar(&f.fresh, "fresh", false, "demand that no earlier code can have shaped the call")
+	flags.BoolVar(&f.selfContained, "self-contained", false, "demand a new process that loaded no saved variables; its sandbox's files were still inputs")
 	flags.BoolVar(&f.json, "json", false, "print the outcome as JSON")
 	flags.StringVar(&f.bundle, "export-bundle", "", "write the verified receipt to `FILE` (- for stdout) as a Sigstore bundle")
 	return cmd
@@ -85,10 +86,14 @@ func (f *verifyFlags) verify(cmd *cobra.Command, names []string) (*proof, error)
 	if err := last.Receipt.Check(demands); err != nil {
 		return nil, last.blame(err)
 	}
-	for _, name := range []string{"code", "file", "stdin", "nonce", "subject", "cwd", "sandbox-var", "fresh"} {
-		if cmd.Flags().Changed(name) && (name != "fresh" || f.fresh) {
+	off := map[string]bool{"fresh": !f.fresh, "self-contained": !f.selfContained}
+	for _, name := range []string{"code", "file", "stdin", "nonce", "subject", "cwd", "sandbox-var", "fresh", "self-contained"} {
+		if cmd.Flags().Changed(name) && !off[name] {
 			p.Demands = append(p.Demands, name)
 		}
+	}
+	if f.selfContained {
+		p.Caution = "the call's files were inputs, with any that earlier calls and uploads left in its sandbox"
 	}
 	if f.bundle != "" {
 		err = exportBundle(cmd.OutOrStdout(), f.bundle, last.envelope, names)
@@ -100,7 +105,7 @@ func (f *verifyFlags) verify(cmd *cobra.Command, names []string) (*proof, error)
 // cannot turn a demand off.
 func (f *verifyFlags) demands(cmd *cobra.Command, r *receipt.Receipt) (receipt.Demands, error) {
 	given := cmd.Flags().Changed
-	d := receipt.Demands{Fresh: f.fresh}
+	d := receipt.Demands{Fresh: f.fresh, SelfContained: f.selfContained}
 	if given("nonce") {
 		d.Nonce = &f.nonce
 	}

@@ -14,6 +14,7 @@ import (
 type proof struct {
 	Verified bool     `json:"verified"`
 	Demands  []string `json:"demands"`
+	Caution  string   `json:"caution,omitempty"` // what the demands leave open
 	Receipts []*saved `json:"receipts"`
 }
 
@@ -40,6 +41,8 @@ func (p *proof) print(w io.Writer) error {
 		from := "the sandbox's start"
 		if first.Previous != "" {
 			from = fmt.Sprintf("entry %d; the receipt before it is %s", first.Sequence, first.Previous)
+		} else if first.Parent != "" {
+			from = "a fork; the parent's receipt before it is " + first.Parent
 		}
 		lines = append(lines, fmt.Sprintf("chain: %d receipts, unbroken from %s", len(p.Receipts), from))
 	}
@@ -47,6 +50,9 @@ func (p *proof) print(w io.Writer) error {
 		lines = append(lines, "demands met: "+strings.Join(p.Demands, ", "))
 	} else {
 		lines = append(lines, "no demands were made: --code and --nonce show that this answers your request")
+	}
+	if p.Caution != "" {
+		lines = append(lines, "caution: "+p.Caution)
 	}
 	for _, line := range lines {
 		if _, err := fmt.Fprintln(w, printable(line)); err != nil {
@@ -73,6 +79,9 @@ func (s *saved) describe() []string {
 	add(asked.Subject == "", "owner", "tenant %q", asked.Tenant)
 	add(asked.Subject != "", "owner", "tenant %q, subject %q", asked.Tenant, asked.Subject)
 	add(asked.Sandbox != "", "sandbox", "%s (%s), entry %d", asked.Sandbox, asked.State, seen.Sequence)
+	add(seen.ParentSandbox != "" && seen.Parent != "", "parent", "%s, at its receipt %s", seen.ParentSandbox, seen.Parent)
+	add(seen.ParentSandbox != "" && seen.Parent == "", "parent", "%s, at its start", seen.ParentSandbox)
+	add(asked.Snapshot != "", "snapshot", "%s", asked.Snapshot)
 	add(asked.Code != "", "code", "%s (%s)", asked.Code, asked.Language)
 	add(asked.Verb != "", "through", "%s", asked.Verb)
 	add(asked.Cwd != "", "cwd", "%q", asked.Cwd)
@@ -91,6 +100,12 @@ func (s *saved) describe() []string {
 	add(seen.Tree != "", "after", "%s (all that it keeps)", seen.Tree)
 	for _, lost := range s.notKept {
 		add(true, "not kept", "%q: %s", lost.Path, lost.Reason)
+	}
+	add(seen.Inherited, "loaded", "the saved variables of earlier calls")
+	add(seen.Restored, "restored", "the interpreter was rebuilt from saved variables before this call")
+	add(seen.Saved != "", "saved", "%s (the variables that it keeps)", seen.Saved)
+	for _, lost := range s.lost {
+		add(true, "lost", "%q: %s (as the guest reported)", lost.Name, lost.Reason)
 	}
 	add(seen.Reason != "", "reason", "%s", seen.Reason)
 	add(ran, "status", "%s", seen.Status)

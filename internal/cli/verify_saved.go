@@ -36,6 +36,7 @@ type saved struct {
 
 	envelope receipt.Envelope
 	notKept  []receipt.NotKept
+	lost     []receipt.LostVariable
 	foreign  bool // the file is another protocol's reply
 }
 
@@ -107,7 +108,7 @@ func (m members) has(key string) bool { return m[key] != nil }
 
 func (s *saved) openResult(data []byte, trusted []receipt.Key) (res *receipt.Result, err error) {
 	if res, s.Receipt, err = receipt.OpenResult(data, trusted); err == nil {
-		s.envelope, s.notKept = res.Receipt, res.NotKept
+		s.envelope, s.notKept, s.lost = res.Receipt, res.NotKept, res.VariablesLost
 	}
 	return res, err
 }
