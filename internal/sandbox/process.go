@@ -24,12 +24,18 @@ import (
 // tenantProcesses bounds the buffers that one tenant's processes hold in the server.
 const tenantProcesses = 1024
 
+// pidLimit is above any pid that Linux gives.
+const pidLimit = 1 << 22
+
 // A Process runs in a memory sandbox, beside its cells and after the request
 // that started it. Its start, its input and its end are entries in the chain.
 type Process struct {
 	ID   string // the execution of its first entry
-	PID  int
-	Note any // its starter's own
+	Note any    // its starter's own
+	// PID never names another process of the sandbox. A new interpreter counts
+	// from the start again, so a pid that may have been given out is replaced
+	// by a number above all real ones.
+	PID int
 
 	sandbox *Sandbox
 	running *box.Process
@@ -72,6 +78,11 @@ func (s *Sandbox) Start(ctx context.Context, job *Job, command box.Command, note
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if p.PID > s.lastPID {
+		s.lastPID = p.PID
+	} else {
+		p.PID = pidLimit + int(s.chain.Sequence)
+	}
 	s.ranProcess = true
 	s.noteInterpreter()
 	s.processes[p] = struct{}{}
@@ -88,6 +99,9 @@ func (s *Sandbox) Start(ctx context.Context, job *Job, command box.Command, note
 
 func (s *Sandbox) start(ctx context.Context, asked *receipt.Requested, command box.Command) (*box.Process, error) {
 	err := s.ready(ctx)
+	if err == nil && s.lastPID == 0 {
+		err = s.Update(ctx, time.Time{}, func(tags *Tags) error { tags.GavePIDs = true; return nil })
+	}
 	if err == nil {
 		err = s.push(ctx, asked)
 	}
@@ -138,7 +152,7 @@ func (r *Registry) countProcess(s *Sandbox, n int) bool {
 func (s *Sandbox) Processes() []*Process {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return slices.SortedFunc(maps.Keys(s.processes), func(a, b *Process) int { return a.PID - b.PID })
+	return slices.SortedFunc(maps.Keys(s.processes), func(a, b *Process) int { return a.running.PID - b.running.PID })
 }
 
 // hasWatcher reports whether anyone waits for a process. It needs mu.

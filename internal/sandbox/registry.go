@@ -87,6 +87,9 @@ func (r *Registry) newSandbox(record store.Sandbox, spec Spec, deltas []workspac
 		tags: spec.Tags, files: workspace.Load(deltas...),
 		calls: map[*context.CancelCauseFunc]bool{}, processes: map[*Process]struct{}{}, unlisted: map[string]string{},
 	}
+	if spec.GavePIDs {
+		s.lastPID = pidLimit
+	}
 	s.chain = ledger.Chain{Progress: record.Progress, Ledger: r.Ledger, Epoch: record.Epoch, Digests: s.files.Digests}
 	for _, delta := range deltas {
 		s.logged += delta.Len()

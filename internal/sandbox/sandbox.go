@@ -47,10 +47,11 @@ type Settings struct {
 	Env         map[string]string `json:"env,omitempty"`
 }
 
-// Tags are what doors put on a sandbox, and may change.
+// Tags are what doors put on a sandbox, and may change. A fork has its own.
 type Tags struct {
 	Labels    map[string]string `json:"labels,omitempty"`
 	AutoPause AutoPause         `json:"auto_pause,omitzero"`
+	GavePIDs  bool              `json:"gave_pids,omitempty"` // see Process.PID
 }
 
 // Spec is the stored form of both.
@@ -99,6 +100,7 @@ type Sandbox struct {
 	lease      *pool.Lease // nil while no box has a copy
 	savedAt    time.Time
 	ranProcess bool // in this copy
+	lastPID    int  // the highest that was given out, or pidLimit if that is not known
 
 	mu        sync.Mutex // held across each commit
 	chain     ledger.Chain
@@ -158,7 +160,7 @@ func (s *Sandbox) Info() (info Info, err error) {
 // Update changes the sandbox's tags, and its expiry unless that is zero. It does both or neither.
 func (s *Sandbox) Update(ctx context.Context, expires time.Time, change func(*Tags) error) error {
 	return s.locked(func() error {
-		spec := Spec{s.Settings, Tags{map[string]string{}, s.tags.AutoPause}}
+		spec := Spec{s.Settings, Tags{map[string]string{}, s.tags.AutoPause, s.tags.GavePIDs}}
 		maps.Copy(spec.Labels, s.tags.Labels)
 		if err := change(&spec.Tags); err != nil {
 			return err
