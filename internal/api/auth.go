@@ -22,6 +22,8 @@ type Caller struct {
 	engine.Principal
 	TokenID string
 	Admin   bool // may list and end all of the tenant's sandboxes
+	// AnyState is set if the token names no state, so that a door may choose less than Keeps.
+	AnyState bool
 }
 
 // Auth turns credentials into callers. Its errors are *client.Problem.
@@ -98,6 +100,7 @@ func admit(r *http.Request, token store.Token, subject string) Caller {
 		Principal: engine.Principal{Owner: store.Owner{Tenant: token.Tenant, Subject: subject}, Keeps: cmp.Or(client.State(token.State), client.StateMemory)},
 		TokenID:   token.ID,
 		Admin:     token.Admin,
+		AnyState:  token.State == "",
 	}
 	VisitOf(r.Context()).Caller = caller
 	return caller

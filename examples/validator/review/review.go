@@ -39,7 +39,7 @@ type NotFreshError struct {
 
 func (e *NotFreshError) Error() string {
 	if len(e.Earlier) == 0 {
-		return "the verdict is not fresh: it comes from a memory sandbox"
+		return "the verdict is not fresh: it comes from a kept sandbox"
 	}
 	var names []string
 	for _, earlier := range e.Earlier {

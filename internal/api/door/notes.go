@@ -19,22 +19,11 @@ func Notes(res *client.Result) []string {
 	} else if res.LimitHit != "" && res.LimitHit != "output_bytes" {
 		notes = append(notes, "The code reached the sandbox's limit of "+res.LimitHit+".")
 	}
-	if res.RolledBack {
-		notes = append(notes, "Variables are as they were before this call.")
-	}
-	if res.StateLost {
-		notes = append(notes, "The interpreter was restarted: variables and imports from earlier calls are gone. Files are kept.")
-	}
+	notes = append(notes, variableNotes(res)...)
 	if len(res.NotKept) > 0 {
-		const shown = 5
-		var paths []string
-		for _, lost := range res.NotKept[:min(len(res.NotKept), shown)] {
-			paths = append(paths, fmt.Sprintf("%.120q (%s)", lost.Path, lost.Reason))
-		}
-		if len(res.NotKept) > shown {
-			paths = append(paths, "and more")
-		}
-		notes = append(notes, "The sandbox does not keep "+strings.Join(paths, ", ")+".")
+		notes = append(notes, "The sandbox does not keep "+some(res.NotKept, 5, func(lost client.NotKept) string {
+			return fmt.Sprintf("%.120q (%s)", lost.Path, lost.Reason)
+		})+".")
 	}
 	for _, field := range slices.Sorted(maps.Keys(res.Truncated)) {
 		if cut := res.Truncated[field]; field == "stdout" || field == "stderr" {
@@ -44,6 +33,37 @@ func Notes(res *client.Result) []string {
 		}
 	}
 	return notes
+}
+
+func variableNotes(res *client.Result) (notes []string) {
+	if res.RolledBack {
+		notes = append(notes, "Variables are as they were before this call.")
+	}
+	if res.StateLost {
+		notes = append(notes, "The interpreter was restarted: variables and imports from earlier calls are gone. Files are kept.")
+	}
+	// Before the first loss, a restore brings back all that there was.
+	if res.Restored && (res.StateLost || res.Generation > 1) {
+		notes = append(notes, "This call began with the variables that were last saved. Any later changes to them are gone.")
+	}
+	if len(res.VariablesLost) > 0 {
+		notes = append(notes, "These variables could not be kept: "+some(res.VariablesLost, 20, func(lost client.LostVariable) string {
+			return fmt.Sprintf("%.80q (%.200s)", lost.Name, strings.Join(strings.Fields(lost.Reason), " "))
+		})+".")
+	}
+	return notes
+}
+
+// some describes the first items of a list.
+func some[T any](items []T, most int, describe func(T) string) string {
+	var parts []string
+	for _, item := range items[:min(len(items), most)] {
+		parts = append(parts, describe(item))
+	}
+	if len(items) > most {
+		parts = append(parts, "and more")
+	}
+	return strings.Join(parts, ", ")
 }
 
 // Stop says why a call was ended from outside, or is empty if it was not.

@@ -27,7 +27,7 @@ const (
 	typePrefix    = "type.googleapis.com/google.cloud.aiplatform.v1beta1."
 )
 
-// reasoningEngine is only a parent for sandboxes.
+// reasoningEngine is only a parent for sandboxes and snapshots.
 type reasoningEngine struct {
 	Type        string            `json:"@type,omitempty"`
 	Name        string            `json:"name"`
@@ -154,19 +154,29 @@ func (r *request) deleteEngine() (any, error) {
 		return nil, err
 	}
 	force, _ := strconv.ParseBool(r.URL.Query().Get("force"))
+	children := engine.SandboxQuery{Labels: map[string]string{labelEngine: parent.Name}}
 	for {
-		children, _, err := r.service.Engine.Sandboxes(r.Context(), r.caller.Principal, engine.SandboxQuery{Labels: map[string]string{labelEngine: parent.Name}})
+		sandboxes, _, err := r.service.Engine.Sandboxes(r.Context(), r.caller.Principal, children)
 		if err != nil {
 			return nil, err
 		}
-		if len(children) == 0 {
+		snapshots, _, err := r.service.Engine.Snapshots(r.Context(), r.caller.Principal, children)
+		if err != nil {
+			return nil, err
+		}
+		if len(sandboxes)+len(snapshots) == 0 {
 			break
 		}
 		if !force && body["force"] != true {
-			return nil, api.Problemf(client.CodeConflict, "the engine has sandboxes: delete them first, or set force")
+			return nil, api.Problemf(client.CodeConflict, "the engine has sandboxes or snapshots: delete them first, or set force")
 		}
-		for _, child := range children {
+		for _, child := range sandboxes {
 			if err := r.service.Engine.DeleteSandbox(r.Context(), r.caller.Principal, child.ID); err != nil && !errors.Is(err, problem.ErrNoSandbox) {
+				return nil, err
+			}
+		}
+		for _, child := range snapshots {
+			if err := r.service.Engine.DeleteSnapshot(r.Context(), r.caller.Principal, child.ID); err != nil && !errors.Is(err, problem.ErrNoSnapshot) {
 				return nil, err
 			}
 		}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/sealbox-dev/sealbox/client"
 	"github.com/sealbox-dev/sealbox/internal/api/door"
+	"github.com/sealbox-dev/sealbox/internal/sandbox"
 	"github.com/sealbox-dev/sealbox/internal/usertext"
 )
 
@@ -49,14 +50,7 @@ type console struct {
 	door.Proof
 }
 
-func (r *request) execute() (any, error) {
-	if !strings.HasSuffix(r.URL.Path, ":execute") {
-		return r.unsupported()
-	}
-	sandbox, err := r.sandbox()
-	if err != nil {
-		return nil, err
-	}
+func (r *request) execute(in sandbox.Info) (any, error) {
 	var body struct{ Inputs []chunk }
 	if err := door.Read(r.Request, r.service.MaxBody(), &body); err != nil {
 		return nil, err
@@ -66,8 +60,8 @@ func (r *request) execute() (any, error) {
 		return nil, err
 	}
 	asked.Limits.TimeoutSeconds = door.Timeout(r.service.Engine.Settings(), timeoutSeconds)
-	call := door.NewCall(r.caller, sandbox, asked)
-	if state, _ := r.caller.StateIn(sandbox); state == client.StateNone && asked.Code == "" && len(asked.Files) > 0 {
+	call := door.NewCall(r.caller, in, asked)
+	if state, _ := r.caller.StateIn(in); state == client.StateNone && asked.Code == "" && len(asked.Files) > 0 {
 		return nil, door.Invalidf("nothing is kept between this token's calls: send files together with the code that reads them")
 	}
 	call.Detach = true

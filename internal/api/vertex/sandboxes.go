@@ -14,12 +14,15 @@ import (
 	"github.com/sealbox-dev/sealbox/internal/sandbox"
 )
 
-// The labels of a sandbox that this door has made.
+// The labels of a sandbox or a snapshot that this door has made.
 const (
 	labelEngine      = "vertex.engine" // its whole name
 	labelDisplayName = "vertex.displayName"
 	labelDescription = "vertex.description"
 	labelMachine     = "vertex.machineConfig"
+	labelOwner       = "vertex.owner"    // a name of the client's own, within sealbox's owner
+	labelSnapshot    = "vertex.snapshot" // the whole name of the one that a sandbox began as
+	labelSource      = "vertex.source"   // the whole name of the sandbox that a snapshot was taken of
 )
 
 type sandboxEnvironment struct {
@@ -31,8 +34,14 @@ type sandboxEnvironment struct {
 	State       string    `json:"state"`
 	CreateTime  time.Time `json:"createTime"`
 	UpdateTime  time.Time `json:"updateTime"`
-	ExpireTime  time.Time `json:"expireTime"`
-	TTL         string    `json:"ttl,omitempty"` // input only
+	Owner       string    `json:"owner,omitempty"`
+	Snapshot    string    `json:"sandboxEnvironmentSnapshot,omitempty"`
+	expiration
+}
+
+type expiration struct {
+	ExpireTime time.Time `json:"expireTime,omitzero"`
+	TTL        string    `json:"ttl,omitempty"` // input only
 }
 
 type spec struct {
@@ -45,21 +54,65 @@ type codeEnvironment struct {
 }
 
 func describe(s sandbox.Info) sandboxEnvironment {
+	state := "STATE_RUNNING"
+	if s.Status == client.Paused {
+		state = "STATE_PAUSED"
+	}
 	return sandboxEnvironment{
 		Name:        s.Labels[labelEngine] + "/sandboxEnvironments/" + digits(s.ID),
 		DisplayName: s.Labels[labelDisplayName], Description: s.Labels[labelDescription],
 		Spec:  spec{codeEnvironment{"LANGUAGE_PYTHON", s.Labels[labelMachine]}},
-		State: "STATE_RUNNING", CreateTime: s.CreatedAt.UTC(), UpdateTime: s.CreatedAt.UTC(), ExpireTime: s.ExpiresAt.UTC(),
+		Owner: s.Labels[labelOwner], Snapshot: s.Labels[labelSnapshot],
+		State: state, CreateTime: s.CreatedAt.UTC(), UpdateTime: s.CreatedAt.UTC(), expiration: expiration{ExpireTime: s.ExpiresAt.UTC()},
 	}
 }
 
 func (r *request) sandbox() (sandbox.Info, error) {
-	id := strings.TrimSuffix(r.PathValue("sandbox"), ":execute")
+	id, _, _ := strings.Cut(r.PathValue("sandbox"), ":")
 	found, err := r.service.Engine.Sandbox(r.Context(), r.caller.Principal, storeID(id))
-	if err == nil && !strings.HasSuffix(found.Labels[labelEngine], "/"+r.PathValue("engine")) {
+	if err == nil && !r.inEngine(found.Labels) {
 		err = api.Problemf(client.CodeNotFound, "the engine has no such sandbox")
 	}
 	return found, err
+}
+
+// inEngine says whether a sandbox or a snapshot is of the engine that the path names.
+func (r *request) inEngine(labels map[string]string) bool {
+	return strings.HasSuffix(labels[labelEngine], "/"+r.PathValue("engine"))
+}
+
+// act carries out the verb at the path's end, which clients send with or without a slash before it.
+func (r *request) act() (any, error) {
+	_, verb, _ := strings.Cut(r.PathValue("sandbox"), ":")
+	action := map[string]func(sandbox.Info) (any, error){
+		":execute": r.execute, ":pause": r.pause, ":resume": r.resume, ":snapshot": r.createSnapshot,
+	}[cmp.Or(r.PathValue("verb"), ":"+verb)]
+	if action == nil {
+		return r.unsupported()
+	}
+	found, err := r.sandbox()
+	if err != nil {
+		return nil, err
+	}
+	return action(found)
+}
+
+func (r *request) pause(s sandbox.Info) (any, error) {
+	return r.doneWith(r.service.Engine.Pause(r.Context(), r.caller.Principal, s.ID, false))
+}
+
+func (r *request) resume(s sandbox.Info) (any, error) {
+	return r.doneWith(r.service.Engine.Resume(r.Context(), r.caller.Principal, s.ID))
+}
+
+// doneWith returns the operation that has made or changed a sandbox.
+func (r *request) doneWith(s sandbox.Info, err error) (any, error) {
+	if err != nil {
+		return nil, err
+	}
+	described := describe(s)
+	described.Type = typePrefix + "SandboxEnvironment"
+	return r.done(described.Name, described)
 }
 
 func (r *request) getSandbox() (any, error) {
@@ -81,7 +134,19 @@ func (r *request) createSandbox() (any, error) {
 	}
 	wanted := engine.NewSandbox{Labels: map[string]string{
 		labelEngine: parent.Name, labelDisplayName: asked.DisplayName, labelDescription: asked.Description, labelMachine: asked.Spec.Code.Machine,
+		labelOwner: asked.Owner,
 	}}
+	if asked.Snapshot != "" {
+		from, err := r.snapshotFor(asked)
+		if err != nil {
+			return nil, err
+		}
+		wanted.Request.Snapshot, wanted.Labels[labelSnapshot] = from.ID, describeSnapshot(from).Name
+		wanted.Labels[labelMachine] = cmp.Or(asked.Spec.Code.Machine, from.Labels[labelMachine])
+	} else if r.caller.AnyState {
+		// An agent's users often share a sandbox, and its client reads no receipts.
+		wanted.Request.State = client.StateVariables
+	}
 	if wanted.Request.TTLSeconds, err = asked.life(r.service.Engine.Settings().Bounds.MaxTTL); err != nil {
 		return nil, err
 	}
@@ -92,13 +157,7 @@ func (r *request) createSandbox() (any, error) {
 	default:
 		return nil, door.Invalidf("the machineConfig %.80q is not supported", machine)
 	}
-	made, err := r.service.Engine.CreateSandbox(r.Context(), r.caller.Principal, wanted)
-	if err != nil {
-		return nil, err
-	}
-	described := describe(made)
-	described.Type = typePrefix + "SandboxEnvironment"
-	return r.done(described.Name, described)
+	return r.doneWith(r.service.Engine.CreateSandbox(r.Context(), r.caller.Principal, wanted))
 }
 
 func (r *request) readSandbox() (asked sandboxEnvironment, err error) {
@@ -112,10 +171,8 @@ func (r *request) readSandbox() (asked sandboxEnvironment, err error) {
 			return asked, door.Invalidf("spec.%.80s is not supported: use codeExecutionEnvironment", kind)
 		}
 	}
-	for _, key := range []string{"sandboxEnvironmentTemplate", "sandboxEnvironmentSnapshot"} {
-		if door.IsSet(body[key]) {
-			return asked, door.Invalidf("%s is not supported", key)
-		}
+	if door.IsSet(body["sandboxEnvironmentTemplate"]) {
+		return asked, door.Invalidf("sandboxEnvironmentTemplate is not supported")
 	}
 	if language := asked.Spec.Code.Language; language != "" && language != "LANGUAGE_UNSPECIFIED" && language != "LANGUAGE_PYTHON" {
 		return asked, door.Invalidf("the codeLanguage %.80q is not supported: use LANGUAGE_PYTHON", language)
@@ -124,7 +181,7 @@ func (r *request) readSandbox() (asked sandboxEnvironment, err error) {
 }
 
 // life returns the seconds asked for, or 0. Too many are cut, not refused: ADK asks for a year.
-func (s *sandboxEnvironment) life(most time.Duration) (int64, error) {
+func (s expiration) life(most time.Duration) (int64, error) {
 	seconds := time.Until(s.ExpireTime).Seconds()
 	switch {
 	case s.TTL != "":
@@ -140,18 +197,24 @@ func (s *sandboxEnvironment) life(most time.Duration) (int64, error) {
 	return int64(min(math.Ceil(seconds), most.Seconds())), nil
 }
 
-func (r *request) listSandboxes() (any, error) {
+// children reads a request for a list of an engine's sandboxes or snapshots.
+func (r *request) children() (engine.SandboxQuery, error) {
 	parent, err := r.engine()
 	if err != nil {
-		return nil, err
+		return engine.SandboxQuery{}, err
 	}
 	page, displayName, err := r.listing()
-	if err != nil {
-		return nil, err
-	}
 	query := engine.SandboxQuery{Labels: map[string]string{labelEngine: parent.Name}, Page: page}
 	if displayName != "" {
 		query.Labels[labelDisplayName] = displayName
+	}
+	return query, err
+}
+
+func (r *request) listSandboxes() (any, error) {
+	query, err := r.children()
+	if err != nil {
+		return nil, err
 	}
 	found, next, err := r.service.Engine.Sandboxes(r.Context(), r.caller.Principal, query)
 	described := make([]sandboxEnvironment, len(found))

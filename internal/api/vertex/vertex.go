@@ -23,6 +23,8 @@ func Routes(s *api.Service) []api.Route {
 		anEngine  = engines + "/{engine}"
 		sandboxes = anEngine + "/sandboxEnvironments"
 		aSandbox  = sandboxes + "/{sandbox}"
+		snapshots = anEngine + "/sandboxEnvironmentSnapshots"
+		aSnapshot = snapshots + "/{snapshot}"
 	)
 	table := []struct {
 		method, pattern string
@@ -38,8 +40,12 @@ func Routes(s *api.Service) []api.Route {
 		{http.MethodGet, aSandbox, (*request).getSandbox},
 		{http.MethodDelete, aSandbox, (*request).deleteSandbox},
 		{http.MethodGet, aSandbox + "/operations/{operation}", (*request).getOperation},
-		{http.MethodPost, aSandbox, (*request).execute}, // as ID:execute
-		{http.MethodPost, aSandbox + "/:execute", (*request).execute},
+		{http.MethodPost, aSandbox, (*request).act},             // as ID:VERB
+		{http.MethodPost, aSandbox + "/{verb}", (*request).act}, // as ID/:VERB
+		{http.MethodGet, snapshots, (*request).listSnapshots},
+		{http.MethodGet, aSnapshot, (*request).getSnapshot},
+		{http.MethodDelete, aSnapshot, (*request).deleteSnapshot},
+		{http.MethodGet, aSnapshot + "/operations/{operation}", (*request).getOperation},
 	}
 	routes := []api.Route{{Method: http.MethodPost, Pattern: "/token", Handler: exchangeToken(s)}}
 	for _, version := range []string{"/v1beta1", "/v1"} {
@@ -76,7 +82,7 @@ func serve(s *api.Service, answer func(*request) (any, error)) http.HandlerFunc 
 }
 
 func (r *request) unsupported() (any, error) {
-	return nil, door.Invalidf("%s %.200s is not supported: sealbox serves engines, code-execution sandboxes and their operations",
+	return nil, door.Invalidf("%s %.200s is not supported: sealbox serves engines, code-execution sandboxes, their snapshots and operations",
 		r.Method, r.URL.Path)
 }
 
