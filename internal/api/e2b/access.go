@@ -33,14 +33,29 @@ func (r *request) enterWithKey() (err error) {
 	return err
 }
 
-// grant returns the caller's access token for its sandbox, and makes an update with it.
-func (r *request) grant(update engine.SandboxUpdate) (token string, err error) {
+// access has the token twice: some routes are sent only one, and some only the other.
+type access struct {
+	identity
+	Daemon  string `json:"envdAccessToken"`
+	Traffic string `json:"trafficAccessToken"`
+}
+
+// grant gives the caller access to its sandbox, and makes an update with that.
+func (r *request) grant(update engine.SandboxUpdate) (access, error) {
 	claim := r.sandbox.ID + "." + r.caller.TokenID + "." + hex.EncodeToString([]byte(r.caller.Subject))
 	mac := hmac.New(sha256.New, []byte(r.apiKey()))
 	mac.Write([]byte("sealbox e2b access " + claim))
-	token = claim + "." + api.TokenPrefix + hex.EncodeToString(mac.Sum(nil)) // with the prefix, logs redact it
+	token := claim + "." + api.TokenPrefix + hex.EncodeToString(mac.Sum(nil)) // with the prefix, logs redact it
 	update.SetLabels = map[string]string{labelAccess + r.caller.TokenID: receipt.Digest([]byte(token))}
-	return token, r.update(update)
+	return access{identify(r.sandbox), token, token}, r.update(update)
+}
+
+func (r *request) admit(status int, update engine.SandboxUpdate) error {
+	granted, err := r.grant(update)
+	if err != nil {
+		return err
+	}
+	return r.reply(status, granted)
 }
 
 func (r *request) update(update engine.SandboxUpdate) error {

@@ -73,7 +73,11 @@ func (r *request) createContext() error {
 
 func (r *request) forget() (codeContext, error) {
 	found, err := r.context(r.PathValue("context"))
-	if err == nil && r.state == client.StateMemory {
+	switch {
+	case err != nil:
+	case r.state == client.StateVariables: // the saved ones would stay
+		err = needsMemory("restarting a context")
+	case r.state == client.StateMemory:
 		call := r.newCall(client.Request{})
 		call.Context = &guest.Context{Name: found.ID, Reset: true}
 		_, err = r.service.Engine.Execute(r.Context(), call)

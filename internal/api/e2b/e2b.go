@@ -43,17 +43,22 @@ func Routes(s *api.Service) []api.Route {
 		control(remove, version+"/sandboxes/{id}", (*request).kill)
 		control(post, version+"/sandboxes/{id}/connect", (*request).connect)
 		control(post, version+"/sandboxes/{id}/timeout", (*request).setTimeout)
+		control(post, version+"/sandboxes/{id}/pause", (*request).pause)
+		control(post, version+"/sandboxes/{id}/fork", (*request).fork)
+		control(post, version+"/sandboxes/{id}/snapshots", (*request).createSnapshot)
 		control("", version+"/sandboxes/{id}/{unsupported...}", (*request).unsupported)
 	}
+	control(get, "/snapshots", (*request).listSnapshots)
+	control(remove, "/templates/{snapshot}", (*request).deleteSnapshot)
 	for _, family := range []string{"/templates", "/v2/templates", "/v3/templates", "/snapshots", "/volumes", "/secrets"} {
 		control("", family, (*request).unsupported)
 		control("", family+"/{unsupported...}", (*request).unsupported)
 	}
 
 	inside := func(method, pattern string, form errorForm, handle func(*request) error) {
-		add(method, pattern, (*request).enterSandbox, form, handle)
+		add(method, pattern, (*request).enterAwake, form, handle)
 	}
-	inside(get, "/health", daemonError, (*request).noContent)
+	add(get, "/health", (*request).enterSandbox, daemonError, (*request).health)
 	inside(post, "/execute", textError, (*request).execute)
 	inside(get, "/contexts", textError, (*request).listContexts)
 	inside(post, "/contexts", textError, (*request).createContext)
@@ -112,10 +117,10 @@ func controlError(r *request, told *client.Problem, _ error) {
 	api.WriteJSON(r.w, told.Status, map[string]any{"code": told.Status, "message": told.Detail})
 }
 
-// insideStatus is a problem's status on the routes inside a sandbox, where 502 means that it has ended.
+// insideStatus is a problem's status on the routes inside a sandbox, where 502 means that it has ended or is paused.
 func insideStatus(told *client.Problem, cause error) int {
 	switch {
-	case errors.Is(cause, problem.ErrNoSandbox):
+	case errors.Is(cause, problem.ErrNoSandbox), errors.Is(cause, errPaused):
 		return http.StatusBadGateway
 	case errors.Is(cause, problem.ErrWorkspaceFull):
 		return http.StatusInsufficientStorage

@@ -2,25 +2,26 @@ package e2b
 
 import (
 	"cmp"
+	"errors"
 	"maps"
 	"net/http"
-	"net/url"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/sealbox-dev/sealbox/client"
+	"github.com/sealbox-dev/sealbox/internal/api"
 	"github.com/sealbox-dev/sealbox/internal/api/door"
 	"github.com/sealbox-dev/sealbox/internal/engine"
 	"github.com/sealbox-dev/sealbox/internal/guest"
+	"github.com/sealbox-dev/sealbox/internal/problem"
 	"github.com/sealbox-dev/sealbox/internal/sandbox"
 )
 
 const (
 	// daemonVersion tells clients which features to use. Later ones bring file metadata and options for watching.
-	daemonVersion  = "0.5.7"
-	defaultTimeout = 300 // seconds
+	daemonVersion = "0.5.7"
 
 	labelMade     = "e2b" // marks the sandboxes that this door lists
 	labelTemplate = "e2b.template"
@@ -49,11 +50,19 @@ type detail struct {
 	DiskMB    int64             `json:"diskSizeMB"`
 	Internet  bool              `json:"allowInternetAccess"`
 	Metadata  map[string]string `json:"metadata"`
+	Lifecycle lifecycle         `json:"lifecycle"`
+	Retention int64             `json:"pausedRetentionSeconds"`
+	ExpiresAt *time.Time        `json:"expiresAt"` // null while it runs; Python's client needs the key
 }
 
-func describe(s sandbox.Info) detail {
+func (r *request) describe(s sandbox.Info) detail {
+	var expires *time.Time
+	if s.Status == client.Paused {
+		expires = new(s.ExpiresAt.UTC())
+	}
 	return detail{
-		identity: identify(s), StartedAt: s.CreatedAt.UTC(), EndAt: s.ExpiresAt.UTC(), State: "running",
+		identity: identify(s), StartedAt: s.CreatedAt.UTC(), EndAt: endOf(s).UTC(), State: s.Status,
+		Lifecycle: lifecycleOf(s.Labels), Retention: r.longestLife(), ExpiresAt: expires,
 		CPUs: engine.CPUs(), MemoryMB: s.Limits.MemoryMiB, DiskMB: s.Limits.WorkspaceMiB, Metadata: labelled(s, labelMetadata),
 	}
 }
@@ -69,20 +78,33 @@ func labelled(s sandbox.Info, prefix string) map[string]string {
 	return found
 }
 
+// carried returns the labels that go with a sandbox's files and variables into a copy of them.
+func carried(labels map[string]string) map[string]string {
+	kept := map[string]string{labelMade: "true"}
+	for label, value := range labels {
+		if strings.HasPrefix(label, labelVariable) || strings.HasPrefix(label, labelContext) {
+			kept[label] = value
+		}
+	}
+	return kept
+}
+
 type createRequest struct {
 	TemplateID string
 	Timeout    *int64
 	Metadata   map[string]string
 	EnvVars    map[string]string
 
-	AutoPause, AutoResume, MCP, VolumeMounts, IAM any
-	Network                                       map[string]any
+	lifecycleRequest
+
+	PausedRetentionSeconds, MCP, VolumeMounts, IAM any
+	Network                                        map[string]any
 }
 
 // check refuses what cannot be had. Older clients ask for internet access unbidden, so that passes.
 func (c *createRequest) check() error {
 	asked := map[string]bool{
-		"autoPause": door.IsSet(c.AutoPause), "autoResume": door.IsSet(c.AutoResume), "mcp": c.MCP != nil,
+		"pausedRetentionSeconds": c.PausedRetentionSeconds != nil, "mcp": c.MCP != nil,
 		"volumeMounts": door.IsSet(c.VolumeMounts), "iam": door.IsSet(c.IAM),
 	}
 	for key, setting := range c.Network {
@@ -107,151 +129,90 @@ func (r *request) create() error {
 	if err := asked.check(); err != nil {
 		return err
 	}
-	labels := map[string]string{labelMade: "true", labelTemplate: cmp.Or(asked.TemplateID, "base")}
+	wanted, err := r.fromTemplate(cmp.Or(asked.TemplateID, "base"))
+	if err != nil {
+		return err
+	}
+	labels := wanted.Labels
 	for key, value := range asked.Metadata {
 		labels[labelMetadata+key] = value
 	}
 	for name, value := range asked.EnvVars {
 		labels[labelVariable+name] = value
 	}
-	wanted := engine.NewSandbox{Labels: labels}
-	wanted.IdempotencyKey = r.Header.Get(client.HeaderIdempotencyKey)
-	if asked.TemplateID != "base" && asked.TemplateID != "code-interpreter-v1" {
-		wanted.Request.Environment = asked.TemplateID
-	}
-	var err error
-	if wanted.Request.TTLSeconds, err = r.life(asked.Timeout); err != nil {
+	if err := asked.label(labels); err != nil {
 		return err
 	}
+	life, err := r.life(asked.Timeout, labels)
+	if err != nil {
+		return err
+	}
+	labels[labelTimeout] = strconv.FormatInt(life.seconds, 10)
+	wanted.Request.TTLSeconds, wanted.AutoPause, wanted.IdempotencyKey = life.ttl, life.pause, r.Header.Get(client.HeaderIdempotencyKey)
 	if r.sandbox, err = r.service.Engine.CreateSandbox(r.Context(), r.caller.Principal, wanted); err != nil {
 		return err
 	}
 	return r.admit(http.StatusCreated, engine.SandboxUpdate{})
 }
 
-func (r *request) life(timeout *int64) (seconds int64, err error) {
-	most := int64(r.service.Engine.Settings().Bounds.MaxTTL / time.Second)
-	if timeout == nil {
-		return min(defaultTimeout, most), nil
+// fromTemplate begins the request for a sandbox. A template is a snapshot, or else an environment.
+func (r *request) fromTemplate(template string) (wanted engine.NewSandbox, err error) {
+	var from sandbox.SnapshotInfo
+	if template != "base" && template != "code-interpreter-v1" {
+		from, err = r.snapshot(template)
+		if errors.Is(err, problem.ErrNoSnapshot) && !strings.ContainsAny(template, ":/") {
+			wanted.Request.Environment, err = template, nil
+		}
 	}
-	if *timeout < 0 || *timeout > most {
-		return 0, door.Invalidf("timeout must be from 0 to %d seconds", most)
-	}
-	return max(*timeout, 1), nil
+	wanted.Request.Snapshot, wanted.Labels = from.ID, carried(from.Labels)
+	wanted.Labels[labelTemplate] = template
+	return wanted, err
 }
 
-// admit answers with both tokens: some routes are sent only one, and some only the other.
-func (r *request) admit(status int, update engine.SandboxUpdate) error {
-	token, err := r.grant(update)
-	if err != nil {
-		return err
+// fork answers with an item for each, which is the sandbox or why it cannot be had.
+func (r *request) fork() error {
+	var asked struct {
+		Timeout *int64
+		Count   *int
 	}
-	return r.reply(status, struct {
-		identity
-		Daemon  string `json:"envdAccessToken"`
-		Traffic string `json:"trafficAccessToken"`
-	}{identify(r.sandbox), token, token})
-}
-
-// connect lengthens a sandbox's life, and never shortens it.
-func (r *request) connect() error {
-	var asked struct{ Timeout *int64 }
 	if err := r.read(&asked); err != nil {
 		return err
 	}
-	seconds, err := r.life(asked.Timeout)
+	count := *cmp.Or(asked.Count, new(1))
+	if count < 1 || count > client.MaxForks {
+		return door.Invalidf("count must be from 1 to %d", client.MaxForks)
+	}
+	labels := maps.Clone(r.sandbox.Labels)
+	maps.DeleteFunc(labels, func(label, _ string) bool {
+		return !strings.HasPrefix(label, labelMade) || strings.HasPrefix(label, labelAccess) || label == labelFilesOnly
+	})
+	life, err := r.life(asked.Timeout, labels)
 	if err != nil {
 		return err
 	}
-	var update engine.SandboxUpdate
-	if time.Duration(seconds)*time.Second > time.Until(r.sandbox.ExpiresAt) {
-		update.TTLSeconds = &seconds
-	}
-	return r.admit(http.StatusOK, update)
-}
-
-func (r *request) setTimeout() error {
-	var asked struct{ Timeout *int64 }
-	if err := r.read(&asked); err != nil {
-		return err
-	}
-	if asked.Timeout == nil {
-		return door.Invalidf("timeout is required")
-	}
-	seconds, err := r.life(asked.Timeout)
-	if err == nil {
-		err = r.update(engine.SandboxUpdate{TTLSeconds: &seconds})
-	}
+	forks, err := r.service.Engine.Fork(r.Context(), r.caller.Principal, r.sandbox.ID, engine.NewForks{
+		Request: client.ForkRequest{Count: count, TTLSeconds: life.ttl}, Labels: slices.Repeat([]map[string]string{labels}, count), AutoPause: life.pause,
+	})
 	if err != nil {
 		return err
 	}
-	return r.noContent()
+	items := make([]object, len(forks))
+	for i, fork := range forks {
+		r.sandbox = fork
+		granted, err := r.grant(engine.SandboxUpdate{})
+		if items[i] = (object{"sandbox": granted}); err != nil {
+			told := api.ProblemOf(r.Context(), err)
+			items[i] = object{"error": object{"code": told.Status, "message": told.Detail}}
+		}
+	}
+	return r.reply(http.StatusCreated, items)
 }
 
-func (r *request) info() error { return r.reply(http.StatusOK, describe(r.sandbox)) }
+func (r *request) info() error { return r.reply(http.StatusOK, r.describe(r.sandbox)) }
 
 func (r *request) kill() error {
 	if err := r.service.Engine.DeleteSandbox(r.Context(), r.caller.Principal, r.sandbox.ID); err != nil {
 		return err
 	}
 	return r.noContent()
-}
-
-// list reads all of the owner's sandboxes that match, as E2B lists the newest first.
-func (r *request) list() error {
-	asked := r.URL.Query()
-	query, err := filterOf(asked)
-	if err != nil {
-		return err
-	}
-	limit, err := strconv.Atoi(cmp.Or(asked.Get("limit"), "100"))
-	if err != nil || limit < 1 {
-		return door.Invalidf("limit must be a whole number above zero")
-	}
-	startedAfter, err := time.Parse(time.RFC3339, cmp.Or(asked.Get("startedAfter"), "2000-01-01T00:00:00Z"))
-	if err != nil {
-		return door.Invalidf("startedAfter must be a time as RFC 3339 has it")
-	}
-	direction, after := -1, asked.Get("nextToken")
-	if asked.Get("order") == "asc" {
-		direction = 1
-	}
-	found := []detail{}
-	for more := !asked.Has("state") || strings.Contains(strings.Join(asked["state"], ","), "running"); more; more = query.Cursor != "" {
-		var page []sandbox.Info
-		if page, query.Cursor, err = r.service.Engine.Sandboxes(r.Context(), r.caller.Principal, query); err != nil {
-			return err
-		}
-		for _, s := range page {
-			if !s.CreatedAt.Before(startedAfter) && (after == "" || strings.Compare(s.ID, after) == direction) {
-				found = append(found, describe(s))
-			}
-		}
-	}
-	if direction < 0 {
-		slices.Reverse(found)
-	}
-	if len(found) > limit {
-		found = found[:limit]
-		r.w.Header().Set("X-Next-Token", found[limit-1].SandboxID)
-	}
-	return r.reply(http.StatusOK, found)
-}
-
-// filterOf undoes the three encodings that a client gives its metadata.
-func filterOf(asked url.Values) (engine.SandboxQuery, error) {
-	query := engine.SandboxQuery{Labels: map[string]string{labelMade: "true"}, Page: engine.Page{Limit: 1000}}
-	if template := asked.Get("template"); template != "" {
-		query.Labels[labelTemplate] = template
-	}
-	pairs, err := url.ParseQuery(asked.Get("metadata"))
-	for escaped := range pairs {
-		key, badKey := url.PathUnescape(escaped)
-		value, badValue := url.PathUnescape(pairs.Get(escaped))
-		query.Labels[labelMetadata+key], err = value, cmp.Or(err, badKey, badValue)
-	}
-	if err != nil {
-		return query, door.Invalidf("the metadata filter cannot be read: %v", err)
-	}
-	return query, nil
 }
