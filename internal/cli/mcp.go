@@ -2,12 +2,14 @@ package cli
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"os/signal"
 	"syscall"
 
 	"github.com/spf13/cobra"
 
+	"github.com/sealbox-dev/sealbox/client"
 	"github.com/sealbox-dev/sealbox/internal/api/mcp"
 	"github.com/sealbox-dev/sealbox/internal/mcpstdio"
 )
@@ -16,6 +18,7 @@ type mcpFlags struct {
 	engine    engineFlags
 	server    serverFlags
 	workspace string
+	state     string
 }
 
 func mcpCommand() *cobra.Command {
@@ -28,21 +31,28 @@ func mcpCommand() *cobra.Command {
 The model gets a sandbox that keeps its variables and files until the client leaves.`,
 		Example: `  sealbox mcp --workspace ~/analysis
   sealbox mcp --server https://sealbox.example.com --key server.pem`,
-		Args: checked(cobra.NoArgs),
+		Args: checked(cobra.MatchAll(cobra.NoArgs, func(*cobra.Command, []string) error {
+			if state := client.State(f.state); state != client.StateVariables && state != client.StateMemory {
+				return fmt.Errorf("--state must be variables or memory, not %q", state)
+			}
+			return nil
+		})),
 		RunE: func(cmd *cobra.Command, _ []string) error { return f.serve(cmd.Context()) },
 	}
 	f.engine.add(cmd)
 	f.server.add(cmd)
 	cmd.Flags().StringVar(&f.workspace, "workspace", "", "a `DIR` whose files the code is given, and where its own are saved")
+	choiceVar(cmd.Flags(), &f.state, "state", "memory", "what a sandbox keeps: `memory`, or variables, with a new process for each call")
 	return cmd
 }
 
 func (f *mcpFlags) serve(ctx context.Context) error {
 	ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) // so that the sandbox is ended when the client has gone
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) // so that the sandboxes are ended when the client has gone
 	serve := func(service mcp.Service) error {
-		return mcpstdio.Serve(ctx, service, mcp.Options{Version: version(), Environment: f.engine.env, Workspace: f.workspace}, os.Stdin, os.Stdout)
+		options := mcp.Options{Version: version(), Environment: f.engine.env, State: client.State(f.state), Workspace: f.workspace}
+		return mcpstdio.Serve(ctx, service, options, os.Stdin, os.Stdout)
 	}
 	if f.server.url == "" {
 		return f.local(ctx, serve)

@@ -42,14 +42,6 @@ func versionOf(info fs.FileInfo) version {
 	return version{true, info.Size(), info.ModTime().UnixNano()}
 }
 
-func openFolder(dir string) (*folder, error) {
-	root, err := os.OpenRoot(dir)
-	if err != nil {
-		return nil, fmt.Errorf("the workspace cannot be used: %w", err)
-	}
-	return &folder{root: root}, nil
-}
-
 func isPrivate(element string) bool {
 	return strings.HasPrefix(element, ".") || slices.Contains([]string{"node_modules", "venv", "__pycache__"}, strings.ToLower(element))
 }

@@ -1,6 +1,6 @@
 // Package mcpstdio is `sealbox mcp`: the MCP door's tools on stdin and stdout,
-// with a sandbox that lasts as long as the client, and a folder of the user's
-// that is kept in step with it.
+// with sandboxes that last as long as the client, and a folder of the user's
+// that is kept in step with them.
 package mcpstdio
 
 import (
@@ -17,12 +17,12 @@ import (
 
 // Serve speaks MCP on a pair of streams until the client leaves or ctx ends.
 func Serve(ctx context.Context, service mcp.Service, options mcp.Options, in io.Reader, out io.Writer) error {
-	session, err := openSession(service, options)
+	sessions, err := openSessions(service, options)
 	if err != nil {
 		return err
 	}
-	defer session.close()
-	server, err := mcp.NewServer(ctx, service, options, session)
+	defer sessions.close()
+	server, err := mcp.NewServer(ctx, service, options, sessions)
 	if err != nil {
 		return err
 	}
@@ -48,6 +48,8 @@ func (r remote) Run(ctx context.Context, id string, req client.Request) (*client
 }
 
 func (r remote) CreateSandbox(ctx context.Context, req client.SandboxRequest) (*client.Sandbox, error) {
-	req.State = cmp.Or(req.State, client.StateMemory)
+	if req.Snapshot == "" {
+		req.State = cmp.Or(req.State, client.StateMemory)
+	}
 	return r.Client.CreateSandbox(ctx, req)
 }

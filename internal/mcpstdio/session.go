@@ -18,13 +18,13 @@ import (
 // maxFreshBytes bounds the shared files that are sent in a one-shot's request.
 const maxFreshBytes = 32 << 20
 
-// session is the memory sandbox of a client on stdio, and the folder that it
-// shares. The sandbox is made on first use, and again if it has ended.
+// session is one sandbox of a client on stdio, and its view of the shared
+// folder. The sandbox is made on first use, and again if it has ended.
 type session struct {
-	service     mcp.Service
-	environment string
-	folder      *folder // nil if none is shared
-	id          atomic.Pointer[string]
+	service mcp.Service
+	wanted  client.SandboxRequest
+	folder  *folder // nil if none is shared
+	id      atomic.Pointer[string]
 
 	turn        chan struct{} // held to use what follows
 	stopRenewal func()
@@ -32,32 +32,20 @@ type session struct {
 	notes       []string           // for the model, with the reply at hand
 }
 
-func openSession(service mcp.Service, options mcp.Options) (*session, error) {
-	s := &session{service: service, environment: options.Environment, turn: make(chan struct{}, 1), stopRenewal: func() {}}
-	if options.Workspace == "" {
-		return s, nil
-	}
-	var err error
-	s.folder, err = openFolder(options.Workspace)
-	return s, err
-}
-
 func (s *session) close() {
 	s.turn <- struct{}{}
+	defer func() { <-s.turn }()
 	s.stopRenewal()
-	if id := s.id.Load(); id != nil {
+	if id := s.id.Swap(nil); id != nil {
 		ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
 		defer cancel()
 		_ = s.service.DeleteSandbox(ctx, *id) // or else it expires
 	}
-	if s.folder != nil {
-		s.folder.root.Close()
-	}
 }
 
-func (s *session) Owns(id string) bool {
+func (s *session) owns(id string) bool {
 	own := s.id.Load()
-	return id == "" || own != nil && *own == id
+	return own != nil && *own == id
 }
 
 func (s *session) notef(format string, args ...any) {
@@ -118,7 +106,7 @@ func (s *session) sandbox(ctx context.Context) (string, error) {
 	if id := s.id.Load(); id != nil {
 		return *id, nil
 	}
-	made, err := s.service.CreateSandbox(ctx, client.SandboxRequest{Environment: s.environment})
+	made, err := s.service.CreateSandbox(ctx, s.wanted)
 	if err != nil {
 		return "", err
 	}
@@ -138,7 +126,9 @@ func (s *session) renew(ctx context.Context, id string, life time.Duration) {
 	for {
 		select {
 		case <-ticker.C:
-			_, _ = s.service.SetTTL(ctx, id, life) // the next tick tries again
+			if _, err := s.service.SetTTL(ctx, id, life); hasCode(err, client.CodeNotFound) {
+				return // after any other failure, the next tick tries again
+			}
 		case <-ctx.Done():
 			return
 		}
@@ -158,7 +148,7 @@ func (s *session) Run(ctx context.Context, req client.Request) (call mcp.Outcome
 
 // RunFresh runs a one-shot, with the folder's files as its input.
 func (s *session) RunFresh(ctx context.Context, req client.Request) (call mcp.Outcome, err error) {
-	req.Environment = s.environment
+	req.Environment = s.wanted.Environment
 	if s.folder == nil {
 		call.Result, err = s.service.Run(ctx, "", req)
 		return call, err

@@ -20,6 +20,7 @@ You get back what the code printed, the value of its last expression, any traceb
 		`The code has no network, so nothing can be installed or downloaded. ` +
 		`Long output is cut in the middle: print summaries, or write to a file and page through it with read_file.`
 	sessionText = `Variables, imports and files are kept between calls, as in a notebook. ` +
+		`Other conversations may use the default sandbox too, so begin yours with new_sandbox=true, and then always pass the sandbox_id that the reply names. ` +
 		`With fresh=true the code runs as a script in a new sandbox that no earlier call has touched.`
 	oneShotText = `Each call starts in a new, empty sandbox and keeps nothing. ` +
 		`To keep variables or files, call create_sandbox once and pass its sandbox_id.`
@@ -28,17 +29,21 @@ You get back what the code printed, the value of its last expression, any traceb
 
 	createText = `Make a sandbox that keeps variables and files between calls. Pass its sandbox_id to the other tools. ` +
 		`It ends by itself at expires_at.`
-	listSandboxesText = `List your sandboxes, with what each keeps and when it ends.`
-	deleteSandboxText = `End a sandbox. Its variables and files are lost.`
-	listFilesText     = `List the files in a sandbox's working directory and below it, with their sizes.`
-	readFileText      = `Read a file from a sandbox's working directory: a page of a text file, or a PNG, JPEG, GIF or WebP image. ` +
+	listSandboxesText  = `List your sandboxes and snapshots, with what each keeps and when it ends.`
+	deleteSandboxText  = `End a sandbox. Its variables and files are lost.`
+	pauseText          = `Pause a sandbox, with its threads and processes, and save its variables. The next execute_code wakes it.`
+	forkText           = `Copy a sandbox's variables and files into a new sandbox, to try something without changing the first.`
+	snapshotText       = `Keep a sandbox's variables and files as they are now. To go back to them, pass the snapshot_id to create_sandbox.`
+	deleteSnapshotText = `Delete a snapshot. Sandboxes that were made from it go on.`
+	listFilesText      = `List the files in a sandbox's working directory and below it, with their sizes.`
+	readFileText       = `Read a file from a sandbox's working directory: a page of a text file, or a PNG, JPEG, GIF or WebP image. ` +
 		`Inspect other kinds with execute_code.`
 	writeFileText  = `Write a file in a sandbox's working directory, making its folders and replacing any file of that name.`
 	deleteFileText = `Delete a file from a sandbox's working directory.`
 )
 
 // packageBudget keeps the description within the 2 KB that some clients show.
-const packageBudget = 1000
+const packageBudget = 900
 
 // wellKnown are listed first, so that they survive the budget.
 const wellKnown = " numpy pandas matplotlib scipy scikit-learn sympy seaborn plotly pillow openpyxl xlsxwriter xlrd polars pyarrow duckdb" +
@@ -46,7 +51,7 @@ const wellKnown = " numpy pandas matplotlib scipy scikit-learn sympy seaborn plo
 	" lxml beautifulsoup4 pyyaml jinja2 tabulate pytest "
 
 func (t *tools) whichSandbox() string {
-	if t.session == nil {
+	if t.sessions == nil {
 		return " sandbox_id is required."
 	}
 	return " Without a sandbox_id it is the one that execute_code uses."
@@ -96,7 +101,7 @@ func (t *tools) environment(ctx context.Context) (client.Environment, error) {
 
 func (t *tools) describeExecute(environment client.Environment) string {
 	parts := []string{executeText, oneShotText}
-	if t.session != nil {
+	if t.sessions != nil {
 		parts[1] = sessionText
 	}
 	if t.options.Workspace != "" {

@@ -1,6 +1,7 @@
 package mcp
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
@@ -11,7 +12,8 @@ import (
 
 type executeInput struct {
 	Code           string  `json:"code" jsonschema:"The code to run."`
-	SandboxID      string  `json:"sandbox_id,omitempty" jsonschema:"A sandbox from create_sandbox to run it in."`
+	SandboxID      string  `json:"sandbox_id,omitempty" jsonschema:"The sandbox to run it in, as an earlier reply named it."`
+	NewSandbox     bool    `json:"new_sandbox,omitempty" jsonschema:"Run it in a new sandbox that keeps variables and files. Pass the sandbox_id of the reply from then on."`
 	Fresh          bool    `json:"fresh,omitempty" jsonschema:"Run it in a new sandbox that no earlier call has touched, and keep no variables. Use this for a check whose answer must be trusted. It overrides sandbox_id."`
 	TimeoutSeconds float64 `json:"timeout_seconds,omitempty" jsonschema:"Stop the code after this long. Usually 30 by default."`
 	Language       string  `json:"language,omitempty" jsonschema:"python (the default) or bash."`
@@ -29,20 +31,7 @@ func (t *tools) execute(ctx context.Context, in executeInput) (*sdk.CallToolResu
 		InlineFiles: new(false),
 		Limits:      client.Limits{TimeoutSeconds: in.TimeoutSeconds},
 	}
-	var call Outcome
-	var err error
-	switch {
-	case t.session != nil && in.Fresh:
-		call, err = t.session.RunFresh(ctx, req)
-	case in.Fresh || t.session == nil && in.SandboxID == "":
-		req.Environment = t.options.Environment
-		call.Result, err = t.service.Run(ctx, "", req)
-	case t.inSession(in.SandboxID):
-		call, err = t.session.Run(ctx, req)
-	default:
-		call.Sandbox = in.SandboxID
-		call.Result, err = t.service.Run(ctx, in.SandboxID, req)
-	}
+	call, err := t.run(ctx, in, req)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -50,5 +39,44 @@ func (t *tools) execute(ctx context.Context, in executeInput) (*sdk.CallToolResu
 		call.Notes = append(call.Notes, "sandbox_id was not used, as fresh=true always means a new sandbox.")
 	}
 	reply, structured := call.render()
+	if t.sessions != nil || in.NewSandbox {
+		name(reply, call.Sandbox)
+	}
 	return reply, structured, nil
+}
+
+// run runs a request where the tool's arguments say.
+func (t *tools) run(ctx context.Context, in executeInput, req client.Request) (call Outcome, err error) {
+	switch session := t.session(in.SandboxID); {
+	case in.NewSandbox && (in.Fresh || in.SandboxID != ""):
+		err = errors.New("new_sandbox cannot go with fresh or sandbox_id")
+	case in.NewSandbox:
+		return t.runInNew(ctx, req)
+	case in.Fresh && t.sessions != nil:
+		return cmp.Or(session, t.session("")).RunFresh(ctx, req)
+	case session != nil:
+		return session.Run(ctx, req)
+	case in.Fresh || in.SandboxID == "":
+		req.Environment = t.options.Environment
+		call.Result, err = t.service.Run(ctx, "", req)
+	default:
+		call.Sandbox = in.SandboxID
+		call.Result, err = t.service.Run(ctx, in.SandboxID, req)
+	}
+	return call, err
+}
+
+func (t *tools) runInNew(ctx context.Context, req client.Request) (Outcome, error) {
+	if t.sessions != nil {
+		return t.sessions.RunInNew(ctx, req)
+	}
+	made, err := t.service.CreateSandbox(ctx, client.SandboxRequest{Environment: t.options.Environment})
+	if err != nil {
+		return Outcome{}, err
+	}
+	res, err := t.service.Run(ctx, made.ID, req)
+	if err != nil {
+		_ = t.service.DeleteSandbox(context.WithoutCancel(ctx), made.ID) // no reply will name it
+	}
+	return Outcome{Result: res, Sandbox: made.ID}, err
 }

@@ -21,26 +21,6 @@ import (
 	"github.com/sealbox-dev/sealbox/receipt"
 )
 
-// inSandbox runs a file tool in the sandbox that it names, or else in the session's.
-func (t *tools) inSandbox(ctx context.Context, id string, tool func(id string) (*sdk.CallToolResult, error)) (*sdk.CallToolResult, any, error) {
-	if t.session == nil && id == "" {
-		return nil, nil, errors.New("sandbox_id is required: create_sandbox makes one")
-	}
-	if !t.inSession(id) {
-		reply, err := tool(id)
-		return reply, nil, err
-	}
-	var reply *sdk.CallToolResult
-	notes, err := t.session.Use(ctx, func(id string) (err error) {
-		reply, err = tool(id)
-		return err
-	})
-	if err == nil && len(notes) > 0 {
-		reply.Content = append(reply.Content, &sdk.TextContent{Text: "[sealbox]\n" + strings.Join(notes, "\n")})
-	}
-	return reply, nil, err
-}
-
 type listFilesInput struct {
 	SandboxID string `json:"sandbox_id,omitempty"`
 	Prefix    string `json:"prefix,omitempty" jsonschema:"List only the paths that start with this, such as out/."`
@@ -153,14 +133,14 @@ func (t *tools) writeFile(ctx context.Context, in writeFileInput) (*sdk.CallTool
 	if err != nil {
 		return nil, nil, err
 	}
-	shared := t.inSession(in.SandboxID)
+	session := t.session(in.SandboxID)
 	return t.inSandbox(ctx, in.SandboxID, func(id string) (*sdk.CallToolResult, error) {
 		info, err := t.service.PutFile(ctx, id, door.Relative(in.Path), bytes.NewReader(data))
 		if err != nil {
 			return nil, err
 		}
-		if shared {
-			t.session.Wrote(ctx, id, client.OutputFile{Path: info.Path, Size: info.Size, SHA256: info.SHA256, Content: data})
+		if session != nil {
+			session.Wrote(ctx, id, client.OutputFile{Path: info.Path, Size: info.Size, SHA256: info.SHA256, Content: data})
 		}
 		return textResult(fmt.Sprintf("Wrote %d bytes to %s.", info.Size, info.Path)), nil
 	})
@@ -173,7 +153,7 @@ type deleteFileInput struct {
 
 func (t *tools) deleteFile(ctx context.Context, in deleteFileInput) (*sdk.CallToolResult, any, error) {
 	text := "Deleted " + in.Path + " from the sandbox."
-	if t.options.Workspace != "" && t.inSession(in.SandboxID) {
+	if t.options.Workspace != "" && t.session(in.SandboxID) != nil {
 		text += " Nothing is ever deleted from the user's folder."
 	}
 	return t.inSandbox(ctx, in.SandboxID, func(id string) (*sdk.CallToolResult, error) {

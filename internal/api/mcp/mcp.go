@@ -4,8 +4,10 @@ package mcp
 
 import (
 	"context"
+	"errors"
 	"io"
 	"iter"
+	"strings"
 	"time"
 
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
@@ -26,11 +28,17 @@ type Service interface {
 	Run(ctx context.Context, sandbox string, req client.Request) (*client.Result, error)
 	Environments(ctx context.Context) ([]client.Environment, error)
 
-	// CreateSandbox keeps variables unless the request or the token says otherwise.
+	// CreateSandbox keeps variables unless the request, its snapshot or the token says otherwise.
 	CreateSandbox(ctx context.Context, req client.SandboxRequest) (*client.Sandbox, error)
 	SetTTL(ctx context.Context, id string, ttl time.Duration) (*client.Sandbox, error)
 	DeleteSandbox(ctx context.Context, id string) error
 	Sandboxes(ctx context.Context) iter.Seq2[client.Sandbox, error]
+
+	Pause(ctx context.Context, id string) (*client.Sandbox, error)
+	Fork(ctx context.Context, id string, req client.ForkRequest) ([]client.Sandbox, error)
+	CreateSnapshot(ctx context.Context, sandbox string, req client.SnapshotRequest) (*client.Snapshot, error)
+	DeleteSnapshot(ctx context.Context, id string) error
+	Snapshots(ctx context.Context) iter.Seq2[client.Snapshot, error]
 
 	Files(ctx context.Context, sandbox string) iter.Seq2[client.FileInfo, error]
 	PutFile(ctx context.Context, sandbox, name string, content io.Reader) (*client.FileInfo, error)
@@ -38,12 +46,19 @@ type Service interface {
 	DeleteFile(ctx context.Context, sandbox, name string) error
 }
 
-// A Session is the sandbox that a lone client's tools use when they name none.
-// The notes that it returns are for the model.
+// Sessions are a lone client's: one for the tools that name no sandbox, and one
+// for each conversation that asks for its own.
+type Sessions interface {
+	// Find returns the session that a tool's sandbox_id means, or nil.
+	Find(id string) Session
+	// RunInNew begins a session with a call.
+	RunInNew(context.Context, client.Request) (Outcome, error)
+}
+
+// A Session is a sandbox that lasts as long as its client. The notes that it
+// returns are for the model.
 type Session interface {
-	// Owns says whether a tool's sandbox_id means the session's sandbox.
-	Owns(id string) bool
-	// Use runs work on that sandbox.
+	// Use runs work on the sandbox.
 	Use(ctx context.Context, work func(id string) error) (notes []string, err error)
 	// Wrote is told of files that work has put there.
 	Wrote(ctx context.Context, id string, files ...client.OutputFile)
@@ -54,25 +69,66 @@ type Session interface {
 
 // Options set up the tools.
 type Options struct {
-	Version     string // of sealbox
-	Environment string // empty for the default
-	Workspace   string // on stdio, a folder to share with the code
+	Version     string       // of sealbox
+	Environment string       // empty for the default
+	State       client.State // on stdio, that of the sessions' sandboxes
+	Workspace   string       // on stdio, a folder to share with the code
 }
 
 // tools are one client's tools.
 type tools struct {
-	service Service
-	options Options
-	session Session // nil over HTTP
+	service  Service
+	options  Options
+	sessions Sessions // nil over HTTP
 	// scope returns the context that a tool works in.
 	scope func(context.Context) context.Context
 }
 
-func (t *tools) inSession(id string) bool { return t.session != nil && t.session.Owns(id) }
+// session returns the one that a tool's sandbox_id means, or nil.
+func (t *tools) session(id string) Session {
+	if t.sessions == nil {
+		return nil
+	}
+	return t.sessions.Find(id)
+}
 
-// NewServer returns the tools of a client that has a session. Their work ends with ctx.
-func NewServer(ctx context.Context, service Service, options Options, session Session) (*sdk.Server, error) {
-	t := &tools{service: service, options: options, session: session}
+// inSandbox runs a tool in the sandbox that it names, or else in the client's default one.
+func (t *tools) inSandbox(ctx context.Context, id string, tool func(id string) (*sdk.CallToolResult, error)) (reply *sdk.CallToolResult, _ any, err error) {
+	var notes []string
+	switch session := t.session(id); {
+	case session != nil:
+		notes, err = session.Use(ctx, func(used string) (err error) {
+			id = used
+			reply, err = tool(id)
+			return err
+		})
+	case id == "":
+		err = errors.New("sandbox_id is required: create_sandbox makes one")
+	default:
+		reply, err = tool(id)
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	if len(notes) > 0 {
+		reply.Content = append(reply.Content, &sdk.TextContent{Text: "[sealbox]\n" + strings.Join(notes, "\n")})
+	}
+	if t.sessions != nil {
+		name(reply, id)
+	}
+	return reply, nil, nil
+}
+
+// name ends a reply with its sandbox. On stdio each does, as a client's conversations share the server.
+func name(reply *sdk.CallToolResult, id string) {
+	if id != "" {
+		reply.Content = append(reply.Content, &sdk.TextContent{Text: "[sealbox] sandbox_id " + id})
+	}
+}
+
+// NewServer returns the tools of a client that has sessions. Their work ends with ctx.
+func NewServer(ctx context.Context, service Service, options Options, sessions Sessions) (*sdk.Server, error) {
+	t := &tools{service: service, options: options, sessions: sessions}
 	t.scope = func(call context.Context) context.Context {
 		scoped, cancel := context.WithCancel(ctx)
 		context.AfterFunc(call, cancel)
@@ -91,6 +147,10 @@ func (t *tools) server() *sdk.Server {
 	add(t, server, "create_sandbox", createText, adds, t.createSandbox)
 	add(t, server, "list_sandboxes", listSandboxesText, reads, t.listSandboxes)
 	add(t, server, "delete_sandbox", deleteSandboxText, changes, t.deleteSandbox)
+	add(t, server, "pause_sandbox", pauseText+t.whichSandbox(), adds, t.pauseSandbox)
+	add(t, server, "fork_sandbox", forkText+t.whichSandbox(), adds, t.forkSandbox)
+	add(t, server, "create_snapshot", snapshotText+t.whichSandbox(), adds, t.createSnapshot)
+	add(t, server, "delete_snapshot", deleteSnapshotText, changes, t.deleteSnapshot)
 	add(t, server, "list_files", listFilesText+t.whichSandbox(), reads, t.listFiles)
 	add(t, server, "read_file", readFileText+t.whichSandbox(), reads, t.readFile)
 	add(t, server, "write_file", writeFileText+t.whichSandbox(), changes, t.writeFile)

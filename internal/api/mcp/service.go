@@ -59,7 +59,9 @@ func (l *local) Environments(ctx context.Context) ([]client.Environment, error) 
 
 func (l *local) CreateSandbox(ctx context.Context, req client.SandboxRequest) (*client.Sandbox, error) {
 	caller := l.caller(ctx)
-	req.State = cmp.Or(req.State, caller.Keeps, client.StateMemory)
+	if req.Snapshot == "" {
+		req.State = cmp.Or(req.State, caller.Keeps, client.StateMemory)
+	}
 	made, err := l.engine.CreateSandbox(ctx, caller.Principal, engine.NewSandbox{Request: req})
 	return &made.Sandbox, l.shown(ctx, err)
 }
@@ -78,6 +80,35 @@ func (l *local) Sandboxes(ctx context.Context) iter.Seq2[client.Sandbox, error] 
 		found, next, err := l.engine.Sandboxes(ctx, l.owner(ctx), engine.SandboxQuery{Page: page})
 		return found, next, l.shown(ctx, err)
 	}, func(s sandbox.Info) client.Sandbox { return s.Sandbox })
+}
+
+func (l *local) Pause(ctx context.Context, id string) (*client.Sandbox, error) {
+	paused, err := l.engine.Pause(ctx, l.owner(ctx), id, false)
+	return &paused.Sandbox, l.shown(ctx, err)
+}
+
+func (l *local) Fork(ctx context.Context, id string, req client.ForkRequest) (forks []client.Sandbox, _ error) {
+	made, err := l.engine.Fork(ctx, l.owner(ctx), id, engine.NewForks{Request: req})
+	for _, fork := range made {
+		forks = append(forks, fork.Sandbox)
+	}
+	return forks, l.shown(ctx, err)
+}
+
+func (l *local) CreateSnapshot(ctx context.Context, id string, req client.SnapshotRequest) (*client.Snapshot, error) {
+	made, err := l.engine.CreateSnapshot(ctx, l.owner(ctx), id, engine.NewSnapshot{Request: req})
+	return &made.Snapshot, l.shown(ctx, err)
+}
+
+func (l *local) DeleteSnapshot(ctx context.Context, id string) error {
+	return l.shown(ctx, l.engine.DeleteSnapshot(ctx, l.owner(ctx), id))
+}
+
+func (l *local) Snapshots(ctx context.Context) iter.Seq2[client.Snapshot, error] {
+	return all(func(page engine.Page) ([]sandbox.SnapshotInfo, string, error) {
+		found, next, err := l.engine.Snapshots(ctx, l.owner(ctx), engine.SandboxQuery{Page: page})
+		return found, next, l.shown(ctx, err)
+	}, func(s sandbox.SnapshotInfo) client.Snapshot { return s.Snapshot })
 }
 
 func (l *local) Files(ctx context.Context, id string) iter.Seq2[client.FileInfo, error] {
