@@ -46,7 +46,7 @@ func policyCommand() *cobra.Command {
 	choiceVar(flags, &c.input.Language, "language", "", "`python` or bash (default: as for run)")
 	flags.StringVar(&c.input.Tenant, "tenant", "", "the tenant's `NAME`")
 	flags.StringVar(&c.input.Subject, "subject", "", "the end user's `NAME`")
-	choiceVar(flags, &c.input.State, "state", "none", "the sandbox's state: `none`, files or memory")
+	choiceVar(flags, &c.input.State, "state", "none", "the sandbox's state: `none`, files, variables or memory")
 	flags.StringVar(&c.input.Environment, "env", "default", "the environment's `NAME`")
 	flags.BoolVar(&c.json, "json", false, "print the decision as JSON")
 	return group("policy", "Work with content policies", check)

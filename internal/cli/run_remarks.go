@@ -51,6 +51,19 @@ func remarks(res *client.Result, hadStdin, saving bool) (notes []string) {
 	if res.StateLost {
 		notes = append(notes, "the sandbox's variables were lost")
 	}
+	if res.Restored {
+		notes = append(notes, "the interpreter was rebuilt from the variables that were last saved")
+	}
+	if res.RolledBack {
+		notes = append(notes, "the variables are as they were before this call")
+	}
+	for i, lost := range res.VariablesLost {
+		if i == maxNotKeptShown {
+			notes = append(notes, fmt.Sprintf("%d more variables were lost; --json lists them", len(res.VariablesLost)-i))
+			break
+		}
+		notes = append(notes, fmt.Sprintf("the variable %q was lost: %s", lost.Name, lost.Reason))
+	}
 	if made := len(res.Files) + len(res.Displays); made > 0 && !saving && res.Generation == 0 {
 		notes = append(notes, fmt.Sprintf("files and figures were not saved (%d); keep them with --out DIR", made))
 	}

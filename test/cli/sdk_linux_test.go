@@ -40,6 +40,10 @@ func TestPythonSDK(t *testing.T) {
 	if got := u.run(python, "-c", snippet(t, "docs/sdks.md", "## Python", "python")); strings.ToLower(got) != documented {
 		t.Errorf("the example in the docs printed %q", got)
 	}
+	const start = "import sealbox\nclient = sealbox.Client()\n"
+	if got := u.run(python, "-c", start+snippet(t, "docs/sdks.md", "## Variables, pauses and copies", "python")); got != "[3, 4, 5]\n[3, 4, 5]\nTrue\n" {
+		t.Errorf("the example of copies printed %q", got)
+	}
 	if got := u.run(python, "-c", snippet(t, "README.md", "## Serve agents", "python")); got != "2\n\n" {
 		t.Errorf("the example in the README printed %q", got)
 	}

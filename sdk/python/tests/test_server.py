@@ -2,6 +2,7 @@
 
 import asyncio
 import io
+import json
 import os
 import secrets
 import tempfile
@@ -77,6 +78,39 @@ class Sync(unittest.TestCase):
             sandbox._env["A"] = "e"
             self.assertRaisesRegex(sealbox.VerificationError, "sandbox_env", sandbox.run, "1")
 
+    def test_saved_variables(self):
+        with self.client.create_sandbox(state="variables") as sandbox:
+            first, second = sandbox.run("x = 1; numbers = (n for n in [])"), sandbox.run("x")
+        self.assertEqual([lost.name for lost in first.variables_lost], ["numbers"])
+        self.assertEqual((first.inherited, second.inherited, second.text), (False, True, "1"))
+        with self.client.create_sandbox(state="memory") as notebook:
+            shared = notebook.run("1")
+        key = os.environ["SEALBOX_PUBLIC_KEY"]
+        sealbox.verify(first.json, key, self_contained=True)
+        for result in (second, shared):
+            with self.assertRaisesRegex(sealbox.VerificationError, "self_contained"):
+                sealbox.verify(result.json, key, self_contained=True)
+        for result, name in ((second, "inherited"), (first, "variables_lost")):
+            hidden = json.dumps({field: value for field, value in json.loads(result.json).items() if field != name})
+            self.assertRaisesRegex(sealbox.VerificationError, name, sealbox.verify, hidden, key)
+
+    def test_pause_fork_and_snapshot(self):
+        with self.client.create_sandbox(state="memory", env={"A": "a"}) as parent:
+            before = parent.run("x = 1").receipt
+            self.assertEqual((parent.pause()["status"], parent.resume()["status"]), ("paused", "running"))
+            forks, snapshot = parent.fork(2), parent.snapshot(metadata={"step": "1"})
+            after = parent.run("x = 2").receipt
+        for copy in (*forks, self.client.create_sandbox(snapshot=snapshot["id"])):
+            with copy:
+                result = copy.run("x")
+            self.assertEqual((result.text, result.restored), ("1", True))
+            history = self.client.history(result.receipt)
+            self.assertEqual((history[0], history[-2].kind), (before, "forked"))
+            self.assertRaises(sealbox.VerificationError, sealbox.check_chain, [after, *history[-2:]])
+        self.assertEqual(list(self.client.snapshots(metadata={"step": "1"})), [self.client.snapshot(snapshot["id"])])
+        self.client.delete_snapshot(snapshot["id"])
+        self.assertEqual(list(self.client.snapshots()), [])
+
     def test_outputs(self):
         outputs = self.client.run("print('a', flush=True); display(1); print('b')").outputs()
         self.assertEqual([o.text or o.display for o in outputs], ["a\n", {"text/plain": "1"}, "b\n"])
@@ -144,6 +178,20 @@ class Async(unittest.IsolatedAsyncioTestCase):
             self.assertEqual(await sandbox.read("b"), b"open")
             self.assertEqual([entry["mode"] async for entry in sandbox.files("/tmp", all=True)], ["600"])
             self.assertEqual([info["id"] async for info in client.sandboxes(metadata={"a": "b"})], [sandbox.id])
+
+    async def test_pause_fork_and_snapshot(self):
+        async with sealbox.AsyncClient() as client, await client.create_sandbox(state="variables") as parent:
+            first = await parent.run("x = 1")
+            statuses = (await parent.pause())["status"], (await parent.resume())["status"]
+            self.assertEqual(statuses, ("paused", "running"))
+            snapshot = await parent.snapshot(ttl_seconds=600)
+            for copy in (*await parent.fork(), await client.create_sandbox(snapshot=snapshot["id"])):
+                async with copy:
+                    result = await copy.run("x")
+                self.assertEqual((result.text, (await client.history(result.receipt))[0]), ("1", first.receipt))
+            self.assertEqual([info async for info in client.snapshots()], [await client.snapshot(snapshot["id"])])
+            await client.delete_snapshot(snapshot["id"])
+            self.assertEqual([info async for info in client.snapshots()], [])
 
     def test_the_same_methods(self):
         for pair in ((sealbox.Client, sealbox.AsyncClient), (sealbox.Sandbox, sealbox.AsyncSandbox)):

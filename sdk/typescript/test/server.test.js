@@ -5,7 +5,7 @@ import { randomUUID } from "node:crypto";
 import fs from "node:fs/promises";
 import { test } from "node:test";
 
-import { Client, outputs, verify } from "@sealbox/sdk";
+import { checkChain, Client, outputs, verify } from "@sealbox/sdk";
 
 const client = new Client({ subject: "zoë" });
 const name = "a b/100% é?#.txt";
@@ -88,6 +88,36 @@ test("settings of a sandbox", async () => {
   const changed = await changing("mine", "theirs").createSandbox({ env: { A: "mine" } });
   await assert.rejects(changed.run("1"), { field: "sandbox_env" });
   await Promise.all([plain, sandbox, changed].map((made) => made.delete()));
+});
+
+test("saved variables", async () => {
+  const [sandbox, notebook] = [await client.createSandbox({ state: "variables" }), await client.createSandbox({ state: "memory" })];
+  const [first, second] = [await sandbox.run("x = 1; numbers = (n for n in [])"), await sandbox.run("x")];
+  assert.deepEqual([first.variables_lost.map((lost) => lost.name), first.inherited, second.inherited], [["numbers"], undefined, true]);
+  const check = (json) => verify(json, process.env.SEALBOX_PUBLIC_KEY, { selfContained: true });
+  await check(first.json);
+  for (const result of [second, await notebook.run("1")]) await assert.rejects(check(result.json), { field: "self_contained" });
+  await assert.rejects(check(JSON.stringify({ ...JSON.parse(second.json), inherited: undefined })), { field: "inherited" });
+  await Promise.all([sandbox.delete(), notebook.delete()]);
+});
+
+test("pause, fork and snapshot", async () => {
+  const [parent, metadata] = [await client.createSandbox({ state: "memory", env: { A: "a" } }), { step: "1" }];
+  const before = await parent.run("x = 1");
+  assert.deepEqual([(await parent.pause()).status, (await parent.resume()).status], ["paused", "running"]);
+  const [forks, { id }] = [await parent.fork(2), await parent.snapshot({ metadata, ttlSeconds: 600 })];
+  const after = await parent.run("x = 2");
+  await parent.delete();
+  for (const copy of [forks[0], forks[1], await client.createSandbox({ snapshot: id })]) {
+    const result = await copy.run("x");
+    const history = await client.history(result.receipt);
+    assert.deepEqual([result.value["text/plain"], result.restored, history[0].id, history.at(-2).kind], ["1", true, before.receipt.id, "forked"]);
+    assert.throws(() => checkChain([after.receipt, ...history.slice(-2)]), { field: "chain" });
+    await copy.delete();
+  }
+  assert.deepEqual(await all(client.snapshots({ metadata })), [await client.snapshot(id)]);
+  await client.deleteSnapshot(id);
+  assert.deepEqual(await all(client.snapshots()), []);
 });
 
 test("outputs", async () => {
