@@ -4,6 +4,7 @@ import (
 	"net/http/httptest"
 	"net/http/httputil"
 	"net/url"
+	"path"
 	"strings"
 	"testing"
 
@@ -15,6 +16,26 @@ func TestVertexClient(t *testing.T) { suite(t, "vertex.js") }
 func TestE2BClient(t *testing.T) { suite(t, "e2b.js", "TEST_PACKAGE=@e2b/code-interpreter") }
 
 func TestOldestE2BClient(t *testing.T) { suite(t, "e2b.js", "TEST_PACKAGE=code-interpreter-old") }
+
+func TestE2BLifecycle(t *testing.T) {
+	for _, name := range []string{"@e2b/code-interpreter", "code-interpreter-old"} {
+		t.Run(path.Base(name), func(t *testing.T) {
+			t.Parallel() // they wait for timeouts
+			suite(t, "e2b_lifecycle.js", "TEST_PACKAGE="+name)
+		})
+	}
+}
+
+func TestPythonClients(t *testing.T) {
+	for _, module := range []string{"test_vertex", "test_e2b"} {
+		t.Run(module, func(t *testing.T) {
+			t.Parallel()
+			if out := python(t, nil, "-m", "unittest", module); strings.Contains(out, "Ran 0 ") {
+				t.Error("no test ran")
+			}
+		})
+	}
+}
 
 func TestMCPClient(t *testing.T) { suite(t, "mcp.js") }
 

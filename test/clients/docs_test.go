@@ -28,6 +28,9 @@ func TestTheDocsSnippetsWork(t *testing.T) {
 		if script := snippet(page, "js"); script != "" {
 			out = node(t, strings.Split(strings.TrimSpace(exported), "\n"), "--input-type=module", "--eval", script+"process.exit()")
 		}
+		if script := snippet(page, "python"); script != "" && !strings.Contains(python(t, env, "-c", script), want) {
+			t.Errorf("%s: the Python did not print %q", page, want)
+		}
 		if !strings.Contains(out, want) {
 			t.Errorf("%s: got %q, want %q", page, out, want)
 		}

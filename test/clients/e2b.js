@@ -24,7 +24,6 @@ test("create, connect, list, timeout and kill", async (t) => {
   const listed = [];
   while (pages.hasNext) listed.push(...(await pages.nextItems()));
   assert.deepEqual(listed.map((s) => [s.sandboxId, s.metadata]), [[second.sandboxId, metadata], [first.sandboxId, metadata]]);
-  assert.deepEqual(await Sandbox.list({ query: { state: ["paused"] } }).nextItems(), []);
 
   await first.runCode("x = 41");
   const again = await Sandbox.connect(first.sandboxId);
@@ -187,13 +186,11 @@ test("the policy judges code, commands, their stdin, variables and uploads", asy
 test("what is not supported says so", async (t) => {
   const sandbox = await open(t);
   for (const attempt of [
-    () => sandbox.pause(),
     () => sandbox.getMetrics(),
     () => sandbox.files.watchDir(".", () => {}),
     () => sandbox.pty.create({ cols: 80, rows: 24, onData: () => {} }),
     () => sandbox.commands.run("id", { user: "root" }),
     () => sandbox.files.read("a", { user: "root" }),
-    () => Sandbox.create({ lifecycle: { onTimeout: "pause" } }),
     () => Sandbox.create({ network: { allowOut: ["127.0.0.1"] } }),
   ]) {
     await assert.rejects(attempt, /not supported/, String(attempt));
@@ -203,7 +200,7 @@ test("what is not supported says so", async (t) => {
 });
 
 test("a token chooses what is kept", async (t) => {
-  for (const [apiKey, kept] of [[tokens.none, "False False\n"], [tokens.files, "False True\n"]]) {
+  for (const [apiKey, kept] of [[tokens.none, "False False\n"], [tokens.files, "False True\n"], [tokens.variables, "True True\n"]]) {
     const sandbox = await open(t, { apiKey });
     await sandbox.runCode("x = open('kept', 'w')");
     assert.equal(stdout(await sandbox.runCode("import os\nprint('x' in dir(), os.path.exists('kept'))")), kept);

@@ -1,5 +1,5 @@
 // Package clients drives a real server with other products' unmodified
-// clients, and with the requests of those that cannot be installed here.
+// clients, and with requests that those do not send.
 package clients
 
 import (
@@ -48,20 +48,39 @@ func shared(t *testing.T) *testkit.Server {
 	}, func(s *testkit.Server) {
 		sharedTokens = encode(map[string]string{
 			"plain": s.Token, "none": s.NewToken(t, "--tenant", "test", "--state", "none"), "files": s.NewToken(t, "--tenant", "test", "--state", "files"),
+			"variables": s.NewToken(t, "--tenant", "test", "--state", "variables"), "memory": s.NewToken(t, "--tenant", "test", "--state", "memory"),
 		})
 	})
 }
 
-// node runs Node with none of this machine's variables, so that a client has
-// no credentials but the test's and no address but the server's.
 func node(t *testing.T, env []string, args ...string) string {
 	t.Helper()
 	program := testkit.Need(t, "node")
 	if _, err := os.Stat("node_modules"); err != nil {
 		testkit.Missing(t, "the clients are not installed: run `npm ci` in test/clients")
 	}
+	return runClient(t, env, program, append([]string{"--import", testkit.Must(filepath.Abs("loopback.js"))}, args...)...)
+}
+
+// python runs the Python that has the clients. Its sitecustomize keeps them on loopback.
+func python(t *testing.T, env []string, args ...string) string {
+	t.Helper()
+	program := os.Getenv("SEALBOX_TEST_CLIENTS_PYTHON")
+	if program == "" {
+		testkit.Missing(t, "set SEALBOX_TEST_CLIENTS_PYTHON to a Python with the clients that .ci/install names")
+	}
+	// E2B's client has sockets of its own, out of Python's sight. For any other host it gets a proxy that is not there.
+	env = append(env, "PYTHONPATH="+testkit.Must(filepath.Abs("python")), "NO_GCE_CHECK=true",
+		"HTTP_PROXY=http://127.0.0.1:1", "HTTPS_PROXY=http://127.0.0.1:1", "NO_PROXY=127.0.0.1")
+	return runClient(t, env, program, args...)
+}
+
+// runClient gives a program none of this machine's variables, so that it has
+// no credentials but the test's and no address but the server's.
+func runClient(t *testing.T, env []string, program string, args ...string) string {
+	t.Helper()
 	s, scratch := shared(t), t.TempDir()
-	cmd := exec.CommandContext(t.Context(), program, append([]string{"--import", testkit.Must(filepath.Abs("loopback.js"))}, args...)...)
+	cmd := exec.CommandContext(t.Context(), program, args...)
 	cmd.Env = append([]string{
 		"PATH=" + os.Getenv("PATH"), "HOME=" + scratch, "TMPDIR=" + scratch,
 		"TEST_URL=" + s.URL, "TEST_HOME=" + s.Home, "TEST_TOKENS=" + sharedTokens, "TEST_BINARY=" + testkit.Binary(t),

@@ -23,6 +23,7 @@ const http = (t, token = tokens.plain) =>
 const stdio = (t, args, env = {}) =>
   connect(t, new StdioClientTransport({ command: binary, args: ["mcp", ...args], env: { SEALBOX_HOME: process.env.TEST_HOME, ...env } }));
 const text = (result) => result.content[0].text;
+const named = (result) => result.content.at(-1).text.match(/^\[sealbox\] sandbox_id (\w+)$/)[1];
 
 test("over HTTP a call is a one-shot", async (t) => {
   const { tools, run } = await http(t);
@@ -71,6 +72,27 @@ test("sandboxes and files", async (t) => {
   assert.match(text(await run("1", { sandbox_id })), /no such sandbox/);
 });
 
+test("saved variables, pauses, forks and snapshots", async (t) => {
+  const { call, run } = await http(t);
+  const { sandbox_id } = (await call("create_sandbox", { state: "variables" })).structuredContent;
+  assert.match(text(await run("x = [1]\nnumbers = (n for n in x)", { sandbox_id })), /could not be kept: "numbers"/);
+  const { snapshot_id } = (await call("create_snapshot", { sandbox_id })).structuredContent;
+  const fork = (await call("fork_sandbox", { sandbox_id })).structuredContent.sandbox_id;
+  await run("x.append(2)", { sandbox_id: fork });
+  await run("x.append(3)", { sandbox_id });
+  await call("pause_sandbox", { sandbox_id });
+  assert.match(text(await call("list_sandboxes")), RegExp(`${sandbox_id} .keeps variables, paused[^]*snapshot_id ${snapshot_id}`));
+  const restored = (await call("create_sandbox", { snapshot_id })).structuredContent.sandbox_id;
+  const values = await Promise.all([sandbox_id, fork, restored].map((id) => run("x", { sandbox_id: id })));
+  assert.deepEqual(values.map((result) => result.structuredContent.value), ["[1, 3]", "[1, 2]", "[1]"]);
+  await call("delete_snapshot", { snapshot_id });
+  assert.match(text(await call("create_sandbox", { snapshot_id })), /no such snapshot/);
+
+  const first = await run("x = 5", { new_sandbox: true });
+  assert.equal(text(await run("print(x)", { sandbox_id: named(first) })), "5\n");
+  assert.match(text(await run("1", { new_sandbox: true, sandbox_id })), /cannot go with/);
+});
+
 for (const [where, args, env] of [
   ["this machine", ["--python", python], {}],
   ["a server", ["--server", url, "--key", key], { SEALBOX_TOKEN: tokens.plain }],
@@ -98,12 +120,31 @@ for (const [where, args, env] of [
     await assert.rejects(call("execute_code", { code: "while True: pass", timeout_seconds: 600 }, { timeout: 300 }), /timed out/);
     assert.equal(text(await run("print(x)")), "1,2\n");
   });
+
+  test(`conversations keep apart on stdio, with ${where}`, async (t) => {
+    const shared = folder();
+    const { call, run } = await stdio(t, [...args, "--workspace", shared, "--state", "variables"], env);
+    const replies = [await run("x = 0"), await run("x = 1", { new_sandbox: true }), await run("x = 2", { new_sandbox: true })];
+    const ids = replies.map(named);
+    assert.equal(verified(replies[1]).requested.state, "variables");
+    for (const [x, sandbox_id] of ids.entries()) {
+      const reply = await run("print(x)", { sandbox_id });
+      assert.deepEqual([text(reply), named(reply)], [`${x}\n`, sandbox_id]);
+    }
+    assert.equal(named(await call("list_files")), ids[0]);
+    assert.equal(named(await call("write_file", { sandbox_id: ids[1], path: "a", content: "1" })), ids[1]);
+    assert.equal(text(await call("read_file", { sandbox_id: ids[2], path: "a" })), "1");
+
+    const fork = (await call("fork_sandbox", { sandbox_id: ids[2] })).structuredContent.sandbox_id;
+    assert.equal(named(await run("open('a', 'w').write(str(x))", { sandbox_id: fork })), fork);
+    assert.deepEqual([text(await call("read_file", { sandbox_id: fork, path: "a" })), readFileSync(join(shared, "a"), "utf8")], ["2", "1"]);
+  });
 }
 
-test("a client that leaves takes its sandbox with it", async (t) => {
+test("a client that leaves takes its sandboxes with it", async (t) => {
   const { client, run } = await stdio(t, ["--server", url, "--key", key], { SEALBOX_TOKEN: tokens.plain });
-  const { sandbox_id } = (await run("1")).structuredContent;
+  const ids = [named(await run("1")), named(await run("1", { new_sandbox: true }))];
   await client.close();
   const headers = { Authorization: `Bearer ${tokens.plain}` };
-  await eventually(async () => (await fetch(`${url}/api/v1/sandboxes/${sandbox_id}`, { headers })).status === 404);
+  for (const id of ids) await eventually(async () => (await fetch(`${url}/api/v1/sandboxes/${id}`, { headers })).status === 404);
 });

@@ -57,7 +57,8 @@ func TestVertexTakesPythonsHabits(t *testing.T) {
 	execute(":execute", code, code).want(t, 400, "more than once")
 	execute(":execute", `{"mime_type": "text/plain", "data": "aGk="}`).want(t, 400, "inputs[0] is neither")
 	execute(":execute", `{"data": "!"}`).want(t, 400, "base64")
-	execute(":pause", code).want(t, 400, ":pause is not supported")
+	execute(":executeBash", code).want(t, 400, ":executeBash is not supported")
+	execute("/execute", code).want(t, 400, "/execute is not supported")
 
 	create := sandbox[:strings.LastIndex(sandbox, "/")]
 	for body, want := range map[string]string{

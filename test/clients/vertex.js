@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { writeFileSync } from "node:fs";
+import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
 
@@ -83,7 +83,7 @@ test("variables, files, figures and errors", async () => {
 
 test("a token chooses what is kept", async () => {
   const probe = "import os\nprint('x' in dir(), os.path.exists('kept'))";
-  for (const [token, kept] of [[tokens.none, "False False\n"], [tokens.files, "False True\n"], [tokens.plain, "True True\n"]]) {
+  for (const [token, kept] of [[tokens.none, "False False\n"], [tokens.files, "False True\n"], [tokens.plain, "True True\n"], [tokens.memory, "True True\n"]]) {
     const { run } = await open(token);
     await run("x = open('kept', 'w')");
     const { console } = await run(probe);
@@ -91,6 +91,25 @@ test("a token chooses what is kept", async () => {
     assert.equal(verified(console).observed.fresh, token === tokens.none);
   }
   await assert.rejects((await open(tokens.none)).run(null, { a: "lost" }), /nothing is kept/);
+});
+
+test("a validator stays right after any earlier call, unless the token shares the interpreter", async (t) => {
+  const parts = readFileSync("tampering.txtar", "utf8").split(/^-- (.*) --\n/m).slice(1);
+  const [, validator] = parts.splice(0, 2);
+  while (parts.length > 0) {
+    const [what, earlier] = parts.splice(0, 2);
+    await t.test(what, async () => {
+      for (const [token, state] of [[tokens.plain, "variables"], [tokens.memory, "memory"]]) {
+        const { engines, name, run } = await open(token);
+        assert.equal((await run(earlier)).console.exit_status_int, 0);
+        const { console } = await run(validator);
+        assert.match(console.msg_out, state === "memory" ? /^SAFE$/m : /^UNSAFE\n$/, `${state}: ${console.msg_out}${console.msg_err}`);
+        const { requested, observed } = verified(console);
+        assert.deepEqual([requested.state, observed.inherited], [state, undefined]);
+        await engines.sandboxes.deleteInternal({ name });
+      }
+    });
+  }
 });
 
 test("refusals", async () => {

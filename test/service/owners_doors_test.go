@@ -27,7 +27,11 @@ func vertexOwnerCases() map[string]ownerCase {
 			}
 			_, engine := create("projects/p/locations/l/reasoningEngines")
 			operation, sandbox := create(engine + "/sandboxEnvironments")
-			line := strings.NewReplacer("{project}", "p", "{location}", "l", "{engine}", path.Base(engine), "{sandbox}", path.Base(sandbox),
+			snapshot := "none"
+			if strings.Contains(route, "Snapshot") {
+				_, snapshot = create(sandbox + ":snapshot")
+			}
+			line := strings.NewReplacer("{snapshot}", path.Base(snapshot), "{verb}", ":execute", "{project}", "p", "{location}", "l", "{engine}", path.Base(engine), "{sandbox}", path.Base(sandbox),
 				"{operation}", path.Base(operation), "{unsupported...}", "other").Replace(route)
 			if strings.HasPrefix(route, "POST") && strings.HasSuffix(route, "{sandbox}") {
 				line += ":execute"
@@ -50,14 +54,19 @@ func vertexOwnerCases() map[string]ownerCase {
 			sandbox := engine + "/sandboxEnvironments/{sandbox}"
 			add("POST "+engines, "", probe{kind: unnamed})
 			add("GET "+engines, "", probe{kind: unnamed})
-			for _, read := range []string{engine, engine + "/operations/{operation}", engine + "/sandboxEnvironments", sandbox, sandbox + "/operations/{operation}"} {
+			snapshot := engine + "/sandboxEnvironmentSnapshots/{snapshot}"
+			for _, read := range []string{
+				engine, engine + "/operations/{operation}", path.Dir(sandbox), sandbox, sandbox + "/operations/{operation}",
+				path.Dir(snapshot), snapshot, snapshot + "/operations/{operation}",
+			} {
 				add("GET "+read, "", probe{secret: "hidden"})
 			}
 			add("DELETE "+engine, `{"force": true}`, probe{})
 			add("POST "+engine+"/sandboxEnvironments", "", probe{})
 			add("DELETE "+sandbox, "", probe{})
 			add("POST "+sandbox, execute, probe{secret: "outputs"})
-			add("POST "+sandbox+"/:execute", execute, probe{secret: "outputs"})
+			add("POST "+sandbox+"/{verb}", execute, probe{secret: "outputs"})
+			add("DELETE "+snapshot, "", probe{})
 		}
 	}
 	cases["POST /token"] = func(t *testing.T, owner caller) probe {
@@ -66,6 +75,30 @@ func vertexOwnerCases() map[string]ownerCase {
 		}}
 	}
 	return cases
+}
+
+// These requests share their routes with others, or name the owner's snapshot in their body.
+func TestAnotherOwnerCannotPauseOrCopyThroughADoor(t *testing.T) {
+	s := shared(t)
+	ours := tenant(t, s)
+	owner := ours.as("alice")
+	create := func(c caller, route string) string {
+		return decode[struct{ Response struct{ Name string } }](t, c.send(t, "POST /v1/"+route, "{}"), 200).Response.Name
+	}
+	sandbox := create(owner, create(owner, "reasoningEngines")+"/sandboxEnvironments")
+	snapshot, e2b := create(owner, sandbox+":snapshot"), owner.e2bSandbox(t).SandboxID
+	template := decode[struct{ SnapshotID string }](t, owner.send(t, "POST /sandboxes/"+e2b+"/snapshots", `{"name": "hidden"}`), 201).SnapshotID
+	for _, c := range []caller{ours.as("bob"), {s, s.NewToken(t, "--tenant", "strangers"), "alice"}, owner} {
+		for _, got := range []reply{
+			c.send(t, "POST /v1/"+sandbox+"/:pause", ""), c.send(t, "POST /v1/"+sandbox+"/:resume", ""), c.send(t, "POST /v1/"+sandbox+":snapshot", ""),
+			c.send(t, "POST /v1/"+create(c, "reasoningEngines")+"/sandboxEnvironments", fmt.Sprintf(`{"sandboxEnvironmentSnapshot": %q}`, snapshot)),
+			c.send(t, "POST /sandboxes", fmt.Sprintf(`{"templateID": %q}`, template)),
+		} {
+			if c == owner && got.status/100 != 2 || c != owner && got.status != 404 {
+				t.Errorf("as %q: got %v", c.subject, got)
+			}
+		}
+	}
 }
 
 type e2bSandbox struct{ SandboxID, EnvdAccessToken string }
@@ -78,7 +111,11 @@ func e2bOwnerCases() map[string]ownerCase {
 	cases := e2bInsideOwnerCases()
 	add := func(route, body string, p probe) {
 		cases[route] = func(t *testing.T, owner caller) probe {
-			fill := strings.NewReplacer("{id}", owner.e2bSandbox(t).SandboxID, "{unsupported...}", "pause").Replace
+			id, snapshot := owner.e2bSandbox(t).SandboxID, ""
+			if strings.Contains(route+p.secret, "{snapshot}") {
+				snapshot = decode[struct{ SnapshotID string }](t, owner.send(t, "POST /sandboxes/"+id+"/snapshots", "{}"), 201).SnapshotID
+			}
+			fill := strings.NewReplacer("{id}", id, "{snapshot}", snapshot, "{unsupported...}", "other").Replace
 			line := fill(route)
 			if route[0] == '/' {
 				line = "POST " + line
@@ -94,8 +131,13 @@ func e2bOwnerCases() map[string]ownerCase {
 		add("DELETE "+sandboxes+"/{id}", "", probe{})
 		add("POST "+sandboxes+"/{id}/connect", "{}", probe{secret: "envdAccessToken"})
 		add("POST "+sandboxes+"/{id}/timeout", `{"timeout": 900}`, probe{})
+		add("POST "+sandboxes+"/{id}/pause", "{}", probe{})
+		add("POST "+sandboxes+"/{id}/fork", "{}", probe{secret: "envdAccessToken"})
+		add("POST "+sandboxes+"/{id}/snapshots", "{}", probe{secret: "snapshotID"})
 		add(sandboxes+"/{id}/{unsupported...}", "", probe{status: 400})
 	}
+	add("GET /snapshots", "", probe{kind: unnamed, secret: "{snapshot}"})
+	add("DELETE /templates/{snapshot}", "", probe{})
 	for _, family := range []string{"/templates", "/v2/templates", "/v3/templates", "/snapshots", "/volumes", "/secrets"} {
 		add(family, "", probe{kind: unnamed, status: 400})
 		add(family+"/{unsupported...}", "", probe{kind: unnamed, status: 400})
@@ -179,16 +221,25 @@ func mcpAndFusionOwnerCases() map[string]ownerCase {
 			return c.send(t, "POST /mcp", fmt.Sprintf(`{"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": %q, "arguments": {%s}}}`, tool, arguments),
 				"Content-Type", "application/json", "Accept", "application/json, text/event-stream")
 		}
+		check := func(c caller, tool, arguments string) {
+			got := call(c, tool, arguments)
+			if c == owner && strings.Contains(got.body, "isError") || c != owner && c.token != "" && !strings.Contains(got.body, client.CodeNotFound) {
+				t.Errorf("%s as %q: got %v", tool, c.subject, got)
+			}
+		}
+		// A list has the sandbox's id in its snapshot's line too.
+		snapshot := testkit.Must(owner.client().CreateSnapshot(t.Context(), sandbox, client.SnapshotRequest{})).ID
 		return probe{kind: unnamed, secret: sandbox, send: func(c caller) reply {
 			list := call(c, "list_sandboxes", "")
 			for _, tool := range [][2]string{
 				{"execute_code", `, "code": "1"`}, {"list_files", ""}, {"read_file", `, "path": "hidden"`},
-				{"write_file", `, "path": "new", "content": ""`}, {"delete_file", `, "path": "hidden"`}, {"delete_sandbox", ""},
+				{"write_file", `, "path": "new", "content": ""`}, {"delete_file", `, "path": "hidden"`},
+				{"pause_sandbox", ""}, {"fork_sandbox", ""}, {"create_snapshot", ""}, {"delete_sandbox", ""},
 			} {
-				got := call(c, tool[0], fmt.Sprintf(`"sandbox_id": %q%s`, sandbox, tool[1]))
-				if c == owner && strings.Contains(got.body, "isError") || c != owner && c.token != "" && !strings.Contains(got.body, client.CodeNotFound) {
-					t.Errorf("%s as %q: got %v", tool[0], c.subject, got)
-				}
+				check(c, tool[0], fmt.Sprintf(`"sandbox_id": %q%s`, sandbox, tool[1]))
+			}
+			for _, tool := range []string{"create_sandbox", "delete_snapshot"} {
+				check(c, tool, fmt.Sprintf(`"snapshot_id": %q`, snapshot))
 			}
 			return list
 		}}
