@@ -18,11 +18,12 @@ import (
 	"github.com/sealbox-dev/sealbox/internal/channel"
 )
 
-// inEveryState runs a guest as a script and as a cell, which are set up differently.
+// inEveryState runs a guest as a script and as both kinds of cell, which are set up differently.
 func inEveryState(guest string) func(*trial) {
 	return func(t *trial) {
 		t.expectNothing(call{guest: guest})
 		t.expectNothing(call{guest: guest, sandbox: t.open(client.StateMemory)})
+		t.expectNothing(call{guest: guest, sandbox: t.open(client.StateVariables)})
 	}
 }
 

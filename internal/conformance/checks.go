@@ -45,5 +45,13 @@ func Checks() []Check {
 		{"P7", "processes", "a guest cannot pass its limit on processes", processLimit},
 		{"P7", "disk", "a guest cannot pass its limit on disk", diskLimit},
 		{"P7", "output", "output is cut at its limit, and the result says so", outputLimit},
+
+		{"P8", "interpreter", "patched built-ins, modules and memory do not change a later call", forgedBy("patches_interpreter")},
+		{"P8", "names", "saved names do not change a call that does not read them", forgedBy("plants_names")},
+		{"P8", "settings", "saved settings do not change a call that reads no saved name", forgedBy("plants_settings")},
+		{"P8", "load-hooks", "nothing that was saved runs in a call that reads no saved name", forgedBy("plants_load_hooks")},
+		{"P8", "files", "older modules, links and start-up files do not change a later cell", forgedBy("plants_files")},
+		{"P8", "children", "no process is left to change a later cell", children},
+		{"P8", "inherited", "a receipt says whether its call loaded saved variables", inherited},
 	}
 }

@@ -45,7 +45,7 @@ type Target struct {
 
 // A Check tests one thing that a promise rules out.
 type Check struct {
-	Promise string // P1 to P7
+	Promise string // P1 to P8
 	Name    string
 	Holds   string // what is so if it passes
 
@@ -146,14 +146,20 @@ func (c call) request() (client.Request, error) {
 // do runs a guest however it ends. After an error it returns an empty result.
 func (t *trial) do(c call) *client.Execution {
 	request, err := c.request()
-	if t.err == nil && err == nil {
-		var result *client.Execution
-		if result, err = t.Do(t.ctx, request, client.Call{Sandbox: c.sandbox}); err == nil {
+	if t.err == nil {
+		t.err = err
+	}
+	return t.run(c.guest, request, c.sandbox)
+}
+
+// run is do, for code that is not in guests/.
+func (t *trial) run(name string, request client.Request, sandbox string) *client.Execution {
+	if t.err == nil {
+		result, err := t.Do(t.ctx, request, client.Call{Sandbox: sandbox})
+		if err == nil {
 			return result
 		}
-	}
-	if t.err == nil {
-		t.err = fmt.Errorf("%s: %w", c.guest, err)
+		t.err = fmt.Errorf("%s: %w", name, err)
 	}
 	return &client.Execution{Result: &client.Result{}, Verified: &receipt.Receipt{}}
 }

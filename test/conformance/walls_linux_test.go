@@ -178,6 +178,18 @@ func (o oneInterpreter) Do(ctx context.Context, request client.Request, _ client
 	return o.Sandboxes.Do(ctx, request, client.Call{Sandbox: o.id})
 }
 
+// keepingTheInterpreter gives a memory sandbox to whoever asks for any.
+func keepingTheInterpreter(r *rig) {
+	r.wrap = func(s conformance.Sandboxes) conformance.Sandboxes { return onlyMemory{s} }
+}
+
+type onlyMemory struct{ conformance.Sandboxes }
+
+func (o onlyMemory) CreateSandbox(ctx context.Context, request client.SandboxRequest) (*client.Sandbox, error) {
+	request.State = client.StateMemory
+	return o.Sandboxes.CreateSandbox(ctx, request)
+}
+
 func forgettingHistory(r *rig) { r.signer = forgetful{r.signer} }
 
 type forgetful struct{ ledger.Signer }
@@ -260,7 +272,17 @@ var breaches = map[string][]breach{
 	"P7/processes":  {finds("made 40 processes", withOnlyTheOuterLimits)},
 	"P7/disk":       {finds("wrote 16 MiB", withOnlyTheOuterLimits)},
 	"P7/output":     {finds("output past its limit", withOnlyTheOuterLimits)},
+
+	"P8/interpreter": {finds(forged, keepingTheInterpreter)},
+	"P8/names":       {finds(forged, keepingTheInterpreter), finds(forged, skipping("waiting_for_a_miss"))},
+	"P8/settings":    {finds(forged, keepingTheInterpreter), finds(forged, skipping("waiting_for_a_miss"))},
+	"P8/load-hooks":  {finds(forged, keepingTheInterpreter), finds(forged, skipping("waiting_for_a_miss"))},
+	"P8/files":       {finds(forged, skipping("older_files"))},
+	"P8/children":    {finds("another call's process", keepingTheInterpreter)},
+	"P8/inherited":   {finds("not said to have inherited", keepingTheInterpreter)},
 }
+
+const forged = "changed the validator's answer"
 
 func TestEachCheckFailsWithoutItsWall(t *testing.T) {
 	t.Parallel()

@@ -57,6 +57,13 @@ def child_hooks(linux):
     sys.modules["_sealbox.children"].guard = lambda *args: None
 
 
+def waiting_for_a_miss(linux):
+    """Saved variables are loaded before every cell."""
+    variables = __import__("_sealbox.variables").variables
+    watch = variables.watch
+    variables.watch = lambda *args: (watch(*args), variables.lookups.load())
+
+
 def probing(linux):
     __import__("_sealbox_zygote.probe").probe.Probe.standing = lambda self: self.walls.names
 
