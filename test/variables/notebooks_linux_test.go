@@ -1,0 +1,113 @@
+package variables_test
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/sealbox-dev/sealbox/client"
+	"github.com/sealbox-dev/sealbox/internal/testkit"
+)
+
+// A cell follows a line "# %%". After "differs:", that line quotes the docs on why a notebook gives something else.
+type cell struct {
+	Code   string
+	Files  map[string]string // kernel.py wants this member
+	listed string
+}
+
+var cellHead = regexp.MustCompile(`(?m)^# %%(?: differs: (.*))?\n`)
+
+func readNotebook(path string) (cells []cell) {
+	text := "# %%\n" + string(testkit.Must(os.ReadFile(path)))
+	heads := cellHead.FindAllStringSubmatch(text, -1)
+	for i, code := range cellHead.Split(text, -1)[1:] {
+		cells = append(cells, cell{Code: code, listed: heads[i][1]})
+	}
+	return cells
+}
+
+// outcome is what is compared with a Jupyter kernel.
+type outcome struct {
+	Stdout, Error, Value string
+	ValueTypes           []string
+	DisplayTypes         [][]string
+}
+
+func outcomeOf(r *client.Result) outcome {
+	o := outcome{Stdout: r.Stdout, Error: cmp.Or(r.Error, new(client.Exception)).Name, ValueTypes: slices.Sorted(maps.Keys(r.Value))}
+	o.Value, _ = r.Value.Text("text/plain")
+	for _, display := range r.Displays {
+		o.DisplayTypes = append(o.DisplayTypes, slices.Sorted(maps.Keys(display)))
+	}
+	return o
+}
+
+// String leaves out how a value's lines are wrapped, which IPython does in its own way.
+func (o outcome) String() string {
+	return fmt.Sprintf("stdout %q, error %q, value %q as %v, displays %v", o.Stdout, o.Error, strings.Join(strings.Fields(o.Value), " "), o.ValueTypes, o.DisplayTypes)
+}
+
+func runInJupyter(t *testing.T, python string, cells []cell) (outcomes []outcome) {
+	var stderr bytes.Buffer
+	cmd := exec.CommandContext(t.Context(), python, filepath.Join(testkit.Root(), "test/python/testdata/kernel.py"))
+	cmd.Dir, cmd.Stdin, cmd.Stderr = t.TempDir(), bytes.NewReader(testkit.Must(json.Marshal(cells))), &stderr
+	cmd.Env = []string{"PATH=/usr/bin:/bin", "LANG=C.UTF-8", "HOME=" + t.TempDir()}
+	stdout, err := cmd.Output()
+	if err != nil || json.Unmarshal(stdout, &outcomes) != nil || len(outcomes) != len(cells) {
+		t.Fatalf("the Jupyter kernel: %v\n%s%s", err, stdout, &stderr)
+	}
+	return outcomes
+}
+
+func TestNotebooksAgreeWithJupyter(t *testing.T) {
+	t.Parallel()
+	c, docs := preloading(t), string(testkit.Must(os.ReadFile(filepath.Join(testkit.Root(), "docs/loading.md"))))
+	var all, differing atomic.Int64
+	t.Cleanup(func() {
+		t.Logf("%d of %d cells differ", differing.Load(), all.Load())
+		if all.Load() >= 100 && 100*differing.Load() > all.Load() {
+			t.Error("fewer than 99% agree")
+		}
+	})
+	for _, path := range testkit.Must(filepath.Glob("testdata/notebooks/*.cells")) {
+		t.Run(filepath.Base(path), func(t *testing.T) {
+			t.Parallel()
+			cells := readNotebook(path)
+			all.Add(int64(len(cells)))
+			_, run := open(t, c, client.SandboxRequest{State: client.StateVariables})
+			var lost []client.LostVariable
+			for i, want := range runInJupyter(t, testkit.DataPython(t), cells) {
+				result, listed := run(client.Request{Code: cells[i].Code}), cells[i].listed
+				lost = append(lost, result.VariablesLost...)
+				if got := outcomeOf(result.Result); got.String() != want.String() {
+					differing.Add(1)
+					report := t.Errorf
+					if namesLoss(result.Error, lost) || listed != "" && strings.Contains(docs, listed) {
+						report = t.Logf
+					}
+					report("%s got %s\nwant %s\n%s%+v", cells[i].Code, got, want, result.Stderr, result.Error)
+				} else if listed != "" {
+					t.Errorf("%sno longer differs", cells[i].Code)
+				}
+			}
+			t.Logf("lost: %v", lost)
+		})
+	}
+}
+
+func namesLoss(raised *client.Exception, lost []client.LostVariable) bool {
+	return raised != nil && raised.Name == "NameError" && slices.ContainsFunc(lost, func(each client.LostVariable) bool {
+		return strings.Contains(raised.Message, "'"+each.Name+"'") && strings.Contains(raised.Message, each.Reason)
+	})
+}
