@@ -37,7 +37,7 @@ type step struct {
 	mayLose bool
 }
 
-func (s step) check(t *testing.T, run func(client.Request) *client.Execution) {
+func (s step) check(t *testing.T, run runner) {
 	t.Helper()
 	request := client.Request{Code: s.Code, Cwd: s.Cwd, Env: s.Env}
 	for path, content := range s.Files {
@@ -62,7 +62,7 @@ func (s step) check(t *testing.T, run func(client.Request) *client.Execution) {
 func (g group) check(t *testing.T, c *client.Client) {
 	play := func(steps ...step) {
 		t.Run(g.Name, func(t *testing.T) {
-			_, run := open(t, c, client.SandboxRequest{State: client.StateVariables})
+			run := open(t, c)
 			if g.Before != "" {
 				step{Code: g.Before}.check(t, run)
 			}

@@ -38,16 +38,22 @@ func preloading(t *testing.T) *client.Client {
 	}))
 }
 
-// open returns a function that runs cells in a new sandbox.
-func open(t *testing.T, c *client.Client, request client.SandboxRequest) (id string, run func(client.Request) *client.Execution) {
-	sandbox, err := c.CreateSandbox(t.Context(), request)
+// A runner runs cells in one sandbox.
+type runner func(client.Request) *client.Execution
+
+// open makes a sandbox in state variables.
+func open(t *testing.T, c *client.Client) runner {
+	sandbox, err := c.CreateSandbox(t.Context(), client.SandboxRequest{State: client.StateVariables})
 	testkit.Check(t, err)
-	ctx := context.WithoutCancel(t.Context())
-	t.Cleanup(func() { _ = c.DeleteSandbox(ctx, sandbox.ID) })
-	return sandbox.ID, func(cell client.Request) *client.Execution {
+	t.Cleanup(func() { testkit.Check(t, c.DeleteSandbox(context.WithoutCancel(t.Context()), sandbox.ID)) })
+	return runIn(t, c, sandbox.ID)
+}
+
+func runIn(t *testing.T, c *client.Client, sandbox string) runner {
+	return func(cell client.Request) *client.Execution {
 		t.Helper()
 		cell.Limits.TimeoutSeconds = 120
-		result, err := c.Do(ctx, cell, client.Call{Sandbox: sandbox.ID})
+		result, err := c.RunIn(t.Context(), sandbox, cell)
 		if err != nil {
 			t.Fatalf("%s\n%v", cell.Code, err)
 		}

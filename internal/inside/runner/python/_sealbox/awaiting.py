@@ -5,12 +5,17 @@ from __future__ import annotations
 import ast
 import asyncio
 import contextlib
+import functools
 import inspect
+import sys
 import warnings
-from types import CodeType
+from types import CodeType, FrameType
 from typing import Any
 
+from . import execute, sources
+
 loop: asyncio.AbstractEventLoop | None = None
+lent = False  # Whether this cell was given the loop while it was not running.
 
 
 def split(tree: ast.Module, code: CodeType, flags: int) -> list[CodeType]:
@@ -36,6 +41,52 @@ def current_loop() -> asyncio.AbstractEventLoop:
         loop = asyncio.new_event_loop()
     asyncio.set_event_loop(loop)
     return loop
+
+
+def offer_loop() -> None:
+    """Where a cell would end for want of a running loop, give it the one that its awaits use."""
+    if hasattr(asyncio.create_task, "__wrapped__"):
+        return
+    real_get, real_create = asyncio.get_running_loop, asyncio.create_task
+
+    @functools.wraps(real_get)
+    def get_running_loop() -> asyncio.AbstractEventLoop:
+        return asyncio._get_running_loop() or lend_loop() or real_get()
+
+    @functools.wraps(real_create)
+    def create_task(coro: Any, **options: Any) -> Any:
+        idle = None if asyncio._get_running_loop() else lend_loop()
+        return (idle.create_task if idle else real_create)(coro, **options)
+
+    asyncio.get_running_loop, asyncio.create_task = get_running_loop, create_task
+
+
+def lend_loop() -> asyncio.AbstractEventLoop | None:
+    """A library, a thread, or code inside `try` may only be asking whether a loop runs, and is told the truth."""
+    global lent
+    frame: FrameType | None = sys._getframe(2)
+    while frame and frame.f_code.co_filename in sources.cells and not is_in_try(frame):
+        frame = frame.f_back
+        if frame and execute.is_ours(frame):
+            lent = True
+            return current_loop()
+    return None
+
+
+def is_in_try(frame: FrameType) -> bool:
+    from . import syntax
+
+    statements = syntax.statements(sources.cells[frame.f_code.co_filename])
+    tries: list[Any] = [node for each in statements for node in ast.walk(each) if getattr(node, "handlers", None)]
+    return any(node.lineno <= frame.f_lineno <= node.body[-1].end_lineno for node in tries)
+
+
+def start_new_tasks() -> None:
+    """At a cell's end, let the tasks that it made run up to their first wait."""
+    global lent
+    if lent:
+        lent = False
+        current_loop().run_until_complete(asyncio.sleep(0))
 
 
 def run(code: CodeType, namespace: dict[str, Any]) -> None:

@@ -31,8 +31,6 @@ if TYPE_CHECKING:
 
 FUTURE_ANNOTATIONS = 0x1000000
 FRAMES_BELOW = 13  # At most, from the zygote's first line to the cell's.
-# Code that names these at its top level expects a running event loop, as it has in a notebook.
-NEEDS_LOOP = frozenset(("create_task", "get_running_loop"))
 # A cell of one line may leave the % off these, unless it has a variable of that name.
 BARE_MAGICS = frozenset("cat cd cp env history ll ls mkdir mv pip pwd rm rmdir run time timeit who whos".split())
 
@@ -249,11 +247,9 @@ def run(call: Call, main: "ModuleType") -> None:
 
 
 def run_pieces(pieces: "list[CodeType]", namespace: "dict[str, Any]") -> None:
-    if not NEEDS_LOOP.isdisjoint(pieces[0].co_names) and len(pieces) == 1 and not runs_own_loop(pieces[0]):
-        from . import awaiting
-
-        awaiting.run(pieces.pop(), namespace)
     value = execute.run(pieces, namespace)
+    if awaiting := sys.modules.get("_sealbox.awaiting"):
+        awaiting.start_new_tasks()
     if value is not None:
         namespace["_"] = value
         values.report_value(value, strict=True)
@@ -267,10 +263,6 @@ def is_bare_magic(text: str, namespace: "dict[str, Any]") -> bool:
     from . import lookups
 
     return not lookups.look_up(word) and word not in lookups.lost
-
-
-def runs_own_loop(code: "CodeType") -> bool:
-    return "run" in code.co_names or "run_until_complete" in code.co_names or "run_forever" in code.co_names
 
 
 def build(text: str, name: str) -> "list[CodeType]":

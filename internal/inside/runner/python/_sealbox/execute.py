@@ -88,6 +88,7 @@ def adapt_asyncio(asyncio: object = None) -> None:
             from . import awaiting
 
             awaiting.current_loop()
+            awaiting.offer_loop()
         except Exception:
             pass  # The code has broken asyncio, or left no descriptor free. The next cell may mend that.
 
