@@ -41,7 +41,8 @@ func TestCellsGoOnAfterARestore(t *testing.T) {
 			step{Code: "use()", Error: "name 's' is not defined, as it was lost: "},
 			step{Code: "try: s\nexcept NameError as e: print('was lost' in str(e))", Stdout: "True\n"},
 			step{Code: "x = None; __import__('os')._exit(1)", RolledBack: true},
-			step{Code: "del t\nprint(x, type(__builtins__.__dict__) is dict)", Stdout: "[1] True\n"},
+			step{Code: "del t"},
+			step{Code: "print(x, type(__builtins__.__dict__) is dict)", Stdout: "[1] True\n"},
 		)
 		restart(t, server)
 		play(
