@@ -3,7 +3,8 @@
 import os
 
 from . import report, saved
-from .call import CALL_FD, CHUNK, Call, decode, memory_file, take
+from .call import CALL_FD, CHUNK, Call, decode, take
+from .locks import ForkLock
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -13,31 +14,33 @@ if TYPE_CHECKING:
 
 MAX_PIECE = 1 << 20
 
-# A process locks this file while it reads an answer. The file is empty unless one has been read in part.
-turn_fd = -1
+# A process holds this while it reads an answer. Its file is empty unless one has been read in part.
+turn: ForkLock | None = None
+is_cut = False  # Whether a piece of the new layer could not be sent.
 
 
 def share_with_forks() -> None:
     """Let forked children ask too, one at a time."""
-    global turn_fd
-    os.set_inheritable(turn_fd := memory_file(b"turn"), False)
-    report.forks_may_ask = True
+    global turn
+    turn, report.fork_lock = ForkLock(), ForkLock()
 
 
 def load(call: Call, namespace_of: "Callable[[str], Namespace]", but: "set[str]") -> "Lost":
     """Ask for the saved variables, and load all but some keys."""
-    if turn_fd < 0:
+    if turn is None:
         return ask_and_load(call, namespace_of, but)
-    os.lockf(turn_fd, os.F_LOCK, 0)
+    if not turn.is_open():
+        raise RuntimeError(f"the saved variables cannot be loaded: the code has closed descriptor {turn.fd}")
+    turn.acquire()
     try:
-        if os.fstat(turn_fd).st_size:
+        if os.fstat(turn.fd).st_size:
             raise RuntimeError("the saved variables cannot be loaded in this call: an earlier load was cut short")
-        os.ftruncate(turn_fd, 1)
+        os.ftruncate(turn.fd, 1)
         lost = ask_and_load(call, namespace_of, but)
-        os.ftruncate(turn_fd, 0)
+        os.ftruncate(turn.fd, 0)
         return lost
     finally:
-        os.lockf(turn_fd, os.F_ULOCK, 0)
+        turn.release()
 
 
 def ask_and_load(call: Call, namespace_of: "Callable[[str], Namespace]", but: "set[str]") -> "Lost":
@@ -72,6 +75,8 @@ def save(
     call: Call, namespaces: "dict[str, Namespace]", whole: bool, deleted: "Iterable[str]" = (), reported: bool = True
 ) -> None:
     """Send a new layer. If this raises, the server keeps the layers that it has."""
+    global is_cut
+    is_cut = False
     keys, lost = saved.save(
         namespaces,
         send,
@@ -82,6 +87,8 @@ def save(
         deleted=deleted,
         reported=reported,
     )
+    if is_cut:
+        raise OSError(f"the code has closed or changed descriptor {report.REPORT_FD}")
     if reported:
         report_losses(lost)
     report.write(report.record(b"S", [b"all" if whole else b"", report.encode("\n".join(keys))]))
@@ -92,9 +99,11 @@ def begin_saving() -> None:
 
 
 def send(data: bytes | memoryview) -> None:
+    global is_cut
     view = memoryview(data).cast("B")
     for start in range(0, len(view), MAX_PIECE):
-        report.write(report.record(b"B", [view[start : start + MAX_PIECE]]))
+        if not report.write(report.record(b"B", [view[start : start + MAX_PIECE]])):
+            is_cut = True
 
 
 def report_losses(lost: "Lost") -> None:

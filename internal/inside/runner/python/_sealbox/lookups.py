@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 LOAD_DEPTH = 1000  # A miss may come at the very end of the code's own room for calls.
 
 namespace: "dict[str, Any]" = {}
-unloaded: set[str] = set()  # Saved names. It is empty once they are loaded or forgotten.
+unloaded: set[str] = set()  # The saved keys. It is empty once they are loaded or forgotten.
 lost: dict[str, str] = {}  # The reason for each.
 deleted: set[str] = set()  # The call has deleted these, or is about to.
 replaces_all = False  # Whether the namespace is now all that there is.
@@ -59,7 +59,7 @@ def look_up(name: str) -> bool:
 def look_up_for(copy: "dict[str, Any]", name: str) -> None:
     """Do the same for code that runs with a copy of the globals, which then needs all that has been loaded."""
     if look_up(name) and copy is not namespace:
-        copy.update(dict.copy(namespace) | copy)
+        copy.update(dict(dict.items(namespace)) | copy)
 
 
 def load() -> None:

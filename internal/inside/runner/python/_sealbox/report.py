@@ -11,6 +11,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
 
+    from .locks import ForkLock
+
 REPORT_FD = 4
 # This pipe tells the orchestrator that a cell has ended, with its count, or that a standby takes over, with its pid.
 MARKER_FD, MARKER = 7, _struct.Struct("<II")
@@ -26,7 +28,7 @@ lock = _thread.RLock()
 owner = 0
 pipe = 0
 room = ROOM
-forks_may_ask = False  # For the saved variables. They then wait for the lock on the pipe.
+fork_lock: "ForkLock | None" = None  # It keeps a forked child's record out of the middle of a long one.
 
 
 def claim() -> None:
@@ -54,16 +56,12 @@ def mark(kind: int, number: int) -> None:
 
 
 def ask_for_variables() -> None:
-    """This is the one record that a forked child may write. It must not land in the middle of a long one."""
+    """This is the one record that a forked child may write."""
     if os.fstat(REPORT_FD).st_ino != pipe:
         raise RuntimeError(f"the saved variables cannot be loaded: the code has closed descriptor {REPORT_FD}")
-    if is_owner():
-        return write(record(b"A", []))
-    os.lockf(REPORT_FD, os.F_LOCK, 0)
-    try:
-        os.write(REPORT_FD, record(b"A", []))
-    finally:
-        os.lockf(REPORT_FD, os.F_ULOCK, 0)
+    # A thread that held the lock has not come along into a fork.
+    with lock if is_owner() else _thread.RLock():
+        write_whole(record(b"A", []))
 
 
 def exit_code(code: int) -> None:
@@ -160,18 +158,20 @@ def record(kind: bytes, fields: "Sequence[bytes | memoryview]") -> bytes:
     return b"".join(parts)
 
 
-def write(data: bytes) -> None:
+def write(data: bytes) -> bool:
+    """Return whether the record has gone out."""
     try:
         # The code may have closed the pipe, and opened a file of its own in its place.
         if os.getpid() != owner or os.fstat(REPORT_FD).st_ino != pipe:
-            return
+            return False
         with lock:
             if len(data) <= ATOMIC:
                 os.write(REPORT_FD, data)
             else:
                 write_whole(data)
     except OSError:
-        pass
+        return False
+    return True
 
 
 def write_whole(data: bytes) -> None:
@@ -184,14 +184,14 @@ def write_whole(data: bytes) -> None:
     except ValueError:  # Only the main thread is interrupted.
         handler = None
     try:
-        if forks_may_ask:
-            os.lockf(REPORT_FD, os.F_LOCK, 0)
+        if fork_lock:
+            fork_lock.acquire()
         left = memoryview(data)
         while left:
             left = left[os.write(REPORT_FD, left) :]
     finally:
-        if forks_may_ask:
-            os.lockf(REPORT_FD, os.F_ULOCK, 0)
+        if fork_lock:
+            fork_lock.release()
         if callable(handler):
             _signal.signal(_signal.SIGINT, handler)
             if interrupts:

@@ -11,6 +11,7 @@ import os
 import sys
 import tempfile
 from collections.abc import Iterator
+from functools import partial
 from types import ModuleType
 from typing import Any
 
@@ -26,7 +27,7 @@ from . import commands, formats, lookups, magics, report, session, values
 # The builtins stay: IPython's open() refuses descriptors 0 to 2, and its exit() takes no code.
 BUILTINS = ("exit", "quit", "open")
 # These go through all the variables.
-LISTING_MAGICS = frozenset(("who", "whos", "who_ls", "psearch", "reset_selective", "xdel"))
+LISTING_MAGICS = ("who", "whos", "who_ls", "psearch", "reset_selective", "xdel")
 
 
 class Publisher(DisplayPublisher):  # type: ignore[misc]
@@ -98,11 +99,6 @@ class Shell(InteractiveShell):  # type: ignore[misc]
         result = super().run_cell(*arguments, **options)
         values.show_figures()
         return result
-
-    def find_line_magic(self, magic_name: str) -> object:
-        if magic_name in LISTING_MAGICS:
-            lookups.load()
-        return super().find_line_magic(magic_name)
 
     def _ofind(self, oname: str, *arguments: object, **options: object) -> object:
         """Find an object by its dotted name, as for `name?`."""
@@ -208,6 +204,11 @@ def print_page(shell: Shell, data: Any, **_: object) -> None:
     print(data["text/plain"] if isinstance(data, dict) else data)
 
 
+def after_loading(magic: Any, line: str) -> object:
+    lookups.load()
+    return magic(line)
+
+
 def adapt_magics(shell: Shell) -> None:
     run_script, reset = shell.find_cell_magic("script"), shell.find_line_magic("reset")
 
@@ -229,6 +230,8 @@ def adapt_magics(shell: Shell) -> None:
     for name in ("bash", "sh"):
         shell.register_magic_function(bash, "cell", name)
     shell.register_magic_function(reset_unasked, "line", "reset")
+    for name in LISTING_MAGICS if lookups.unloaded else ():
+        shell.register_magic_function(partial(after_loading, shell.find_line_magic(name)), "line", name)
     shell.extension_manager.load_extension("storemagic")
     # The thread that runs their loop does not outlive a rollback.
     scripts = shell.magics_manager.registry["ScriptMagics"]

@@ -25,8 +25,8 @@ def run(call: Call) -> "NoReturn":
     session.count = call.count
     saved.exclude(call.variables, bool(call.cwd))
     lookups.namespace = vars(session.main)
-    if names := {key for key in call.saved.split("\n") if key and not key.startswith("<")}:
-        watch(call, names)
+    if call.saved:
+        watch(call)
     cell.run_and_report(call)
     try:
         save(call)
@@ -36,7 +36,7 @@ def run(call: Call) -> "NoReturn":
     os._exit(0)
 
 
-def watch(call: Call, names: "set[str]") -> None:
+def watch(call: Call) -> None:
     from . import watchers
 
     def fetch() -> None:
@@ -44,7 +44,7 @@ def watch(call: Call, names: "set[str]") -> None:
         lookups.note_losses()
 
     layers.share_with_forks()
-    lookups.expect(names, fetch)
+    lookups.expect(set(call.saved.split("\n")), fetch)
     watchers.begin(session.main, call.code.decode("utf-8", "replace"))
     session.review, session.explain = watchers.review, lookups.explain
 

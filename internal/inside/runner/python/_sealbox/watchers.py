@@ -129,7 +129,7 @@ def is_cells(scope: "Any") -> bool:
     """Whether these are the cell's globals, or a copy such as typing and IPython evaluate names in."""
     if scope is lookups.namespace:
         return True
-    return type(scope) is dict and scope.get("__name__") is main_name and "__spec__" in scope
+    return type(scope) in (dict, Globals) and scope.get("__name__") is main_name and "__spec__" in scope
 
 
 def is_code(frame: "FrameType") -> bool:
@@ -167,12 +167,20 @@ class Builtins(dict):  # type: ignore[type-arg]
 
 
 class Globals(dict):  # type: ignore[type-arg]
+    """The globals, or a library's copy of them."""
+
     __slots__ = ()
 
     def __missing__(self, name: str) -> object:
         if ask(name):
+            lookups.look_up_for(self, name)
             return dict.__getitem__(self, name)
         raise KeyError(name)
+
+    def copy(self) -> "Globals":
+        if self is lookups.namespace:
+            list_all()
+        return Globals(dict.items(self))
 
 
 class Lent(Globals):
@@ -205,8 +213,8 @@ class Held(Globals):
     __slots__ = ()
     get, __contains__ = (after(peek, method) for method in (dict.get, dict.__contains__))
     pop, __delitem__ = (after(lookups.deleting, method) for method in (dict.pop, dict.__delitem__))
-    keys, values, items, copy, __iter__ = (
-        after(list_all, method) for method in (dict.keys, dict.values, dict.items, dict.copy, dict.__iter__)
+    keys, values, items, __iter__ = (
+        after(list_all, method) for method in (dict.keys, dict.values, dict.items, dict.__iter__)
     )
 
 
