@@ -62,7 +62,7 @@ func (s step) check(t *testing.T, run runner) {
 func (g group) check(t *testing.T, c *client.Client) {
 	play := func(steps ...step) {
 		t.Run(g.Name, func(t *testing.T) {
-			run := open(t, c)
+			_, run := open(t, c, client.SandboxRequest{State: client.StateVariables})
 			if g.Before != "" {
 				step{Code: g.Before}.check(t, run)
 			}

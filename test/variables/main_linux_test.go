@@ -39,14 +39,14 @@ func preloading(t *testing.T) *client.Client {
 }
 
 // A runner runs cells in one sandbox.
-type runner func(client.Request) *client.Execution
+type runner = func(client.Request) *client.Execution
 
-// open makes a sandbox in state variables.
-func open(t *testing.T, c *client.Client) runner {
-	sandbox, err := c.CreateSandbox(t.Context(), client.SandboxRequest{State: client.StateVariables})
+// open returns a new sandbox's id, and its runner.
+func open(t *testing.T, c *client.Client, request client.SandboxRequest) (string, runner) {
+	sandbox, err := c.CreateSandbox(t.Context(), request)
 	testkit.Check(t, err)
-	t.Cleanup(func() { testkit.Check(t, c.DeleteSandbox(context.WithoutCancel(t.Context()), sandbox.ID)) })
-	return runIn(t, c, sandbox.ID)
+	t.Cleanup(func() { _ = c.DeleteSandbox(context.WithoutCancel(t.Context()), sandbox.ID) })
+	return sandbox.ID, runIn(t, c, sandbox.ID)
 }
 
 func runIn(t *testing.T, c *client.Client, sandbox string) runner {

@@ -85,7 +85,7 @@ func TestNotebooksAgreeWithJupyter(t *testing.T) {
 			t.Parallel()
 			cells := readNotebook(path)
 			all.Add(int64(len(cells)))
-			run := open(t, c)
+			_, run := open(t, c, client.SandboxRequest{State: client.StateVariables})
 			var lost []client.LostVariable
 			for i, want := range runInJupyter(t, testkit.DataPython(t), cells) {
 				result, listed := run(client.Request{Code: cells[i].Code}), cells[i].listed
