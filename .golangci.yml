@@ -71,6 +71,7 @@ linters:
           allow:
             - github.com/sealbox-dev/sealbox/internal/box
             - github.com/sealbox-dev/sealbox/internal/channel
+            - github.com/sealbox-dev/sealbox/internal/durable
             - github.com/sealbox-dev/sealbox/internal/engine
             - github.com/sealbox-dev/sealbox/internal/environment
             - github.com/sealbox-dev/sealbox/internal/guest
@@ -142,11 +143,12 @@ linters:
             - github.com/sealbox-dev/sealbox/internal/timerslack
             - github.com/sealbox-dev/sealbox/internal/workspace
         foundations:
-          files: ["**/internal/{cgroup,duration,environment,guest,home,ids,keys,kube,pinned,policy,reexec,replica,store,timerslack,usertext,workspace}/**", "!$test", "!**/*test/*.go"]
+          files: ["**/internal/{cgroup,durable,duration,environment,guest,home,ids,keys,kube,pinned,policy,reexec,replica,store,timerslack,usertext,workspace}/**", "!$test", "!**/*test/*.go"]
           list-mode: lax
           deny: *internal
           allow:
             - github.com/sealbox-dev/sealbox/internal/channel
+            - github.com/sealbox-dev/sealbox/internal/durable
             - github.com/sealbox-dev/sealbox/internal/duration
             - github.com/sealbox-dev/sealbox/internal/kube
             - github.com/sealbox-dev/sealbox/internal/pinned

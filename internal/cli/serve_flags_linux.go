@@ -42,7 +42,7 @@ func (f *serveFlags) add(cmd *cobra.Command) {
 	f.engine.add(cmd)
 	flags.StringSliceVar(&f.preload, "preload", nil, "`MODULES` to import ahead of need, or none (default: those of "+strings.Join(guest.DefaultPreload(), ",")+" that are installed)")
 	s.Database.AddFlags(flags)
-	flags.BoolVar(&s.Database.Sync, "sync", false, "make each SQLite commit wait for the disk, so that a power cut loses nothing")
+	flags.BoolVar(&s.Database.Sync, "sync", true, "reply only when the commit is on the disk; with --sync=false a power cut loses the last ones")
 	periodVar(flags, &s.Retention, "retention", 0, "how long receipts are kept, such as 30d (default: for ever)")
 	flags.StringVar(&s.TLSCert, "tls-cert", "", "a PEM `FILE` with the certificate chain")
 	flags.StringVar(&s.TLSKey, "tls-key", "", "a PEM `FILE` with its private key")

@@ -15,6 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/sealbox-dev/sealbox/internal/durable"
 	"github.com/sealbox-dev/sealbox/internal/environment"
 )
 
@@ -82,7 +83,7 @@ func (b *build) publish(name string, record environment.Record) error {
 	defer all.Close()
 
 	folder := filepath.Join(b.dir, name)
-	if err := os.MkdirAll(folder, 0o755); err != nil {
+	if err := durable.MkdirAll(folder, 0o755); err != nil {
 		return err
 	}
 	// The version being replaced is spared, as a server may be about to start
@@ -95,8 +96,9 @@ func (b *build) publish(name string, record environment.Record) error {
 	if err != nil {
 		_ = os.RemoveAll(version)
 		sweep(b.dir)
+		return err
 	}
-	return err
+	return durable.SyncFolder(folder)
 }
 
 // Remove deletes an environment. It leaves alone a Python that it only named.

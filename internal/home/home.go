@@ -7,6 +7,8 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+
+	"github.com/sealbox-dev/sealbox/internal/durable"
 )
 
 // A Home is the absolute path of the data folder.
@@ -46,7 +48,7 @@ func Open() (Home, error) {
 	if err != nil {
 		return "", err
 	}
-	if err := os.MkdirAll(string(h), 0o700); err != nil {
+	if err := durable.MkdirAll(string(h), 0o700); err != nil {
 		return "", fmt.Errorf("cannot make the data folder (SEALBOX_HOME chooses another): %w", err)
 	}
 	return h, nil

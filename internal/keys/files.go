@@ -17,6 +17,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/sealbox-dev/sealbox/internal/durable"
 	"github.com/sealbox-dev/sealbox/internal/usertext"
 	"github.com/sealbox-dev/sealbox/receipt"
 )
@@ -138,7 +139,7 @@ func create(dir string, number int) error {
 	if err != nil {
 		return err
 	}
-	if err := os.MkdirAll(dir, 0o700); err != nil {
+	if err := durable.MkdirAll(dir, 0o700); err != nil {
 		return err
 	}
 	return publish(fileName(dir, number), content, os.Link)
@@ -165,10 +166,5 @@ func publish(path string, content []byte, move func(from, to string) error) erro
 	if err := move(file.Name(), path); err != nil {
 		return err
 	}
-	dir, err := os.Open(filepath.Dir(path))
-	if err != nil {
-		return err
-	}
-	_ = dir.Sync() // not every system can sync a folder
-	return dir.Close()
+	return durable.SyncFolder(filepath.Dir(path))
 }

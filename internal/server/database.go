@@ -31,7 +31,7 @@ func (d *Database) Open(ctx context.Context) (*store.Store, error) {
 	path := d.Address
 	switch {
 	case postgres.IsURL(path):
-		return postgres.Open(ctx, path)
+		return postgres.Open(ctx, path, d.Sync)
 	case strings.Contains(path, "://"), strings.Contains(path, "host="):
 		// Taken for a file's name, it would quietly start an empty database.
 		return nil, errors.New("the database must be a postgres:// URL or the path of a SQLite file")

@@ -20,7 +20,7 @@ const runningColumns = `execution, sandbox, holder, tenant, subject, facts, expi
 
 // PutRunning stores a mark in place of any for its execution.
 func (s *Store) PutRunning(ctx context.Context, r Running) error {
-	return s.change(ctx, ErrConflict, `INSERT INTO running (`+runningColumns+`) VALUES ($1, $2, $3, $4, $5, $6, $7)
+	return s.changeWith(ctx, provisional, ErrConflict, `INSERT INTO running (`+runningColumns+`) VALUES ($1, $2, $3, $4, $5, $6, $7)
 		ON CONFLICT (execution) DO UPDATE SET holder = excluded.holder, facts = excluded.facts, expires_at = excluded.expires_at`,
 		r.Execution, r.Sandbox, r.Holder, r.Owner.Tenant, r.Owner.Subject, r.Facts, millis(r.ExpiresAt))
 }
@@ -61,8 +61,12 @@ func (a *Answer) columns() []any {
 // ClaimAnswer stores a unless its key is in use at now, and returns the use
 // that then stands.
 func (s *Store) ClaimAnswer(ctx context.Context, a Answer, now time.Time) (got Answer, claimed bool, err error) {
+	kind := ordinary
+	if a.Blob == "" {
+		kind = provisional
+	}
 	for {
-		err := s.change(ctx, ErrConflict, upsertAnswer+` WHERE answers.expires_at < $8`, append(a.columns(), millis(now))...)
+		err := s.changeWith(ctx, kind, ErrConflict, upsertAnswer+` WHERE answers.expires_at < $8`, append(a.columns(), millis(now))...)
 		if !errors.Is(err, ErrConflict) {
 			return a, err == nil, err
 		}
@@ -79,7 +83,7 @@ func (s *Store) ClaimAnswer(ctx context.Context, a Answer, now time.Time) (got A
 
 // ReleaseAnswer frees a key if this holder has claimed it and stored no answer.
 func (s *Store) ReleaseAnswer(ctx context.Context, owner Owner, key, holder string) error {
-	return s.change(ctx, nil, `DELETE FROM answers WHERE tenant = $1 AND subject = $2 AND name = $3 AND holder = $4 AND blob = ''`,
+	return s.changeWith(ctx, provisional, nil, `DELETE FROM answers WHERE tenant = $1 AND subject = $2 AND name = $3 AND holder = $4 AND blob = ''`,
 		owner.Tenant, owner.Subject, key, holder)
 }
 

@@ -36,7 +36,11 @@ func (s *Store) Commit(ctx context.Context, c *Commit) error {
 	if err != nil {
 		return err
 	}
-	return s.writeWith(ctx, c.MakesRoom, func(db session) (err error) {
+	kind := ordinary
+	if c.MakesRoom {
+		kind = urgent
+	}
+	return s.writeWith(ctx, kind, func(db session) (err error) {
 		if c.Receipt.Sandbox != "" {
 			err = c.changeSandbox(db, delta)
 		}

@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"database/sql"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -12,7 +13,7 @@ const upkeepEvery = 200 * time.Millisecond
 
 // A group commits the writes that wait at the same time as one transaction.
 // Whoever gets the connection does the work of all, so a lone writer hands
-// nothing to another goroutine.
+// nothing to another goroutine. They share one flush, too.
 type group struct {
 	queue   sync.Mutex
 	waiting []*pending
@@ -20,6 +21,8 @@ type group struct {
 	turn       sync.Mutex // held while conn is in use
 	conn       *sql.Conn
 	statements *statements
+	dialect    Dialect
+	lazy       bool // conn's commits do not wait for the disk
 
 	dirty   atomic.Bool
 	wake    chan struct{}
@@ -29,6 +32,7 @@ type group struct {
 
 type pending struct {
 	changes func(session) error
+	kind    writeKind
 	done    bool // guarded by turn
 	err     error
 }
@@ -41,16 +45,17 @@ func newGroup(ctx context.Context, db *sql.DB, dialect Dialect) (*group, error) 
 	g := &group{
 		conn:       conn,
 		statements: &statements{prepare: conn.PrepareContext},
+		dialect:    dialect,
 		wake:       make(chan struct{}, 1),
 		closing:    make(chan struct{}),
 		stopped:    make(chan struct{}),
 	}
-	go g.maintain(db, dialect)
+	go g.maintain(db)
 	return g, nil
 }
 
-func (g *group) write(changes func(session) error) error {
-	mine := &pending{changes: changes}
+func (g *group) write(kind writeKind, changes func(session) error) error {
+	mine := &pending{changes: changes, kind: kind}
 	g.queue.Lock()
 	g.waiting = append(g.waiting, mine)
 	g.queue.Unlock()
@@ -87,6 +92,13 @@ func (g *group) scheduleUpkeep() {
 
 func (g *group) commit(batch []*pending) error {
 	db := session{context.Background(), g.statements}
+	if lazy := !slices.ContainsFunc(batch, func(p *pending) bool { return p.kind != provisional }); lazy != g.lazy {
+		// SQLite applies this as it is prepared, so it cannot be among the statements.
+		if _, err := g.conn.ExecContext(db.ctx, g.dialect.SetFlush(!lazy)); err != nil {
+			return err
+		}
+		g.lazy = lazy
+	}
 	_, err := db.ExecContext(db.ctx, `BEGIN IMMEDIATE`)
 	for i := 0; err == nil && i < len(batch); i++ {
 		err = batch[i].changes(db)
@@ -101,7 +113,7 @@ func (g *group) commit(batch []*pending) error {
 }
 
 // maintain runs the dialect's upkeep soon after writes, and sleeps while there are none.
-func (g *group) maintain(db *sql.DB, dialect Dialect) {
+func (g *group) maintain(db *sql.DB) {
 	defer close(g.stopped)
 	for {
 		select {
@@ -115,7 +127,7 @@ func (g *group) maintain(db *sql.DB, dialect Dialect) {
 			return
 		}
 		g.dirty.Store(false)
-		if dialect.Maintain(db, g.exclusively) != nil {
+		if g.dialect.Maintain(db, g.exclusively) != nil {
 			g.scheduleUpkeep() // a failure loses nothing, and its cause reaches the next writer
 		}
 	}

@@ -40,9 +40,9 @@ type database string
 
 func (d database) try(t testing.TB) (s *store.Store, err error) {
 	if postgres.IsURL(string(d)) {
-		s, err = postgres.Open(t.Context(), string(d))
+		s, err = postgres.Open(t.Context(), string(d), true)
 	} else {
-		s, err = sqlite.Open(t.Context(), string(d), sqlite.Options{})
+		s, err = sqlite.Open(t.Context(), string(d), sqlite.Options{Sync: true})
 	}
 	if err == nil {
 		t.Cleanup(func() { testkit.Check(t, s.Close()) })

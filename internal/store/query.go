@@ -176,24 +176,35 @@ func first[T any](all []T, err error) (T, error) {
 	return all[0], nil
 }
 
+// A writeKind says what a write needs of the disk.
+type writeKind int
+
+const (
+	// An ordinary write is on the disk when it returns.
+	ordinary writeKind = iota
+	// An urgent one must also work on a full disk, above all if it empties it.
+	urgent
+	// A provisional one notes work under way. No caller is told of it, so it need not wait for the disk.
+	provisional
+)
+
 // write runs changes as one transaction, perhaps more than once. A caller that
 // goes away does not interrupt it, which would leave its outcome unknown.
 func (s *Store) write(ctx context.Context, changes func(session) error) error {
-	return s.writeWith(ctx, false, changes)
+	return s.writeWith(ctx, ordinary, changes)
 }
 
-// writeUrgent is write for changes that must work on a full disk, above all those that empty it.
 func (s *Store) writeUrgent(ctx context.Context, changes func(session) error) error {
-	return s.writeWith(ctx, true, changes)
+	return s.writeWith(ctx, urgent, changes)
 }
 
-func (s *Store) writeWith(ctx context.Context, makesRoom bool, changes func(session) error) error {
+func (s *Store) writeWith(ctx context.Context, kind writeKind, changes func(session) error) error {
 	ctx = context.WithoutCancel(ctx)
 	if s.group != nil {
-		err := s.group.write(changes)
+		err := s.group.write(kind, changes)
 		if err != nil && s.dialect.Full(err) {
 			s.group.exclusively(func() {
-				err = s.dialect.RetryWhenFull(s.db, makesRoom, func() error { return s.group.commit([]*pending{{changes: changes}}) })
+				err = s.dialect.RetryWhenFull(s.db, kind == urgent, func() error { return s.group.commit([]*pending{{changes: changes}}) })
 			})
 		}
 		return s.explain(ctx, err)
@@ -217,11 +228,15 @@ func (s *Store) transact(ctx context.Context, changes func(session) error) error
 
 // change runs one statement that must change a row, and returns none if it does not.
 func (s *Store) change(ctx context.Context, none error, query string, args ...any) error {
+	return s.changeWith(ctx, ordinary, none, query, args...)
+}
+
+func (s *Store) changeWith(ctx context.Context, kind writeKind, none error, query string, args ...any) error {
 	statement := func(db session) error { return db.change(none, query, args...) }
 	if s.group == nil {
 		return s.read(context.WithoutCancel(ctx), statement) // one round trip, not three
 	}
-	return s.write(ctx, statement)
+	return s.writeWith(ctx, kind, statement)
 }
 
 // remove runs one DELETE, and returns how many rows it removed.

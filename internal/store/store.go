@@ -43,6 +43,9 @@ type Dialect interface {
 	// Embedded reports whether the database runs in this process with one
 	// writer at a time. Its writes are then committed in groups.
 	Embedded() bool
+	// SetFlush is a statement that says whether the next commits of an embedded
+	// database's connection wait for the disk. A new connection's do.
+	SetFlush(flush bool) string
 	// Full reports whether err says that the disk is full.
 	Full(err error) bool
 	// Maintain does the database's upkeep, off the path of requests. It is called

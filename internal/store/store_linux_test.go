@@ -122,7 +122,7 @@ func TestPostgresRestartIsRetryable(t *testing.T) {
 }
 
 func TestBadURLDoesNotShowItsPassword(t *testing.T) {
-	_, err := postgres.Open(t.Context(), "postgres://user:hunter2%zz@127.0.0.1:bad/db")
+	_, err := postgres.Open(t.Context(), "postgres://user:hunter2%zz@127.0.0.1:bad/db", true)
 	if err == nil || strings.Contains(err.Error(), "hunter2") {
 		t.Fatalf("got %v", err)
 	}

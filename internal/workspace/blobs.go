@@ -13,10 +13,11 @@ import (
 	"os"
 	"path"
 	"path/filepath"
-	"runtime"
 	"strings"
 	"sync"
 	"sync/atomic"
+
+	"github.com/sealbox-dev/sealbox/internal/durable"
 )
 
 // Blobs is a folder of one sandbox's file contents, made on first use.
@@ -118,7 +119,7 @@ func (b Blobs) Share(from Blobs, names iter.Seq[string]) error {
 		}
 		copied = append(copied, own)
 	}
-	return cmp.Or(b.Sync(copied...), syncFolder(string(b)))
+	return cmp.Or(b.Sync(copied...), durable.SyncFolder(string(b)))
 }
 
 func copyFile(from, to string) error {
@@ -135,11 +136,13 @@ func copyFile(from, to string) error {
 	return cmp.Or(err, file.Close())
 }
 
+// makingFolders counts the folders whose own entries may not be on the disk yet.
+var makingFolders atomic.Int32
+
 func (b Blobs) makeFolder() error {
-	if err := os.MkdirAll(string(b), 0o700); err != nil {
-		return err
-	}
-	return syncFolder(filepath.Dir(string(b)))
+	makingFolders.Add(1)
+	defer makingFolders.Add(-1)
+	return durable.MkdirAll(string(b), 0o700)
 }
 
 // Open reads a blob. It stays readable if it is removed meanwhile.
@@ -187,24 +190,20 @@ func (b Blobs) Sync(names ...string) error {
 	for w := range errs {
 		workers.Go(func() {
 			for i := next.Add(1); i <= int64(len(names)) && errs[w] == nil; i = next.Add(1) {
-				errs[w] = syncPath(b.path(names[i-1]), os.O_WRONLY)
+				errs[w] = syncFile(b.path(names[i-1]))
 			}
 		})
 	}
-	folder := syncFolder(string(b))
+	folder := durable.SyncFolder(string(b))
+	if makingFolders.Load() > 0 { // perhaps this one, for another writer
+		folder = cmp.Or(folder, durable.SyncFolder(filepath.Dir(string(b))))
+	}
 	workers.Wait()
 	return errors.Join(append(errs, folder)...)
 }
 
-func syncFolder(path string) error {
-	if runtime.GOOS == "windows" {
-		return nil
-	}
-	return syncPath(path, os.O_RDONLY)
-}
-
-func syncPath(path string, flag int) error {
-	file, err := os.OpenFile(path, flag, 0)
+func syncFile(path string) error {
+	file, err := os.OpenFile(path, os.O_WRONLY, 0)
 	if err != nil {
 		return err
 	}

@@ -29,8 +29,9 @@ func IsURL(database string) bool {
 }
 
 // Open connects to the database at a postgres:// URL. What the URL leaves out
-// comes from the usual PG* variables.
-func Open(ctx context.Context, url string) (*store.Store, error) {
+// comes from the usual PG* variables. With sync, commits wait for the disk even
+// if the server's setting says that they need not.
+func Open(ctx context.Context, url string, sync bool) (*store.Store, error) {
 	config, err := pgx.ParseConfig(url)
 	if err != nil {
 		// The parser's own message may quote the password.
@@ -42,7 +43,12 @@ func Open(ctx context.Context, url string) (*store.Store, error) {
 	if config.RuntimeParams["application_name"] == "" {
 		config.RuntimeParams["application_name"] = "sealbox"
 	}
-	db := stdlib.OpenDB(*config)
+	db := stdlib.OpenDB(*config, stdlib.OptionAfterConnect(func(ctx context.Context, conn *pgx.Conn) (err error) {
+		if sync { // every other value waits for the disk, and some for standbys too
+			_, err = conn.Exec(ctx, `SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'`)
+		}
+		return err
+	}))
 	db.SetMaxOpenConns(connections)
 	db.SetMaxIdleConns(connections)
 	opened, err := store.Open(ctx, db, dialect{})
@@ -62,6 +68,8 @@ func (dialect) Types() store.Types {
 func (dialect) SchemaLock() string { return `SELECT pg_advisory_xact_lock(x'7365616c626f78'::bigint)` }
 
 func (dialect) Embedded() bool { return false }
+
+func (dialect) SetFlush(bool) string { return "" }
 
 func (dialect) Full(err error) bool {
 	failure, ok := errors.AsType[*pgconn.PgError](err)

@@ -15,6 +15,7 @@ import (
 	driver "modernc.org/sqlite"
 	codes "modernc.org/sqlite/lib"
 
+	"github.com/sealbox-dev/sealbox/internal/durable"
 	"github.com/sealbox-dev/sealbox/internal/store"
 )
 
@@ -29,8 +30,6 @@ type Options struct {
 const (
 	busyTimeout = 10 * time.Second
 	connections = 8
-	// A log that writers never leave alone is made to start over at this length.
-	restartPages = 8192
 )
 
 // Open opens the database at path, and makes it on first use.
@@ -42,7 +41,9 @@ func Open(ctx context.Context, path string, options Options) (*store.Store, erro
 	if err != nil {
 		return nil, fmt.Errorf("opening the database: %w", err)
 	}
-	db, err := sql.Open("sqlite", address(path, options))
+	_, _ = driver.Fdatasync(true) // spares each commit a write of the file's times; else it uses fsync
+	d := dialect{options, logFile(path + "-wal"), reserve(path + "-reserve")}
+	db, err := sql.Open("sqlite", d.address(path))
 	if err != nil {
 		return nil, fmt.Errorf("opening the database %s: %w", path, err)
 	}
@@ -51,19 +52,19 @@ func Open(ctx context.Context, path string, options Options) (*store.Store, erro
 	if err := useLog(ctx, db); err != nil {
 		return nil, errors.Join(fmt.Errorf("opening the database %s: %w", path, err), db.Close())
 	}
-	d := dialect{reserve(path + "-reserve")}
 	opened, err := store.Open(ctx, db, d)
 	if err != nil {
 		return nil, fmt.Errorf("opening the database %s: %w", path, err)
 	}
 	d.reserve.refill()
+	_ = d.log.flush(0) // a process that was killed may have left its last commit unflushed
 	return opened, nil
 }
 
 // create makes the file private; SQLite gives its side files the same mode. It
 // does not open one that exists, as closing that would drop this process's locks.
 func create(path string) error {
-	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+	if err := durable.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return err
 	}
 	file, err := os.OpenFile(path, os.O_CREATE|os.O_EXCL|os.O_WRONLY, 0o600)
@@ -73,21 +74,17 @@ func create(path string) error {
 	if err != nil {
 		return err
 	}
-	return file.Close()
+	return errors.Join(file.Close(), durable.SyncFolder(filepath.Dir(path)))
 }
 
-func address(path string, options Options) string {
-	synchronous := "NORMAL"
-	if options.Sync {
-		synchronous = "FULL"
-	}
+func (d dialect) address(path string) string {
 	query := url.Values{
 		"_txlock": {"immediate"},
 		"_pragma": {
 			fmt.Sprintf("busy_timeout(%d)", busyTimeout.Milliseconds()),
-			"synchronous(" + synchronous + ")",
+			d.synchronous(true),
 			"wal_autocheckpoint(0)", // see Maintain
-			"journal_size_limit(67108864)",
+			fmt.Sprintf("journal_size_limit(%d)", logBytes),
 			"temp_store(MEMORY)",
 		},
 	}
@@ -115,7 +112,20 @@ func code(err error) int {
 	return 0
 }
 
-type dialect struct{ reserve reserve }
+type dialect struct {
+	Options
+	log     logFile
+	reserve reserve
+}
+
+func (d dialect) synchronous(flush bool) string {
+	if flush && d.Sync {
+		return "synchronous(FULL)"
+	}
+	return "synchronous(NORMAL)"
+}
+
+func (d dialect) SetFlush(flush bool) string { return "PRAGMA " + d.synchronous(flush) }
 
 func (dialect) Types() store.Types {
 	return store.Types{Text: "TEXT", Bytes: "BLOB", Serial: "INTEGER PRIMARY KEY", Clustered: "WITHOUT ROWID"}
@@ -139,7 +149,7 @@ func (d dialect) Maintain(db *sql.DB, exclusively func(func())) error {
 		_, _ = checkpoint(db) // leaves less for the pause
 		exclusively(func() { _, err = checkpoint(db) })
 	}
-	return err
+	return errors.Join(err, d.log.flush(pages))
 }
 
 func (d dialect) RetryWhenFull(db *sql.DB, makesRoom bool, retry func() error) error {
@@ -155,7 +165,7 @@ func checkpoint(db *sql.DB) (pages int, err error) {
 	var busy, copied int
 	err = db.QueryRowContext(context.Background(), `PRAGMA wal_checkpoint(PASSIVE)`).Scan(&busy, &pages, &copied)
 	if err == nil && (busy != 0 || copied < pages) {
-		err = errors.New("a reader kept part of the log from being flushed")
+		err = errors.New("a reader kept part of the log from being copied")
 	}
 	return pages, err
 }
