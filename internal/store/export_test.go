@@ -5,6 +5,8 @@ import (
 	"database/sql"
 )
 
+var SchemaVersion = len(migrations())
+
 // MigrateFurther applies the steps of a release that is yet to come.
 func (s *Store) MigrateFurther(ctx context.Context, steps ...string) error {
 	all := migrations()

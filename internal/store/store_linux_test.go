@@ -3,6 +3,7 @@ package store_test
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -65,7 +66,7 @@ func TestFirstStartsAtOnceMigrateOnce(t *testing.T) {
 			})
 		}
 		starts.Wait()
-		wantEqual(t, testkit.Must(d.open(t).Text(t.Context(), `SELECT version FROM schema_version`)), []string{"2"})
+		wantEqual(t, testkit.Must(d.open(t).Text(t.Context(), `SELECT version FROM schema_version`)), []string{fmt.Sprint(store.SchemaVersion)})
 	})
 }
 
@@ -74,7 +75,7 @@ func TestMigrationKeepsDataAndANewerSchemaIsRefused(t *testing.T) {
 		ctx, s := t.Context(), d.open(t)
 		sandbox := newSandbox(t, s, "s", alice)
 		const add = `ALTER TABLE sandboxes ADD COLUMN note {text} NOT NULL DEFAULT 'new'`
-		if err := s.MigrateFurther(ctx, add, `not SQL`); err == nil || !strings.Contains(err.Error(), "version 4") {
+		if err := s.MigrateFurther(ctx, add, `not SQL`); err == nil || !strings.Contains(err.Error(), fmt.Sprint("version ", store.SchemaVersion+2)) {
 			t.Fatalf("a broken migration gave %v", err)
 		}
 		d.open(t) // it left nothing half done
