@@ -6,7 +6,7 @@ from . import patches
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Iterable
     from typing import Any
 
 # The function of this package that is given each module.
@@ -50,7 +50,28 @@ class AdaptingFinder(patches.PatchingFinder):
         return super().find_spec(name, path, target)
 
 
+finder = AdaptingFinder(dict.fromkeys(ADAPTERS, adapt))
+
+
 def install() -> None:
-    finder = AdaptingFinder(dict.fromkeys(ADAPTERS, adapt))
     finder.patch_loaded(sys.modules)
     sys.meta_path.insert(0, finder)
+
+
+def when_imported(names: "Iterable[str]", observer: "Callable[[str], None]") -> None:
+    """In a guest, tell an observer of each of these modules once it is imported. None of them may have an adapter."""
+    hidden: Any = sys.modules.get("_sealbox.hidden")
+
+    def observe(module: "Any", run: "Callable[[Any], None]") -> None:
+        name = module.__spec__.name
+        run(module)
+        observer(name)
+
+    for name in names:
+        if name in sys.modules:
+            observer(name)
+        elif hidden and name in hidden.modules:
+            renew = hidden.renewals.get(name, id)
+            hidden.renewals[name] = lambda module, renew=renew: observe(module, renew)
+        else:
+            finder.patches[name] = observe

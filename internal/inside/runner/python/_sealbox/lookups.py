@@ -64,6 +64,7 @@ def look_up_for(copy: "dict[str, Any]", name: str) -> None:
 
 def load() -> None:
     global loading
+    from . import execute
     from .execute import MAX_LIMIT, get_limit, set_limit
 
     with lock:
@@ -71,12 +72,14 @@ def load() -> None:
             return
         limit, loading = get_limit(), True
         set_limit(raised := min(limit + LOAD_DEPTH, MAX_LIMIT))
+        execute.added += raised - limit  # So that it does not pass for the code's own setting.
         try:
             fetch()
             settle()
         finally:
             loading = False
-            if get_limit() == raised:  # Or else it was among the saved settings.
+            if execute.added > execute.depth:  # Or else it was among the saved settings.
+                execute.added -= raised - limit
                 set_limit(limit)
 
 

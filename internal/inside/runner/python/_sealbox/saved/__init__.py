@@ -1,9 +1,12 @@
-"""The saved form: a process's variables and settings as a layer of bytes, and back.
+"""The saved form: a process's variables and settings as a layer of bytes, and back. See docs/saved-form.md.
 
 A variable's key is its name. In a context it is the context's name, a space, and its name.
+
+Pickles name the functions of this package that rebuild objects. To rename one,
+or to change its parameters, loses the saved variables that need it.
 """
 
-import marshal
+from . import settings
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -14,22 +17,18 @@ if TYPE_CHECKING:
     Lost = list[tuple[str, str]]  # Keys, each with a reason.
     # A layer's remaining keys, its size, and a function that fills the start of a buffer and returns the count.
     Layer = tuple[list[str], int, Callable[[memoryview], int]]
+    Write = Callable[[bytes | memoryview], None]
+    Reduced = tuple[Any, ...]  # As __reduce__ returns it.
 
 reasons: dict[str, str] = {}  # Why each lost variable is missing, by key.
-OWN = ("__builtins__", "__name__", "__doc__", "__package__", "__loader__", "__spec__", "get_ipython")
 
-
-def begin() -> None:
-    """Note the settings as they are. Call it once, when the process is ready for a cell and the call's env is not set."""
-
-
-def exclude(variables: "Iterable[str]", cwd: bool) -> None:
-    """Name what the call itself sets, before its code runs. A load leaves those alone, and a save leaves them out."""
+begin = settings.begin
+exclude = settings.exclude
 
 
 def save(
     namespaces: "dict[str, Namespace]",
-    write: "Callable[[bytes | memoryview], None]",
+    write: "Write",
     *,
     sandbox: str,
     room: int,
@@ -41,48 +40,18 @@ def save(
     """Write a layer, and return its keys and what it has lost.
 
     A whole layer replaces all others, so it is for a process that has loaded them. Any other holds what this process
-    has set, and hides the deleted keys. Unless the caller has reported the losses, the next load returns them.
+    has set, and hides the deleted keys. Unless the caller reports the losses, the next load returns them.
     """
-    import _pickle
+    from .saving import Saving
 
-    values, lost = {}, []
-    for context, namespace in namespaces.items():
-        for name, value in list(namespace.items()):
-            if name not in OWN and (name != "__annotations__" or value):
-                key = f"{context} {name}" if context else name
-                reasons.pop(key, None)
-                try:
-                    values[key] = _pickle.dumps(value, 5)
-                except Exception as error:
-                    lost.append((key, str(error)))
-    missing = reasons | dict(lost)
-    keys = list({*values, *missing, *deleted})
-    if keys:
-        write(marshal.dumps((values, missing, [] if reported else lost)))
-    return keys, lost
+    return Saving(namespaces, write, sandbox, room, seconds).run(whole, deleted, reported)
 
 
 def load(layers: "Iterable[Layer]", namespace_of: "Callable[[str], Namespace]", *, sandbox: str) -> "Lost":
-    """Read layers, oldest first, and return the losses that are yet to be reported. What is already set stays."""
-    import _pickle
+    """Read layers, oldest first, and return the losses that are yet to be reported. What is already set stays.
 
-    lost = []
-    for keys, size, readinto in layers:
-        data, at = memoryview(bytearray(size)), 0
-        while at < size:
-            at += readinto(data[at:])
-        values, missing, unreported = marshal.loads(data) if size else ({}, {}, [])
-        lost += unreported
-        for key in keys:
-            context, _, name = key.rpartition(" ")
-            try:
-                if key in missing:
-                    reasons[key] = missing[key]
-                elif key in values:
-                    namespace_of(context).setdefault(name, _pickle.loads(values[key]))
-                elif not size:
-                    raise ValueError("its saved form is damaged")
-            except Exception as error:
-                reasons[key] = str(error)
-                lost.append((key, str(error)))
-    return lost
+    Only KeyboardInterrupt gets out. The process then has only some of the variables, and must not save a whole layer.
+    """
+    from .loading import Loading
+
+    return Loading(namespace_of, sandbox).run(layers)
