@@ -94,12 +94,14 @@ def write_definitions() -> str:
     path, newest = f"{SCRIPTS}/cells.py", next(reversed(cells))
     if written == newest:
         return path
-    statements = []
+    variables = vars(sys.modules["__main__"])
+    # The cells that imported these may have run in an earlier process.
+    statements = [statement for name, value in variables.items() if (statement := import_of(name, value))]
     for text in cells.values():
         for node in syntax.statements(text):
             if isinstance(node, ast.Import | ast.ImportFrom | ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
                 statements.append(ast.unparse(node))
-    constants = {name: value for name, value in vars(sys.modules["__main__"]).items() if is_constant(name, value)}
+    constants = {name: value for name, value in variables.items() if is_constant(name, value)}
     # A statement that failed in its cell, or that needs what is not here, must not stop the others.
     module = (
         f"globals().update(__import__('marshal').loads({marshal.dumps(constants)!r}))\n"
@@ -114,6 +116,14 @@ def write_definitions() -> str:
     os.replace(f"{path}.new", path)
     written = newest
     return path
+
+
+def import_of(name: str, value: "Any") -> str:
+    if type(value) is type(sys):
+        return f"import {value.__name__} as {name}"
+    if callable(value) and getattr(value, "__module__", None) not in (None, "__main__", "_sealbox.notebook"):
+        return f"from {value.__module__} import {getattr(value, '__qualname__', '')} as {name}"
+    return ""
 
 
 def is_constant(name: str, value: object) -> bool:

@@ -23,11 +23,18 @@ if TYPE_CHECKING:
 HEAP_TYPE, IMMUTABLE_TYPE = 1 << 9, 1 << 8
 MADE_WITH_THE_CLASS = (types.MemberDescriptorType, types.GetSetDescriptorType)
 METHODS = (types.FunctionType, classmethod, staticmethod, property)
+NATIVE_METHODS = (types.BuiltinFunctionType, types.WrapperDescriptorType, types.MethodDescriptorType)
 CACHES = ("_abc_impl", "__slotnames__")
 
 
 def is_written_in_python(kind: type) -> bool:
+    """An extension's class may pass for one. has_native_methods tells."""
     return kind.__flags__ & (HEAP_TYPE | IMMUTABLE_TYPE) == HEAP_TYPE
+
+
+def has_native_methods(kind: type) -> bool:
+    methods = (each for each in vars(kind).values() if type(each) in NATIVE_METHODS)
+    return any(getattr(each, "__objclass__", getattr(each, "__self__", None)) is kind for each in methods)
 
 
 def reduce_class(kind: "Any", reducers: "Reducers") -> "Any":
@@ -35,7 +42,7 @@ def reduce_class(kind: "Any", reducers: "Reducers") -> "Any":
         return NotImplemented
     if type(kind) in sys.modules["copyreg"].dispatch_table:
         return None
-    if not is_written_in_python(kind):
+    if not is_written_in_python(kind) or has_native_methods(kind):
         for name, value in vars(types).items():
             if value is kind:
                 return modules.find, ("types", name)
@@ -48,7 +55,7 @@ def reduce_class(kind: "Any", reducers: "Reducers") -> "Any":
     steps = [
         Call(set_attribute, kind, name, value)
         for name, value in sorted(attributes.items(), key=lambda item: not issubclass(type(item[1]), METHODS))
-        if name not in CACHES and not (type(value) in MADE_WITH_THE_CLASS and value.__objclass__ is kind)
+        if name not in CACHES and not (type(value) in MADE_WITH_THE_CLASS and value.__objclass__ in (kind, object))
     ]
     if isinstance(kind, ABCMeta):
         registered = (reference() for reference in _abc._get_dump(kind)[0])
@@ -57,7 +64,7 @@ def reduce_class(kind: "Any", reducers: "Reducers") -> "Any":
         defining = [each for each in sources.cells.items() if f"class {kind.__name__}" in each[1]]
         steps += [Call(functions.remember_cell, *each) for each in defining[-1:]]
     arguments = (functions.PYTHON[0], type(kind), kind.__name__, kind.__bases__, first)
-    return made_then_filled(make_class, arguments, finish_class, steps)
+    return made_then_filled(make_class, arguments, finish_class, (steps, list(vars(kind))))
 
 
 def make_class(python: str, meta: "Any", name: str, bases: tuple[type, ...], first: "dict[str, Any]") -> type:
@@ -87,8 +94,12 @@ def set_attribute(kind: type, name: str, value: object) -> type:
     return kind
 
 
-def finish_class(kind: type, steps: object) -> None:
-    """Loading the steps has done the work."""
+def finish_class(kind: type, state: tuple[object, list[str]]) -> None:
+    """Loading the steps has set the attributes. This puts them back in their order."""
+    attributes = functions.dict_of_class(kind)
+    for name in state[1]:
+        if name in attributes:
+            attributes[name] = attributes.pop(name)
 
 
 def reduce_abc_data(data: object, reducers: "Reducers") -> "Reduced":
@@ -106,7 +117,7 @@ def reduce_wrapper(thing: "Any", reducers: "Reducers") -> "Reduced":
 
 
 def make_descriptor(kind: type, base: "Any", parts: tuple[object, ...]) -> object:
-    base.__init__(made := base.__new__(kind), *parts)
+    base.__init__(made := base.__new__(kind, *parts), *parts)
     return made
 
 
@@ -115,7 +126,8 @@ def reduce_descriptor(descriptor: "Any", reducers: "Reducers") -> "Reduced":
 
 
 def find_descriptor(kind: type, name: str) -> object:
-    return vars(kind)[name]
+    # From Python 3.15, classes share their descriptors for __dict__ and __weakref__, which object itself lacks.
+    return vars(kind).get(name) or vars(type("", (), {}))[name]
 
 
 def reduce_proxy(proxy: object, reducers: "Reducers") -> "Reduced":
@@ -144,5 +156,6 @@ def reduce_type_alias(alias: "Any", reducers: "Reducers") -> "Reduced | None":
 
 def make_in_module(module: str, kind: type, arguments: tuple[object, ...], options: dict[str, object]) -> object:
     """These take their __module__ from their caller."""
-    caller = types.FunctionType((lambda kind, *rest, **named: kind(*rest, **named)).__code__, {"__name__": module})
+    scope = {"__name__": module, "__builtins__": sys.modules["builtins"]}
+    caller = types.FunctionType((lambda kind, *rest, **named: kind(*rest, **named)).__code__, scope)
     return caller(kind, *arguments, **options)

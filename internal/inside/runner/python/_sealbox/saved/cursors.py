@@ -33,7 +33,7 @@ class Cursor(sqlite3.Cursor):
     __module__ = "sqlite3"
     _rows: "list[Any] | None" = None  # Last first.
     _results: "dict[str, Any]" = {}
-    description, rowcount, lastrowid = map(result, RESULTS)  # type: ignore[assignment]
+    description, rowcount, lastrowid = map(result, RESULTS)
     execute, executemany, executescript, close = map(executing, ("execute", "executemany", "executescript", "close"))
 
     def __next__(self) -> "Any":
@@ -44,7 +44,7 @@ class Cursor(sqlite3.Cursor):
         row, factory = self._rows.pop(), self.row_factory
         if factory is sqlite3.Row:
             return make_row([column[0] for column in self.description], row)
-        return factory(self, row) if factory else row  # type: ignore[arg-type]
+        return factory(self, row) if factory else row
 
     def fetchone(self) -> "Any":
         return next(self, None)

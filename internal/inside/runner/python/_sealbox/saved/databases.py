@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 PARAMETERS = ("database", "timeout", "detect_types", "isolation_level", "check_same_thread", "factory")
 PRAGMAS = ("foreign_keys", "recursive_triggers", "busy_timeout", "synchronous", "cache_size", "query_only")
+MAX_DUMPED = 16 << 20  # As Python's objects, its rows take many times as much memory.
 ATTRIBUTES = ("row_factory", "text_factory")
 
 arguments_of: "dict[int, dict[str, Any]]" = {}  # By a connection's id. It does not tell how it was opened.
@@ -83,7 +84,7 @@ def reduce_connection(connection: "Any", reducers: "Reducers") -> "Reduced":
     if paths.keys() - {"main", "temp"}:
         raise Unsaveable("a connection with attached databases")
     given = arguments_of.get(id(connection), {})
-    options = {name: given[name] for name in ("detect_types", "check_same_thread") if name in given}
+    options: dict[str, Any] = {name: given[name] for name in ("detect_types", "check_same_thread") if name in given}
     options["isolation_level"] = connection.isolation_level
     place = paths["main"] or ":memory:"
     if given.get("uri") and paths["main"]:
@@ -93,6 +94,8 @@ def reduce_connection(connection: "Any", reducers: "Reducers") -> "Reduced":
     if not paths["main"]:
         image = in_child(lambda: committed_image(connection)) if connection.in_transaction else image_of(connection)
     if connection.in_transaction:
+        if query(connection, "PRAGMA page_count")[0][0] * query(connection, "PRAGMA page_size")[0][0] > MAX_DUMPED:
+            raise Unsaveable(f"a connection with uncommitted work in a database of over {MAX_DUMPED >> 20} MiB")
         before = committed_digest(paths["main"]) if paths["main"] else None
         pending = before, dump(connection, "main")
     pragmas = {name: query(connection, f"PRAGMA {name}")[0][0] for name in PRAGMAS}

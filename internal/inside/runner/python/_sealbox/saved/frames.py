@@ -1,4 +1,4 @@
-"""pandas copies on write only while it knows who else holds the memory. Arrays keep sharing theirs, so that is kept too."""
+"""pandas' record of which frames share memory. Without it, a write to one would reach the others."""
 
 from .reducing import Call
 

@@ -8,7 +8,7 @@ import sys
 import types
 
 from . import modules
-from .classes import is_written_in_python
+from .classes import has_native_methods, is_written_in_python
 from .reducing import Call, Unsaveable, made_then_filled, name_of
 
 TYPE_CHECKING = False
@@ -70,9 +70,8 @@ def reducer_for(kind: type, reducers: "Reducers") -> "Callable[[Any], Any] | Non
         return lambda member: reduce_directly(member, reducers)
     if defines(kind, PICKLING) or not is_cells and defines(kind, ("__new__", *NEW_ARGUMENTS)):
         return None
-    # An extension's class can look like Python's, and hold more than its attributes.
-    if any(type(vars(each).get("__new__")) is types.BuiltinFunctionType for each in python_classes(kind)):
-        return None
+    if any(map(has_native_methods, python_classes(kind))):
+        return None  # It may hold more than its attributes.
     if base is object and not defines(kind, CALLED_TOO_EARLY):
         return lambda thing: reduce_directly(thing, reducers) if reducers.flat else reducers.reduce_itself(thing)
     return lambda thing: reduce_directly(thing, reducers)
@@ -148,14 +147,14 @@ def fill(thing: "Any", state: "Any") -> object:
 def set_attributes(thing: object, attributes: "dict[str, Any] | None", slots: "dict[str, Any]") -> None:
     if attributes is not None:
         # The very dictionary, as it may be shared, or be the object itself.
-        dictionary_of(type(thing)).__set__(thing, attributes)
+        descriptor_of(type(thing), "__dict__").__set__(thing, attributes)
     for name, value in slots.items():
-        slot = next(vars(kind)[name] for kind in type(thing).__mro__ if name in vars(kind) and "__slots__" in vars(kind))
-        slot.__set__(thing, value)
+        descriptor_of(type(thing), name).__set__(thing, value)
 
 
-def dictionary_of(kind: type) -> "Any":
-    found = (vars(each).get("__dict__") for each in kind.__mro__)
+def descriptor_of(kind: type, name: str) -> "Any":
+    """Return Python's own way to an attribute, which no property of a subclass hides."""
+    found = (vars(each).get(name) for each in kind.__mro__)
     return next(each for each in found if type(each) in (types.GetSetDescriptorType, types.MemberDescriptorType))
 
 

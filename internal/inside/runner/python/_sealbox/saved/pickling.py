@@ -37,7 +37,7 @@ def write_all(
     deadline: float,
     lose: "Callable[[str, str], None]",
 ) -> None:
-    """Write each value or lose it. One that needs much of the room or the time waits until the others have had theirs."""
+    """Write each value or lose it. One that needs much of the room or the time waits for the others."""
     writer = Writer(output, namespaces)
     waiting = [(key, 0) for key in sorted(values, key=lambda key: rank(key, values[key]))]
     limit = execute.get_limit()
@@ -49,10 +49,11 @@ def write_all(
             for index, (key, tries) in enumerate(waiting):
                 others = len(waiting) - index - 1
                 room = output.room // 2 if others and not tries else output.room
-                seconds = (deadline - time.monotonic()) / (min(others + 1, 4) if tries or not others else 4)
+                seconds = (deadline - time.monotonic()) / min(others + 1, 4)
                 writer.may_stream = bool(tries or not others)
-                error = writer.try_to_write(key, values[key], room, seconds, copy_views=tries == 2)
-                # The last try takes only what an array's view shows, as the whole array has not fitted.
+                # The last try takes only what a view shows, as the whole array has not fitted.
+                writer.reducers.copy_views = tries == 2
+                error = writer.try_to_write(key, values[key], room, seconds)
                 if type(error) is TooLarge and tries < 2 or type(error) is alarm.TimedOut and others and not tries:
                     waiting.append((key, tries + 1))
                 elif error:
@@ -96,9 +97,9 @@ class Writer:
         self.may_stream = False
         self.echo: Any = None
 
-    def try_to_write(self, key: str, value: object, room: int, seconds: float, copy_views: bool) -> BaseException | None:
+    def try_to_write(self, key: str, value: object, room: int, seconds: float) -> BaseException | None:
         deadline = time.monotonic() + seconds
-        self.reducers.copy_views, self.reducers.flat = copy_views, False
+        self.reducers.flat = False
         error = self.attempt(key, value, room, deadline) if seconds > 0 else alarm.TimedOut()
         if isinstance(error, RecursionError):
             self.reducers.flat = True

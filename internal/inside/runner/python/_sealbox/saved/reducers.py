@@ -170,7 +170,7 @@ class Reducers:
         return self.reduce_itself(thing) if reduced is None else reduced
 
     def reduce_itself(self, thing: "Any") -> "Any":
-        kind = type(thing)
+        kind: Any = type(thing)
         try:
             registered = copyreg.dispatch_table.get(kind)
             reduced = registered(thing) if registered else kind.__reduce_ex__(thing, 5)

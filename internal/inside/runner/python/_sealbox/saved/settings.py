@@ -38,7 +38,7 @@ submodules: set[str] = set()  # Those that earlier processes' code imported.
 
 
 def begin() -> None:
-    """Note the settings as they are. Call it once, when the process is ready for a cell and the call's env is not set."""
+    """Note the settings as they are. Call it once, before the first cell and its env."""
     Start.folder, Start.path, Start.filters = call.working_folder(), list(sys.path), list(warning_filters())
     Start.environment, Start.limits = dict(os.environ._data), limits()  # type: ignore[attr-defined]
     hooks.when_imported(WATCHED, watch)
@@ -139,6 +139,6 @@ def list_changes(before: "list[Any]", now: "list[Any]") -> "Iterator[tuple[Any, 
 
 def imported_submodules() -> set[str]:
     """After `import xml.dom`, a later `import xml` in another process must still lead to xml.dom."""
-    lines = (line for text in sources.cells.values() if "import " in text for line in text.replace(";", "\n").split("\n"))
+    lines = "\n".join(text for text in sources.cells.values() if "import " in text).replace(";", "\n").split("\n")
     words = (word for line in lines if line.lstrip().startswith("import ") for word in line.replace(",", " ").split())
     return submodules | {word for word in words if "." in word and word in sys.modules}

@@ -29,7 +29,7 @@ def reduce_generator(generator: "Any", reducers: "Reducers") -> "Reduced":
 
 
 def make_finished_generator(name: str, qualified_name: str) -> "Iterator[object]":
-    generator: Any = (each for each in ())
+    generator: Any = (each for each in range(0))
     generator.__name__, generator.__qualname__ = name, qualified_name
     generator.close()
     return generator  # type: ignore[no-any-return]

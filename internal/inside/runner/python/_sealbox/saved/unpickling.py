@@ -73,9 +73,11 @@ class Pickle:
             raise Damaged
 
     def read_buffer(self, size: int, layout: "Any") -> object:
+        made: object
         try:
             if layout is None:
-                memory = memoryview(made := bytearray(size))
+                memory = memoryview(bytearray(size))
+                made = memory.obj
             else:
                 from . import arrays
 
