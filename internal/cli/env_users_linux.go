@@ -111,6 +111,9 @@ func (g *envGuard) users(ctx context.Context, h home.Home, name string) (users [
 		return nil, err
 	}
 	defer db.Close()
+	if err := server.Unlock(ctx, db, h.DatabaseKey()); err != nil {
+		return nil, err
+	}
 	all, err := db.UnexpiredSandboxes(ctx, time.Now())
 	snapshots, failed := db.UnexpiredSnapshots(ctx)
 	for _, snapshot := range snapshots {

@@ -92,7 +92,7 @@ func (f *serveFlags) serve(cmd *cobra.Command) error {
 
 func (f *serveFlags) config(ctx context.Context, cmd *cobra.Command, h home.Home) (config server.Config, err error) {
 	config = f.server
-	config.Version = version()
+	config.Version, config.DatabaseKey = version(), h.DatabaseKey()
 	if config.Log, err = server.NewLog(cmd.ErrOrStderr(), f.logLevel, f.logFormat); err != nil {
 		return config, err
 	}

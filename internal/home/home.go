@@ -4,6 +4,7 @@ package home
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -65,6 +66,17 @@ func (h Home) Keys() string {
 		return dir
 	}
 	return h.Path("keys")
+}
+
+// DatabaseKey is the file of the key that encrypts secrets in the database. It is in the
+// home unless the folder of keys has one, as that folder may be a secret that cannot be written.
+func (h Home) DatabaseKey() string {
+	const name = "database.key"
+	given := filepath.Join(h.Keys(), name)
+	if _, err := os.Lstat(given); errors.Is(err, fs.ErrNotExist) {
+		return h.Path("keys", name)
+	}
+	return given
 }
 
 // Cache is the folder of things that can be made again.

@@ -16,8 +16,9 @@ type Config struct {
 	Version string
 	Log     *slog.Logger
 
-	Database  Database
-	Retention time.Duration // of receipts; 0 for ever
+	Database    Database
+	DatabaseKey string        // its file
+	Retention   time.Duration // of receipts; 0 for ever
 
 	Listen          string
 	TLSCert, TLSKey string

@@ -3,11 +3,13 @@ package server
 import (
 	"context"
 	"errors"
+	"fmt"
 	"strings"
 
 	"github.com/spf13/pflag"
 
 	"github.com/sealbox-dev/sealbox/internal/home"
+	"github.com/sealbox-dev/sealbox/internal/keys"
 	"github.com/sealbox-dev/sealbox/internal/store"
 	"github.com/sealbox-dev/sealbox/internal/store/postgres"
 	"github.com/sealbox-dev/sealbox/internal/store/sqlite"
@@ -43,4 +45,26 @@ func (d *Database) Open(ctx context.Context) (*store.Store, error) {
 		path = h.Path("sealbox.db")
 	}
 	return sqlite.Open(ctx, path, sqlite.Options{Sync: d.Sync})
+}
+
+// Unlock gives a store the key in a file, which is made if there is none and the store needs none.
+func Unlock(ctx context.Context, db *store.Store, keyFile string) error {
+	key, err := keys.ReadDatabaseKey(keyFile)
+	if err == nil && key == nil {
+		needed := db.UseKey(ctx, nil)
+		if needed == nil {
+			key, err = keys.CreateDatabaseKey(keyFile)
+		} else if key, err = keys.ReadDatabaseKey(keyFile); key == nil && err == nil { // another replica may just have made it
+			if err = needed; errors.Is(err, store.ErrKey) {
+				err = fmt.Errorf("the database is encrypted, and its key %s is missing: restore that file; nothing was changed", keyFile)
+			}
+		}
+	}
+	if err == nil {
+		err = db.UseKey(ctx, key)
+	}
+	if errors.Is(err, store.ErrKey) {
+		return fmt.Errorf("%w than %s: restore the right file; nothing was changed", err, keyFile)
+	}
+	return err
 }

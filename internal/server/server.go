@@ -82,10 +82,19 @@ func (s *Server) Close() (err error) {
 }
 
 func (s *Server) openStore(ctx context.Context) (err error) {
-	if s.Store, err = s.config.Database.Open(ctx); err == nil {
-		s.atClose(s.Store.Close)
+	c := &s.config
+	if s.Store, err = c.Database.Open(ctx); err != nil {
+		return err
 	}
-	return err
+	s.atClose(s.Store.Close)
+	if err := Unlock(ctx, s.Store, c.DatabaseKey); err != nil {
+		return err
+	}
+	// The database works without this, and a full disk must not keep anyone from making room.
+	if err := s.Store.Upgrade(ctx, func() { c.Log.Info("rewriting the database for this release, once") }); err != nil {
+		c.Log.Error("the database was not rewritten, so it may hold sandboxes' env in the clear and does not shrink; the next start tries again", "error", err)
+	}
+	return nil
 }
 
 func (s *Server) joinReplicas(context.Context) (err error) {

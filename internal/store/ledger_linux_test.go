@@ -33,6 +33,8 @@ func TestSandboxesAreListedByOwner(t *testing.T) {
 		wantEqual(t, testkit.Must(s.Sandboxes(ctx, "acme", new(""), now, "", 9)), []store.Sandbox{nobodys})
 		wantEqual(t, testkit.Must(s.Sandboxes(ctx, "acme", nil, now, "a", 2)), []store.Sandbox{b, c})
 		wantEqual(t, testkit.Must(s.CountSandboxes(ctx, "acme", now)), 4)
+		wantEqual(t, testkit.Must(s.Sandbox(ctx, "f")), over)
+		over.Spec = nil
 		wantEqual(t, testkit.Must(s.ExpiredSandboxes(ctx, now, 9)), []store.Sandbox{over})
 	})
 }

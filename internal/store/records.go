@@ -29,7 +29,7 @@ func (k RecordKey) with(more ...any) []any {
 
 // AddRecord stores a new record, or returns ErrConflict if there is one.
 func (s *Store) AddRecord(ctx context.Context, r Record) error {
-	value := append([]byte{}, r.Value...) // nil would be NULL
+	value := s.encrypt(append([]byte{}, r.Value...)) // nil would be NULL
 	return s.change(ctx, ErrConflict, `INSERT INTO records (kind, tenant, subject, name, value, expires_at) VALUES ($1, $2, $3, $4, $5, $6)
 		ON CONFLICT (kind, tenant, subject, name) DO UPDATE SET value = excluded.value, expires_at = excluded.expires_at
 		WHERE records.expires_at <= $7`, r.with(value, expiry(r.ExpiresAt), time.Now().UnixMilli())...)
@@ -37,14 +37,14 @@ func (s *Store) AddRecord(ctx context.Context, r Record) error {
 
 // Record returns a record.
 func (s *Store) Record(ctx context.Context, key RecordKey) (Record, error) {
-	return first(list(ctx, s, key.scan,
+	return first(list(ctx, s, s.recordsOf(key),
 		`SELECT name, value, expires_at FROM records WHERE `+recordKey+` AND expires_at > $5`, key.with(time.Now().UnixMilli())...))
 }
 
 // Records lists up to limit records with after's kind and owner, whose names
 // sort after its name.
 func (s *Store) Records(ctx context.Context, after RecordKey, limit int) ([]Record, error) {
-	return list(ctx, s, after.scan, `SELECT name, value, expires_at FROM records
+	return list(ctx, s, s.recordsOf(after), `SELECT name, value, expires_at FROM records
 		WHERE kind = $1 AND tenant = $2 AND subject = $3 AND name > $4 AND expires_at > $5 ORDER BY name LIMIT $6`,
 		after.with(time.Now().UnixMilli(), limit)...)
 }
@@ -54,11 +54,13 @@ func (s *Store) DeleteRecord(ctx context.Context, key RecordKey) error {
 	return s.change(ctx, ErrNotFound, `DELETE FROM records WHERE `+recordKey+` AND expires_at > $5`, key.with(time.Now().UnixMilli())...)
 }
 
-// scan reads a record of k's kind and owner.
-func (k RecordKey) scan(rows *sql.Rows) (Record, error) {
-	r := Record{RecordKey: k}
-	var expires int64
-	err := rows.Scan(&r.Name, &r.Value, &expires)
-	r.ExpiresAt = fromExpiry(expires)
-	return r, err
+// recordsOf scans the records of a key's kind and owner.
+func (s *Store) recordsOf(key RecordKey) func(*sql.Rows) (Record, error) {
+	return func(rows *sql.Rows) (Record, error) {
+		r := Record{RecordKey: key}
+		var expires int64
+		err := rows.Scan(&r.Name, s.decrypted(&r.Value), &expires)
+		r.ExpiresAt = fromExpiry(expires)
+		return r, err
+	}
 }

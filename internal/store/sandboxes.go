@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 )
 
@@ -35,22 +36,22 @@ const sandboxColumns = `id, tenant, subject, created_at, expires_at, holder, epo
 const insertSandbox = `INSERT INTO sandboxes (` + sandboxColumns + `)
 	VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15) ON CONFLICT DO NOTHING`
 
-func (b *Sandbox) columns() []any {
+func (s *Store) columnsOf(b *Sandbox) []any {
 	return []any{
-		b.ID, b.Owner.Tenant, b.Owner.Subject, millis(b.CreatedAt), millis(b.ExpiresAt), b.Holder, b.Epoch, b.Spec,
+		b.ID, b.Owner.Tenant, b.Owner.Subject, millis(b.CreatedAt), millis(b.ExpiresAt), b.Holder, b.Epoch, s.encrypt(b.Spec),
 		b.Head, b.Sequence, b.Generation, b.Live, b.Lost, b.Paused, b.Base,
 	}
 }
 
 // CreateSandbox adds a sandbox, or returns ErrConflict if its id is taken.
 func (s *Store) CreateSandbox(ctx context.Context, b Sandbox) error {
-	return s.change(ctx, ErrConflict, insertSandbox, b.columns()...)
+	return s.change(ctx, ErrConflict, insertSandbox, s.columnsOf(&b)...)
 }
 
 // Sandbox returns a sandbox, whoever owns it and even if it has expired: the
 // caller checks both.
 func (s *Store) Sandbox(ctx context.Context, id string) (Sandbox, error) {
-	return first(list(ctx, s, scanSandbox, `SELECT `+sandboxColumns+` FROM sandboxes WHERE id = $1`, id))
+	return first(list(ctx, s, s.scanSandbox, `SELECT `+sandboxColumns+` FROM sandboxes WHERE id = $1`, id))
 }
 
 // Sandboxes lists, by id, the sandboxes that outlive now and whose ids sort
@@ -58,9 +59,9 @@ func (s *Store) Sandbox(ctx context.Context, id string) (Sandbox, error) {
 func (s *Store) Sandboxes(ctx context.Context, tenant string, subject *string, now time.Time, after string, limit int) ([]Sandbox, error) {
 	const start = `SELECT ` + sandboxColumns + ` FROM sandboxes WHERE tenant = $1 AND expires_at > $2 AND id > $3`
 	if subject == nil {
-		return list(ctx, s, scanSandbox, start+` ORDER BY id LIMIT $4`, tenant, millis(now), after, limit)
+		return list(ctx, s, s.scanSandbox, start+` ORDER BY id LIMIT $4`, tenant, millis(now), after, limit)
 	}
-	return list(ctx, s, scanSandbox, start+` AND subject = $5 ORDER BY id LIMIT $4`, tenant, millis(now), after, limit, *subject)
+	return list(ctx, s, s.scanSandbox, start+` AND subject = $5 ORDER BY id LIMIT $4`, tenant, millis(now), after, limit, *subject)
 }
 
 // CountSandboxes returns how many of a tenant's sandboxes and listed snapshots outlive now.
@@ -71,14 +72,15 @@ func (s *Store) CountSandboxes(ctx context.Context, tenant string, now time.Time
 }
 
 // ExpiredSandboxes lists up to limit sandboxes whose time was over at now, oldest first.
+// They lack their specs, so that they can be deleted without the key.
 func (s *Store) ExpiredSandboxes(ctx context.Context, now time.Time, limit int) ([]Sandbox, error) {
-	return list(ctx, s, scanSandbox,
-		`SELECT `+sandboxColumns+` FROM sandboxes WHERE expires_at <= $1 ORDER BY expires_at LIMIT $2`, millis(now), limit)
+	return list(ctx, s, s.scanSandbox,
+		`SELECT `+strings.Replace(sandboxColumns, "spec", "NULL", 1)+` FROM sandboxes WHERE expires_at <= $1 ORDER BY expires_at LIMIT $2`, millis(now), limit)
 }
 
 // UnexpiredSandboxes lists, by id, the sandboxes of all tenants that outlive now.
 func (s *Store) UnexpiredSandboxes(ctx context.Context, now time.Time) ([]Sandbox, error) {
-	return list(ctx, s, scanSandbox, `SELECT `+sandboxColumns+` FROM sandboxes WHERE expires_at > $1 ORDER BY id`, millis(now))
+	return list(ctx, s, s.scanSandbox, `SELECT `+sandboxColumns+` FROM sandboxes WHERE expires_at > $1 ORDER BY id`, millis(now))
 }
 
 // Claim gives a sandbox a holder and the next epoch, and returns it as it then is.
@@ -88,7 +90,7 @@ func (s *Store) Claim(ctx context.Context, id string, epoch int64, holder string
 			return err
 		}
 		return db.each(`SELECT `+sandboxColumns+` FROM sandboxes WHERE id = $1`, []any{id}, func(rows *sql.Rows) (err error) {
-			claimed, err = scanSandbox(rows)
+			claimed, err = s.scanSandbox(rows)
 			return err
 		})
 	})
@@ -98,7 +100,7 @@ func (s *Store) Claim(ctx context.Context, id string, epoch int64, holder string
 // UpdateSandbox replaces a sandbox's expiry and spec.
 func (s *Store) UpdateSandbox(ctx context.Context, id string, epoch int64, expiresAt time.Time, spec []byte) error {
 	return s.write(ctx, func(db session) error {
-		return db.fenced(id, `UPDATE sandboxes SET expires_at = $3, spec = $4 WHERE id = $1 AND epoch = $2`, epoch, millis(expiresAt), spec)
+		return db.fenced(id, `UPDATE sandboxes SET expires_at = $3, spec = $4 WHERE id = $1 AND epoch = $2`, epoch, millis(expiresAt), s.encrypt(spec))
 	})
 }
 
@@ -127,9 +129,9 @@ func (s session) fenced(id, query string, args ...any) error {
 	return err
 }
 
-func scanSandbox(rows *sql.Rows) (b Sandbox, err error) {
+func (s *Store) scanSandbox(rows *sql.Rows) (b Sandbox, err error) {
 	var created, expires int64
-	err = rows.Scan(&b.ID, &b.Owner.Tenant, &b.Owner.Subject, &created, &expires, &b.Holder, &b.Epoch, &b.Spec,
+	err = rows.Scan(&b.ID, &b.Owner.Tenant, &b.Owner.Subject, &created, &expires, &b.Holder, &b.Epoch, s.decrypted(&b.Spec),
 		&b.Head, &b.Sequence, &b.Generation, &b.Live, &b.Lost, &b.Paused, &b.Base)
 	b.CreatedAt, b.ExpiresAt = fromMillis(created), fromMillis(expires)
 	return b, err

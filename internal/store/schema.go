@@ -136,6 +136,9 @@ CREATE TABLE snapshots (
 );
 CREATE INDEX snapshots_by_tenant ON snapshots (tenant, id);
 CREATE INDEX snapshots_by_expiry ON snapshots (expires_at)`,
+	}, {sql: `
+CREATE TABLE rewrite_due (due BOOLEAN NOT NULL);
+INSERT INTO rewrite_due VALUES (TRUE)`,
 	}}
 }
 

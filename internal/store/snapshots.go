@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"database/sql"
+	"strings"
 	"time"
 
 	"github.com/sealbox-dev/sealbox/internal/workspace"
@@ -30,7 +31,7 @@ func (s *Store) CreateSnapshot(ctx context.Context, p Snapshot, files workspace.
 	}
 	return s.write(ctx, func(db session) error {
 		_, err := db.exec(`INSERT INTO snapshots (id, tenant, subject, created_at, expires_at, listed, facts) VALUES ($1, $2, $3, $4, $5, $6, $7)`,
-			p.ID, p.Owner.Tenant, p.Owner.Subject, millis(p.CreatedAt), expiry(p.ExpiresAt), p.Listed, p.Facts)
+			p.ID, p.Owner.Tenant, p.Owner.Subject, millis(p.CreatedAt), expiry(p.ExpiresAt), p.Listed, s.encrypt(p.Facts))
 		if err == nil {
 			_, err = db.exec(insertDelta, p.ID, 0, manifest)
 		}
@@ -51,26 +52,26 @@ func (s *Store) UpdateSnapshot(ctx context.Context, id string, listed bool, expi
 
 // Snapshot returns a listed one that has not expired, whoever owns it.
 func (s *Store) Snapshot(ctx context.Context, id string) (Snapshot, error) {
-	return first(list(ctx, s, scanSnapshot, selectSnapshots+`id = $1 AND listed AND expires_at > $2`, id, millis(time.Now())))
+	return first(list(ctx, s, s.scanSnapshot, selectSnapshots+`id = $1 AND listed AND expires_at > $2`, id, millis(time.Now())))
 }
 
 // Snapshots lists, by id, those of such snapshots whose ids sort after after. A nil subject stands for all of the tenant's.
 func (s *Store) Snapshots(ctx context.Context, tenant string, subject *string, after string, limit int) ([]Snapshot, error) {
 	const start = selectSnapshots + `tenant = $1 AND listed AND expires_at > $2 AND id > $3`
 	if subject == nil {
-		return list(ctx, s, scanSnapshot, start+` ORDER BY id LIMIT $4`, tenant, millis(time.Now()), after, limit)
+		return list(ctx, s, s.scanSnapshot, start+` ORDER BY id LIMIT $4`, tenant, millis(time.Now()), after, limit)
 	}
-	return list(ctx, s, scanSnapshot, start+` AND subject = $5 ORDER BY id LIMIT $4`, tenant, millis(time.Now()), after, limit, *subject)
+	return list(ctx, s, s.scanSnapshot, start+` AND subject = $5 ORDER BY id LIMIT $4`, tenant, millis(time.Now()), after, limit, *subject)
 }
 
 // UnexpiredSnapshots lists the listed snapshots of all tenants.
 func (s *Store) UnexpiredSnapshots(ctx context.Context) ([]Snapshot, error) {
-	return list(ctx, s, scanSnapshot, selectSnapshots+`listed AND expires_at > $1 ORDER BY id`, millis(time.Now()))
+	return list(ctx, s, s.scanSnapshot, selectSnapshots+`listed AND expires_at > $1 ORDER BY id`, millis(time.Now()))
 }
 
-// UnusedSnapshots lists some that had expired by a time, and are the base of no sandbox.
+// UnusedSnapshots lists some that had expired by a time, and are the base of no sandbox. They lack their facts.
 func (s *Store) UnusedSnapshots(ctx context.Context, by time.Time, limit int) ([]Snapshot, error) {
-	return list(ctx, s, scanSnapshot, selectSnapshots+`expires_at <= $1
+	return list(ctx, s, s.scanSnapshot, strings.Replace(selectSnapshots, "facts", "NULL", 1)+`expires_at <= $1
 		AND NOT EXISTS (SELECT 1 FROM sandboxes WHERE base = snapshots.id AND base <> '') LIMIT $2`, millis(by), limit)
 }
 
@@ -103,7 +104,7 @@ func (s *Store) CreateForks(ctx context.Context, base string, forks []Fork) erro
 		err := db.change(ErrNotFound, `UPDATE snapshots SET expires_at = CASE WHEN listed THEN expires_at ELSE $2 END
 			WHERE id = $1 AND expires_at > $2`, base, millis(time.Now()))
 		for i := 0; err == nil && i < len(forks); i++ {
-			if err = db.change(ErrConflict, insertSandbox, forks[i].Sandbox.columns()...); err == nil {
+			if err = db.change(ErrConflict, insertSandbox, s.columnsOf(&forks[i].Sandbox)...); err == nil {
 				_, err = db.exec(insertDelta, forks[i].Sandbox.ID, 0, manifest)
 			}
 			if err == nil {
@@ -114,9 +115,9 @@ func (s *Store) CreateForks(ctx context.Context, base string, forks []Fork) erro
 	})
 }
 
-func scanSnapshot(rows *sql.Rows) (p Snapshot, err error) {
+func (s *Store) scanSnapshot(rows *sql.Rows) (p Snapshot, err error) {
 	var created, expires int64
-	err = rows.Scan(&p.ID, &p.Owner.Tenant, &p.Owner.Subject, &created, &expires, &p.Listed, &p.Facts)
+	err = rows.Scan(&p.ID, &p.Owner.Tenant, &p.Owner.Subject, &created, &expires, &p.Listed, s.decrypted(&p.Facts))
 	p.CreatedAt, p.ExpiresAt = fromMillis(created), fromExpiry(expires)
 	return p, err
 }

@@ -9,6 +9,7 @@ package store
 import (
 	"cmp"
 	"context"
+	"crypto/cipher"
 	"database/sql"
 	"errors"
 	"fmt"
@@ -52,6 +53,8 @@ type Dialect interface {
 	// several times a second while there are writes. Nothing in this process
 	// writes while a function passed to exclusively runs.
 	Maintain(db *sql.DB, exclusively func(func())) error
+	// Rewrite leaves no trace of what some tables used to hold in the database's files.
+	Rewrite(ctx context.Context, db *sql.DB, tables []string) error
 	// RetryWhenFull finds what room it can on a full disk, and calls retry, in an
 	// embedded database. A write that makes room may use what is held back for that.
 	RetryWhenFull(db *sql.DB, makesRoom bool, retry func() error) error
@@ -71,7 +74,8 @@ type Store struct {
 	db      *sql.DB
 	dialect Dialect
 	reader  *statements
-	group   *group // nil unless the database is embedded
+	group   *group      // nil unless the database is embedded
+	aead    cipher.AEAD // nil until UseKey
 	tokens  tokenCache
 	close   func() error
 }
@@ -103,6 +107,8 @@ func (s *Store) explain(ctx context.Context, err error) error {
 	switch {
 	case err == nil, refusal(err), errors.Is(err, ErrNewerSchema):
 		return err
+	case errors.Is(err, ErrKey):
+		return ErrKey
 	case errors.Is(err, sql.ErrNoRows):
 		return ErrNotFound
 	case s.dialect.Full(err):

@@ -76,6 +76,11 @@ func (dialect) Full(err error) bool {
 	return ok && failure.Code == diskFull
 }
 
+func (dialect) Rewrite(ctx context.Context, db *sql.DB, tables []string) error {
+	_, err := db.ExecContext(ctx, `VACUUM FULL `+strings.Join(tables, ", "))
+	return err
+}
+
 func (dialect) RetryWhenFull(_ *sql.DB, _ bool, retry func() error) error { return retry() }
 
 func (dialect) Maintain(*sql.DB, func(func())) error { return nil }

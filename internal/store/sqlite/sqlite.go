@@ -149,6 +149,9 @@ func (d dialect) Maintain(db *sql.DB, exclusively func(func())) error {
 		_, _ = checkpoint(db) // leaves less for the pause
 		exclusively(func() { _, err = checkpoint(db) })
 	}
+	if err == nil { // else a reader would keep the log growing
+		err = vacuum(db, exclusively)
+	}
 	return errors.Join(err, d.log.flush(pages))
 }
 
