@@ -26,8 +26,7 @@ const (
 
 const maxProcesses = 1 << 22 // the most that pids.max takes
 
-// ErrInUse means that a group already uses more memory than the limit asked
-// for. Only v1 says so: v2 kills a process instead.
+// ErrInUse means that a group already uses more memory than the limit asked for.
 var ErrInUse = errors.New("more memory is in use than the new limit")
 
 // Group is a cgroup, in every hierarchy that matters. It is safe for concurrent
@@ -134,6 +133,11 @@ func (g *Group) limitMemory(limit int64) error {
 	if g.Unified() {
 		if first {
 			if err := unlessAbsent(g.write(memory, "memory.swap.max", 0)); err != nil {
+				return err
+			}
+		}
+		if first || limit < g.memoryBytes {
+			if err := g.shrinkTo(limit); err != nil {
 				return err
 			}
 		}
@@ -272,6 +276,10 @@ func (g *Group) write(hierarchy, file string, value int64) error {
 func (g *Group) count(hierarchy, file, key string) (uint64, error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
+	return g.countLocked(hierarchy, file, key)
+}
+
+func (g *Group) countLocked(hierarchy, file, key string) (uint64, error) {
 	if g.removed {
 		return 0, fs.ErrClosed
 	}
