@@ -15,9 +15,7 @@ type Ceiling string
 
 // Ceilings lists this process's group and those above it, whether or not it may change them.
 func Ceilings() (all []Ceiling) {
-	memberships, _ := os.ReadFile("/proc/self/cgroup")
-	mounts, _ := os.ReadFile("/proc/self/mountinfo")
-	folders, _ := locate(string(memberships), string(mounts))
+	folders, _ := ownFolders()
 	for folder := cmp.Or(folders[memory], folders[unified]); folder != ""; folder = filepath.Dir(folder) {
 		if _, err := os.Stat(filepath.Join(folder, "cgroup.procs")); err != nil {
 			break

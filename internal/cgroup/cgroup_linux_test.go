@@ -123,3 +123,52 @@ func TestASweepTakesOnlyTreesThatNoServerHolds(t *testing.T) {
 		}
 	}
 }
+
+func TestALimitBelowWhatIsInUseIsRefused(t *testing.T) {
+	group := delegated(t)
+	testkit.Check(t, group.SetLimits(128<<20, 9))
+	// dd holds its block for as long as sleep does not read it.
+	holder := shell(t, group, "dd if=/dev/zero bs=64M count=1 | sleep 600")
+	go func() { _ = holder.Wait() }()
+	testkit.Eventually(t, func() error {
+		if used, _ := group.Used(); used < 64<<20 {
+			return errors.New("dd has not read its block")
+		}
+		return nil
+	})
+	if err := group.SetLimits(16<<20, 9); !errors.Is(err, ErrInUse) {
+		t.Errorf("got %v", err)
+	}
+	if kills := testkit.Must(group.OOMKills()); kills > 0 {
+		t.Errorf("%d processes were killed", kills)
+	}
+	testkit.Check(t, group.SetLimits(96<<20, 9))
+}
+
+func TestALowerLimitDropsCachedFiles(t *testing.T) {
+	group := delegated(t)
+	file := testkit.Must(os.CreateTemp("/var/tmp", "sealbox-test-")) // /tmp may be held in memory
+	defer os.Remove(file.Name())
+	testkit.Check(t, errors.Join(file.Close(), group.SetLimits(128<<20, 9)))
+	testkit.Check(t, shell(t, group, "dd if=/dev/zero bs=1M count=64 conv=fsync of="+file.Name()).Wait())
+	testkit.Check(t, group.SetLimits(16<<20, 9))
+}
+
+func TestUnitOf(t *testing.T) {
+	const user = "/user.slice/user-1000.slice"
+	for group, want := range map[string]unit{
+		"/system.slice/sealbox.service":                       {"sealbox.service", "/system.slice/sealbox.service", "/system.slice", ""},
+		"/system.slice/_cpu.service/within":                   {"cpu.service", "/system.slice/_cpu.service", "/system.slice", ""},
+		"/init.scope":                                         {"init.scope", "/init.scope", "", ""},
+		user + "/session-3.scope":                             {"session-3.scope", user + "/session-3.scope", user, ""},
+		user + "/user@1000.service/app.slice/a.scope/b.scope": {"a.scope", user + "/user@1000.service/app.slice/a.scope", user, "user@1000.service"},
+	} {
+		want.folder, want.slice = systemdRoot+want.folder, systemdRoot+want.slice
+		if got := unitOf(systemdRoot + group); got != want {
+			t.Errorf("%s: got %+v, want %+v", group, got, want)
+		}
+	}
+	if got := unitOf(systemdRoot); got.name != "" {
+		t.Errorf("the root is in %+v", got)
+	}
+}

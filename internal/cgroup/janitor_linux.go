@@ -5,12 +5,10 @@ import (
 	"io"
 	"io/fs"
 	"os"
-	"os/exec"
 	"os/signal"
 	"path/filepath"
 	"strconv"
 	"strings"
-	"syscall"
 
 	"golang.org/x/sys/unix"
 
@@ -21,35 +19,10 @@ const janitorName = "sealbox-janitor"
 
 func init() { reexec.Register(janitorName, runJanitor) }
 
-// A janitor is a process that removes the server's cgroups if the server is
-// killed. The kernel ends the boxes, but a cgroup stays until it is removed.
-type janitor struct {
-	cmd      *exec.Cmd
-	lifeline io.Closer // closes when the server dies
-}
-
-// startJanitor does not wait for the janitor to start up.
-func startJanitor(vacated string, folders []string) (*janitor, error) {
-	cmd := &exec.Cmd{
-		Path:        "/proc/self/exe",
-		Args:        append([]string{janitorName, vacated}, folders...),
-		Env:         []string{"GOMAXPROCS=1"},
-		Dir:         "/",
-		SysProcAttr: &syscall.SysProcAttr{Setsid: true}, // out of reach of a signal to the server's group
-	}
-	lifeline, err := cmd.StdinPipe()
-	if err != nil {
-		return nil, err
-	}
-	if err := cmd.Start(); err != nil {
-		return nil, err
-	}
-	return &janitor{cmd, lifeline}, nil
-}
-
-func (j *janitor) dismiss() {
-	_ = j.cmd.Process.Kill()
-	_ = j.cmd.Wait()
+// startJanitor starts a process that removes the server's cgroups if the server
+// is killed. The kernel ends the boxes, but a cgroup stays until it is removed.
+func startJanitor(vacated string, folders []string) (*helper, error) {
+	return startHelper(janitorName, append([]string{vacated}, folders...)...)
 }
 
 func runJanitor() {

@@ -14,8 +14,7 @@ import (
 
 const serverLeaf = "sealbox-server"
 
-// ownFolders returns this process's cgroup in each hierarchy, if it may make
-// groups there.
+// ownFolders returns this process's cgroup in each hierarchy.
 func ownFolders() (map[string]string, error) {
 	memberships, err := os.ReadFile("/proc/self/cgroup")
 	if err != nil {
@@ -25,16 +24,21 @@ func ownFolders() (map[string]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	folders, err := locate(string(memberships), string(mounts))
-	if err != nil {
+	return locate(string(memberships), string(mounts))
+}
+
+// delegatedFolders is ownFolders, if this process may make groups there.
+func delegatedFolders() (map[string]string, error) {
+	if err := settleWithSystemd(); err != nil {
 		return nil, err
 	}
+	folders, err := ownFolders()
 	for _, folder := range folders {
 		if err := unix.Access(folder, unix.W_OK); err != nil {
 			return nil, fmt.Errorf("%s is not delegated to this user: %w", folder, err)
 		}
 	}
-	return folders, nil
+	return folders, err
 }
 
 // locate reads /proc/self/cgroup and /proc/self/mountinfo. It chooses v1 if the
@@ -110,11 +114,7 @@ func vacate(own string) (moved bool, err error) {
 	if _, err := os.Stat(filepath.Join(own, "cgroup.type")); errors.Is(err, os.ErrNotExist) {
 		return false, enableControllers(own)
 	}
-	members, err := readWords(filepath.Join(own, "cgroup.procs"))
-	if err != nil {
-		return false, err
-	}
-	if !slices.Equal(members, []string{strconv.Itoa(os.Getpid())}) {
+	if !holdsOnlyThisProcess(own) {
 		return false, fmt.Errorf("%s holds other processes too", own)
 	}
 	leaf := filepath.Join(own, serverLeaf)
@@ -128,6 +128,11 @@ func vacate(own string) (moved bool, err error) {
 		reoccupy(own)
 	}
 	return err == nil, err
+}
+
+func holdsOnlyThisProcess(folder string) bool {
+	members, _ := readWords(filepath.Join(folder, "cgroup.procs"))
+	return slices.Equal(members, []string{strconv.Itoa(os.Getpid())})
 }
 
 // reoccupy undoes vacate, so that the next server can be started in own.

@@ -21,7 +21,7 @@ type tree struct {
 	folders  map[string]string // by hierarchy
 	base     map[string]int    // the same, open and locked
 	vacated  string            // the v2 group that this process moved out of
-	janitor  *janitor
+	janitor  *helper
 	sweeping sync.WaitGroup
 	made     int // boxes, ever
 	users    int
@@ -54,7 +54,7 @@ func WhyNone() (cause, cure string) {
 	if _, v1 := os.Stat("/sys/fs/cgroup/memory"); v1 == nil && os.Geteuid() != 0 {
 		return err.Error(), "run sealbox as root, or boot with cgroup v2, which systemd can delegate to an ordinary user"
 	}
-	return err.Error(), "start sealbox with `systemd-run --user --scope -p Delegate=yes` (as root, without --user), or from a unit with Delegate=yes"
+	return err.Error(), "set Delegate=yes on the unit or scope that runs sealbox, or run it from a login that has `systemctl --user`"
 }
 
 func newGroup() (*Group, error) {
@@ -82,7 +82,7 @@ func newGroup() (*Group, error) {
 }
 
 func plant() (_ *tree, err error) {
-	own, err := ownFolders()
+	own, err := delegatedFolders()
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", errNotDelegated, err)
 	}

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/sealbox-dev/sealbox/client"
+	"github.com/sealbox-dev/sealbox/internal/testkit"
 )
 
 // The hogs of memory, processes and disk stop by themselves far past their limits, in case those do not hold.
@@ -14,7 +15,9 @@ func TestHogsEndWithinTheirLimitsAndLeaveNothing(t *testing.T) {
 		run := func(t *testing.T, code string, flags ...string) *client.Result {
 			cmd := s.command(t, append([]string{"run", "--json", "--timeout", "2m", "-c", code}, flags...)...)
 			result := mustDecode[*client.Result](t, cmd)
-			if err := leftBehind(cmd.Process.Pid); err != nil {
+			if !hasCgroupV1() { // the process that sealbox leaves in a login's scope ends just after it
+				testkit.Eventually(t, func() error { return leftBehind(cmd.Process.Pid) })
+			} else if err := leftBehind(cmd.Process.Pid); err != nil {
 				t.Error(err)
 			}
 			return result
