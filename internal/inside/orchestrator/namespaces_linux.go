@@ -87,7 +87,13 @@ func (*namespaces) processes(p *initProcess, look func([]string)) {
 }
 
 func (n *namespaces) sample(p *initProcess, memoryLimit uint64) (used usage) {
-	n.processes(p, func(folders []string) { used = measure(folders, 0, memoryLimit) })
+	n.processes(p, func(folders []string) {
+		var shared sharedPages
+		if memoryLimit < math.MaxUint64 { // they take time to find
+			shared = findSharedPages(folders)
+		}
+		used = measure(folders, shared, memoryLimit)
+	})
 	return used
 }
 

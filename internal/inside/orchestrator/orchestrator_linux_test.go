@@ -69,10 +69,10 @@ func fakeProcess(t *testing.T, name, proportionalKiB string) string {
 func TestMeasureCountsSharedPagesOnceOnlyAboveTheLimit(t *testing.T) {
 	folders := []string{fakeProcess(t, "python", "10"), fakeProcess(t, "a) S 0 0\n(0", "20"), filepath.Join(t.TempDir(), "gone")}
 	resident := uint64(5 + 200*unix.Getpagesize())
-	if got := measure(folders, 5, resident); got != (usage{200 * time.Millisecond, resident, 6}) {
+	if got := measure(folders, sharedPages{bytes: 5}, resident); got != (usage{200 * time.Millisecond, resident, 6}) {
 		t.Errorf("within the limit: %+v", got)
 	}
-	if got := measure(folders, 5, resident-1); got.memory != 5+30<<10 {
+	if got := measure(folders, sharedPages{bytes: 5}, resident-1); got.memory != 5+30<<10 {
 		t.Errorf("above the limit: %+v", got)
 	}
 }

@@ -49,7 +49,7 @@ func (d *pod) processes(_ *initProcess, look func([]string)) {
 }
 
 func (d *pod) sample(p *initProcess, memoryLimit uint64) (used usage) {
-	files := d.unbounded()
+	files := sharedPages{bytes: d.unbounded()}
 	d.processes(p, func(folders []string) {
 		// Init's own times include those of all that it has reaped.
 		used = measure(append(folders, fmt.Sprint("/proc/", p.process.Pid)), files, memoryLimit)

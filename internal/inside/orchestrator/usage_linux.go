@@ -121,18 +121,18 @@ func (p *initProcess) sample(memoryLimit uint64) (used usage) {
 	return p.platform().sample(p, memoryLimit)
 }
 
-// measure adds up processes, and files that count as their memory.
-func measure(folders []string, files, memoryLimit uint64) (used usage) {
-	used.memory = files
+// measure adds up processes, and the shared pages that count as their memory.
+func measure(folders []string, shared sharedPages, memoryLimit uint64) (used usage) {
+	used.memory = shared.bytes
 	for _, folder := range folders {
 		one := readStat(folder)
 		used = usage{used.cpu + one.cpu, used.memory + one.memory, used.tasks + one.tasks}
 	}
 	// Forks share most of their pages, and counting each once is slow.
 	if used.memory > memoryLimit {
-		used.memory = files
+		used.memory = shared.bytes
 		for _, folder := range folders {
-			used.memory += proportionalSize(folder)
+			used.memory += shared.otherMemory(folder)
 		}
 	}
 	return used
@@ -141,9 +141,11 @@ func measure(folders []string, files, memoryLimit uint64) (used usage) {
 // inspect is a tree.Inspect.
 func (p *initProcess) inspect(look func(processes []string)) {
 	p.platform().processes(p, func(folders []string) {
-		look(slices.DeleteFunc(folders, func(folder string) bool { return path.Base(folder) == "1" }))
+		look(slices.DeleteFunc(folders, isInit))
 	})
 }
+
+func isInit(folder string) bool { return path.Base(folder) == "1" }
 
 const anyUID = -1
 
