@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sealbox-dev/sealbox/internal/box"
+	"github.com/sealbox-dev/sealbox/internal/box/jail"
 	"github.com/sealbox-dev/sealbox/internal/home"
 	"github.com/sealbox-dev/sealbox/receipt"
 )
@@ -28,7 +29,7 @@ type diagnosis struct {
 
 func doctorCommand() *cobra.Command {
 	var flags engineFlags
-	var asJSON, deep bool
+	var asJSON, deep, fix bool
 	cmd := &cobra.Command{
 		Use:   "doctor",
 		Short: "Show what each backend can enforce here, and how to get the rest",
@@ -38,6 +39,9 @@ protections that a guest inside it found, any weaker stand-ins, and how to get t
 It exits with 1 if the backend that 'sealbox run' would use does not work.`,
 		Args: checked(cobra.NoArgs),
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			if fix { // before the home is opened, which under sudo would make it root's
+				return jail.AllowNamespaces("/", cmd.OutOrStdout())
+			}
 			h, err := home.Open()
 			if err != nil {
 				return err
@@ -69,6 +73,9 @@ It exits with 1 if the backend that 'sealbox run' would use does not work.`,
 	flags.add(cmd)
 	cmd.Flags().BoolVar(&deep, "deep", false, "also run the conformance suite's hostile guests on the backend that 'run' would use, and exit with 1 unless all pass")
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print the findings as JSON")
+	cmd.Flags().BoolVar(&fix, "fix", false, "with sudo: let every program on this machine make user namespaces, by the sysctl settings that it names, and check nothing")
+	cmd.MarkFlagsMutuallyExclusive("fix", "deep")
+	cmd.MarkFlagsMutuallyExclusive("fix", "json")
 	return cmd
 }
 

@@ -38,7 +38,7 @@ func TestForbiddenUserNamespacesStopTheRun(t *testing.T) {
 		t.Run(s.backend, func(t *testing.T) {
 			s.need(t)
 			cmd := forbidUserNamespaces(s.command(t, "run", "-c", "print('unconfined')"))
-			wantRefusal(t, cmd, "user namespaces are forbidden", "sysctl -w user.max_user_namespaces=")
+			wantRefusal(t, cmd, "user namespaces are forbidden", "user.max_user_namespaces is 0", " doctor --fix`")
 
 			cmd = forbidUserNamespaces(s.command(t, "doctor"))
 			if out, _ := cmd.Output(); cmd.ProcessState.ExitCode() != 1 || !bytes.Contains(out, []byte(s.backend+": does not work\n  user namespaces are forbidden")) {
@@ -106,4 +106,14 @@ func TestDoctorNamesProtectionsAndStandIns(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestAGuestsCgroupSaysNothingOfTheHost(t *testing.T) {
+	eachSetup(t, func(t *testing.T, s setup) {
+		for line := range strings.Lines(mustRun(t, s.command(t, "run", "-c", "print(open('/proc/self/cgroup').read(), end='')"))) {
+			if !strings.HasSuffix(line, ":/\n") {
+				t.Error(line)
+			}
+		}
+	})
 }

@@ -81,6 +81,8 @@ INIT: "list[Step]" = [
     # Old gVisor refuses this. Orphans then go to the orchestrator, which kills by uid anyway.
     ("adopting orphans", "-pid_namespace", lambda w, g: linux.prctl(linux.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)),
     ("making init's mount namespace", "mount_namespace", lambda w, g: check(linux.unshare(linux.CLONE_NEWNS))),
+    # Init has joined its cgroup, whose path would name the server's user and unit.
+    ("hiding the cgroup's path", "mount_namespace", lambda w, g: check(linux.unshare(linux.CLONE_NEWCGROUP))),
     ("mounting /proc", "mount_namespace", lambda w, g: mount_proc(INERT | linux.MS_NODEV, b"hidepid=2")),
     # On gVisor this covers the box's, until the orchestrator takes it off.
     ("mounting /proc", "pid_namespace -mount_namespace", lambda w, g: mount_proc(0, None)),
