@@ -56,10 +56,18 @@ func (e *Environment) Reload(ctx context.Context) (*Environment, error) {
 	return fresh, nil
 }
 
-// SystemFolders returns the top folders that every guest sees, of the host or
-// of an image.
-func SystemFolders() []string {
-	return []string{"/usr", "/bin", "/sbin", "/lib", "/lib64"}
+// SystemFolders returns the folders that every guest sees, of an image's root or,
+// if that is empty, of the host. Of the host's /usr that is what programs need:
+// operators keep settings, sources and whole applications in the rest.
+func SystemFolders(root string) []string {
+	folders := []string{"/bin", "/sbin", "/lib", "/lib64"}
+	if root != "" {
+		return append(folders, "/usr")
+	}
+	for _, name := range []string{"bin", "sbin", "lib", "lib64", "libexec", "include", "share"} {
+		folders = append(folders, "/usr/"+name, "/usr/local/"+name)
+	}
+	return folders
 }
 
 // Aside is where a box keeps the parts of an environment whose own paths lie in

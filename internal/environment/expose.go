@@ -32,13 +32,12 @@ func (in *installation) exposed(folders []string) (paths []string, links map[str
 		}
 	}
 	slices.Sort(wanted)
-	shown := SystemFolders()
+	shown := SystemFolders(in.root)
 	isShown := func(name string) bool {
 		return slices.ContainsFunc(shown, func(folder string) bool { return Within(folder, name) })
 	}
 	for _, name := range wanted {
-		// /usr/src is where images keep applications, so a box hides it.
-		if name != "" && name != "/" && (!isShown(name) || Within("/usr/src", name)) {
+		if name != "" && name != "/" && !isShown(name) {
 			paths, shown = append(paths, name), append(shown, name)
 		}
 	}
@@ -54,10 +53,13 @@ func (in *installation) exposed(folders []string) (paths []string, links map[str
 // prefixParts returns what to show of a prefix. One that holds nothing else is
 // shown whole, which takes one mount.
 func (in *installation) prefixParts(prefix string) []string {
-	if prefix == "/usr" || prefix == "/usr/local" {
-		return nil
-	}
 	config := path.Join(prefix, "pyvenv.cfg")
+	if prefix == "/usr" || prefix == "/usr/local" {
+		if in.isFolder(prefix + "/conda-meta") {
+			return []string{prefix + "/etc/fonts", prefix + "/fonts", prefix + "/ssl/cacert.pem", prefix + "/ssl/cert.pem", prefix + "/ssl/openssl.cnf"}
+		}
+		return []string{config}
+	}
 	if in.isShared(in.real(prefix)) {
 		if prefix == in.venv {
 			return []string{config}

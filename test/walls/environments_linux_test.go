@@ -4,6 +4,8 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/sealbox-dev/sealbox/internal/testkit"
@@ -75,5 +77,38 @@ func TestAPythonThatWillNotDo(t *testing.T) {
 		cmd := s.command(t, "run", "-c", "print(1)")
 		cmd.Env = append(cmd.Env, "PATH=/nonexistent", "SEALBOX_PYTHON="+python)
 		wantRefusal(t, cmd, cause, "install Python 3.10 or later")
+	}
+}
+
+// The test has a /usr/local of its own, in a mount namespace.
+func TestOfUsrAGuestSeesProgramsAndItsEnvironment(t *testing.T) {
+	for _, backend := range testkit.Backends {
+		for _, venv := range []string{"/usr/local/app/venv", "/usr/local/src/venv", "/usr/local"} {
+			t.Run(backend+venv, func(t *testing.T) {
+				s := setup{backend, true}
+				s.need(t)
+				if strings.HasPrefix(testkit.Python(t), "/usr/local/") {
+					t.Skip("the test would cover its own Python")
+				}
+				cmd := s.command(t, "run", "--python", venv, "-c", `
+import glob, mine, os, sys
+print(sys.prefix, glob.glob("/usr/local/**/secret", recursive=True), os.path.exists("/usr/src"), flush=True)
+os.system("/usr/local/bin/tool")`)
+				cmd.Path, cmd.Args = "/bin/sh", append([]string{"sh", "-ec", `
+					mount -t tmpfs -o mode=755 test /usr/local
+					cd /usr/local
+					mkdir app bin etc share src var
+					touch secret app/secret etc/secret src/secret var/secret
+					echo 'cat /usr/local/share/words' >bin/tool && chmod 755 bin/tool
+					echo 'the tool works' >share/words
+					"$SEALBOX_PYTHON" -m venv --without-pip "$0"
+					cd "$0"/lib/python3*/site-packages && touch mine.py
+					exec "$@"`, venv}, cmd.Args...)
+				cmd.SysProcAttr.Unshareflags = syscall.CLONE_NEWNS
+				if got, want := mustRun(t, cmd), venv+" [] False\nthe tool works\n"; got != want {
+					t.Errorf("got %q, want %q", got, want)
+				}
+			})
+		}
 	}
 }

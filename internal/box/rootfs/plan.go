@@ -55,7 +55,7 @@ func New(env *environment.Environment, hide []string) (*Plan, error) {
 	p := &Plan{Folders: []string{
 		"/proc", "/dev/pts", channel.WorkspaceDir, channel.HomeDir, channel.TempDir, channel.SharedDir, channel.KeepDir,
 	}}
-	for _, folder := range append(environment.SystemFolders(), "/etc/alternatives") {
+	for _, folder := range append(environment.SystemFolders(env.Root), "/etc/alternatives") {
 		// A folder with a link above it could be anywhere.
 		if parent, _ := environment.Resolve(env.Root, path.Dir(folder), nil); parent != path.Dir(folder) {
 			continue
@@ -75,7 +75,6 @@ func New(env *environment.Environment, hide []string) (*Plan, error) {
 		if home != "" && path.Dir(home) != "/usr" && path.Dir(home) != "/" {
 			p.hide(home)
 		}
-		p.hide("/usr/src") // where container images keep their application
 		for _, folder := range hide {
 			p.hide(folder)
 		}
