@@ -3,6 +3,7 @@ run:
   timeout: 15m
   build-tags:
     - cluster
+    - vm
 linters:
   default: standard
   enable:
