@@ -140,7 +140,7 @@ func (p *Plan) hide(folder string) {
 		return
 	}
 	for _, mount := range p.Mounts {
-		if mount.Source != "" && mount.Source != folder && environment.Within(mount.Source, folder) {
+		if mount.Source != "" && (mount.Source != folder || !mount.Environment) && environment.Within(mount.Source, folder) {
 			p.Mounts = append(p.Mounts, Mount{Path: mount.Path + strings.TrimPrefix(folder, mount.Source)})
 			return
 		}
