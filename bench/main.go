@@ -41,6 +41,9 @@ var served = []measurement[*server]{
 	{"untouched", (*server).untouched},
 	{"entries", (*server).entries},
 	{"thousand", (*server).thousand},
+	{"variables", (*server).variables},
+	{"loops", (*server).loops},
+	{"forks", (*server).forks},
 }
 
 // These start what they need.

@@ -1,8 +1,10 @@
 package box_test
 
 import (
+	"fmt"
 	"path/filepath"
 	"testing"
+	"time"
 
 	"github.com/sealbox-dev/sealbox/internal/box"
 	"github.com/sealbox-dev/sealbox/internal/box/gvisor"
@@ -50,4 +52,22 @@ try:
     socket.socket()
 except OSError as error:
     print(errno.errorcode[error.errno])`)).wantStdout(t, "False\nEAFNOSUPPORT\n")
+}
+
+func TestFreezingWithoutNamespaces(t *testing.T) {
+	s := open(t, onGVisor(t, asPlainPod), receipt.StateMemory)
+	run(t, s, cell(`
+import threading, time
+ticks = []
+def tick():
+    while True:
+        ticks.append(time.time())
+        time.sleep(0.01)
+threading.Thread(target=tick).start()`))
+	testkit.Check(t, s.Freeze(t.Context(), true))
+	from := time.Now().UnixMilli() + 1
+	time.Sleep(500 * time.Millisecond)
+	to := time.Now().UnixMilli()
+	testkit.Check(t, s.Freeze(t.Context(), false))
+	run(t, s, cell(fmt.Sprintf("print(sum(%d < 1000 * t < %d for t in ticks))", from, to))).wantStdout(t, "0\n")
 }

@@ -228,6 +228,8 @@ func (r rig) create(request client.SandboxRequest) string {
 func (r rig) files() string  { return r.create(client.SandboxRequest{}) }
 func (r rig) memory() string { return r.create(client.SandboxRequest{State: client.StateMemory}) }
 
+func (r rig) variables() string { return r.create(client.SandboxRequest{State: client.StateVariables}) }
+
 func (r rig) tryPut(id, path, content string) error {
 	_, err := r.PutFile(r.t.Context(), ann, id, sandbox.Upload{Path: path, Content: strings.NewReader(content)})
 	return err

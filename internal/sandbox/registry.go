@@ -130,7 +130,7 @@ func (r *Registry) withinQuota(ctx context.Context, tenant string, more int, cre
 		return err
 	}
 	if count+more > r.Quota {
-		return problem.Busy("the tenant has %d sandboxes and snapshots, and its quota is %d: end some, or let them expire", count, r.Quota)
+		return problem.Busy("the tenant has %d of its quota of %d sandboxes and snapshots: end some, or let them expire", count, r.Quota)
 	}
 	return create()
 }

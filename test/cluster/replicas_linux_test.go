@@ -62,6 +62,8 @@ func TestReplicasWithoutKubernetes(t *testing.T) {
 	expect(t, through(holder), sandbox, "x = 41", "")
 	expect(t, through(other), sandbox, "open('kept', 'w').write(str(x + 1))", "")
 
+	snapshot := testkit.Must(through(other).CreateSnapshot(t.Context(), sandbox, client.SnapshotRequest{}))
+
 	holder.Kill()
 	var result *client.Execution
 	testkit.Eventually(t, func() (err error) { // a first try may still go to the dead holder
@@ -73,5 +75,13 @@ func TestReplicasWithoutKubernetes(t *testing.T) {
 	}
 	if _, err := through(other).History(t.Context(), result.Verified); err != nil {
 		t.Error(err)
+	}
+	copied := testkit.Must(through(other).CreateSandbox(t.Context(), client.SandboxRequest{Snapshot: snapshot.ID})).ID
+	expect(t, through(other), copied, "x += 1\nprint(x, open('kept').read())", "42 42\n")
+
+	holder.Start(t)
+	testkit.Check(t, other.Stop())
+	if result := expect(t, through(holder), copied, "print(x)", "42\n"); !result.Restored || result.StateLost {
+		t.Errorf("want the variables handed over at the drain, got %s", result.JSON)
 	}
 }

@@ -15,7 +15,12 @@ func nativeOwnerCases() map[string]ownerCase {
 		cases[route] = func(t *testing.T, owner caller) probe {
 			sandbox := owner.sandbox(t, memory)
 			run := owner.run(t, sandbox, "x = 'hidden' * 2\nn = open('notes.txt', 'w').write(x)", "")
+			var snapshot client.Snapshot
+			if strings.Contains(route, "v1/snapshots") {
+				snapshot = decode[client.Snapshot](t, owner.send(t, "POST /api/v1/sandboxes/"+sandbox+"/snapshots", ""), 201)
+			}
 			fill := strings.NewReplacer(
+				"snapshots/{id}", "snapshots/"+snapshot.ID,
 				"sandboxes/{id}", "sandboxes/"+sandbox, "executions/{id}", "executions/"+run.ID, "receipts/{id}", "receipts/"+run.Verified.ID,
 				"{path...}", "notes.txt", "{sandbox}", sandbox,
 			).Replace
@@ -30,6 +35,13 @@ func nativeOwnerCases() map[string]ownerCase {
 	add("PATCH /api/v1/sandboxes/{id}", `{"ttl_seconds": 900}`, named, "{sandbox}")
 	add("DELETE /api/v1/sandboxes/{id}", "", named, "")
 	add("POST /api/v1/sandboxes/{id}/executions", codeBody("print(x)"), named, "hiddenhidden", "Accept", "text/event-stream")
+	for _, verb := range []string{"pause", "resume", "snapshots"} {
+		add("POST /api/v1/sandboxes/{id}/"+verb, "", named, "{sandbox}")
+	}
+	add("POST /api/v1/sandboxes/{id}/forks", "", named, "last_receipt")
+	add("GET /api/v1/snapshots", "", unnamed, "{sandbox}")
+	add("GET /api/v1/snapshots/{id}", "", named, "{sandbox}")
+	add("DELETE /api/v1/snapshots/{id}", "", named, "")
 	add("GET /api/v1/sandboxes/{id}/receipts", "", named, "payload")
 	add("GET /api/v1/sandboxes/{id}/files", "", named, "notes.txt")
 	add("PUT /api/v1/sandboxes/{id}/files/{path...}", "new", named, "")
