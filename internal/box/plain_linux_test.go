@@ -63,11 +63,11 @@ def tick():
     while True:
         ticks.append(time.time())
         time.sleep(0.01)
-threading.Thread(target=tick).start()`))
+threading.Thread(target=tick).start()`, false))
 	testkit.Check(t, s.Freeze(t.Context(), true))
 	from := time.Now().UnixMilli() + 1
 	time.Sleep(500 * time.Millisecond)
 	to := time.Now().UnixMilli()
 	testkit.Check(t, s.Freeze(t.Context(), false))
-	run(t, s, cell(fmt.Sprintf("print(sum(%d < 1000 * t < %d for t in ticks))", from, to))).wantStdout(t, "0\n")
+	run(t, s, cell(fmt.Sprintf("print(sum(%d < 1000 * t < %d for t in ticks))", from, to), false)).wantStdout(t, "0\n")
 }
