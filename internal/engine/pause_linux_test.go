@@ -70,6 +70,7 @@ func TestAGuestThatWakesItselfIsEndedAndRestored(t *testing.T) {
 x = 1
 subprocess.Popen([sys.executable, '-c', """
 import ctypes, signal, struct
+signal.signal(signal.SIGCONT, lambda *_: None)
 libc, timer = ctypes.CDLL(None), ctypes.c_void_p()
 assert libc.timer_create(1, struct.pack('Qii48x', 0, signal.SIGCONT, 0), ctypes.byref(timer)) == 0
 assert libc.timer_settime(timer, 0, struct.pack('4q', 0, 50_000_000, 0, 50_000_000), None) == 0
