@@ -51,6 +51,9 @@ const (
 	StateMemory    = receipt.StateMemory
 )
 
+// LimitServerMemory is the LimitHit of a call that was killed because the machine was short of memory, and not its sandbox.
+const LimitServerMemory = "server_memory"
+
 // The languages.
 const (
 	Python = "python"

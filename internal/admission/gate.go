@@ -1,4 +1,5 @@
-// Package admission decides when calls run. Its one lock guards the counts of who runs and who waits.
+// Package admission shares the machine among tenants. The Gate decides when calls
+// run, Memory who gives way when that is short, and Disk who may store more.
 package admission
 
 import (

@@ -18,6 +18,9 @@ func (t Turn) Try() bool {
 	}
 }
 
+// Taken reports whether someone has the turn now.
+func (t Turn) Taken() bool { return len(t) > 0 }
+
 // Take waits for the turn.
 func (t Turn) Take(ctx context.Context) error {
 	select {

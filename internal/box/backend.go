@@ -24,6 +24,7 @@ type Shape struct {
 	Capacity  int  // sandboxes open at once in one box
 	OneOwner  bool // all of a box's sandboxes must have the same tenant and subject
 	SingleUse bool // a box serves one sandbox, ever
+	Elsewhere bool // a box takes none of the server's machine
 }
 
 // Conn is a started box, as its backend hands it over.
@@ -45,6 +46,10 @@ type Conn struct {
 	Limit func(receipt.Limits) error
 	// OutOfMemory reports whether the outer wall killed the box for its memory.
 	OutOfMemory func() bool
+	// WithinLimit then reports whether that was for the machine's sake, and not for a limit of its own.
+	WithinLimit func() bool
+	// ShareCPU takes the fields of a CPUShare.
+	ShareCPU func(weight, most, mostOfAll float64) error
 	// Crashed reports whether a kernel that the box had to itself has died, which a guest can bring about.
 	Crashed func() bool
 	// Explain adds what the backend knows to the error of a box that died.

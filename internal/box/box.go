@@ -25,6 +25,8 @@ type Box struct {
 	checkEvery  atomic.Int64 // a time.Duration
 	lastID      atomic.Uint64
 	claimed     atomic.Bool
+	measuring   atomic.Bool
+	footprints  atomic.Pointer[map[uint64]Footprint]
 
 	mu  sync.Mutex
 	due map[*request]time.Time // when each answer is expected
@@ -142,9 +144,10 @@ func (b *Box) Close() error {
 
 // errOutOfMemory and errCrashed are the ends that a guest may have brought about.
 var (
-	errOutOfMemory = fmt.Errorf("%w: it ran out of memory", ErrDead)
-	errCrashed     = fmt.Errorf("%w: its kernel crashed", ErrDead)
-	errCollapsed   = fmt.Errorf("%w: its channel closed", ErrDead)
+	errOutOfMemory  = fmt.Errorf("%w: it ran out of memory", ErrDead)
+	errServerMemory = fmt.Errorf("%w, as the machine did", errOutOfMemory)
+	errCrashed      = fmt.Errorf("%w: its kernel crashed", ErrDead)
+	errCollapsed    = fmt.Errorf("%w: its channel closed", ErrDead)
 )
 
 // destroy ends the box for the first cause given, and returns when it is gone.
@@ -154,6 +157,9 @@ func (b *Box) destroy(cause error) {
 		case b.conn.OutOfMemory != nil && b.conn.OutOfMemory():
 			// That may have cut a frame short, too.
 			cause = errOutOfMemory
+			if b.conn.WithinLimit != nil && b.conn.WithinLimit() {
+				cause = errServerMemory
+			}
 		case b.conn.Crashed != nil && !errors.Is(cause, ErrDead) && b.conn.Crashed():
 			cause = errCrashed
 		case errors.Is(cause, io.EOF):

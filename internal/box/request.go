@@ -197,7 +197,9 @@ func (r *request) result(started time.Time, err error) (Outcome, error) {
 	}
 	// Here a memory kill or a crash takes the whole box, which held no other guest.
 	outcome := Outcome{Signal: sigkill, Wall: time.Since(started), StdoutTotal: r.kept[0], StderrTotal: r.kept[1], ReportTotal: r.kept[2]}
-	if errors.Is(err, errOutOfMemory) {
+	if errors.Is(err, errServerMemory) {
+		outcome.Stop = StopServerMemory
+	} else if errors.Is(err, errOutOfMemory) {
 		outcome.Stop = StopMemory
 	}
 	if r.changes > 0 {

@@ -83,11 +83,12 @@ type Stop = channel.Stop
 
 // The reasons to stop a call.
 const (
-	NotStopped  = channel.Stop_STOP_NONE
-	StopTimeout = channel.Stop_STOP_TIMEOUT
-	StopCPU     = channel.Stop_STOP_CPU
-	StopMemory  = channel.Stop_STOP_MEMORY
-	StopCancel  = channel.Stop_STOP_CANCEL
+	NotStopped       = channel.Stop_STOP_NONE
+	StopTimeout      = channel.Stop_STOP_TIMEOUT
+	StopCPU          = channel.Stop_STOP_CPU
+	StopMemory       = channel.Stop_STOP_MEMORY
+	StopServerMemory = channel.Stop_STOP_SERVER_MEMORY
+	StopCancel       = channel.Stop_STOP_CANCEL
 )
 
 // Outcome is what was observed of a call from outside the guest. A cell that

@@ -180,6 +180,17 @@ func (g *Group) OOMKills() (uint64, error) {
 	return g.count(memory, "memory.oom_control", "oom_kill ")
 }
 
+// LimitReached rises whenever g runs into its own limit on memory. A kill without that came of a limit above it.
+func (g *Group) LimitReached() uint64 {
+	if g.Unified() {
+		n, _ := g.count(memory, "memory.events", "oom ")
+		return n
+	}
+	alone, _ := g.count(memory, "memory.failcnt", "")
+	withSwap, _ := g.count(memory, "memory.memsw.failcnt", "")
+	return alone + withSwap
+}
+
 // ForksRefused counts the processes and threads that g's limit has refused.
 func (g *Group) ForksRefused() (uint64, error) {
 	return g.count(pids, "pids.events", "max ")

@@ -126,11 +126,12 @@ func (Pipe) EnumDescriptor() ([]byte, []int) {
 type Stop int32
 
 const (
-	Stop_STOP_NONE    Stop = 0
-	Stop_STOP_TIMEOUT Stop = 1
-	Stop_STOP_CPU     Stop = 2
-	Stop_STOP_MEMORY  Stop = 3
-	Stop_STOP_CANCEL  Stop = 4
+	Stop_STOP_NONE          Stop = 0
+	Stop_STOP_TIMEOUT       Stop = 1
+	Stop_STOP_CPU           Stop = 2
+	Stop_STOP_MEMORY        Stop = 3
+	Stop_STOP_CANCEL        Stop = 4
+	Stop_STOP_SERVER_MEMORY Stop = 5 // the machine was short, and not the sandbox
 )
 
 // Enum value maps for Stop.
@@ -141,13 +142,15 @@ var (
 		2: "STOP_CPU",
 		3: "STOP_MEMORY",
 		4: "STOP_CANCEL",
+		5: "STOP_SERVER_MEMORY",
 	}
 	Stop_value = map[string]int32{
-		"STOP_NONE":    0,
-		"STOP_TIMEOUT": 1,
-		"STOP_CPU":     2,
-		"STOP_MEMORY":  3,
-		"STOP_CANCEL":  4,
+		"STOP_NONE":          0,
+		"STOP_TIMEOUT":       1,
+		"STOP_CPU":           2,
+		"STOP_MEMORY":        3,
+		"STOP_CANCEL":        4,
+		"STOP_SERVER_MEMORY": 5,
 	}
 )
 
@@ -253,6 +256,7 @@ type Frame struct {
 	//	*Frame_Ready
 	//	*Frame_Ended
 	//	*Frame_Done
+	//	*Frame_Footprints
 	//	*Frame_Failed
 	Body          isFrame_Body `protobuf_oneof:"body"`
 	unknownFields protoimpl.UnknownFields
@@ -420,6 +424,15 @@ func (x *Frame) GetDone() *Empty {
 	return nil
 }
 
+func (x *Frame) GetFootprints() *Footprints {
+	if x != nil {
+		if x, ok := x.Body.(*Frame_Footprints); ok {
+			return x.Footprints
+		}
+	}
+	return nil
+}
+
 func (x *Frame) GetFailed() *Failed {
 	if x != nil {
 		if x, ok := x.Body.(*Frame_Failed); ok {
@@ -488,6 +501,10 @@ type Frame_Done struct {
 	Done *Empty `protobuf:"bytes,13,opt,name=done,proto3,oneof"`
 }
 
+type Frame_Footprints struct {
+	Footprints *Footprints `protobuf:"bytes,16,opt,name=footprints,proto3,oneof"`
+}
+
 type Frame_Failed struct {
 	Failed *Failed `protobuf:"bytes,14,opt,name=failed,proto3,oneof"` // may take the place of any other
 }
@@ -517,6 +534,8 @@ func (*Frame_Ready) isFrame_Body() {}
 func (*Frame_Ended) isFrame_Body() {}
 
 func (*Frame_Done) isFrame_Body() {}
+
+func (*Frame_Footprints) isFrame_Body() {}
 
 func (*Frame_Failed) isFrame_Body() {}
 
@@ -572,6 +591,8 @@ type Request struct {
 	//	*Request_Signal
 	//	*Request_Close
 	//	*Request_Freeze
+	//	*Request_Measure
+	//	*Request_Restrain
 	Kind          isRequest_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -700,6 +721,24 @@ func (x *Request) GetFreeze() *Freeze {
 	return nil
 }
 
+func (x *Request) GetMeasure() *Empty {
+	if x != nil {
+		if x, ok := x.Kind.(*Request_Measure); ok {
+			return x.Measure
+		}
+	}
+	return nil
+}
+
+func (x *Request) GetRestrain() *Restrain {
+	if x != nil {
+		if x, ok := x.Kind.(*Request_Restrain); ok {
+			return x.Restrain
+		}
+	}
+	return nil
+}
+
 type isRequest_Kind interface {
 	isRequest_Kind()
 }
@@ -736,6 +775,14 @@ type Request_Freeze struct {
 	Freeze *Freeze `protobuf:"bytes,10,opt,name=freeze,proto3,oneof"`
 }
 
+type Request_Measure struct {
+	Measure *Empty `protobuf:"bytes,11,opt,name=measure,proto3,oneof"` // of the whole box; answered by footprints
+}
+
+type Request_Restrain struct {
+	Restrain *Restrain `protobuf:"bytes,12,opt,name=restrain,proto3,oneof"`
+}
+
 func (*Request_Setup) isRequest_Kind() {}
 
 func (*Request_Write) isRequest_Kind() {}
@@ -751,6 +798,10 @@ func (*Request_Signal) isRequest_Kind() {}
 func (*Request_Close) isRequest_Kind() {}
 
 func (*Request_Freeze) isRequest_Kind() {}
+
+func (*Request_Measure) isRequest_Kind() {}
+
+func (*Request_Restrain) isRequest_Kind() {}
 
 // Setup is a box's first request. Ready answers it.
 type Setup struct {
@@ -1348,6 +1399,168 @@ func (x *Freeze) GetFrozen() bool {
 	return false
 }
 
+// Restrain is how a server that is short of memory stops a sandbox from growing.
+// It waits for no other request of the sandbox. The answer is done.
+type Restrain struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// For so long the running call is stopped, and its clock with it.
+	HoldNs uint64 `protobuf:"varint,1,opt,name=hold_ns,json=holdNs,proto3" json:"hold_ns,omitempty"`
+	// End every process.
+	Kill          bool `protobuf:"varint,2,opt,name=kill,proto3" json:"kill,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Restrain) Reset() {
+	*x = Restrain{}
+	mi := &file_channel_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Restrain) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Restrain) ProtoMessage() {}
+
+func (x *Restrain) ProtoReflect() protoreflect.Message {
+	mi := &file_channel_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Restrain.ProtoReflect.Descriptor instead.
+func (*Restrain) Descriptor() ([]byte, []int) {
+	return file_channel_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *Restrain) GetHoldNs() uint64 {
+	if x != nil {
+		return x.HoldNs
+	}
+	return 0
+}
+
+func (x *Restrain) GetKill() bool {
+	if x != nil {
+		return x.Kill
+	}
+	return false
+}
+
+// Footprint is what a sandbox held and had used when it was last looked at.
+type Footprint struct {
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	Sandbox     uint64                 `protobuf:"varint,1,opt,name=sandbox,proto3" json:"sandbox,omitempty"`
+	MemoryBytes uint64                 `protobuf:"varint,2,opt,name=memory_bytes,json=memoryBytes,proto3" json:"memory_bytes,omitempty"` // its files too
+	// Processor time since it last ran a call or a process that it was asked to.
+	BackgroundNs  uint64 `protobuf:"varint,3,opt,name=background_ns,json=backgroundNs,proto3" json:"background_ns,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Footprint) Reset() {
+	*x = Footprint{}
+	mi := &file_channel_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Footprint) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Footprint) ProtoMessage() {}
+
+func (x *Footprint) ProtoReflect() protoreflect.Message {
+	mi := &file_channel_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Footprint.ProtoReflect.Descriptor instead.
+func (*Footprint) Descriptor() ([]byte, []int) {
+	return file_channel_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *Footprint) GetSandbox() uint64 {
+	if x != nil {
+		return x.Sandbox
+	}
+	return 0
+}
+
+func (x *Footprint) GetMemoryBytes() uint64 {
+	if x != nil {
+		return x.MemoryBytes
+	}
+	return 0
+}
+
+func (x *Footprint) GetBackgroundNs() uint64 {
+	if x != nil {
+		return x.BackgroundNs
+	}
+	return 0
+}
+
+type Footprints struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	All           []*Footprint           `protobuf:"bytes,1,rep,name=all,proto3" json:"all,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Footprints) Reset() {
+	*x = Footprints{}
+	mi := &file_channel_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Footprints) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Footprints) ProtoMessage() {}
+
+func (x *Footprints) ProtoReflect() protoreflect.Message {
+	mi := &file_channel_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Footprints.ProtoReflect.Descriptor instead.
+func (*Footprints) Descriptor() ([]byte, []int) {
+	return file_channel_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *Footprints) GetAll() []*Footprint {
+	if x != nil {
+		return x.All
+	}
+	return nil
+}
+
 // Start is followed by a command as data, which the new process gets unread.
 // The box sends started, then output, then ended. Further data is for stdin,
 // and empty data closes that.
@@ -1363,7 +1576,7 @@ type Start struct {
 
 func (x *Start) Reset() {
 	*x = Start{}
-	mi := &file_channel_proto_msgTypes[12]
+	mi := &file_channel_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1375,7 +1588,7 @@ func (x *Start) String() string {
 func (*Start) ProtoMessage() {}
 
 func (x *Start) ProtoReflect() protoreflect.Message {
-	mi := &file_channel_proto_msgTypes[12]
+	mi := &file_channel_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1388,7 +1601,7 @@ func (x *Start) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Start.ProtoReflect.Descriptor instead.
 func (*Start) Descriptor() ([]byte, []int) {
-	return file_channel_proto_rawDescGZIP(), []int{12}
+	return file_channel_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Start) GetLimits() *Limits {
@@ -1430,7 +1643,7 @@ type Signal struct {
 
 func (x *Signal) Reset() {
 	*x = Signal{}
-	mi := &file_channel_proto_msgTypes[13]
+	mi := &file_channel_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1442,7 +1655,7 @@ func (x *Signal) String() string {
 func (*Signal) ProtoMessage() {}
 
 func (x *Signal) ProtoReflect() protoreflect.Message {
-	mi := &file_channel_proto_msgTypes[13]
+	mi := &file_channel_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1455,7 +1668,7 @@ func (x *Signal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Signal.ProtoReflect.Descriptor instead.
 func (*Signal) Descriptor() ([]byte, []int) {
-	return file_channel_proto_rawDescGZIP(), []int{13}
+	return file_channel_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Signal) GetStream() uint64 {
@@ -1482,7 +1695,7 @@ type Output struct {
 
 func (x *Output) Reset() {
 	*x = Output{}
-	mi := &file_channel_proto_msgTypes[14]
+	mi := &file_channel_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1494,7 +1707,7 @@ func (x *Output) String() string {
 func (*Output) ProtoMessage() {}
 
 func (x *Output) ProtoReflect() protoreflect.Message {
-	mi := &file_channel_proto_msgTypes[14]
+	mi := &file_channel_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1507,7 +1720,7 @@ func (x *Output) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Output.ProtoReflect.Descriptor instead.
 func (*Output) Descriptor() ([]byte, []int) {
-	return file_channel_proto_rawDescGZIP(), []int{14}
+	return file_channel_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Output) GetPipe() Pipe {
@@ -1543,7 +1756,7 @@ type Change struct {
 
 func (x *Change) Reset() {
 	*x = Change{}
-	mi := &file_channel_proto_msgTypes[15]
+	mi := &file_channel_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1555,7 +1768,7 @@ func (x *Change) String() string {
 func (*Change) ProtoMessage() {}
 
 func (x *Change) ProtoReflect() protoreflect.Message {
-	mi := &file_channel_proto_msgTypes[15]
+	mi := &file_channel_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1568,7 +1781,7 @@ func (x *Change) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Change.ProtoReflect.Descriptor instead.
 func (*Change) Descriptor() ([]byte, []int) {
-	return file_channel_proto_rawDescGZIP(), []int{15}
+	return file_channel_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Change) GetOp() uint32 {
@@ -1659,7 +1872,7 @@ type Ended struct {
 
 func (x *Ended) Reset() {
 	*x = Ended{}
-	mi := &file_channel_proto_msgTypes[16]
+	mi := &file_channel_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1671,7 +1884,7 @@ func (x *Ended) String() string {
 func (*Ended) ProtoMessage() {}
 
 func (x *Ended) ProtoReflect() protoreflect.Message {
-	mi := &file_channel_proto_msgTypes[16]
+	mi := &file_channel_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1684,7 +1897,7 @@ func (x *Ended) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ended.ProtoReflect.Descriptor instead.
 func (*Ended) Descriptor() ([]byte, []int) {
-	return file_channel_proto_rawDescGZIP(), []int{16}
+	return file_channel_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Ended) GetExitCode() int32 {
@@ -1781,7 +1994,7 @@ type Failed struct {
 
 func (x *Failed) Reset() {
 	*x = Failed{}
-	mi := &file_channel_proto_msgTypes[17]
+	mi := &file_channel_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1793,7 +2006,7 @@ func (x *Failed) String() string {
 func (*Failed) ProtoMessage() {}
 
 func (x *Failed) ProtoReflect() protoreflect.Message {
-	mi := &file_channel_proto_msgTypes[17]
+	mi := &file_channel_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1806,7 +2019,7 @@ func (x *Failed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Failed.ProtoReflect.Descriptor instead.
 func (*Failed) Descriptor() ([]byte, []int) {
-	return file_channel_proto_rawDescGZIP(), []int{17}
+	return file_channel_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Failed) GetReason() Reason {
@@ -1827,7 +2040,7 @@ var File_channel_proto protoreflect.FileDescriptor
 
 const file_channel_proto_rawDesc = "" +
 	"\n" +
-	"\rchannel.proto\x12\x0fsealbox.channel\"\xed\x04\n" +
+	"\rchannel.proto\x12\x0fsealbox.channel\"\xac\x05\n" +
 	"\x05Frame\x12\x16\n" +
 	"\x06stream\x18\x01 \x01(\x04R\x06stream\x12,\n" +
 	"\x04ping\x18\x02 \x01(\v2\x16.sealbox.channel.EmptyH\x00R\x04ping\x12\x1a\n" +
@@ -1843,10 +2056,13 @@ const file_channel_proto_rawDesc = "" +
 	"\rrestart_clock\x18\x0f \x01(\x04H\x00R\frestartClock\x12.\n" +
 	"\x05ready\x18\v \x01(\v2\x16.sealbox.channel.ReadyH\x00R\x05ready\x12.\n" +
 	"\x05ended\x18\f \x01(\v2\x16.sealbox.channel.EndedH\x00R\x05ended\x12,\n" +
-	"\x04done\x18\r \x01(\v2\x16.sealbox.channel.EmptyH\x00R\x04done\x121\n" +
+	"\x04done\x18\r \x01(\v2\x16.sealbox.channel.EmptyH\x00R\x04done\x12=\n" +
+	"\n" +
+	"footprints\x18\x10 \x01(\v2\x1b.sealbox.channel.FootprintsH\x00R\n" +
+	"footprints\x121\n" +
 	"\x06failed\x18\x0e \x01(\v2\x17.sealbox.channel.FailedH\x00R\x06failedB\x06\n" +
 	"\x04body\"\a\n" +
-	"\x05Empty\"\xda\x03\n" +
+	"\x05Empty\"\xc7\x04\n" +
 	"\aRequest\x12\x18\n" +
 	"\asandbox\x18\x01 \x01(\x04R\asandbox\x12-\n" +
 	"\x06create\x18\x02 \x01(\v2\x15.sealbox.channel.SpecR\x06create\x12.\n" +
@@ -1858,7 +2074,9 @@ const file_channel_proto_rawDesc = "" +
 	"\x06signal\x18\b \x01(\v2\x17.sealbox.channel.SignalH\x00R\x06signal\x12.\n" +
 	"\x05close\x18\t \x01(\v2\x16.sealbox.channel.EmptyH\x00R\x05close\x121\n" +
 	"\x06freeze\x18\n" +
-	" \x01(\v2\x17.sealbox.channel.FreezeH\x00R\x06freezeB\x06\n" +
+	" \x01(\v2\x17.sealbox.channel.FreezeH\x00R\x06freeze\x122\n" +
+	"\ameasure\x18\v \x01(\v2\x16.sealbox.channel.EmptyH\x00R\ameasure\x127\n" +
+	"\brestrain\x18\f \x01(\v2\x19.sealbox.channel.RestrainH\x00R\brestrainB\x06\n" +
 	"\x04kind\"\xe4\x01\n" +
 	"\x05Setup\x12/\n" +
 	"\x06runner\x18\x01 \x01(\v2\x17.sealbox.channel.RunnerR\x06runner\x12\x18\n" +
@@ -1901,7 +2119,17 @@ const file_channel_proto_rawDesc = "" +
 	"keep_state\x18\x03 \x01(\bR\tkeepState\x12%\n" +
 	"\x0edialogue_bytes\x18\x04 \x01(\x04R\rdialogueBytes\" \n" +
 	"\x06Freeze\x12\x16\n" +
-	"\x06frozen\x18\x01 \x01(\bR\x06frozen\"\x81\x01\n" +
+	"\x06frozen\x18\x01 \x01(\bR\x06frozen\"7\n" +
+	"\bRestrain\x12\x17\n" +
+	"\ahold_ns\x18\x01 \x01(\x04R\x06holdNs\x12\x12\n" +
+	"\x04kill\x18\x02 \x01(\bR\x04kill\"m\n" +
+	"\tFootprint\x12\x18\n" +
+	"\asandbox\x18\x01 \x01(\x04R\asandbox\x12!\n" +
+	"\fmemory_bytes\x18\x02 \x01(\x04R\vmemoryBytes\x12#\n" +
+	"\rbackground_ns\x18\x03 \x01(\x04R\fbackgroundNs\":\n" +
+	"\n" +
+	"Footprints\x12,\n" +
+	"\x03all\x18\x01 \x03(\v2\x1a.sealbox.channel.FootprintR\x03all\"\x81\x01\n" +
 	"\x05Start\x12/\n" +
 	"\x06limits\x18\x01 \x01(\v2\x17.sealbox.channel.LimitsR\x06limits\x12\x12\n" +
 	"\x04size\x18\x02 \x01(\x04R\x04size\x12\x1d\n" +
@@ -1954,13 +2182,14 @@ const file_channel_proto_rawDesc = "" +
 	"\x04Pipe\x12\x0f\n" +
 	"\vPIPE_STDOUT\x10\x00\x12\x0f\n" +
 	"\vPIPE_STDERR\x10\x01\x12\x0f\n" +
-	"\vPIPE_REPORT\x10\x02*W\n" +
+	"\vPIPE_REPORT\x10\x02*o\n" +
 	"\x04Stop\x12\r\n" +
 	"\tSTOP_NONE\x10\x00\x12\x10\n" +
 	"\fSTOP_TIMEOUT\x10\x01\x12\f\n" +
 	"\bSTOP_CPU\x10\x02\x12\x0f\n" +
 	"\vSTOP_MEMORY\x10\x03\x12\x0f\n" +
-	"\vSTOP_CANCEL\x10\x04*u\n" +
+	"\vSTOP_CANCEL\x10\x04\x12\x16\n" +
+	"\x12STOP_SERVER_MEMORY\x10\x05*u\n" +
 	"\x06Reason\x12\x13\n" +
 	"\x0fREASON_INTERNAL\x10\x00\x12\x13\n" +
 	"\x0fREASON_NO_SPACE\x10\x01\x12\x13\n" +
@@ -1981,64 +2210,71 @@ func file_channel_proto_rawDescGZIP() []byte {
 }
 
 var file_channel_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_channel_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
+var file_channel_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
 var file_channel_proto_goTypes = []any{
-	(State)(0),      // 0: sealbox.channel.State
-	(Pipe)(0),       // 1: sealbox.channel.Pipe
-	(Stop)(0),       // 2: sealbox.channel.Stop
-	(Reason)(0),     // 3: sealbox.channel.Reason
-	(*Frame)(nil),   // 4: sealbox.channel.Frame
-	(*Empty)(nil),   // 5: sealbox.channel.Empty
-	(*Request)(nil), // 6: sealbox.channel.Request
-	(*Setup)(nil),   // 7: sealbox.channel.Setup
-	(*Runner)(nil),  // 8: sealbox.channel.Runner
-	(*Ready)(nil),   // 9: sealbox.channel.Ready
-	(*Limits)(nil),  // 10: sealbox.channel.Limits
-	(*Spec)(nil),    // 11: sealbox.channel.Spec
-	(*Write)(nil),   // 12: sealbox.channel.Write
-	(*Save)(nil),    // 13: sealbox.channel.Save
-	(*Exec)(nil),    // 14: sealbox.channel.Exec
-	(*Freeze)(nil),  // 15: sealbox.channel.Freeze
-	(*Start)(nil),   // 16: sealbox.channel.Start
-	(*Signal)(nil),  // 17: sealbox.channel.Signal
-	(*Output)(nil),  // 18: sealbox.channel.Output
-	(*Change)(nil),  // 19: sealbox.channel.Change
-	(*Ended)(nil),   // 20: sealbox.channel.Ended
-	(*Failed)(nil),  // 21: sealbox.channel.Failed
+	(State)(0),         // 0: sealbox.channel.State
+	(Pipe)(0),          // 1: sealbox.channel.Pipe
+	(Stop)(0),          // 2: sealbox.channel.Stop
+	(Reason)(0),        // 3: sealbox.channel.Reason
+	(*Frame)(nil),      // 4: sealbox.channel.Frame
+	(*Empty)(nil),      // 5: sealbox.channel.Empty
+	(*Request)(nil),    // 6: sealbox.channel.Request
+	(*Setup)(nil),      // 7: sealbox.channel.Setup
+	(*Runner)(nil),     // 8: sealbox.channel.Runner
+	(*Ready)(nil),      // 9: sealbox.channel.Ready
+	(*Limits)(nil),     // 10: sealbox.channel.Limits
+	(*Spec)(nil),       // 11: sealbox.channel.Spec
+	(*Write)(nil),      // 12: sealbox.channel.Write
+	(*Save)(nil),       // 13: sealbox.channel.Save
+	(*Exec)(nil),       // 14: sealbox.channel.Exec
+	(*Freeze)(nil),     // 15: sealbox.channel.Freeze
+	(*Restrain)(nil),   // 16: sealbox.channel.Restrain
+	(*Footprint)(nil),  // 17: sealbox.channel.Footprint
+	(*Footprints)(nil), // 18: sealbox.channel.Footprints
+	(*Start)(nil),      // 19: sealbox.channel.Start
+	(*Signal)(nil),     // 20: sealbox.channel.Signal
+	(*Output)(nil),     // 21: sealbox.channel.Output
+	(*Change)(nil),     // 22: sealbox.channel.Change
+	(*Ended)(nil),      // 23: sealbox.channel.Ended
+	(*Failed)(nil),     // 24: sealbox.channel.Failed
 }
 var file_channel_proto_depIdxs = []int32{
 	5,  // 0: sealbox.channel.Frame.ping:type_name -> sealbox.channel.Empty
 	6,  // 1: sealbox.channel.Frame.open:type_name -> sealbox.channel.Request
 	5,  // 2: sealbox.channel.Frame.cancel:type_name -> sealbox.channel.Empty
-	19, // 3: sealbox.channel.Frame.change:type_name -> sealbox.channel.Change
-	18, // 4: sealbox.channel.Frame.output:type_name -> sealbox.channel.Output
+	22, // 3: sealbox.channel.Frame.change:type_name -> sealbox.channel.Change
+	21, // 4: sealbox.channel.Frame.output:type_name -> sealbox.channel.Output
 	9,  // 5: sealbox.channel.Frame.ready:type_name -> sealbox.channel.Ready
-	20, // 6: sealbox.channel.Frame.ended:type_name -> sealbox.channel.Ended
+	23, // 6: sealbox.channel.Frame.ended:type_name -> sealbox.channel.Ended
 	5,  // 7: sealbox.channel.Frame.done:type_name -> sealbox.channel.Empty
-	21, // 8: sealbox.channel.Frame.failed:type_name -> sealbox.channel.Failed
-	11, // 9: sealbox.channel.Request.create:type_name -> sealbox.channel.Spec
-	7,  // 10: sealbox.channel.Request.setup:type_name -> sealbox.channel.Setup
-	12, // 11: sealbox.channel.Request.write:type_name -> sealbox.channel.Write
-	13, // 12: sealbox.channel.Request.save:type_name -> sealbox.channel.Save
-	14, // 13: sealbox.channel.Request.exec:type_name -> sealbox.channel.Exec
-	16, // 14: sealbox.channel.Request.start:type_name -> sealbox.channel.Start
-	17, // 15: sealbox.channel.Request.signal:type_name -> sealbox.channel.Signal
-	5,  // 16: sealbox.channel.Request.close:type_name -> sealbox.channel.Empty
-	15, // 17: sealbox.channel.Request.freeze:type_name -> sealbox.channel.Freeze
-	8,  // 18: sealbox.channel.Setup.runner:type_name -> sealbox.channel.Runner
-	10, // 19: sealbox.channel.Setup.limits:type_name -> sealbox.channel.Limits
-	0,  // 20: sealbox.channel.Spec.state:type_name -> sealbox.channel.State
-	10, // 21: sealbox.channel.Spec.limits:type_name -> sealbox.channel.Limits
-	10, // 22: sealbox.channel.Exec.limits:type_name -> sealbox.channel.Limits
-	10, // 23: sealbox.channel.Start.limits:type_name -> sealbox.channel.Limits
-	1,  // 24: sealbox.channel.Output.pipe:type_name -> sealbox.channel.Pipe
-	2,  // 25: sealbox.channel.Ended.stop:type_name -> sealbox.channel.Stop
-	3,  // 26: sealbox.channel.Failed.reason:type_name -> sealbox.channel.Reason
-	27, // [27:27] is the sub-list for method output_type
-	27, // [27:27] is the sub-list for method input_type
-	27, // [27:27] is the sub-list for extension type_name
-	27, // [27:27] is the sub-list for extension extendee
-	0,  // [0:27] is the sub-list for field type_name
+	18, // 8: sealbox.channel.Frame.footprints:type_name -> sealbox.channel.Footprints
+	24, // 9: sealbox.channel.Frame.failed:type_name -> sealbox.channel.Failed
+	11, // 10: sealbox.channel.Request.create:type_name -> sealbox.channel.Spec
+	7,  // 11: sealbox.channel.Request.setup:type_name -> sealbox.channel.Setup
+	12, // 12: sealbox.channel.Request.write:type_name -> sealbox.channel.Write
+	13, // 13: sealbox.channel.Request.save:type_name -> sealbox.channel.Save
+	14, // 14: sealbox.channel.Request.exec:type_name -> sealbox.channel.Exec
+	19, // 15: sealbox.channel.Request.start:type_name -> sealbox.channel.Start
+	20, // 16: sealbox.channel.Request.signal:type_name -> sealbox.channel.Signal
+	5,  // 17: sealbox.channel.Request.close:type_name -> sealbox.channel.Empty
+	15, // 18: sealbox.channel.Request.freeze:type_name -> sealbox.channel.Freeze
+	5,  // 19: sealbox.channel.Request.measure:type_name -> sealbox.channel.Empty
+	16, // 20: sealbox.channel.Request.restrain:type_name -> sealbox.channel.Restrain
+	8,  // 21: sealbox.channel.Setup.runner:type_name -> sealbox.channel.Runner
+	10, // 22: sealbox.channel.Setup.limits:type_name -> sealbox.channel.Limits
+	0,  // 23: sealbox.channel.Spec.state:type_name -> sealbox.channel.State
+	10, // 24: sealbox.channel.Spec.limits:type_name -> sealbox.channel.Limits
+	10, // 25: sealbox.channel.Exec.limits:type_name -> sealbox.channel.Limits
+	17, // 26: sealbox.channel.Footprints.all:type_name -> sealbox.channel.Footprint
+	10, // 27: sealbox.channel.Start.limits:type_name -> sealbox.channel.Limits
+	1,  // 28: sealbox.channel.Output.pipe:type_name -> sealbox.channel.Pipe
+	2,  // 29: sealbox.channel.Ended.stop:type_name -> sealbox.channel.Stop
+	3,  // 30: sealbox.channel.Failed.reason:type_name -> sealbox.channel.Reason
+	31, // [31:31] is the sub-list for method output_type
+	31, // [31:31] is the sub-list for method input_type
+	31, // [31:31] is the sub-list for extension type_name
+	31, // [31:31] is the sub-list for extension extendee
+	0,  // [0:31] is the sub-list for field type_name
 }
 
 func init() { file_channel_proto_init() }
@@ -2060,6 +2296,7 @@ func file_channel_proto_init() {
 		(*Frame_Ready)(nil),
 		(*Frame_Ended)(nil),
 		(*Frame_Done)(nil),
+		(*Frame_Footprints)(nil),
 		(*Frame_Failed)(nil),
 	}
 	file_channel_proto_msgTypes[2].OneofWrappers = []any{
@@ -2071,15 +2308,17 @@ func file_channel_proto_init() {
 		(*Request_Signal)(nil),
 		(*Request_Close)(nil),
 		(*Request_Freeze)(nil),
+		(*Request_Measure)(nil),
+		(*Request_Restrain)(nil),
 	}
-	file_channel_proto_msgTypes[16].OneofWrappers = []any{}
+	file_channel_proto_msgTypes[19].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_channel_proto_rawDesc), len(file_channel_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   18,
+			NumMessages:   21,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -38,6 +38,8 @@ var rules = map[reflect.Type]rule{
 	reflect.TypeFor[*Request_Start]():  {Server, serving},
 	reflect.TypeFor[*Request_Signal](): {Server, serving},
 	reflect.TypeFor[*Request_Freeze](): {Server, serving},
+	reflect.TypeFor[*Request_Measure](): {Server, serving},
+	reflect.TypeFor[*Request_Restrain](): {Server, serving},
 	reflect.TypeFor[*Request_Close]():  {Server, serving},
 }
 

@@ -143,7 +143,7 @@ func (s *Session) Refuse(why error) {
 // IsAnswer reports whether the frame ends its stream.
 func (f *Frame) IsAnswer() bool {
 	switch f.Body.(type) {
-	case *Frame_Ready, *Frame_Ended, *Frame_Done, *Frame_Failed:
+	case *Frame_Ready, *Frame_Ended, *Frame_Done, *Frame_Footprints, *Frame_Failed:
 		return true
 	}
 	return false

@@ -31,6 +31,7 @@ type serveFlags struct {
 	usual, most  limitFlags
 	code, inline size
 	bounds       engine.Bounds
+	budget       engine.Budget
 	quotas       admission.Quotas
 	pool         pool.Sizes
 }
@@ -58,6 +59,14 @@ func (f *serveFlags) add(cmd *cobra.Command) {
 	periodVar(flags, &f.bounds.MaxTTL, "max-ttl", 0, "the greatest life of a sandbox, from now (default 14d)")
 	periodVar(flags, &f.bounds.AnswerTTL, "idempotency-ttl", 0, "how long the answer to an Idempotency-Key is kept (default 24h)")
 
+	b := &f.budget
+	flags.Var((*size)(&b.Memory), "total-memory", "the memory of the server and all sandboxes (default: all that the machine or the cgroup has free)")
+	flags.Var((*size)(&b.TenantMemory), "tenant-memory", "the memory of one tenant's sandboxes (default: all that other tenants leave of their equal shares)")
+	flags.Var((*size)(&b.Disk), "total-disk", "the disk space of all tenants (default: all that is free)")
+	flags.Var((*size)(&b.TenantDisk), "tenant-disk", "the disk space of one tenant's files, and as much again for its receipts (default: three quarters of what others leave)")
+	flags.Float64Var(&b.CPUs, "total-cpus", 0, "the processors that all sandboxes can use (default: all)")
+	flags.Float64Var(&b.TenantCPUs, "tenant-cpus", 0, "the processors that one tenant's can use (default: all that other tenants leave of their equal shares)")
+	periodVar(flags, &b.Background, "background-cpu", 0, "the processor time that a sandbox with no cpu_seconds may use between calls, before it is frozen (default 5m)")
 	q, p := &f.quotas, &f.pool
 	flags.IntVar(&q.Slots, "slots", 0, "calls that run at once while the processors are busy (default: 4 for each)")
 	flags.IntVar(&q.Running, "max-running", 0, "calls that run at once while they are not (default 128, or 32 if each needs a box)")
@@ -101,7 +110,7 @@ func (f *serveFlags) resolve(cmd *cobra.Command) (err error) {
 	flags.VisitAll(func(flag *pflag.Flag) {
 		value := flag.Value.String()
 		switch {
-		case !flag.Changed || !slices.Contains([]string{"int", "duration"}, flag.Value.Type()):
+		case !flag.Changed || !slices.Contains([]string{"int", "float64", "duration"}, flag.Value.Type()):
 		case strings.HasPrefix(value, "-"):
 			err = fmt.Errorf("%s cannot be negative", flag.Name)
 		case value == "0" && !slices.Contains(mayBeZero, flag.Name):
@@ -114,7 +123,7 @@ func (f *serveFlags) resolve(cmd *cobra.Command) (err error) {
 // apply puts the settings into an engine's configuration.
 func (f *serveFlags) apply(cmd *cobra.Command, config *engine.Config) {
 	config.Defaults, config.Max = f.usual.limits(), f.most.limits()
-	config.Bounds, config.Quotas, config.Pool = f.bounds, f.quotas, f.pool
+	config.Budget, config.Bounds, config.Quotas, config.Pool = f.budget, f.bounds, f.quotas, f.pool
 	config.Bounds.CodeBytes, config.Bounds.InlineBytes = int64(f.code), int64(f.inline)
 	for name, count := range map[string]*int{"max-queue": &config.Quotas.Queue, "tenant-queue": &config.Quotas.TenantQueue, "warm-boxes": &config.Pool.Warm} {
 		if cmd.Flags().Changed(name) && *count == 0 {

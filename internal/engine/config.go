@@ -44,6 +44,7 @@ type Config struct {
 
 	limits.Server
 	Bounds Bounds
+	Budget Budget
 	Quotas admission.Quotas
 	Pool   pool.Sizes
 
@@ -89,6 +90,7 @@ func (c *Config) complete() error {
 	}
 	c.Log, c.Replica = cmp.Or(c.Log, slog.New(slog.DiscardHandler)), cmp.Or(c.Replica, ids.New())
 
+	c.Budget.Background = cmp.Or(c.Budget.Background, 5*time.Minute)
 	b := &c.Bounds
 	b.CodeBytes, b.InlineBytes = cmp.Or(b.CodeBytes, 4*mib), cmp.Or(b.InlineBytes, 100*mib)
 	b.MaxTTL = cmp.Or(b.MaxTTL, max(b.TTL, 14*24*time.Hour))

@@ -26,6 +26,8 @@ import (
 type Engine struct {
 	config    Config
 	gate      *admission.Gate
+	memory    *admission.Memory
+	disk      *admission.Disk
 	pool      *pool.Pool
 	catalog   *pool.Catalog
 	ledger    *ledger.Ledger
@@ -52,12 +54,14 @@ func New(c Config) (*Engine, error) {
 	e := &Engine{config: c, gate: admission.New(c.Quotas), catalog: pool.NewCatalog(c.Environment, c.EnvironmentDir), calls: map[string]*execution{}}
 	e.ctx, e.stop = context.WithCancel(context.Background())
 	e.close = sync.OnceValue(e.shutDown)
+	e.memory, e.disk = e.newMemory(), e.newDisk()
 	e.ledger = &ledger.Ledger{
-		Signer: c.Signer, Store: c.Store, Commit: c.Commit, Holder: c.Replica, Route: e.route,
+		Signer: c.Signer, Store: c.Store, Commit: e.commit, Holder: c.Replica, Route: e.route,
 		AnswerDir: filepath.Join(c.BlobDir, "answers"), AnswerTTL: c.Bounds.AnswerTTL,
 	}
 	e.sandboxes = &sandbox.Registry{
 		Ledger: e.ledger, Catalog: e.catalog, Log: c.Log, BlobDir: filepath.Join(c.BlobDir, "workspaces"), Limits: c.Server, Sizes: c.Pool,
+		Memory: e.memory, Disk: e.disk, Background: c.Budget.Background,
 		CPUs: CPUs(), Quota: c.Quotas.TenantSandboxes, MaxTTL: c.Bounds.MaxTTL, Preloaded: len(c.Preload) > 0, Replicated: c.Route != nil,
 	}
 	if c.Policy != nil {
@@ -67,9 +71,13 @@ func New(c Config) (*Engine, error) {
 	if c.Store != nil {
 		options.Warm = min(c.Backend.Shape().Capacity, 4)
 	}
-	e.pool = pool.New(pool.Config{Sizes: c.Pool, Backend: c.Backend, Options: options, Reclaim: e.sandboxes.Reclaim, Log: c.Log})
+	e.pool = pool.New(pool.Config{
+		Sizes: c.Pool, Backend: c.Backend, Options: options, Reclaim: e.sandboxes.Reclaim, Log: c.Log,
+		CPUs: c.Budget.CPUs, TenantCPUs: c.Budget.TenantCPUs, Short: e.memory.Short,
+	})
 	if e.sandboxes.Pool = e.pool; c.Store != nil {
 		e.pool.Tidy(c.Environment)
+		e.background.Go(func() { e.memory.Run(e.ctx) })
 		e.every(time.Second, e.tidy)
 		e.every(5*time.Second, e.sandboxes.Collect)
 		e.every(time.Minute, e.ledger.Collect)
@@ -117,14 +125,16 @@ func (e *Engine) Settings() Settings {
 // Stats counts what an engine holds.
 type Stats struct {
 	pool.Stats
-	Running, Queued int // calls
-	Sandboxes       int // loaded in this process
+	Running, Queued int   // calls
+	Sandboxes       int   // loaded in this process
+	Evicted, Killed int64 // sandboxes, for memory, ever
 }
 
 // Stats returns the counts of this moment.
 func (e *Engine) Stats() Stats {
 	running, queued := e.gate.Counts()
-	return Stats{e.pool.Stats(), running, queued, len(e.sandboxes.Held())}
+	evicted, killed := e.memory.Counts()
+	return Stats{e.pool.Stats(), running, queued, len(e.sandboxes.Held()), evicted, killed}
 }
 
 // Drain refuses new calls, lets those under way finish, and frees each sandbox

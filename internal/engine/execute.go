@@ -99,7 +99,18 @@ func (x *execution) admitted(ctx context.Context, work func(context.Context) err
 		return err
 	}
 	defer done()
-	return x.queued(ctx, x.judge, work)
+	tenant := x.call.Principal.Tenant
+	if err := x.engine.disk.TakeLedger(tenant, 0); err != nil {
+		return err
+	}
+	return x.queued(ctx, x.judge, func(ctx context.Context) error {
+		admitted, err := x.engine.memory.Admit(ctx, tenant, 0)
+		if err != nil {
+			return err
+		}
+		admitted()
+		return work(ctx)
+	})
 }
 
 // queued is admitted from where a call can be cancelled. judge may be nil.
@@ -170,6 +181,13 @@ func (x *execution) conclude(n *ledger.Entry, outcome box.Outcome, outputs *sand
 	n.Reported.Completed = completed && (x.guest.Language != guest.Bash || result.Status == client.StatusOK)
 	if n.Record(result); x.claim != nil {
 		x.engine.ledger.Answer(*x.claim, n, result)
+		keep := n.Signed
+		n.Signed = func() error {
+			if err := x.engine.disk.TakeData(x.claim.Owner.Tenant, answerSize(result)); err != nil {
+				return err
+			}
+			return keep()
+		}
 	}
 	return result
 }

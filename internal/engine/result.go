@@ -23,6 +23,8 @@ func status(seen *box.Outcome, said *guest.Report) client.Status {
 		return client.StatusOutOfMemory
 	case box.StopCancel:
 		return client.StatusCancelled
+	case box.StopServerMemory:
+		return client.StatusKilled
 	case box.NotStopped:
 	}
 	failed := seen.ExitCode != nil && *seen.ExitCode != 0
@@ -48,6 +50,8 @@ func limitHit(seen *box.Outcome, ofFiles string, outputCut bool) string {
 		return "cpu_seconds"
 	case seen.Stop == box.StopMemory:
 		return "memory_mib"
+	case seen.Stop == box.StopServerMemory:
+		return client.LimitServerMemory
 	case seen.ProcessesHit:
 		return "processes"
 	case seen.EntriesHit:

@@ -16,19 +16,22 @@ import (
 type Lease struct {
 	*box.Sandbox
 	hold
-	pool *Pool
+	Tenant string
+	Holder any // as given to Pool.Lease
+	pool   *Pool
 }
 
 // fullPoolPause is how long a call that found every box in use waits to look again.
 const fullPoolPause = 20 * time.Millisecond
 
 // Lease opens a sandbox, and waits for a box to have room if one will.
-func (p *Pool) Lease(ctx context.Context, owner store.Owner, env *environment.Environment, spec box.Spec) (*Lease, error) {
+func (p *Pool) Lease(ctx context.Context, owner store.Owner, env *environment.Environment, spec box.Spec, holder any) (*Lease, error) {
 	for {
 		held, err := p.acquire(ctx, owner, env, spec.State == receipt.StateMemory)
 		switch {
 		case err == nil:
-			l := &Lease{held.host.box.Open(spec), held, p}
+			l := &Lease{held.host.box.Open(spec), held, owner.Tenant, holder, p}
+			p.leases.Store(l, nil)
 			if l.Claim(context.WithoutCancel(ctx)) == nil {
 				return l, nil
 			}
@@ -53,6 +56,7 @@ func (p *Pool) Lease(ctx context.Context, owner store.Owner, env *environment.En
 // End closes the sandbox. A box that has failed at something is replaced.
 func (l *Lease) End(cause error) {
 	l.Close()
+	l.pool.leases.Delete(l)
 	l.pool.release(l.hold, errors.Is(cause, box.ErrFailed))
 }
 

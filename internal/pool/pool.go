@@ -57,6 +57,11 @@ type Config struct {
 	// Reclaim frees the room of one idle sandbox of a tenant, or with "" of any, and reports whether there was one.
 	Reclaim func(tenant string) bool
 	Log     *slog.Logger
+
+	// The processors that one tenant's boxes can use, and all boxes; 0 for no bound.
+	TenantCPUs, CPUs float64
+	// Short, if set, reports whether memory is too scarce for a box that nobody has asked for.
+	Short func() bool
 }
 
 // Prober owns the server's own test calls. No caller can, as it has no tenant.
@@ -70,6 +75,7 @@ type Pool struct {
 	ctx    context.Context
 	stop   func()
 	work   sync.WaitGroup // starts and closes
+	leases sync.Map       // of each *Lease that has not ended
 
 	mu       sync.Mutex
 	used     map[poolKey][]*pooled
@@ -101,7 +107,8 @@ type pooled struct {
 	holds     int
 	lasting   int // those of the holds that are for variables
 	idleSince time.Time
-	retired   bool // it takes no more sandboxes, and is closed after its last
+	weight    float64 // among its tenant's boxes, as last set
+	retired   bool    // it takes no more sandboxes, and is closed after its last
 }
 
 // A hold is the room for one sandbox in a box.
@@ -279,7 +286,7 @@ func (p *Pool) release(held hold, inDoubt bool) {
 }
 
 func (p *Pool) start(env *environment.Environment) *pooled {
-	b := &pooled{env: env, ready: make(chan struct{})}
+	b := &pooled{env: env, weight: 1, ready: make(chan struct{})}
 	options := p.config.Options
 	options.Environment, options.Preload = env, preloadFor(env, options.Preload)
 	p.count++
@@ -288,7 +295,11 @@ func (p *Pool) start(env *environment.Environment) *pooled {
 		defer close(b.ready)
 		ctx, cancel := context.WithTimeout(p.ctx, boxStartTimeout)
 		defer cancel()
-		b.box, b.err = box.Start(ctx, p.config.Backend, options)
+		if b.box, b.err = box.Start(ctx, p.config.Backend, options); b.err == nil {
+			if b.err = b.box.ShareCPU(p.cpuShare(1)); b.err != nil {
+				_ = b.box.Close()
+			}
+		}
 	})
 	return b
 }
@@ -355,6 +366,7 @@ func (p *Pool) Tidy(env *environment.Environment) {
 		p.warmEnv = env
 	}
 	p.retireIdle(p.config.MaxIdle)
+	p.shareCPUs()
 	for _, b := range slices.Clone(p.warm) {
 		switch {
 		case b.dead():
@@ -372,6 +384,9 @@ func (p *Pool) Tidy(env *environment.Environment) {
 }
 
 func (p *Pool) refill() {
+	if p.config.Short != nil && p.config.Short() {
+		return
+	}
 	for p.warmEnv != nil && len(p.warm) < p.config.Warm && p.count < p.config.MaxBoxes && !time.Now().Before(p.refillAt) {
 		p.warm = append(p.warm, p.start(p.warmEnv))
 	}

@@ -42,7 +42,7 @@ func TestLeases(t *testing.T) {
 	})
 	defer p.Close()
 	try := func(tenant string, state receipt.State) (*Lease, error) {
-		return p.Lease(t.Context(), store.Owner{Tenant: tenant}, env, box.Spec{State: state, Limits: limits.Defaults()})
+		return p.Lease(t.Context(), store.Owner{Tenant: tenant}, env, box.Spec{State: state, Limits: limits.Defaults()}, nil)
 	}
 	lease := func(tenant string, state receipt.State) *Lease {
 		l, err := try(tenant, state)

@@ -31,7 +31,7 @@ func (s *Sandbox) PutArchive(ctx context.Context, upload Upload) (info client.Ar
 		sum, size := sha256.New(), new(counter)
 		batch := &workspace.Batch{Blobs: s.blobs}
 		var err error
-		members, err = workspace.ReadArchive(io.TeeReader(uploadReader{upload.Content}, io.MultiWriter(sum, size)), batch, s.room())
+		members, err = workspace.ReadArchive(io.TeeReader(uploadReader{upload.Content, s}, io.MultiWriter(sum, size)), batch, s.room())
 		err = cmp.Or(err, batch.Close())
 		made := batch.Made()
 		if err != nil {

@@ -12,7 +12,8 @@ import (
 
 // changes gathers what a guest did to files. It is a box.ChangeSink.
 type changes struct {
-	batch      workspace.Batch // without blobs in a one-shot
+	batch      workspace.Batch   // without blobs in a one-shot
+	takeDisk   func(int64) error // likewise
 	save       func(string, bool) (io.WriteCloser, error)
 	inlineRoom int64 // negative if no file is wanted inline
 
@@ -21,6 +22,11 @@ type changes struct {
 	// err is the first failure to keep a file. The rest are still listed, so
 	// that the box's copy can be put right.
 	err error
+}
+
+// newChanges returns those of a kept sandbox, of which none goes inline.
+func (s *Sandbox) newChanges() changes {
+	return changes{batch: workspace.Batch{Blobs: s.blobs}, takeDisk: s.takeDisk, inlineRoom: -1}
 }
 
 // A change is one that a guest made.
@@ -41,6 +47,9 @@ func (s *changes) Change(made workspace.Change) (io.WriteCloser, error) {
 	}
 	w := &contentWriter{sink: s, change: c}
 	if s.batch.Blobs != "" {
+		if s.err == nil {
+			s.err = s.takeDisk(c.Size)
+		}
 		w.to = s.batch.Store(&c.Entry)
 		return w, nil
 	}

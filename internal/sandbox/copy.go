@@ -33,6 +33,7 @@ func (s *Sandbox) checkCopy(ctx context.Context) error {
 
 // ready resumes the sandbox, and gives it a place in a box, with its variables.
 func (s *Sandbox) ready(ctx context.Context) error {
+	s.noticeKill(ctx)
 	if err := s.Resume(ctx); err != nil {
 		return err
 	}
@@ -55,7 +56,7 @@ func (s *Sandbox) makeCopy(ctx context.Context) error {
 	}
 	s.dropCopy(nil)
 	spec := box.Spec{State: s.State, Limits: limits.Fill(s.Limits, r.Limits.Defaults), Rollback: s.Rollback, Preloaded: r.Preloaded}
-	if s.lease, err = r.Pool.Lease(ctx, s.owner, env, spec); err != nil {
+	if s.lease, err = r.Pool.Lease(ctx, s.owner, env, spec, s); err != nil {
 		return err
 	}
 	s.mu.Lock()
@@ -78,7 +79,8 @@ func (s *Sandbox) dropCopy(cause error) {
 	defer s.mu.Unlock()
 	s.lease, s.stale, s.ranProcess = nil, nil, false
 	s.on(copyDropped)
-	s.chain.DeferLoss(s.requested(), lostBox)
+	s.chain.DeferLoss(s.requested(), s.whyLost(lostBox))
+	s.killed.Store(false)
 }
 
 // giveUpCopy drops the copy if that can be done now, and loses no variables. It takes the turn itself.
@@ -114,7 +116,8 @@ func (s *Sandbox) loseInterpreter(ctx context.Context) error {
 	}
 	return s.locked(func() error {
 		s.on(interpreterLost)
-		s.chain.DeferLoss(s.requested(), lostInterpreter)
+		s.chain.DeferLoss(s.requested(), s.whyLost(lostInterpreter))
+		s.killed.Store(false)
 		return s.flush(ctx)
 	})
 }
@@ -193,7 +196,7 @@ func (s *Sandbox) sync(ctx context.Context, changes []workspace.Change, open fun
 		return nil
 	}
 	defer s.unpin()
-	err := write(ctx, s.lease, changes, open)
+	err := s.registry.write(ctx, s.lease, changes, open)
 	if err != nil {
 		s.mu.Lock()
 		defer s.mu.Unlock()

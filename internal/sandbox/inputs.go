@@ -151,9 +151,12 @@ func (j *Job) openInput(rest func(workspace.Entry) (io.ReadCloser, error)) func(
 }
 
 // storeInputs keeps the call's files as blobs, which the commit will name.
-func (j *Job) storeInputs(blobs workspace.Blobs) (made []string, err error) {
-	batch := workspace.Batch{Blobs: blobs}
+func (j *Job) storeInputs(s *Sandbox) (made []string, err error) {
+	batch := workspace.Batch{Blobs: s.blobs}
 	for i := 0; err == nil && i < len(j.Inputs); i++ {
+		if err = s.takeDisk(j.Inputs[i].Size); err != nil {
+			break
+		}
 		blob := batch.Store(&j.Inputs[i].Entry)
 		_, err = blob.Write(j.Inputs[i].Content)
 		err = cmp.Or(err, blob.Close())

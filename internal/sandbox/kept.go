@@ -37,8 +37,7 @@ type keptRun struct {
 
 // Begin readies the sandbox for a job. The caller holds its turn until the Run is over.
 func (s *Sandbox) Begin(ctx context.Context, job *Job) (Run, error) {
-	k := &keptRun{run: run{Job: job, registry: s.registry}, s: s}
-	k.changes.batch.Blobs = s.blobs
+	k := &keptRun{run: run{Job: job, registry: s.registry, changes: s.newChanges()}, s: s}
 	wasLive := s.is(live)
 	err := k.stage(ctx)
 	// Retry once in a new copy: a background process may have filled the old one.
@@ -87,7 +86,7 @@ func (k *keptRun) stage(ctx context.Context) error {
 	}
 
 	if err = s.sync(ctx, changes, k.openInput(s.openChecked)); err == nil {
-		k.inputBlobs, err = k.storeInputs(s.blobs)
+		k.inputBlobs, err = k.storeInputs(s)
 	}
 	if err != nil {
 		k.abandon(ctx, err)
@@ -122,6 +121,7 @@ func (k *keptRun) checkGeneration() error {
 func (k *keptRun) Exec(ctx context.Context, call guest.Call, out Output) (outcome box.Outcome, err error) {
 	s := k.s
 	defer k.finish()
+	defer func() { s.calledAt = time.Now() }()
 	if k.entry.With.Finished == "" {
 		defer time.AfterFunc(markAfter, func() { _ = k.mark(ctx, s.registry.MaxTTL) }).Stop()
 	}
@@ -138,6 +138,9 @@ func (k *keptRun) Exec(ctx context.Context, call guest.Call, out Output) (outcom
 	}
 	if err != nil {
 		return outcome, err
+	}
+	if outcome.Stop == box.StopServerMemory {
+		s.killed.Store(false) // the result says so
 	}
 	if k.keeper != nil {
 		k.takeLayer(out.Reports().Report().Layer, &outcome)

@@ -49,7 +49,7 @@ func (o *oneShot) stage(ctx context.Context) error {
 		return err
 	}
 	owner := store.Owner{Tenant: o.Asked.Tenant, Subject: o.Asked.Subject}
-	lease, err := r.Pool.Lease(ctx, owner, env, box.Spec{State: receipt.StateNone, Limits: o.Asked.Limits, Preloaded: o.Preloaded})
+	lease, err := r.Pool.Lease(ctx, owner, env, box.Spec{State: receipt.StateNone, Limits: o.Asked.Limits, Preloaded: o.Preloaded}, "one-shot "+o.ID)
 	if err != nil {
 		return err
 	}
@@ -60,7 +60,7 @@ func (o *oneShot) stage(ctx context.Context) error {
 		for i, in := range o.Inputs {
 			files[i].Entry = workspace.Entry{Path: in.Path, Size: in.Size, Mode: workspace.FileMode}
 		}
-		err = write(ctx, lease, files, o.openInput(nil))
+		err = r.write(ctx, lease, files, o.openInput(nil))
 	}
 	if err == nil && o.Streamed && r.Replicated {
 		err = o.mark(ctx, 0)

@@ -32,7 +32,7 @@ func (s *Sandbox) Pause(ctx context.Context, filesOnly bool) (err error) {
 		s.mu.Unlock()
 		s.dropCopy(nil)
 	} else if s.is(live) {
-		err = s.freeze(ctx)
+		err = s.freeze(ctx, "")
 	}
 	if err == nil {
 		err = s.setPaused(ctx, true)
@@ -43,20 +43,24 @@ func (s *Sandbox) Pause(ctx context.Context, filesOnly bool) (err error) {
 	return err
 }
 
-func (s *Sandbox) freeze(ctx context.Context) error {
+func (s *Sandbox) freeze(ctx context.Context, reason string) error {
 	// Variables that cannot be saved stay in the frozen interpreter, which is then not given up.
-	if err := s.saveVariables(ctx); errors.Is(err, errCannotSave) {
-		s.registry.Log.WarnContext(ctx, "a sandbox is paused with its variables not saved", "sandbox", s.ID, "error", err)
+	if err := s.saveVariables(ctx, reason); errors.Is(err, errCannotSave) {
+		s.registry.Log.WarnContext(ctx, "a sandbox is frozen with its variables not saved", "sandbox", s.ID, "error", err)
 	} else if err != nil {
 		return err
 	}
+	s.stopProcesses(ctx)
+	return nil
+}
+
+func (s *Sandbox) stopProcesses(ctx context.Context) {
 	if s.is(live) && s.setFrozen(ctx, true) {
 		s.save(ctx, false)
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		s.on(processesFrozen)
 	}
-	return nil
 }
 
 // setFrozen reports whether there was an interpreter to freeze or to thaw. If not, the copy is dropped.
@@ -77,6 +81,7 @@ func (s *Sandbox) thaw(ctx context.Context) {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		s.noteInterpreter()
+		s.calledAt = time.Now()
 	}
 }
 
@@ -113,10 +118,10 @@ func (s *Sandbox) Resume(ctx context.Context) error {
 	s.mu.Lock()
 	paused, due := s.chain.Paused, s.tags.AutoPause.due()
 	s.mu.Unlock()
-	if !paused {
+	if ctx = context.WithoutCancel(ctx); !paused {
+		s.thaw(ctx) // the server may have frozen it
 		return nil
 	}
-	ctx = context.WithoutCancel(ctx)
 	if due {
 		err := s.Update(ctx, time.Time{}, func(tags *Tags) error {
 			if tags.AutoPause.due() {

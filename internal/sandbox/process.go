@@ -86,6 +86,7 @@ func (s *Sandbox) Start(ctx context.Context, job *Job, command box.Command, note
 	s.ranProcess = true
 	s.noteInterpreter()
 	s.processes[p] = struct{}{}
+	s.running.Add(1)
 	s.chain.Defer(p.newEntry(receipt.KindProcessStart, job.ID, job.Asked))
 	var first *Watcher
 	if err = s.flush(ctx); err == nil {
@@ -200,6 +201,7 @@ func (p *Process) attend(outputLimit int64) {
 	}
 	s.mu.Lock()
 	delete(s.processes, p)
+	s.running.Add(-1)
 	s.mu.Unlock()
 	s.registry.countProcess(s, -1)
 	p.end, p.err = &n.Receipt, problem.Wrap(err)

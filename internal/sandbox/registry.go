@@ -33,6 +33,8 @@ type Registry struct {
 	Ledger  *ledger.Ledger
 	Pool    *pool.Pool
 	Catalog *pool.Catalog
+	Memory  *admission.Memory
+	Disk    *admission.Disk
 	Log     *slog.Logger
 
 	BlobDir    string
@@ -40,6 +42,7 @@ type Registry struct {
 	Sizes      pool.Sizes
 	Quota      int           // of sandboxes for one tenant
 	MaxTTL     time.Duration // of a sandbox
+	Background time.Duration // of processor time between calls, for a sandbox with no limit of its own
 	CPUs       int           // that a guest is told to use
 	Preloaded  bool          // kept sandboxes use the zygote with libraries
 	Replicated bool          // other servers share the store

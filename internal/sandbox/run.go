@@ -144,11 +144,22 @@ func (r *run) exec(ctx context.Context, call guest.Call, how box.Call, out Outpu
 }
 
 // write is never abandoned half-way, which would pass for a failure of the box.
-func write(ctx context.Context, to *pool.Lease, changes []workspace.Change, open func(workspace.Entry) (io.ReadCloser, error)) error {
+func (r *Registry) write(ctx context.Context, to *pool.Lease, changes []workspace.Change, open func(workspace.Entry) (io.ReadCloser, error)) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	err := to.Write(context.WithoutCancel(ctx), changes, open)
+	var size int64
+	for _, change := range changes {
+		if change.HasContent() {
+			size += change.Footprint()
+		}
+	}
+	admitted, err := r.Memory.Admit(ctx, to.Tenant, size)
+	if err != nil {
+		return err
+	}
+	defer admitted()
+	err = to.Write(context.WithoutCancel(ctx), changes, open)
 	if own, ok := errors.AsType[*problem.Error](err); ok {
 		return own // the server's disk has failed, not the box
 	}

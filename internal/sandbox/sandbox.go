@@ -28,13 +28,15 @@ import (
 	"github.com/sealbox-dev/sealbox/receipt"
 )
 
-// Why variables were lost, or a call has no result.
+// Why variables were lost or saved, or a call has no result.
 const (
 	lostInterpreter = "interpreter_died"
 	lostBox         = "box_lost"
 	lostServer      = "server_lost"
 	lostAtRestore   = "restore_failed"
 	lostAtPause     = "paused_without_memory"
+	lostToMemory    = "server_memory"
+	stoppedForCPU   = "background_cpu"
 )
 
 // Settings are what a sandbox is made with. They never change, and are stored by their JSON names.
@@ -92,15 +94,19 @@ type Sandbox struct {
 	uploads  atomic.Int32 // under way
 	tidying  atomic.Bool
 
+	running        atomic.Int32 // processes
+	killed         atomic.Bool  // by the server, for memory
+	unsavableUntil atomic.Int64 // Unix seconds
+
 	// The registry's lock guards these.
 	users             int
 	lastUsed, expires time.Time
 
 	// The turn guards these.
-	lease      *pool.Lease // nil while no box has a copy
-	savedAt    time.Time
-	ranProcess bool // in this copy
-	lastPID    int  // the highest that was given out, or pidLimit if that is not known
+	lease             *pool.Lease // nil while no box has a copy
+	savedAt, calledAt time.Time
+	ranProcess        bool // in this copy
+	lastPID           int  // the highest that was given out, or pidLimit if that is not known
 
 	mu        sync.Mutex // held across each commit
 	chain     ledger.Chain
@@ -243,7 +249,7 @@ func (s *Sandbox) release(patience context.Context) {
 		s.mu.Unlock()
 		if idle {
 			if s.is(live) && !s.lease.Dead() {
-				if err := s.saveVariables(ctx); err != nil {
+				if err := s.saveVariables(ctx, ""); err != nil {
 					s.registry.Log.WarnContext(ctx, "a sandbox's variables are lost at this stop", "sandbox", s.ID, "error", err)
 				}
 			}

@@ -65,7 +65,7 @@ func (s *Sandbox) save(ctx context.Context, last bool) {
 // collect is save, in any copy.
 func (s *Sandbox) collect(ctx context.Context, last bool) {
 	ctx = context.WithoutCancel(ctx)
-	out := &changes{batch: workspace.Batch{Blobs: s.blobs}, inlineRoom: -1}
+	out := new(s.newChanges())
 	err := s.lease.Save(ctx, last, out)
 	if err != nil {
 		out.drop()

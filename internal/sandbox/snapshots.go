@@ -112,6 +112,10 @@ func (r *Registry) storeSnapshot(ctx context.Context, p *Snapshot, from workspac
 	}
 	p.Saved, p.Usage.Bytes = variables.Digest(), p.Usage.Bytes+variables.Size()
 	p.record.Facts, _ = json.Marshal(p) // strings and numbers always encode
+	// Blobs are shared, so it is the manifest that takes room.
+	if err := r.Disk.TakeData(p.record.Owner.Tenant, p.Usage.Names+128*int64(files.Len())); err != nil {
+		return err
+	}
 	// The record comes first, so that the folder is collected whatever happens.
 	if err := r.Ledger.Store.CreateSnapshot(ctx, p.record, files, variables); err != nil {
 		return err

@@ -33,7 +33,7 @@ func (t *task) Reports() *guest.Reader { return &t.report }
 func (s *Sandbox) runTask(ctx context.Context, name guest.Task, timeout time.Duration) (*task, error) {
 	allowed := limits.Fill(s.Limits, s.registry.Limits.Defaults)
 	allowed.TimeoutSeconds, allowed.CPUSeconds = (timeout + saveMargin).Seconds(), 0
-	t := &task{run: run{lease: s.lease, changes: changes{batch: workspace.Batch{Blobs: s.blobs}, inlineRoom: -1}}}
+	t := &task{run: run{lease: s.lease, changes: s.newChanges()}}
 	s.mu.Lock()
 	t.keeper = s.newKeeper(name, timeout)
 	s.mu.Unlock()
@@ -88,7 +88,7 @@ func cannotSave(why error) error {
 }
 
 // saveVariables stores those of a live interpreter that is about to be frozen or ended, which then loses nothing.
-func (s *Sandbox) saveVariables(ctx context.Context) error {
+func (s *Sandbox) saveVariables(ctx context.Context, reason string) error {
 	variables, made, err := s.captureVariables(ctx)
 	if err != nil {
 		return err
@@ -100,7 +100,7 @@ func (s *Sandbox) saveVariables(ctx context.Context) error {
 		return err
 	}
 	n, next := ledger.NewEntry(receipt.KindSavedVariables, s.requested()), s.chain.Progress
-	n.With.Variables, next.Live = &variables, false
+	n.With.Variables, n.Observed.Reason, next.Live = &variables, reason, false
 	return s.appendEdit(ctx, n, next, s.files.Edit(), made)
 }
 
@@ -115,7 +115,16 @@ func (s *Sandbox) restore(ctx context.Context) error {
 	if err := s.push(ctx, nil); err != nil {
 		return err
 	}
+	admitted, err := s.registry.Memory.Admit(ctx, s.owner.Tenant, saved.Size())
+	if err != nil {
+		return err
+	}
 	t, err := s.runTask(ctx, guest.Restore, restoreTime)
+	admitted()
+	if err == nil && t.outcome.Stop == box.StopServerMemory {
+		s.killed.Store(false)
+		err = problem.Busy("the server ran short of memory as it restored the sandbox's variables: try again shortly")
+	}
 	whole := err == nil && t.report.Report().Ended && t.outcome.Stop == box.NotStopped && !t.outcome.StateLost && !t.outcome.RolledBack
 	if whole {
 		return s.locked(func() error {

@@ -69,6 +69,8 @@ func (s *Sandbox) tidy(ctx context.Context) {
 		return
 	}
 	defer s.Turn.Release()
+	s.noticeKill(ctx)
+	s.restrainBackground(ctx)
 	if err := s.pauseIfDue(ctx); err != nil && ctx.Err() == nil {
 		r.Log.Warn("a sandbox could not pause itself", "sandbox", s.ID, "error", err)
 	}

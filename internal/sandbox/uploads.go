@@ -159,7 +159,7 @@ func (s *Sandbox) PutFile(ctx context.Context, upload Upload) (file workspace.En
 		// A batch's first file has a blob of its own, whatever its size turns out to be.
 		batch := &workspace.Batch{Blobs: s.blobs}
 		blob := batch.Store(&content)
-		_, err := io.Copy(blob, io.LimitReader(uploadReader{upload.Content}, s.room().Bytes+1))
+		_, err := io.Copy(blob, io.LimitReader(uploadReader{upload.Content, s}, s.room().Bytes+1))
 		if err = cmp.Or(err, blob.Close()); err != nil {
 			s.blobs.Remove(batch.Made()...)
 			return err
@@ -170,8 +170,11 @@ func (s *Sandbox) PutFile(ctx context.Context, upload Upload) (file workspace.En
 	return file, err
 }
 
-// uploadReader tells the sender's failures from the disk's.
-type uploadReader struct{ io.Reader }
+// uploadReader tells the sender's failures from the disk's, and holds an upload to its tenant's share of that.
+type uploadReader struct {
+	io.Reader
+	to *Sandbox
+}
 
 func (r uploadReader) Read(p []byte) (int, error) {
 	n, err := r.Reader.Read(p)
@@ -179,6 +182,9 @@ func (r uploadReader) Read(p []byte) (int, error) {
 		broken := problem.Invalid("the upload ended early, so nothing was stored")
 		broken.Cause = err
 		return n, broken
+	}
+	if refused := r.to.takeDisk(int64(n)); refused != nil {
+		return 0, problem.Explain(refused)
 	}
 	return n, err
 }

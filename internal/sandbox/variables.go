@@ -34,9 +34,10 @@ const (
 // A keeper gives one call its sandbox's saved variables if it asks for them,
 // and takes the layer that it saves. It needs the sandbox's turn.
 type keeper struct {
-	told   guest.Saved
-	blobs  workspace.Blobs
-	layers workspace.Variables
+	told     guest.Saved
+	blobs    workspace.Blobs
+	takeDisk func(int64) error
+	layers   workspace.Variables
 
 	asks, saving chan struct{}
 	asked        bool
@@ -55,7 +56,7 @@ func (s *Sandbox) newKeeper(task guest.Task, timeout time.Duration) *keeper {
 			Task: task, Sandbox: s.ID, Count: s.chain.Sequence + 1, Keys: layers.Keys(), Bytes: layers.Size(),
 			Room: max(s.room().Bytes-s.files.Usage().Bytes, 0), Time: min(max(timeout, leastSaveTime), mostSaveTime),
 		},
-		blobs: s.blobs, layers: layers, blob: s.blobs.Create(), asks: make(chan struct{}, mostAsks), saving: make(chan struct{}, 1),
+		blobs: s.blobs, takeDisk: s.takeDisk, layers: layers, blob: s.blobs.Create(), asks: make(chan struct{}, mostAsks), saving: make(chan struct{}, 1),
 	}
 }
 
@@ -71,7 +72,9 @@ func offer(to chan<- struct{}) {
 
 func (k *keeper) Piece(piece []byte) {
 	if k.size += int64(len(piece)); k.size <= k.told.Room && k.saveErr == nil {
-		_, k.saveErr = k.blob.Write(piece)
+		if k.saveErr = k.takeDisk(int64(len(piece))); k.saveErr == nil {
+			_, k.saveErr = k.blob.Write(piece)
+		}
 	}
 }
 

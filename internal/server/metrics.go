@@ -60,6 +60,8 @@ func (m *metrics) watch(e *engine.Engine) {
 	gauge("sealbox_sandboxes", "Kept sandboxes that this server has loaded.", func(s engine.Stats) int { return s.Sandboxes })
 	gauge("sealbox_boxes", "Boxes, warm ones included.", func(s engine.Stats) int { return s.Boxes })
 	gauge("sealbox_boxes_warm", "Unused boxes that are kept ready.", func(s engine.Stats) int { return s.WarmBoxes })
+	counter("sealbox_sandboxes_evicted_total", "Idle sandboxes asked to give up their memory.", func(s engine.Stats) int64 { return s.Evicted })
+	counter("sealbox_sandboxes_killed_total", "Sandboxes killed because memory was short.", func(s engine.Stats) int64 { return s.Killed })
 	counter("sealbox_boxes_started_total", "Boxes started.", func(s engine.Stats) int64 { return s.BoxesStarted })
 	counter("sealbox_boxes_lost_total", "Boxes that died or did not start.", func(s engine.Stats) int64 { return s.BoxesLost })
 }

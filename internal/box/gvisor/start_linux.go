@@ -53,6 +53,7 @@ func (b *Backend) Start(ctx context.Context, env *environment.Environment) (*box
 	if spec.Group != nil {
 		bounds := &bounds{group: spec.Group}
 		conn.Limit, conn.OutOfMemory = bounds.limit, bounds.outOfMemory
+		conn.WithinLimit, conn.ShareCPU = func() bool { return spec.Group.LimitReached() == 0 }, spec.Group.ShareCPU
 		conn.Protections = append(conn.Protections, ProtectionCgroup)
 	}
 	return conn, nil

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strconv"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -40,6 +42,7 @@ func Enter(more ...Step) *Stage {
 		{"take its name", func(*Stage) error { return unix.Sethostname([]byte(rootfs.Hostname)) }},
 		{"open its cgroup", (*Stage).openCgroups},
 		{"wait to be moved to its cgroup", (*Stage).hold},
+		{"stand before the server when memory runs out", (*Stage).raiseOOMScore},
 		{"build its root", (*Stage).buildRoot},
 	}
 	for _, step := range append(steps, more...) {
@@ -58,6 +61,17 @@ func Enter(more ...Step) *Stage {
 	_ = unix.Ftruncate(orderFD, 0)
 	stage.order = nil
 	return stage
+}
+
+// raiseOOMScore has the kernel end a box sooner than the server. A guest's score is higher still.
+func (*Stage) raiseOOMScore() error {
+	const file, step = "/proc/self/oom_score_adj", 500
+	text, err := os.ReadFile(file)
+	if err != nil {
+		return err
+	}
+	score, _ := strconv.Atoi(strings.TrimSpace(string(text)))
+	return os.WriteFile(file, fmt.Append(nil, min(max(score, 0)+step, 1000)), 0)
 }
 
 func (s *Stage) read() (err error) {

@@ -46,6 +46,9 @@ func (b *Backend) Start(ctx context.Context, env *environment.Environment) (*box
 		Protections: started.Protections(),
 		Explain:     started.Explain,
 	}
+	if group != nil {
+		conn.ShareCPU = group.ShareCPU
+	}
 	if started.SeparateUser {
 		conn.Walls, conn.GuestUID = append(conn.Walls, channel.WallUID), channel.GuestUID
 	}

@@ -1,6 +1,7 @@
 package orchestrator
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -51,11 +52,13 @@ type call struct {
 
 	phase    phase
 	deadline time.Time // of this phase
+	heldAt   time.Time // when it was last seen to be held, or zero
 	insisted bool      // the interrupt was repeated
 	started  time.Time
 	cpuStart time.Duration
 	cpuLimit uint64
 	oldPeak  uint64 // the cgroup's, from earlier calls
+	resident uint64 // what its interpreter holds afterwards
 	ending   *ending
 	standby  uint32 // a standby that spoke before init did
 	ended    *channel.Ended
@@ -192,15 +195,21 @@ func (c *call) check() {
 	if left := c.newClock.Swap(0); left > 0 && c.phase == running {
 		c.deadline, c.cpuLimit = time.Now().Add(time.Duration(left)), c.ended.CpuNs+left
 	}
+	c.obey()
 	late := !time.Now().Before(c.deadline)
 	used := c.guest.init.sample(c.limits.MemoryBytes)
-	c.ended.PeakMemoryBytes = max(c.ended.PeakMemoryBytes, used.memory, c.guest.init.charged())
+	memory := max(used.memory, c.guest.init.charged())
+	c.ended.PeakMemoryBytes = max(c.ended.PeakMemoryBytes, memory)
 	c.ended.ProcessesHit = c.ended.ProcessesHit || used.tasks > c.limits.Processes
 	c.noteCPU(used.cpu - c.cpuStart)
 	full := c.sandbox.volume.fullness()
 	c.noteFullness(full) // the code may clear up after a write has failed
+	c.sandbox.noteMemory(memory, full)
 	fits := c.guest.init.spareFiles(full, c.limits) && used.memory <= c.limits.MemoryBytes
 	switch {
+	case c.sandbox.doomed.Swap(false):
+		c.ended.Stop = cmp.Or(c.ended.Stop, channel.Stop_STOP_SERVER_MEMORY)
+		c.killAll()
 	case c.phase <= interrupted && !fits:
 		c.stop(channel.Stop_STOP_MEMORY)
 	case c.phase == running && c.request.Cancelled():
@@ -233,9 +242,8 @@ func (c *call) noteCPU(used time.Duration) {
 
 // stop ends a script. A cell is interrupted first, to keep its variables.
 func (c *call) stop(why channel.Stop) {
-	if c.ended.Stop == channel.Stop_STOP_NONE {
-		c.ended.Stop = why
-	}
+	c.ended.Stop = cmp.Or(c.ended.Stop, why)
+	c.release()
 	switch {
 	case !c.sandbox.cells():
 		c.killAll()
@@ -266,6 +274,7 @@ func (c *call) killAll() {
 func (c *call) finish() {
 	p, ended, cells := c.guest.init, c.ended, c.sandbox.cells()
 	ended.WallNs = uint64(time.Since(c.started))
+	c.release()
 	c.drain()
 	var used usage
 	if cells || p.group != nil || c.ending == nil {
@@ -284,9 +293,12 @@ func (c *call) finish() {
 		ended.PeakMemoryBytes = max(ended.PeakMemoryBytes, used.memory, p.peakSince(c.oldPeak))
 	}
 	ended.StateLost = cells && p.dead
-	outOfMemory, refusedForks := p.limitsHit()
+	killedFor, refusedForks := p.limitsHit()
 	ended.ProcessesHit = ended.ProcessesHit || refusedForks
-	if outOfMemory && ended.Stop == channel.Stop_STOP_NONE && (ended.Signal != 0 || ended.GetExitCode() != 0) {
-		ended.Stop = channel.Stop_STOP_MEMORY
+	if ended.Signal != 0 || ended.GetExitCode() != 0 {
+		ended.Stop = cmp.Or(ended.Stop, killedFor)
+	}
+	if c.sandbox.busyCPU = used.cpu; cells && !p.dead {
+		c.resident = max(used.memory, p.charged())
 	}
 }

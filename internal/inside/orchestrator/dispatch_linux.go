@@ -24,6 +24,12 @@ func (b *box) dispatch(r request) error {
 	case *channel.Request_Setup:
 		go b.answerSetup(r)
 		return nil
+	case *channel.Request_Measure:
+		go b.measure(r)
+		return nil
+	case *channel.Request_Restrain:
+		go b.restrain(r, kind.Restrain)
+		return nil
 	case *channel.Request_Signal:
 		go b.signal(r, kind.Signal)
 		return nil
@@ -34,7 +40,8 @@ func (b *box) dispatch(r request) error {
 		return channel.Violation("a sandbox is unknown, has no limits, or was made twice")
 	}
 	if s == nil {
-		s = &sandbox{box: b, spec: r.Request.Create}
+		s = &sandbox{box: b, id: id, spec: r.Request.Create}
+		b.open.Store(id, s)
 		b.sandboxes[id] = s
 	}
 	switch r.Request.Kind.(type) {

@@ -12,7 +12,6 @@ import (
 // arrange to be woken from that, by a timer for example. So the watchdog ends a
 // frozen sandbox that goes on using a processor.
 const (
-	frozenWatch     = time.Second
 	frozenAllowance = 50 * time.Millisecond
 	// A process that waits for a vfork never shows as stopped, so the wait for that is short.
 	stopPatience = 250 * time.Millisecond
@@ -30,10 +29,11 @@ func (s *sandbox) freeze(r request) error {
 		for late := time.Now().Add(stopPatience); !p.stopped() && time.Now().Before(late); time.Sleep(time.Millisecond) {
 			p.platform().signalAll(p, unix.SIGSTOP)
 		}
-		s.frozenCPU = p.cpu()
 	} else {
 		p.platform().signalAll(p, unix.SIGCONT)
 	}
+	s.busyCPU = p.cpu()
+	s.background.Store(0)
 	s.watchBetweenCalls()
 	r.done()
 	return nil

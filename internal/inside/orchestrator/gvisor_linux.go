@@ -63,8 +63,6 @@ func (v *gVisor) open(s *sandbox) error { return v.claim(s, v.renewTogether) }
 
 func (v *gVisor) offer(g *guest) { v.ahead = g }
 
-func (*gVisor) signalAll(p *initProcess, signal unix.Signal) { p.tell(signalOthers, uint32(signal)) }
-
 func (*gVisor) killedForMemory() bool { return false }
 
 // clear takes a dead init's /proc away, once every process of its sandbox is gone.

@@ -23,7 +23,6 @@ const (
 	killCells      = 'K'
 	adoptStandby   = 'A'
 	limitProcesses = 'L'
-	signalOthers   = 'Z'
 )
 
 // The flags of a command that forks.
@@ -47,7 +46,7 @@ type initProcess struct {
 	inodes    uint64 // the fewest that the workspace has had under this init; 0 if it was never looked at
 
 	// The cgroup's counters when they were last read.
-	oomKills, forksRefused uint64
+	oomKills, limitOOMs, forksRefused uint64
 }
 
 func (z *zygote) newInit() (*initProcess, error) {

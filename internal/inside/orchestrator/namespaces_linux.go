@@ -99,8 +99,16 @@ func (n *namespaces) sample(p *initProcess, memoryLimit uint64) (used usage) {
 
 func (n *namespaces) cpu(p *initProcess) time.Duration { return n.sample(p, math.MaxUint64).cpu }
 
+// signalAll goes by the folders, since their pids mean nothing in the orchestrator's namespace.
 func (*namespaces) signalAll(p *initProcess, signal unix.Signal) {
-	p.tell(signalOthers, uint32(signal))
+	p.inspect(func(folders []string) {
+		for _, folder := range folders {
+			if fd, err := unix.Open(folder, unix.O_DIRECTORY|unix.O_CLOEXEC, 0); err == nil {
+				_ = unix.PidfdSendSignal(fd, signal, nil, 0) // it may have ended
+				closeAll(fd)
+			}
+		}
+	})
 }
 
 func (*namespaces) killedForMemory() bool { return false }

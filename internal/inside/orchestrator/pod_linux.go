@@ -69,27 +69,3 @@ func (d *pod) clear() bool {
 	d.signalAll(nil, unix.SIGKILL)
 	return d.box.guestUID == 0 || len(processesOf("/proc", d.box.guestUID)) == 0
 }
-
-// signalAll reaches all of the guest's uid at one stroke, which no fork can outrun.
-func (d *pod) signalAll(_ *initProcess, signal unix.Signal) {
-	if d.box.guestUID == 0 {
-		return // nothing tells a guest from the box's own processes
-	}
-	// This thread alone takes the uid, and only as its effective one, so guests
-	// still cannot signal it. With root as its real one it would kill the zygote too.
-	const nobody = 65534
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
-	setThreadUIDs(nobody, d.box.guestUID)
-	_ = unix.Kill(-1, signal)
-	setThreadUIDs(0, 0)
-}
-
-func setThreadUIDs(actual, effective int) {
-	const unchanged = ^uintptr(0)
-	_, _, errno := unix.RawSyscall(unix.SYS_SETRESUID, uintptr(actual), uintptr(effective), unchanged)
-	// A change of uid resets dumpability to the host's setting.
-	if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0); err != nil || errno != 0 {
-		die(fmt.Errorf("changing a thread's uid: %w", errno))
-	}
-}

@@ -12,13 +12,19 @@ import (
 	"github.com/sealbox-dev/sealbox/internal/inside/tree"
 )
 
-// idleWatch is how often the watchdog looks at an interpreter between calls.
-const idleWatch = 500 * time.Millisecond
+// How often the watchdog looks at an interpreter between calls: a busy one, any, and a quiet one that a cgroup holds.
+const (
+	busyWatch  = 100 * time.Millisecond
+	idleWatch  = 500 * time.Millisecond
+	quietWatch = 2 * time.Second
+)
 
 // sandbox is a workspace and the guests that work in it, one at a time.
 type sandbox struct {
 	box  *box
+	id   uint64
 	spec *channel.Spec
+	budgeted
 
 	mu       sync.Mutex
 	err      error // why it cannot be used
@@ -26,9 +32,12 @@ type sandbox struct {
 	guest    *guest       // a one-shot's, or the interpreter of a memory sandbox
 	init     *initProcess // idle, from the last script
 	watchdog *time.Timer
+	watchDue time.Time // zero while it is not set
 
-	frozen    bool
-	frozenCPU time.Duration // what it had used by then
+	frozen  bool
+	settled bool // its memory has been counted exactly since the last call
+	// The interpreter's processor time when it was frozen or last did what it was asked to, and when it was last looked at.
+	busyCPU, seenCPU time.Duration
 
 	processes      atomic.Int32 // that were started, and still run
 	processSockets sync.WaitGroup
@@ -62,6 +71,9 @@ func (s *sandbox) write(r request) error {
 	var failed error
 	if err := cmp.Or(s.volume.Write(r.changes(&failed)), failed); err != nil {
 		return err
+	}
+	if s.guest == nil {
+		s.noteMemory(0, s.volume.fullness())
 	}
 	r.done()
 	return nil
@@ -103,7 +115,11 @@ func (s *sandbox) exec(r request) error {
 		s.dropGuest()
 		return err
 	}
-	c.noteFullness(s.volume.fullness())
+	full := s.volume.fullness()
+	c.noteFullness(full)
+	s.noteMemory(c.resident, full)
+	s.background.Store(0)
+	s.settled = false
 	s.scan(r)
 	r.ended(ended)
 
@@ -153,51 +169,61 @@ func (s *sandbox) readyGuest(limits *channel.Limits, keepState bool) (err error)
 	return err
 }
 
-// watchBetweenCalls starts the watchdog, if there is anything for it to do.
+// watchBetweenCalls has the watchdog look at the sandbox soon.
 func (s *sandbox) watchBetweenCalls() {
-	switch {
-	case s.frozen:
-		s.watchAfter(frozenWatch)
-	case s.processes.Load() > 0:
+	if s.processes.Load() > 0 {
 		s.watchAfter(watchEvery)
-	case s.box.group == nil:
+	} else {
 		s.watchAfter(idleWatch)
 	}
 }
 
 func (s *sandbox) watchAfter(pause time.Duration) {
-	if s.watchdog == nil {
-		s.watchdog = time.AfterFunc(pause, s.watch)
+	if due := time.Now().Add(pause); s.watchDue.IsZero() || due.Before(s.watchDue) {
+		if s.watchDue = due; s.watchdog == nil {
+			s.watchdog = time.AfterFunc(pause, s.watch)
+		} else {
+			s.watchdog.Reset(pause)
+		}
 	}
 }
 
-// watch holds a sandbox to its memory while no call does, and a frozen one to its freeze.
-// It takes a twentieth of a processor at most.
+// watch holds a sandbox to its memory while no call does, and a frozen one to
+// its freeze. It takes a twentieth of a processor at most.
 func (s *sandbox) watch() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.watchdog = nil; s.guest == nil {
+	if s.watchDue = (time.Time{}); s.guest == nil {
 		return
 	}
-	began, limits := time.Now(), s.spec.Limits
-	switch p := s.guest.init; {
-	case s.frozen && p.cpu() > s.frozenCPU+frozenAllowance:
+	began, limits, p := time.Now(), s.spec.Limits, s.guest.init
+	used, full := p.sample(limits.MemoryBytes), s.volume.fullness()
+	if used.memory > limits.MemoryBytes || !p.spareFiles(full, limits) || s.frozen && used.cpu > s.busyCPU+frozenAllowance {
 		s.dropGuest()
-	case s.frozen:
-		s.watchBetweenCalls()
-	case p.sample(limits.MemoryBytes).memory > limits.MemoryBytes, !p.spareFiles(s.volume.fullness(), limits):
-		s.dropGuest()
-	case s.processes.Load() > 0:
-		s.watchAfter(min(max(20*time.Since(began), watchEvery), idleWatch))
-	default:
-		s.watchBetweenCalls()
+		return
 	}
+	if used.cpu != s.seenCPU || !s.settled {
+		s.noteMemory(max(p.sample(0).memory, p.charged()), full)
+	}
+	least := idleWatch
+	switch {
+	case s.processes.Load() > 0:
+		s.busyCPU, least = used.cpu, watchEvery
+	case used.cpu-s.seenCPU > busyWatch/10:
+		least = busyWatch // whatever keeps it busy may be taking memory too
+	case p.group != nil:
+		least = quietWatch
+	}
+	s.seenCPU, s.settled = used.cpu, true
+	s.background.Store(uint64(max(used.cpu-s.busyCPU, 0)))
+	s.watchAfter(max(min(20*time.Since(began), idleWatch), least))
 }
 
 func (s *sandbox) dropGuest() {
 	if s.guest != nil {
 		s.guest.discard()
-		s.guest, s.frozen = nil, false
+		s.guest, s.frozen, s.busyCPU = nil, false, 0
+		s.noteMemory(0, s.volume.fullness())
 	}
 }
 
@@ -211,6 +237,7 @@ func (s *sandbox) close(r request) {
 var errClosed = errors.New("the sandbox is closed")
 
 func (s *sandbox) tearDown() {
+	defer s.box.open.Delete(s.id)
 	s.err = errClosed
 	s.dropGuest()
 	if s.volume == nil {

@@ -40,13 +40,15 @@ func (p *initProcess) rlimit(limits *channel.Limits) uint32 {
 	return limits.Processes
 }
 
+const inodeSize = 1280 // the kernel's, with its name
+
 // spareFiles keeps the workspace, which has a limit of its own, from using up
 // the cgroup's memory. It reports whether the rest is within the limit.
 func (p *initProcess) spareFiles(full fullness, limits *channel.Limits) bool {
 	if p.group == nil {
 		return true
 	}
-	const step, inodeSize = 1 << 20, 1280 // the kernel's, with its name
+	const step = 1 << 20
 	files := full.bytes
 	if files >= step {
 		// Uploads, and what an earlier init's guests wrote, are charged elsewhere.
@@ -59,13 +61,22 @@ func (p *initProcess) spareFiles(full fullness, limits *channel.Limits) bool {
 }
 
 // limitsHit reports what the cgroup has enforced since it was last asked.
-func (p *initProcess) limitsHit() (memory, processes bool) {
+func (p *initProcess) limitsHit() (memory channel.Stop, processes bool) {
 	if p.group == nil {
-		return p.platform().killedForMemory(), false
+		if p.platform().killedForMemory() {
+			memory = channel.Stop_STOP_MEMORY
+		}
+		return memory, false
 	}
 	kills, _ := p.group.OOMKills()
 	refused, _ := p.group.ForksRefused()
-	memory, processes = kills > p.oomKills, refused > p.forksRefused
+	if processes = refused > p.forksRefused; kills > p.oomKills {
+		own := p.group.LimitReached()
+		if memory = channel.Stop_STOP_SERVER_MEMORY; own > p.limitOOMs {
+			memory = channel.Stop_STOP_MEMORY
+		}
+		p.limitOOMs = own
+	}
 	p.oomKills, p.forksRefused = kills, refused
 	return memory, processes
 }

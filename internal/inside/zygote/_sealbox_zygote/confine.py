@@ -169,6 +169,8 @@ def enter_user_namespace() -> None:
     check(linux.unshare(linux.CLONE_NEWUSER))
     # The maps are root's files unless init is dumpable. No guest can see it yet.
     prctl(linux.PR_SET_DUMPABLE, 1)
+    # If the machine runs out of memory, its kernel ends a guest before a box, and a box before the server.
+    linux.write_file("/proc/self/oom_score_adj", "1000")
     linux.write_file("/proc/self/setgroups", "deny")
     linux.write_file("/proc/self/uid_map", f"{GUEST_UID} {uid} 1")
     linux.write_file("/proc/self/gid_map", f"{GUEST_UID} {gid} 1")

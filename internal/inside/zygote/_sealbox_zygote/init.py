@@ -10,7 +10,6 @@ is the orchestrator, which sends it COMMAND records:
     "A"      adopt this child, a standby, as that interpreter
     "L"      set that interpreter's limit on processes
     "P"      fork a process beside it, with these descriptors: see processes.py
-    "Z"      send this signal to every other process in init's PID namespace
 
 The guest answers "R" once it is confined, or "X" and why it could not be. When
 it ends, init sends "E", whether it is now alone, whether it will fork another,
@@ -183,8 +182,6 @@ def attend_cells(control: _socket.socket, walls: Walls, interpreter: int) -> byt
                 os.waitid(os.P_PID, number, os.WEXITED | os.WNOHANG | os.WNOWAIT)
                 interpreter = number
                 os.kill(interpreter, _signal.SIGUSR1)
-            elif kind == b"Z" and walls.pid and os.getpid() == 1:
-                os.kill(-1, number)
             elif interpreter and kind == b"I":
                 interrupts.interrupt(interpreter)
             elif interpreter and kind == b"K":

@@ -1,0 +1,157 @@
+package admission
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/sealbox-dev/sealbox/internal/problem"
+)
+
+const (
+	// A tenant may store this many times what is still free. So a lone one gets three
+	// quarters of the disk, the next three quarters of the rest, and it never fills.
+	timesFree = 3
+	// mostReserve is kept for the database, out of a disk fifty times as large.
+	mostReserve = 64 << 20
+	// A survey is taken again after so many times its own length, for a tenant that is refused and for any.
+	againIfRefused, againAnyway = 5, 200
+	surveyPatience              = 2 * time.Second
+)
+
+// Stored is what a tenant has on the disk, as two accounts. Each has a share of
+// its own, so that one whose files are at theirs can still run code to delete them.
+type Stored struct {
+	Data   int64 // files, variables, snapshots and kept answers
+	Ledger int64
+}
+
+// DiskConfig sets a Disk up.
+type DiskConfig struct {
+	Total  int64 // for all tenants; 0 for all that is free
+	Tenant int64 // for each of a tenant's accounts; 0 for a share of what is free
+
+	Space  func() (used, free int64, err error) // of the file system, whoever uses it
+	Survey func(context.Context) (map[string]Stored, error)
+	Log    *slog.Logger
+}
+
+// Disk keeps a tenant from filling the disk. It counts what tenants have only
+// once that could matter, since that means a walk over it all. A nil one allows everything.
+type Disk struct {
+	config DiskConfig
+
+	mu        sync.Mutex
+	stored    map[string]Stored // at the last survey, and since
+	sum       int64
+	surveyed  time.Time
+	took      time.Duration
+	surveying chan struct{} // nil unless one is under way
+}
+
+// NewDisk returns one that has counted nothing yet.
+func NewDisk(config DiskConfig) *Disk { return &Disk{config: config, stored: map[string]Stored{}} }
+
+// TakeData counts bytes that a tenant is about to write, or refuses them.
+func (d *Disk) TakeData(tenant string, bytes int64) error {
+	return d.take(tenant, Stored{Data: bytes}, func(has Stored, most int64) error {
+		if has.Data <= most || bytes == 0 {
+			return nil
+		}
+		return problem.TooLarge(problem.ErrWorkspaceFull, "the tenant's share of the server's disk is full at %d MiB, so nothing was stored: delete files, sandboxes or snapshots", (has.Data-bytes)>>20)
+	})
+}
+
+// TakeLedger is TakeData for a receipt. With 0 bytes it asks whether a call may
+// begin, and is stricter, so that those which have begun can end.
+func (d *Disk) TakeLedger(tenant string, bytes int64) error {
+	return d.take(tenant, Stored{Ledger: bytes}, func(has Stored, most int64) error {
+		// With no room at all, the database finds out for itself, and says that the disk is full.
+		if has.Ledger <= most || bytes > 0 && has.Ledger <= 2*most || most <= 0 {
+			return nil
+		}
+		return problem.TooLarge(nil, "the tenant's receipts fill its share of the server's disk at %d MiB: the operator can set a shorter retention, or add room", has.Ledger>>20)
+	})
+}
+
+func (d *Disk) take(tenant string, more Stored, check func(has Stored, most int64) error) error {
+	if d == nil {
+		return nil
+	}
+	used, free, err := d.config.Space()
+	if err != nil {
+		return nil // the write itself will say what is wrong
+	}
+	free -= min((used+free)/50, mostReserve) + more.Data + more.Ledger
+	if free < 0 && more.Data > 0 {
+		return syscall.ENOSPC
+	}
+	if d.config.Total == 0 && d.config.Tenant == 0 && used+more.Data <= timesFree*free {
+		return nil // not even a tenant that had it all would be refused
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.surveyed.IsZero() {
+		d.awaitSurvey()
+	} else if time.Since(d.surveyed) > max(againAnyway*d.took, time.Minute) {
+		d.survey()
+	}
+	for again := true; ; again = false {
+		has, left := d.stored[tenant], free
+		has.Data, has.Ledger = has.Data+more.Data, has.Ledger+more.Ledger
+		if d.config.Total > 0 {
+			left = min(left, d.config.Total-d.sum-more.Data-more.Ledger)
+		}
+		most := cmp.Or(d.config.Tenant, timesFree*left)
+		if left < 0 {
+			most = min(max(free, 0), 1) // full by the setting, which the database would not notice
+		}
+		if err = check(has, most); err == nil {
+			d.stored[tenant], d.sum = has, d.sum+more.Data+more.Ledger
+		}
+		// Only a survey sees what has been deleted.
+		if err == nil || !again || time.Since(d.surveyed) < againIfRefused*d.took {
+			return err
+		}
+		d.awaitSurvey()
+	}
+}
+
+// survey starts one, unless one is under way. It needs mu.
+func (d *Disk) survey() <-chan struct{} {
+	if d.surveying != nil {
+		return d.surveying
+	}
+	d.surveying = make(chan struct{})
+	go func() {
+		began := time.Now()
+		stored, err := d.config.Survey(context.Background())
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		if err != nil {
+			d.config.Log.Warn("what tenants have on the disk could not be counted", "error", err)
+		} else {
+			d.stored, d.sum = stored, 0
+			for _, one := range stored {
+				d.sum += one.Data + one.Ledger
+			}
+		}
+		close(d.surveying)
+		d.surveying, d.surveyed, d.took = nil, time.Now(), time.Since(began)
+	}()
+	return d.surveying
+}
+
+// awaitSurvey needs mu, and lets go of it meanwhile.
+func (d *Disk) awaitSurvey() {
+	done := d.survey()
+	d.mu.Unlock()
+	defer d.mu.Lock()
+	select {
+	case <-done:
+	case <-time.After(surveyPatience):
+	}
+}

@@ -1,0 +1,198 @@
+package admission
+
+import (
+	"cmp"
+	"maps"
+	"runtime"
+	"slices"
+	"time"
+)
+
+// This file makes room in memory.
+
+// look takes in the machine, acts on it, and returns how long it is safe not to look again.
+func (m *Memory) look() time.Duration {
+	m.mu.Lock()
+	looked := m.looked
+	m.looked = make(chan struct{})
+	m.mu.Unlock()
+	defer close(looked)
+
+	all, v := m.config.Survey(), view{byTenant: map[string]int64{}}
+	for _, o := range all {
+		v.held, v.byTenant[o.Tenant] = v.held+o.Bytes, v.byTenant[o.Tenant]+o.Bytes
+	}
+	v.free = m.config.Free(v.held)
+	// On a machine that other programs fill, the levels follow what is left for this one.
+	v.levels = levelsOf(min(v.held+v.free, m.config.Total))
+
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	var wanted int64 // the waiting go in one by one, so the largest is enough
+	for n := range m.waiting {
+		wanted = max(wanted, n.bytes)
+		v.byTenant[n.tenant] += 0 // one that waits has a share too
+	}
+	v.share = (v.held + v.free - v.soft) / int64(max(len(v.byTenant), 1))
+	maps.DeleteFunc(m.leaving, func(_ any, until time.Time) bool { return !until.IsZero() && time.Now().After(until) })
+	slices.SortFunc(all, func(a, b Occupant) int { return cmp.Or(cmp.Compare(a.Cost, b.Cost), a.Used.Compare(b.Used)) })
+
+	margin := v.free - v.soft
+	if margin < wanted {
+		m.relieve(&v, all, wanted)
+	} else {
+		m.holdSince = time.Time{}
+	}
+	if most := m.config.Tenant; most > 0 {
+		for tenant, held := range v.byTenant {
+			margin = min(margin, most-held)
+			m.holdToLimit(tenant, held, all)
+		}
+		margin = min(margin, most)
+	}
+	v.coming = m.coming(all)
+	m.last = v
+	m.short.Store(margin < 0)
+
+	pause := time.Duration(float64(max(margin, v.free-v.hold, 0)) / growth / float64(runtime.NumCPU()) * float64(time.Second))
+	if m.config.Tenant > 0 {
+		pause = min(pause, holdFor)
+	}
+	return min(max(pause, shortestLook), longestLook)
+}
+
+func (m *Memory) coming(among []Occupant) (bytes int64) {
+	for _, o := range among {
+		if m.isLeaving(o) {
+			bytes += o.Bytes
+		}
+	}
+	return bytes
+}
+
+func (m *Memory) isLeaving(o Occupant) bool {
+	_, leaving := m.leaving[o.Key]
+	return leaving
+}
+
+// relieve takes the steps of a shortage, each only if those before are not enough.
+func (m *Memory) relieve(v *view, all []Occupant, wanted int64) {
+	idleFor, dearest := calmIdle, Idle
+	if len(m.waiting) > 0 {
+		idleFor = 0
+	}
+	if v.free < v.hold {
+		idleFor, dearest = 0, Working
+	}
+	// A box that has just had a call is likely to get the next, and costs far more to start than it saves.
+	v.shrunk = m.config.Shrink(max(idleFor, time.Duration(min(v.free/v.kill, 1))*calmIdle))
+	over := map[string]int64{}
+	for tenant, held := range v.byTenant {
+		over[tenant] = held - v.share
+	}
+	for n := range m.waiting {
+		over[n.tenant] += n.bytes
+	}
+	m.evict(all, v.soft+wanted-v.free, func(o Occupant) bool {
+		if o.Cost > dearest || time.Since(o.Used) < idleFor || o.Cost > Copy && over[o.Tenant] <= 0 {
+			return false
+		}
+		over[o.Tenant] -= o.Bytes
+		return true
+	})
+	coming := m.coming(all)
+	if v.free >= v.hold || coming == 0 {
+		m.holdSince = time.Time{}
+	} else {
+		m.holdSince = cmp.Or(m.holdSince, time.Now())
+		m.hold(all, func(o Occupant) bool { return v.byTenant[o.Tenant] > v.share || time.Since(m.holdSince) < longestHold })
+	}
+	// What little the sandboxes hold is not what fills a machine that has other programs.
+	if v.held >= v.kill && (v.free < v.kill && coming == 0 && !v.shrunk || v.free < v.kill/2 && !m.isKilling(all)) {
+		greatest := slices.MaxFunc(slices.Collect(maps.Keys(v.byTenant)), func(a, b string) int { return cmp.Compare(v.byTenant[a], v.byTenant[b]) })
+		m.kill(ofTenant(all, greatest))
+	}
+}
+
+// holdToLimit takes the same steps against a tenant that has more than any may.
+func (m *Memory) holdToLimit(tenant string, held int64, all []Occupant) {
+	excess := held - m.config.Tenant
+	var wanted int64
+	for n := range m.waiting {
+		if n.tenant == tenant {
+			wanted = max(wanted, n.bytes)
+		}
+	}
+	if excess+wanted <= 0 {
+		return
+	}
+	own := ofTenant(all, tenant)
+	m.evict(own, excess+wanted, func(o Occupant) bool { return o.Cost <= Idle || o.Cost == Working && excess > 0 })
+	switch {
+	case excess <= 0:
+	case m.coming(own) > 0:
+		m.hold(own, func(Occupant) bool { return true })
+	default:
+		m.kill(own)
+	}
+}
+
+func ofTenant(all []Occupant, tenant string) []Occupant {
+	return slices.DeleteFunc(slices.Clone(all), func(o Occupant) bool { return o.Tenant != tenant })
+}
+
+// evict has those that may make way, in order, until so many bytes are on their way back.
+func (m *Memory) evict(among []Occupant, bytes int64, may func(Occupant) bool) {
+	// Saving takes a processor, and some memory of its own.
+	saves := 2 * runtime.NumCPU()
+	for _, o := range among {
+		if m.isLeaving(o) {
+			bytes, saves = bytes-o.Bytes, saves-1
+			may(o) // which counts it against its tenant
+		}
+	}
+	for _, o := range among {
+		if bytes <= 0 || o.Cost >= Idle && saves <= 0 {
+			return
+		}
+		if m.isLeaving(o) || !may(o) {
+			continue
+		}
+		if bytes, m.leaving[o.Key] = bytes-o.Bytes, (time.Time{}); o.Cost >= Idle {
+			saves--
+		}
+		m.evicted++
+		go func() {
+			o.Evict()
+			m.mu.Lock()
+			defer m.mu.Unlock()
+			if m.leaving[o.Key].IsZero() {
+				delete(m.leaving, o.Key)
+			}
+		}()
+	}
+}
+
+func (m *Memory) hold(among []Occupant, must func(Occupant) bool) {
+	for _, o := range among {
+		if o.Cost == Running && !m.isLeaving(o) && must(o) {
+			o.Hold(holdFor)
+		}
+	}
+}
+
+func (m *Memory) isKilling(among []Occupant) bool {
+	return slices.ContainsFunc(among, func(o Occupant) bool { return !m.leaving[o.Key].IsZero() })
+}
+
+// kill ends the largest of some occupants that has processes.
+func (m *Memory) kill(among []Occupant) {
+	among = slices.DeleteFunc(among, func(o Occupant) bool { return o.Cost == Copy })
+	if len(among) == 0 {
+		return
+	}
+	victim := slices.MaxFunc(among, func(a, b Occupant) int { return cmp.Compare(a.Bytes, b.Bytes) })
+	m.leaving[victim.Key] = time.Now().Add(killTime)
+	m.killed++
+	victim.Kill()
+}
