@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"log/slog"
+	"math"
 	"sync"
 	"syscall"
 	"time"
@@ -57,7 +58,7 @@ func NewDisk(config DiskConfig) *Disk { return &Disk{config: config, stored: map
 
 // TakeData counts bytes that a tenant is about to write, or refuses them.
 func (d *Disk) TakeData(tenant string, bytes int64) error {
-	return d.take(tenant, Stored{Data: bytes}, func(has Stored, most int64) error {
+	return d.take(tenant, Stored{Data: bytes}, func(has Stored, most, _ int64) error {
 		if has.Data <= most || bytes == 0 {
 			return nil
 		}
@@ -68,16 +69,16 @@ func (d *Disk) TakeData(tenant string, bytes int64) error {
 // TakeLedger is TakeData for a receipt. With 0 bytes it asks whether a call may
 // begin, and is stricter, so that those which have begun can end.
 func (d *Disk) TakeLedger(tenant string, bytes int64) error {
-	return d.take(tenant, Stored{Ledger: bytes}, func(has Stored, most int64) error {
-		// With no room at all, the database finds out for itself, and says that the disk is full.
-		if has.Ledger <= most || bytes > 0 && has.Ledger <= 2*most || most <= 0 {
+	return d.take(tenant, Stored{Ledger: bytes}, func(has Stored, most, size int64) error {
+		// Receipts that take little are not what fills a disk. Their tenant goes on for as long as the database can.
+		if most = cmp.Or(d.config.Tenant, max(most, size/50)); has.Ledger <= most || bytes > 0 && has.Ledger <= most+size/50 {
 			return nil
 		}
 		return problem.TooLarge(nil, "the tenant's receipts fill its share of the server's disk at %d MiB: the operator can set a shorter retention, or add room", has.Ledger>>20)
 	})
 }
 
-func (d *Disk) take(tenant string, more Stored, check func(has Stored, most int64) error) error {
+func (d *Disk) take(tenant string, more Stored, check func(has Stored, most, size int64) error) error {
 	if d == nil {
 		return nil
 	}
@@ -85,6 +86,7 @@ func (d *Disk) take(tenant string, more Stored, check func(has Stored, most int6
 	if err != nil {
 		return nil // the write itself will say what is wrong
 	}
+	size := min(used+free, cmp.Or(d.config.Total, math.MaxInt64))
 	free -= min((used+free)/50, mostReserve) + more.Data + more.Ledger
 	if free < 0 && more.Data > 0 {
 		return syscall.ENOSPC
@@ -105,11 +107,11 @@ func (d *Disk) take(tenant string, more Stored, check func(has Stored, most int6
 		if d.config.Total > 0 {
 			left = min(left, d.config.Total-d.sum-more.Data-more.Ledger)
 		}
-		most := cmp.Or(d.config.Tenant, timesFree*left)
-		if left < 0 {
-			most = min(max(free, 0), 1) // full by the setting, which the database would not notice
+		most := timesFree * left
+		if d.config.Tenant > 0 && left >= 0 {
+			most = d.config.Tenant
 		}
-		if err = check(has, most); err == nil {
+		if err = check(has, most, size); err == nil {
 			d.stored[tenant], d.sum = has, d.sum+more.Data+more.Ledger
 		}
 		// Only a survey sees what has been deleted.

@@ -18,6 +18,8 @@ const maxNotKeptShown = 5
 func remarks(res *client.Result, hadStdin, saving bool) (notes []string) {
 	hit := slices.IndexFunc(limits.All, func(l limits.Limit) bool { return l.Name == res.LimitHit && l.Advice != "" })
 	switch {
+	case res.LimitHit == client.LimitServerMemory:
+		notes = append(notes, "the code was killed because the machine ran short of memory")
 	case res.Status == client.StatusKilled:
 		notes = append(notes, fmt.Sprintf("the code was killed by signal %d", res.Signal))
 	case res.Status == client.StatusCancelled:

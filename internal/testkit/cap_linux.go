@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -40,4 +41,24 @@ func capped(t testing.TB, bytes int64) (wrap []string, remove func()) {
 			time.Sleep(50 * time.Millisecond)
 		}
 	}
+}
+
+// OnSmallDisk returns the options of a server whose home is a tmpfs in a mount namespace of its own, and the way there from outside.
+func OnSmallDisk(t *testing.T, mebibytes int) (options ServerOptions, home string) {
+	if os.Geteuid() != 0 {
+		t.Skip("mounting a small disk needs root")
+	}
+	home = Must(os.MkdirTemp(Dir(), "disk"))
+	holder := exec.Command(Need(t, "unshare"), "--mount", "sh", "-c", `mount -t tmpfs -o size="$1"m,mode=700 small "$0" && echo && exec cat`, home, strconv.Itoa(mebibytes))
+	stdin, stdout := Must(holder.StdinPipe()), Must(holder.StdoutPipe())
+	if err := holder.Start(); err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { stdin.Close(); _ = holder.Wait() })
+	if _, err := stdout.Read(make([]byte, 1)); err != nil {
+		Missing(t, "a tmpfs cannot be mounted here")
+	}
+	pid := strconv.Itoa(holder.Process.Pid)
+	enter := []string{Need(t, "nsenter"), "--mount", "--target", pid}
+	return ServerOptions{Home: home, Wrap: enter, WrapAll: true}, filepath.Join("/proc", pid, "root", home)
 }

@@ -5,7 +5,6 @@ import (
 	"fmt"
 
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -129,27 +128,6 @@ func require(ok bool, format string, args ...any) error {
 	return fmt.Errorf(format, args...)
 }
 
-// startOnSmallDisk returns a server whose home is a tmpfs in a mount namespace
-// of its own, and the path by which the test reaches that.
-func startOnSmallDisk(t *testing.T) (c caller, disk string) {
-	if os.Geteuid() != 0 {
-		t.Skip("mounting a small disk needs root")
-	}
-	home := testkit.Must(os.MkdirTemp(testkit.Dir(), "disk"))
-	holder := exec.Command(testkit.Need(t, "unshare"), "--mount", "sh", "-c", `mount -t tmpfs -o size=24m,mode=700 small "$0" && echo && exec cat`, home)
-	stdin, stdout := testkit.Must(holder.StdinPipe()), testkit.Must(holder.StdoutPipe())
-	if err := holder.Start(); err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { stdin.Close(); _ = holder.Wait() })
-	if _, err := stdout.Read(make([]byte, 1)); err != nil {
-		testkit.Missing(t, "a tmpfs cannot be mounted here")
-	}
-	pid := strconv.Itoa(holder.Process.Pid)
-	enter := []string{testkit.Need(t, "nsenter"), "--mount", "--target", pid}
-	return callerOf(testkit.StartServer(t, testkit.ServerOptions{Home: home, Wrap: enter, WrapAll: true})), filepath.Join("/proc", pid, "root", home)
-}
-
 // fill takes all the room that a disk has left.
 func fill(t *testing.T, path string) {
 	t.Helper()
@@ -161,14 +139,15 @@ func fill(t *testing.T, path string) {
 }
 
 func TestFullDiskDamagesNothing(t *testing.T) {
-	c, disk := startOnSmallDisk(t)
+	options, disk := testkit.OnSmallDisk(t, 24)
+	c := callerOf(testkit.StartServer(t, options))
 	kept, large := c.sandbox(t, memory), c.sandbox(t, files)
 	c.put(t, kept, "a", "the first")
 	c.put(t, large, "big", strings.Repeat("b", 4<<20))
 	c.run(t, kept, "x = 1", "")
 
 	// One write that is larger than the disk.
-	c.send(t, "PUT /api/v1/sandboxes/"+kept+"/files/a", strings.Repeat("x", 32<<20)).problem(t, 503, "unavailable", "disk is full")
+	c.send(t, "PUT /api/v1/sandboxes/"+kept+"/files/a", strings.Repeat("x", 32<<20)).problem(t, 413, "too_large", "share of the server's disk")
 	c.send(t, "POST /api/v1/sandboxes/"+kept+"/executions", codeBody("open('a', 'wb').write(bytes(32 << 20))")).problem(t, 503, "unavailable", "disk is full")
 	c.wantFile(t, kept, "a", "the first")
 	c.run(t, kept, "print(x, open('a').read())", "1 the first\n")

@@ -156,8 +156,8 @@ func noteCgroups(pid int, groups map[string]bool) {
 func TestSoak(t *testing.T) {
 	const callers, rounds = 4, 6 // the first round fills the pools
 	// A warm box is replaced after a delay, which would look like a leak.
-	s := testkit.StartServer(t, testkit.ServerOptions{Backend: *soakBackend, Args: []string{"--warm-boxes", "0"}})
-	c := callerOf(s)
+	s := testkit.StartServer(t, testkit.ServerOptions{Backend: *soakBackend, Args: []string{"--warm-boxes", "0", "--tenant-disk", "512MiB"}, MemoryCap: 2 << 30})
+	c, rogue := callerOf(s), tenant(t, s)
 	var soakers []*soaker
 	for i := range callers {
 		me := c.as(fmt.Sprint("user ", i))
@@ -181,7 +181,13 @@ func TestSoak(t *testing.T) {
 				}
 			})
 		}
+		// Another tenant does its worst meanwhile, and none of the answers may suffer.
+		during, roundOver := context.WithCancel(t.Context())
+		var misbehaving sync.WaitGroup
+		misbehaving.Go(func() { misbehave(t, during, rogue, round) })
 		working.Wait()
+		roundOver()
+		misbehaving.Wait()
 		if t.Failed() {
 			return
 		}
@@ -220,6 +226,39 @@ func TestSoak(t *testing.T) {
 	if lost := metric(t, s, "sealbox_boxes_lost_total"); lost > 0 && *soakBackend == "" {
 		t.Errorf("%v boxes were lost", lost)
 	}
+}
+
+// misbehave takes memory, disk and processors past its share, and then clears up.
+func misbehave(t *testing.T, during context.Context, c caller, round int) {
+	misdeeds := []string{
+		"x = b'x' * 500_000_000",
+		"x = b'x' * 3_000_000_000",
+		"with open('f', 'wb') as f:\n    for _ in range(300): f.write(b'x' * 1_000_000)",
+		"import threading\nthreading.Thread(target=exec, args=['while True: pass']).start()",
+		"import os\nos.write(1, bytes(8 << 20)), os.write(2, bytes(8 << 20))",
+	}
+	api, request := c.client(), client.SandboxRequest{State: client.StateMemory, Limits: client.Limits{MemoryMiB: 4096, CPUSeconds: 5}}
+	var made []string
+	clearUp := func(keep int) {
+		for ; len(made) > keep; made = made[1:] {
+			if err := api.DeleteSandbox(t.Context(), made[0]); err != nil {
+				t.Error(err)
+			}
+		}
+	}
+	for n := 2 * round; n < 2*round+2 || during.Err() == nil; n++ {
+		sandbox, err := api.CreateSandbox(t.Context(), request)
+		if err != nil {
+			t.Error(err)
+			break
+		}
+		made = append(made, sandbox.ID)
+		_, _ = api.RunIn(t.Context(), sandbox.ID, client.Request{Code: misdeeds[n%len(misdeeds)], InlineFiles: new(false)}) // it may well be refused
+		clearUp(15)
+	}
+	clearUp(0)
+	// So that it has one box whenever the gauges are read.
+	_, _ = api.Do(t.Context(), client.Request{Code: "1"}, client.Call{})
 }
 
 func lasting(request client.SandboxRequest) client.SandboxRequest {

@@ -77,6 +77,9 @@ func Stop(res *client.Result) string {
 	case client.StatusOutOfMemory:
 		return "Out of memory: the code was killed at the sandbox's limit."
 	case client.StatusKilled:
+		if res.LimitHit == client.LimitServerMemory {
+			return "The code was killed because the server ran short of memory. Use less, or try again later."
+		}
 		return fmt.Sprintf("The code was killed by signal %d.", res.Signal)
 	case client.StatusCancelled:
 		return "The call was cancelled."
