@@ -129,9 +129,13 @@ func TestSettingsBoundATenant(t *testing.T) {
 
 func TestAnIdleSandboxCannotBurnAProcessorForEver(t *testing.T) {
 	testkit.OnEachBackend(t, func(t *testing.T, backend string) {
-		s := testkit.StartServer(t, testkit.ServerOptions{Backend: backend})
+		options, limits := testkit.ServerOptions{Backend: backend}, client.Limits{CPUSeconds: 1}
+		if backend == "gvisor" { // which counts time spent waiting for a processor against a call
+			options.Args, limits = []string{"--background-cpu", "1s"}, client.Limits{}
+		}
+		s := testkit.StartServer(t, options)
 		a := userOf(t, s, "a")
-		id := a.open(client.StateMemory, client.Limits{CPUSeconds: 1})
+		id := a.open(client.StateMemory, limits)
 		a.prints(id, `import threading, time
 gaps = []
 def spin():
