@@ -1,6 +1,7 @@
 package testkit
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -32,7 +33,7 @@ func capped(t testing.TB, bytes int64) (wrap []string, remove func()) {
 	if err != nil {
 		Missing(t, "a server's memory cannot be capped here: %v", err)
 	}
-	Check(t, os.Chmod(group, 0o755))
+	Check(t, errors.Join(os.Chmod(group, 0o755), os.Chmod(filepath.Join(group, "cgroup.procs"), 0o666))) // a rootless server joins it too
 	Check(t, os.WriteFile(filepath.Join(group, "memory.limit_in_bytes"), fmt.Append(nil, bytes), 0))
 	Check(t, os.WriteFile(filepath.Join(group, "memory.swappiness"), []byte("0"), 0))
 	return []string{"sh", "-c", `echo $$ >"$0/cgroup.procs" && exec "$@"`, group}, func() {
