@@ -90,5 +90,6 @@
 // The receipts of a kept sandbox are numbered from 1 by sequence, and each after
 // the first names the id of the one before as previous. Besides executions, the
 // chain has an entry for each other thing that could shape a result: see [Kind].
-// A one-shot has no sandbox and no chain.
+// A one-shot has no sandbox and no chain. A chain that starts with the kind
+// forked may follow the receipt of another sandbox whose id is its parent.
 package receipt
