@@ -30,7 +30,7 @@ type Input struct {
 
 	Tenant      string
 	Subject     string
-	State       string // none, files or memory
+	State       string // none, files, variables or memory
 	Environment string
 }
 
