@@ -127,7 +127,7 @@ class Shell(InteractiveShell):  # type: ignore[misc]
     @contextlib.contextmanager
     def around_cell(self, text: str) -> Iterator[None]:
         info = ExecutionInfo(text, True, False, True, None)
-        result = ExecutionResult(info)
+        result = self.last_execution_result = ExecutionResult(info)
         result.execution_count = self.execution_count = session.count
         self.history_manager.store_inputs(self.execution_count, text)
         self.execution_count += 1
