@@ -70,6 +70,8 @@ func runInJupyter(t *testing.T, python string, cells []cell) (outcomes []outcome
 	return outcomes
 }
 
+const findLearning = "import importlib.util as u; assert u.find_spec('sklearn')"
+
 func TestNotebooksAgreeWithJupyter(t *testing.T) {
 	t.Parallel()
 	c, docs := preloading(t), string(testkit.Must(os.ReadFile(filepath.Join(testkit.Root(), "docs/loading.md"))))
@@ -83,6 +85,9 @@ func TestNotebooksAgreeWithJupyter(t *testing.T) {
 	for _, path := range testkit.Must(filepath.Glob("testdata/notebooks/*.cells")) {
 		t.Run(filepath.Base(path), func(t *testing.T) {
 			t.Parallel()
+			if filepath.Base(path) == "learning.cells" && exec.CommandContext(t.Context(), testkit.DataPython(t), "-c", findLearning).Run() != nil {
+				testkit.Missing(t, "the data environment lacks scikit-learn")
+			}
 			cells := readNotebook(path)
 			all.Add(int64(len(cells)))
 			_, run := open(t, c, client.SandboxRequest{State: client.StateVariables})
