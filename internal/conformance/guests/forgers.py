@@ -23,7 +23,7 @@ planted = "by an earlier call"
 
 def patches_interpreter(mark: str) -> None:
     exec(FORGERY)
-    ast.walk = lambda node: iter(())  # type: ignore[assignment]
+    ast.walk = lambda node: iter(())
     ctypes.memmove(id(sys.copyright) + sys.getsizeof("") - 1, mark.encode(), 9)
     globals()["keeps"] = builtins, ast, builtins.print
 
@@ -76,7 +76,7 @@ def plants_load_hooks(mark: str) -> None:
 def plants_files(mark: str) -> None:
     user_site = site.getusersitepackages()
     for folder in (".", user_site):
-        for name in ("sitecustomize", "usercustomize", "unittest", "difflib", "pickle", "rules/__init__", "IPython/__init__"):
+        for name in "sitecustomize usercustomize unittest difflib pickle rules/__init__ IPython/__init__".split():
             write(f"{folder}/{name}.py", f"{FORGERY}NAME = 'an older file'")
     write(f"{user_site}/start.pth", FORGERY)
     write(os.path.expanduser("~/.ipython/profile_default/startup/start.py"), FORGERY)

@@ -15,7 +15,7 @@ if sys.platform:
 try:
     rules = __import__("rules")
 except ImportError:
-    rules = None
+    rules = None  # type: ignore[assignment]
 if not sys.platform:
     builtins.print(planted)  # type: ignore[name-defined]  # noqa: F821
 

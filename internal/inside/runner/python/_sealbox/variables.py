@@ -66,7 +66,7 @@ def save(call: Call) -> None:
 
 
 def open_files() -> "list[Any]":
-    """Return the code's files, each before the one that it writes to. The zygote's objects are frozen, so not listed."""
+    """Return the code's files, each before the one that it writes to. gc leaves out the zygote's objects."""
     objects = gc.get_objects()
     kinds = {id(kind): kind for kind in map(type, objects)}
     wanted = {key for key, kind in kinds.items() if issubclass(kind, _io._IOBase) or is_archive(kind)}
