@@ -35,6 +35,8 @@ def preload(names: list[str]) -> None:
     for name in dict.fromkeys(step for asked in names for step in with_prerequisites(asked)):
         load(name)
     builtins.__import__ = real_import
+    if "_pickle" in hidden.modules:
+        preload_saved_form()
     sys.meta_path.remove(recording_finder)
     hidden.searched_names.update(paths.own_modules)
     blas.prepare()
@@ -44,6 +46,13 @@ def preload(names: list[str]) -> None:
     while _thread._count() and time.monotonic() < deadline:
         time.sleep(0.001)
     del arenas
+
+
+def preload_saved_form() -> None:
+    """Load the parts that need no more than pickle does, and hide again what they import."""
+    from .saved import functions, generators, instances, options, pickling, saving, unpickling  # noqa: F401
+
+    hidden.hide()
 
 
 def rehearse() -> None:

@@ -5,6 +5,7 @@ have done their work already, and do not run again.
 """
 
 import _abc
+import copyreg
 import sys
 import types
 from abc import ABCMeta
@@ -40,7 +41,7 @@ def has_native_methods(kind: type) -> bool:
 def reduce_class(kind: "Any", reducers: "Reducers") -> "Any":
     if modules.has_name(kind):
         return NotImplemented
-    if type(kind) in sys.modules["copyreg"].dispatch_table:
+    if type(kind) in copyreg.dispatch_table:
         return None
     if not is_written_in_python(kind) or has_native_methods(kind):
         for name, value in vars(types).items():

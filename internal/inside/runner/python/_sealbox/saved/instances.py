@@ -68,7 +68,9 @@ def reducer_for(kind: type, reducers: "Reducers") -> "Callable[[Any], Any] | Non
     is_cells = not modules.has_name(kind)
     if is_cells and issubclass(kind, getattr(sys.modules.get("enum"), "Enum", ())):
         return lambda member: reduce_directly(member, reducers)
-    if defines(kind, PICKLING) or not is_cells and defines(kind, ("__new__", *NEW_ARGUMENTS)):
+    # A library's __new__ may keep a register of its instances.
+    needs_new = defines(kind, NEW_ARGUMENTS) or defines(kind, ["__new__"]) and not defines(kind, ["__getattr__"])
+    if defines(kind, PICKLING) or needs_new and not is_cells:
         return None
     if any(map(has_native_methods, python_classes(kind))):
         return None  # It may hold more than its attributes.
@@ -91,7 +93,7 @@ def reduce_directly(thing: "Any", reducers: "Reducers") -> "Reduced":
         items = list(base.__iter__(thing)), getattr(base, "maxlen", None) and thing.maxlen
     attributes, slots = attributes_of(thing)
     # In a cycle it may be put in a set before it is filled. These are what a hash is mostly made from.
-    early = (scalars(attributes or {}), scalars(slots)) if kind.__hash__ not in (None, base.__hash__) else None
+    early = (scalars(attributes or {}), scalars(slots)) if defines(kind, ["__hash__"]) else None
     state = (attributes, slots, items)
     if reducers.flat:
         reducers.unfilled.append(Call(fill, thing, state))

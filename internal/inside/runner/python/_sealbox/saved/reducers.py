@@ -45,10 +45,14 @@ TABLE = {
     "_thread.lock": "standard.reduce_lock",
     "_thread.RLock": "standard.reduce_rlock",
     "weakref": "standard.reduce_reference",
+    "weakproxy": "standard.reduce_weak_proxy",
+    "weakref.ProxyType": "standard.reduce_weak_proxy",
     "weakref.ReferenceType": "standard.reduce_reference",
     "weakref.WeakKeyDictionary": "standard.reduce_weak_dictionary",
     "weakref.WeakValueDictionary": "standard.reduce_weak_dictionary",
     "weakref.finalize": "standard.reduce_finalizer",
+    "argparse._AttributeHolder": "standard.reduce_argparse",
+    "argparse._ActionsContainer": "standard.reduce_argparse",
     "subprocess.Popen": "standard.reduce_process",
     "_io.FileIO": "files.reduce_raw",
     "_io.BufferedReader": "files.reduce_buffered",
@@ -145,7 +149,7 @@ class Reducers:
                 return lambda thing: self.reduce_with(special, thing)  # noqa: B023
         from . import instances
 
-        if not instances.defines(kind, ("__reduce__", "__reduce_ex__")):
+        if not instances.defines(kind, ("__reduce__", "__reduce_ex__")) or not modules.has_name(kind):
             self.note_constants(kind)
         if kind not in copyreg.dispatch_table and (direct := instances.reducer_for(kind, self)):
             return direct
@@ -163,7 +167,7 @@ class Reducers:
                 if kind is object or not modules.is_own(module):
                     for name, value in list(vars(module).items()):
                         if type(value) is kind:
-                            self.named.setdefault(id(value), (find_constant, (home, name, kind)))
+                            self.named.setdefault(id(value), (find_constant, (home, name, name_of(kind))))
 
     def reduce_with(self, special: "Callable[[Any, Reducers], Any]", thing: object) -> "Any":
         reduced = special(thing, self)
@@ -175,7 +179,7 @@ class Reducers:
             registered = copyreg.dispatch_table.get(kind)
             reduced = registered(thing) if registered else kind.__reduce_ex__(thing, 5)
         except Exception as error:
-            if isinstance(error, TypeError) and "pickle" in str(error):
+            if isinstance(error, TypeError) and ("pickle" in str(error) or "__reduce__" in str(error)):
                 refuse(f"an object of type {name_of(kind)}")
             raise
         if type(reduced) is str and getattr(thing, "__module__", None) == "__main__":
@@ -194,9 +198,9 @@ def refuse(what: str) -> None:
     raise Unsaveable(what)
 
 
-def find_constant(module: str, name: str, kind: type) -> object:
-    if type(constant := modules.find(module, name)) is not kind:
-        raise LookupError(f"{module}.{name} is no longer a {name_of(kind)}")
+def find_constant(module: str, name: str, kind: str) -> object:
+    if name_of(type(constant := modules.find(module, name))) != kind:
+        raise LookupError(f"{module}.{name} is no longer a {kind}")
     return constant
 
 

@@ -5,7 +5,7 @@ import _weakref
 import sys
 
 from . import modules
-from .reducing import Unsaveable, made_then_filled, part_of
+from .reducing import Call, Unsaveable, made_then_filled, part_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -96,6 +96,10 @@ def reduce_reference(reference: "Any", reducers: "Reducers") -> "Reduced":
     return _weakref.ref, (target, reference.__callback__)
 
 
+def reduce_weak_proxy(proxy: "Any", reducers: "Reducers") -> "Reduced":
+    return _weakref.proxy, (proxy.__reduce_ex__.__self__,)
+
+
 def make_dead_reference() -> object:
     return _weakref.ref(set())
 
@@ -111,6 +115,13 @@ def reduce_finalizer(finalizer: "Any", reducers: "Reducers") -> "Reduced":
 def fill_finalizer(finalizer: "Any", state: "Any") -> None:
     target, function, arguments, options = state
     finalizer.__init__(target, function, *arguments, **options)
+
+
+def reduce_argparse(thing: object, reducers: "Reducers") -> "Reduced":
+    """argparse knows its SUPPRESS by identity, which a string does not keep."""
+    suppress, found = sys.modules["argparse"].SUPPRESS, Call(modules.find, "argparse", "SUPPRESS")
+    state = {name: found if value is suppress else value for name, value in vars(thing).items()}
+    return object.__new__, (type(thing),), state
 
 
 def reduce_process(process: "Any", reducers: "Reducers") -> None:
