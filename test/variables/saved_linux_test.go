@@ -144,14 +144,19 @@ func TestSavedFormOnEachBackend(t *testing.T) {
 
 func TestSavedFormOnOtherPythons(t *testing.T) {
 	t.Parallel()
-	for _, python := range otherPythons(t) {
+	check := func(python string, files ...string) {
 		t.Run(filepath.Base(filepath.Dir(filepath.Dir(python))), func(t *testing.T) {
-			files := []string{"language"}
-			if testkit.Thorough() {
-				files = append(files, "resources", "settings", "libraries")
-			}
 			checkStories(t, bare(t, "namespaces", python), false, files...)
 		})
+	}
+	for _, python := range otherPythons(t) {
+		check(python, "language")
+		if testkit.Thorough() {
+			check(python, "resources", "settings", "libraries")
+		}
+	}
+	if python := os.Getenv("SEALBOX_TEST_FREE_THREADED_PYTHON"); python != "" && testkit.Thorough() {
+		check(python, "language", "resources", "settings")
 	}
 }
 
@@ -209,5 +214,48 @@ func TestLargeArraysAreNotCopied(t *testing.T) {
 		{Code: "print(head, df.shape)", Stdout: "[0. 0. 0.] (3200000, 8)\n", Inherited: true},
 	} {
 		each.check(t, run)
+	}
+}
+
+func TestUncommittedWorkDoesNotUndoLaterCommits(t *testing.T) {
+	t.Parallel()
+	_, run := open(t, bare(t, "namespaces", testkit.Python(t)), client.SandboxRequest{State: client.StateVariables})
+	const connect = "import sqlite3\nother = sqlite3.connect('a.db', isolation_level=None)\n"
+	for _, each := range []step{
+		{Code: "import sqlite3\ndb = sqlite3.connect('a.db'); db.execute('create table t(n)'); db.execute('insert into t values (1)');"},
+		{Code: connect + "other.execute('insert into t values (2)');"},
+		{Code: "db.commit()", Error: "has changed since its uncommitted work was saved", Inherited: true, Lost: []string{"db"}},
+		{Code: connect + "print(*other.execute('select n from t'))", Stdout: "(2,)\n"},
+	} {
+		each.check(t, run)
+	}
+}
+
+// A layer is saved by one Python and loaded by another, as after a change of environment.
+func TestSavedByAnotherPython(t *testing.T) {
+	t.Parallel()
+	const save = `
+import dataclasses, enum, io, sys
+def scaled(n): return lambda: n * scale
+class Plain:
+    def get(self): return super().__repr__()[:15]
+class Color(enum.Enum): RED = 1
+@dataclasses.dataclass
+class Point: x: int
+scale, twice, plain, data = 3, scaled(2), Plain(), {1: [2.5]}
+parts = []
+keys, _ = sys.modules['_sealbox.saved'].save({'': globals()}, parts.append, sandbox='', room=1 << 20, seconds=60, whole=True)
+print((keys, b''.join(parts)))`
+	const load = `
+import io, sys
+keys, layer = %s
+lost = sys.modules['_sealbox.saved'].load([(keys, len(layer), io.BytesIO(layer).readinto)], lambda _: globals(), sandbox='')
+print(twice(), plain.get(), data, *dict(lost), all('Python 3.' in reason for _, reason in lost))`
+	pythons := otherPythons(t)
+	_, first := open(t, bare(t, "namespaces", pythons[0]), client.SandboxRequest{State: client.StateMemory})
+	_, second := open(t, bare(t, "namespaces", pythons[len(pythons)-1]), client.SandboxRequest{State: client.StateMemory})
+	got := shown(second(client.Request{Code: fmt.Sprintf(load, shown(first(client.Request{Code: save})))}))
+	if got != "6 <__main__.Plain {1: [2.5]} Color Point True\n" {
+		t.Error(got)
 	}
 }

@@ -195,18 +195,6 @@ def check_contexts():
     assert (namespaces[""]["get"](), namespaces["two"]["get"](), namespaces["two"]["other"]()) == (3, 2, 3)
 
 
-def check_code_of_another_python():
-    functions = sys.modules["_sealbox.saved.functions"]
-    exec("def sourceless(): pass", variables := {"from_a_cell": closing_over([1]), "data": {1}})
-    real, functions.PYTHON = functions.PYTHON, ("3.1", b"")
-    functions.marshal, marshal = type("Noise", (), {"dumps": lambda code: b"not code"}), functions.marshal
-    keys, data, _ = save({"": variables})
-    functions.PYTHON, functions.marshal = real, marshal
-    namespaces, lost = load(keys, data)
-    assert namespaces[""]["from_a_cell"]() == [1] and namespaces[""]["data"] == {1}
-    assert [*lost] == ["sourceless"] and "its code is for Python 3.1" in lost["sourceless"], lost
-
-
 def check_names_that_are_no_keys():
     keys, _, lost = save({"": {"a b": 1, "<cwd>": 1, "x" * 300: 1, "a\nb": 1, 5: 1, "\ud800": 1, "fine": 1}})
     assert [key for key in keys if key[0] != "<"] == ["fine"] and len(lost) == 6, (keys, lost)

@@ -44,7 +44,8 @@ def run_body(text: str, name: str) -> object:
 
 
 def change_directory(line: str) -> None:
-    os.chdir(os.path.expanduser(expand(line, dict(caller_scope())).strip("'\"") or "~"))
+    # The code's own chdir, which the saved form notices.
+    sys.modules["os"].chdir(os.path.expanduser(expand(line, dict(caller_scope())).strip("'\"") or "~"))
     print(os.getcwd())
 
 

@@ -61,6 +61,7 @@ def write_all(
     finally:
         execute.set_limit(limit)
         filters.remove(IGNORE_ALL)
+        writer.reducers.tidy()
 
 
 def rank(key: str, value: object) -> int:

@@ -4,6 +4,7 @@ import copyreg
 import sys
 import types
 
+from .. import imports
 from . import modules
 from .reducing import Call, Unsaveable, name_of
 
@@ -125,6 +126,12 @@ class Reducers:
     def commit(self) -> None:
         self.saved_arrays.update(self.new_arrays)
 
+    def tidy(self) -> None:
+        """Pickle leaves a cache in each class, which the code could see."""
+        for kind, _ in self.by_class.values():
+            if not is_from_library(kind) and "__slotnames__" in vars(kind):
+                type.__delattr__(kind, "__slotnames__")
+
     def reduce(self, thing: object) -> "Any":
         kind = type(thing)
         try:
@@ -160,7 +167,7 @@ class Reducers:
         if kind is object:
             homes = list(sys.modules)
         else:
-            homes = [kind.__module__, kind.__module__.partition(".")[0]] if is_from_library(kind) else []
+            homes = [str(kind.__module__), imports.top(str(kind.__module__))]
         for home in homes:
             module = sys.modules.get(home)
             if home not in ("__main__", "builtins") and isinstance(module, types.ModuleType):

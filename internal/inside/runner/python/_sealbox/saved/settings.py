@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 # options.py has the settings of these. It is told when those of the first row are imported.
 WATCHED = ("random", "numpy", "numpy.random", "sqlite3", "sklearn", "mpmath")
 LIBRARIES = frozenset((*WATCHED, "logging", "decimal", "locale", "pandas", "matplotlib"))
+# A library that changes folder mostly changes back.
+MOVERS = ("__main__", "_sealbox.magics", "IPython.core.magics.osm")
 
 
 class Start:
@@ -62,7 +64,7 @@ def exclude(variables: "Iterable[str]", cwd: bool) -> None:
     def chdir(path: "Any") -> None:
         global moved
         os.chdir(path)
-        moved = moved or sys._getframe(1).f_globals.get("__name__") in ("__main__", "IPython.core.magics.osm")
+        moved = moved or sys._getframe(1).f_globals.get("__name__") in MOVERS
 
     real: Any = sys.modules["os"]
     real.chdir = stand_in_for(os.chdir, chdir, "os")
