@@ -35,7 +35,7 @@ def preload(names: list[str]) -> None:
     for name in dict.fromkeys(step for asked in names for step in with_prerequisites(asked)):
         load(name)
     builtins.__import__ = real_import
-    if "_pickle" in hidden.modules:
+    if "pickle" in hidden.modules:
         preload_saved_form()
     sys.meta_path.remove(recording_finder)
     hidden.searched_names.update(paths.own_modules)
