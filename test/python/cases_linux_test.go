@@ -18,6 +18,7 @@ import (
 
 	"github.com/sealbox-dev/sealbox/client"
 	"github.com/sealbox-dev/sealbox/internal/testkit"
+	"github.com/sealbox-dev/sealbox/internal/testkit/jupyter"
 	"github.com/sealbox-dev/sealbox/receipt"
 )
 
@@ -216,8 +217,8 @@ func (c testCase) check(t *testing.T, p place) {
 			compare(t, one, "python", effectsOf(results[i]), runOutside(t, p.python(t), one))
 		}
 	case c.LikeJupyter && p.data:
-		for i, want := range runInJupyter(t, p.python(t), c.Call) {
-			compare(t, c.Call[i], "Jupyter", cellOf(results[i]), want)
+		for i, want := range jupyter.Run(t, p.python(t), c.Call) {
+			compare(t, c.Call[i], "Jupyter", jupyter.OutcomeOf(results[i]), want)
 		}
 	case c.BothZygotes:
 		p.bare = true

@@ -3,7 +3,6 @@ package python_test
 import (
 	"bytes"
 	"cmp"
-	"encoding/json"
 	"fmt"
 	"io/fs"
 	"maps"
@@ -11,7 +10,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"reflect"
-	"slices"
 	"strings"
 	"testing"
 
@@ -79,34 +77,6 @@ func runOutside(t *testing.T, python string, c call) effects {
 		return err
 	}))
 	return e
-}
-
-// cell is what is compared with a Jupyter kernel.
-type cell struct {
-	Stdout, Error, Value string
-	ValueTypes           []string
-	DisplayTypes         [][]string
-}
-
-func cellOf(r *client.Result) cell {
-	c := cell{Stdout: r.Stdout, Error: cmp.Or(r.Error, new(client.Exception)).Name, ValueTypes: slices.Sorted(maps.Keys(r.Value))}
-	c.Value, _ = r.Value.Text("text/plain")
-	for _, display := range r.Displays {
-		c.DisplayTypes = append(c.DisplayTypes, slices.Sorted(maps.Keys(display)))
-	}
-	return c
-}
-
-func runInJupyter(t *testing.T, python string, calls []call) (cells []cell) {
-	var stderr bytes.Buffer
-	cmd := exec.CommandContext(t.Context(), python, filepath.Join(testkit.Root(), "test/python/testdata/kernel.py"))
-	cmd.Dir, cmd.Stdin, cmd.Stderr = t.TempDir(), strings.NewReader(compact(calls)), &stderr
-	cmd.Env = []string{"PATH=/usr/bin:/bin", "LANG=C.UTF-8", "HOME=" + t.TempDir()}
-	stdout, err := cmd.Output()
-	if err != nil || json.Unmarshal(stdout, &cells) != nil || len(cells) != len(calls) {
-		t.Fatalf("the Jupyter kernel: %v\n%s%s", err, stdout, &stderr)
-	}
-	return cells
 }
 
 // whole is all of a result that two servers must agree on.

@@ -1,11 +1,7 @@
 package variables_test
 
 import (
-	"bytes"
-	"cmp"
-	"encoding/json"
 	"fmt"
-	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -17,6 +13,7 @@ import (
 
 	"github.com/sealbox-dev/sealbox/client"
 	"github.com/sealbox-dev/sealbox/internal/testkit"
+	"github.com/sealbox-dev/sealbox/internal/testkit/jupyter"
 )
 
 // A cell follows a line "# %%". After "differs:", that line quotes the docs on why a notebook gives something else.
@@ -37,37 +34,10 @@ func readNotebook(path string) (cells []cell) {
 	return cells
 }
 
-// outcome is what is compared with a Jupyter kernel.
-type outcome struct {
-	Stdout, Error, Value string
-	ValueTypes           []string
-	DisplayTypes         [][]string
-}
-
-func outcomeOf(r *client.Result) outcome {
-	o := outcome{Stdout: r.Stdout, Error: cmp.Or(r.Error, new(client.Exception)).Name, ValueTypes: slices.Sorted(maps.Keys(r.Value))}
-	o.Value, _ = r.Value.Text("text/plain")
-	for _, display := range r.Displays {
-		o.DisplayTypes = append(o.DisplayTypes, slices.Sorted(maps.Keys(display)))
-	}
-	return o
-}
-
-// String leaves out how a value's lines are wrapped, which IPython does in its own way.
-func (o outcome) String() string {
-	return fmt.Sprintf("stdout %q, error %q, value %q as %v, displays %v", o.Stdout, o.Error, strings.Join(strings.Fields(o.Value), " "), o.ValueTypes, o.DisplayTypes)
-}
-
-func runInJupyter(t *testing.T, python string, cells []cell) (outcomes []outcome) {
-	var stderr bytes.Buffer
-	cmd := exec.CommandContext(t.Context(), python, filepath.Join(testkit.Root(), "test/python/testdata/kernel.py"))
-	cmd.Dir, cmd.Stdin, cmd.Stderr = t.TempDir(), bytes.NewReader(testkit.Must(json.Marshal(cells))), &stderr
-	cmd.Env = []string{"PATH=/usr/bin:/bin", "LANG=C.UTF-8", "HOME=" + t.TempDir()}
-	stdout, err := cmd.Output()
-	if err != nil || json.Unmarshal(stdout, &outcomes) != nil || len(outcomes) != len(cells) {
-		t.Fatalf("the Jupyter kernel: %v\n%s%s", err, stdout, &stderr)
-	}
-	return outcomes
+// describe leaves out how a value's lines are wrapped, which IPython does in its own way.
+func describe(o jupyter.Outcome) string {
+	o.Value = strings.Join(strings.Fields(o.Value), " ")
+	return fmt.Sprintf("%+q", o)
 }
 
 const findLearning = "import importlib.util as u; assert u.find_spec('sklearn')"
@@ -92,16 +62,16 @@ func TestNotebooksAgreeWithJupyter(t *testing.T) {
 			all.Add(int64(len(cells)))
 			_, run := open(t, c, client.SandboxRequest{State: client.StateVariables})
 			var lost []client.LostVariable
-			for i, want := range runInJupyter(t, testkit.DataPython(t), cells) {
+			for i, want := range jupyter.Run(t, testkit.DataPython(t), cells) {
 				result, listed := run(client.Request{Code: cells[i].Code}), cells[i].listed
 				lost = append(lost, result.VariablesLost...)
-				if got := outcomeOf(result.Result); got.String() != want.String() {
+				if got := jupyter.OutcomeOf(result.Result); describe(got) != describe(want) {
 					differing.Add(1)
 					report := t.Errorf
 					if namesLoss(result.Error, lost) || listed != "" && strings.Contains(docs, listed) {
 						report = t.Logf
 					}
-					report("%s got %s\nwant %s\n%s%+v", cells[i].Code, got, want, result.Stderr, result.Error)
+					report("%s got %s\nwant %s\n%s%+v", cells[i].Code, describe(got), describe(want), result.Stderr, result.Error)
 				} else if listed != "" {
 					t.Errorf("%sno longer differs", cells[i].Code)
 				}
