@@ -100,7 +100,7 @@ class Sync(unittest.TestCase):
             self.assertEqual((parent.pause()["status"], parent.resume()["status"]), ("paused", "running"))
             forks, snapshot = parent.fork(2), parent.snapshot(metadata={"step": "1"})
             after = parent.run("x = 2").receipt
-        for copy in (*forks, self.client.create_sandbox(snapshot=snapshot["id"])):
+        for copy in (*forks, self.client.create_sandbox(snapshot=snapshot["id"], env={"B": "b"})):
             with copy:
                 result = copy.run("x")
             self.assertEqual((result.text, result.restored), ("1", True))

@@ -116,8 +116,7 @@ export class Client {
   async createSandbox({ ttlSeconds, ...rest }: SandboxOptions = {}): Promise<Sandbox> {
     const env = JSON.parse(JSON.stringify(rest.env ?? {})) as Record<string, string>; // as it is sent
     const { id } = await this.#connection.json<SandboxInfo>("POST", "/sandboxes", { ...rest, ttl_seconds: ttlSeconds });
-    const fromSnapshot = rest.snapshot && Object.keys(env).length === 0;
-    return new Sandbox(this.#connection, id, fromSnapshot ? undefined : env);
+    return new Sandbox(this.#connection, id, rest.snapshot ? undefined : env); // a snapshot adds its own
   }
 
   /** Returns a handle on a sandbox that exists. */

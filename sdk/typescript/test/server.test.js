@@ -108,7 +108,7 @@ test("pause, fork and snapshot", async () => {
   const [forks, { id }] = [await parent.fork(2), await parent.snapshot({ metadata, ttlSeconds: 600 })];
   const after = await parent.run("x = 2");
   await parent.delete();
-  for (const copy of [forks[0], forks[1], await client.createSandbox({ snapshot: id })]) {
+  for (const copy of [forks[0], forks[1], await client.createSandbox({ snapshot: id, env: { B: "b" } })]) {
     const result = await copy.run("x");
     const history = await client.history(result.receipt);
     assert.deepEqual([result.value["text/plain"], result.restored, history[0].id, history.at(-2).kind], ["1", true, before.receipt.id, "forked"]);

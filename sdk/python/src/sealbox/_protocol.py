@@ -202,8 +202,8 @@ def body_of(**options: object) -> dict[str, Any]:
 
 
 def env_of_new(body: Mapping[str, Any]) -> Mapping[str, str] | None:
-    """Returns the env of the sandbox that a request makes, or None if that is a snapshot's."""
-    return body.get("env") or (None if body.get("snapshot") else {})
+    """Returns the env of the sandbox that a request makes, or None if a snapshot adds to it."""
+    return None if body.get("snapshot") else body.get("env") or {}
 
 
 @contextmanager
