@@ -28,7 +28,8 @@ type bench struct {
 	python  string
 	binary  string
 	dir     string
-	profile string // an address for the servers' pprof, or empty
+	wrap    []string // a command that execs the server
+	profile string   // an address for the servers' pprof, or empty
 }
 
 // These rows share a server, in this order.
@@ -52,6 +53,7 @@ var apart = []measurement[*bench]{
 	{"gvisor", (*bench).gvisor},
 	{"growth", (*bench).growth},
 	{"ledger", (*bench).ledger},
+	{"crowd", (*bench).crowd},
 }
 
 type measurement[T any] struct {

@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -79,6 +80,10 @@ func (s *server) start(home string, flags []string) error {
 		flags = append(flags, "--metrics-listen", s.profile)
 	}
 	s.process = s.sealbox(home, append([]string{"serve", "--listen", "127.0.0.1:0", "--python", s.python}, flags...)...)
+	if s.wrap != nil {
+		wrapped := exec.CommandContext(s.ctx, s.wrap[0], append(slices.Clone(s.wrap[1:]), s.process.Args...)...)
+		wrapped.Env, s.process = s.process.Env, wrapped
+	}
 	s.process.Stdout, s.process.Stderr = log, log
 	return s.process.Start()
 }

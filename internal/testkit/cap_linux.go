@@ -12,10 +12,9 @@ import (
 	"time"
 )
 
-// capped returns a command that execs its arguments under a limit on memory, in
-// a cgroup beneath the test's own or a scope of systemd's. Call remove once they have ended.
-func capped(t testing.TB, bytes int64) (wrap []string, remove func()) {
-	t.Helper()
+// Capped returns a command that execs its arguments under a limit on memory, in a
+// cgroup beneath this process's own or a scope of systemd's. Call remove once they have ended.
+func Capped(bytes int64) (wrap []string, remove func(), err error) {
 	memberships, _ := os.ReadFile("/proc/self/cgroup")
 	_, rest, v1 := strings.Cut(string(memberships), ":memory:")
 	if !v1 {
@@ -23,25 +22,25 @@ func capped(t testing.TB, bytes int64) (wrap []string, remove func()) {
 		if os.Geteuid() != 0 {
 			wrap = append(wrap, "--user")
 		}
-		if err := exec.Command(wrap[0], append(wrap[1:], "true")...).Run(); err != nil {
-			Missing(t, "systemd-run cannot cap a server's memory here: %v", err)
-		}
-		return wrap, func() {}
+		return wrap, func() {}, exec.Command(wrap[0], append(wrap[1:], "true")...).Run()
 	}
 	own, _, _ := strings.Cut(rest, "\n")
 	group, err := os.MkdirTemp(filepath.Join("/sys/fs/cgroup/memory", own), "sealbox-test-")
 	if err != nil {
-		Missing(t, "a server's memory cannot be capped here: %v", err)
+		return nil, nil, err
 	}
-	Check(t, errors.Join(os.Chmod(group, 0o755), os.Chmod(filepath.Join(group, "cgroup.procs"), 0o666))) // a rootless server joins it too
-	Check(t, os.WriteFile(filepath.Join(group, "memory.limit_in_bytes"), fmt.Append(nil, bytes), 0))
-	Check(t, os.WriteFile(filepath.Join(group, "memory.swappiness"), []byte("0"), 0))
-	return []string{"sh", "-c", `echo $$ >"$0/cgroup.procs" && exec "$@"`, group}, func() {
+	remove = func() {
 		// The server's janitor takes a moment to leave.
 		for tries := 0; os.Remove(group) != nil && tries < 100; tries++ {
 			time.Sleep(50 * time.Millisecond)
 		}
 	}
+	return []string{"sh", "-c", `echo $$ >"$0/cgroup.procs" && exec "$@"`, group}, remove, errors.Join(
+		os.Chmod(group, 0o755),
+		os.Chmod(filepath.Join(group, "cgroup.procs"), 0o666), // for a rootless server
+		os.WriteFile(filepath.Join(group, "memory.limit_in_bytes"), fmt.Append(nil, bytes), 0),
+		os.WriteFile(filepath.Join(group, "memory.swappiness"), []byte("0"), 0),
+	)
 }
 
 // OnSmallDisk returns the options of a server whose home is a tmpfs in a mount namespace of its own, and the way there from outside.

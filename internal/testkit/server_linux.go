@@ -88,7 +88,10 @@ func startServer(t testing.TB, options ServerOptions, shared bool) *Server {
 		t.Fatal(err)
 	}
 	if options.MemoryCap > 0 {
-		wrap, remove := capped(t, options.MemoryCap)
+		wrap, remove, err := Capped(options.MemoryCap)
+		if err != nil {
+			Missing(t, "a server's memory cannot be capped here: %v", err)
+		}
 		if options.Wrap = append(wrap, options.Wrap...); shared {
 			AtExit(remove)
 		} else {
