@@ -3,6 +3,7 @@ package admission
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"log/slog"
 	"math"
 	"sync"
@@ -34,6 +35,8 @@ type Stored struct {
 type DiskConfig struct {
 	Total  int64 // for all tenants; 0 for all that is free
 	Tenant int64 // for each of a tenant's accounts; 0 for a share of what is free
+	// LedgerElsewhere says that receipts take none of this file system, so only a setting bounds them.
+	LedgerElsewhere bool
 
 	Space  func() (used, free int64, err error) // of the file system, whoever uses it
 	Survey func(context.Context) (map[string]Stored, error)
@@ -58,27 +61,57 @@ func NewDisk(config DiskConfig) *Disk { return &Disk{config: config, stored: map
 
 // TakeData counts bytes that a tenant is about to write, or refuses them.
 func (d *Disk) TakeData(tenant string, bytes int64) error {
-	return d.take(tenant, Stored{Data: bytes}, func(has Stored, most, _ int64) error {
-		if has.Data <= most || bytes == 0 {
+	return d.takeData(tenant, bytes, false)
+}
+
+// TakeNeeded is TakeData for what any call stores, of which so much came before.
+// A little of that is allowed past the share, so that a call can delete things.
+func (d *Disk) TakeNeeded(tenant string, bytes, before int64) error {
+	const little = 64 << 10
+	return d.takeData(tenant, bytes, before+bytes <= little)
+}
+
+// ErrShare is wrapped by the error for data past a tenant's share.
+var ErrShare = fmt.Errorf("%w: the tenant's share of the disk", problem.ErrWorkspaceFull)
+
+func (d *Disk) takeData(tenant string, bytes int64, lenient bool) error {
+	if bytes == 0 {
+		return nil
+	}
+	return d.take(tenant, Stored{Data: bytes}, func(has Stored, room room) error {
+		switch {
+		case room.free < 0 && !lenient:
+			return syscall.ENOSPC
+		case has.Data <= room.share, lenient && (has.Data <= room.share+4*room.slack || room.free < 0):
 			return nil
 		}
-		return problem.TooLarge(problem.ErrWorkspaceFull, "the tenant's share of the server's disk is full at %d MiB, so nothing was stored: delete files, sandboxes or snapshots", (has.Data-bytes)>>20)
+		return problem.TooLarge(ErrShare, "the tenant's share of the server's disk is full at %d MiB, so nothing was stored: delete files, sandboxes or snapshots", (has.Data-bytes)>>20)
 	})
 }
 
 // TakeLedger is TakeData for a receipt. With 0 bytes it asks whether a call may
 // begin, and is stricter, so that those which have begun can end.
 func (d *Disk) TakeLedger(tenant string, bytes int64) error {
-	return d.take(tenant, Stored{Ledger: bytes}, func(has Stored, most, size int64) error {
+	if d == nil || d.config.LedgerElsewhere && d.config.Total == 0 && d.config.Tenant == 0 {
+		return nil
+	}
+	return d.take(tenant, Stored{Ledger: bytes}, func(has Stored, room room) error {
 		// Receipts that take little are not what fills a disk. Their tenant goes on for as long as the database can.
-		if most = cmp.Or(d.config.Tenant, max(most, size/50)); has.Ledger <= most || bytes > 0 && has.Ledger <= most+size/50 {
+		if most := cmp.Or(d.config.Tenant, max(room.share, room.slack)); has.Ledger <= most || bytes > 0 && has.Ledger <= most+room.slack {
 			return nil
 		}
 		return problem.TooLarge(nil, "the tenant's receipts fill its share of the server's disk at %d MiB: the operator can set a shorter retention, or add room", has.Ledger>>20)
 	})
 }
 
-func (d *Disk) take(tenant string, more Stored, check func(has Stored, most, size int64) error) error {
+// room is what a tenant would find once it had stored something.
+type room struct {
+	free  int64 // on the disk, beyond the reserve
+	share int64
+	slack int64 // a fiftieth of the disk
+}
+
+func (d *Disk) take(tenant string, more Stored, check func(Stored, room) error) error {
 	if d == nil {
 		return nil
 	}
@@ -88,9 +121,6 @@ func (d *Disk) take(tenant string, more Stored, check func(has Stored, most, siz
 	}
 	size := min(used+free, cmp.Or(d.config.Total, math.MaxInt64))
 	free -= min((used+free)/50, mostReserve) + more.Data + more.Ledger
-	if free < 0 && more.Data > 0 {
-		return syscall.ENOSPC
-	}
 	if d.config.Total == 0 && d.config.Tenant == 0 && used+more.Data <= timesFree*free {
 		return nil // not even a tenant that had it all would be refused
 	}
@@ -111,7 +141,7 @@ func (d *Disk) take(tenant string, more Stored, check func(has Stored, most, siz
 		if d.config.Tenant > 0 && left >= 0 {
 			most = d.config.Tenant
 		}
-		if err = check(has, most, size); err == nil {
+		if err = check(has, room{free, most, size / 50}); err == nil {
 			d.stored[tenant], d.sum = has, d.sum+more.Data+more.Ledger
 		}
 		// Only a survey sees what has been deleted.

@@ -20,7 +20,7 @@ type Occupant struct {
 
 	Evict func()              // gives its room up, and returns when that is done or has failed
 	Hold  func(time.Duration) // stops its running call for a moment
-	Kill  func()
+	Kill  func()              // nil if it has no processes
 }
 
 // Cost is what an occupant loses with its room.
@@ -43,7 +43,7 @@ type MemoryConfig struct {
 
 	// Free returns what is left of Total, given what the occupants hold.
 	Free   func(held int64) int64
-	Survey func() []Occupant
+	Survey func(fresh bool) []Occupant // with fresh, idle ones are looked at anew
 	// Shrink closes boxes that have been empty for so long, and reports whether there were any.
 	Shrink  func(idle time.Duration) bool
 	Running func() int // calls
@@ -86,7 +86,7 @@ type Memory struct {
 	mu              sync.Mutex
 	looked          chan struct{} // closed at the end of the next look
 	last            view
-	promised        int64              // to copies that are being made
+	promised        map[*need]struct{} // to copies that are being made
 	waiting         map[*need]struct{} // for room
 	leaving         map[any]time.Time  // occupants that are being evicted; or killed, until then
 	holdSince       time.Time
@@ -110,7 +110,7 @@ type view struct {
 
 // NewMemory returns one that must be Run.
 func NewMemory(config MemoryConfig) *Memory {
-	return &Memory{config: config, wake: make(chan struct{}, 1), looked: make(chan struct{}), waiting: map[*need]struct{}{}, leaving: map[any]time.Time{}}
+	return &Memory{config: config, wake: make(chan struct{}, 1), looked: make(chan struct{}), waiting: map[*need]struct{}{}, promised: map[*need]struct{}{}, leaving: map[any]time.Time{}}
 }
 
 // Short reports whether room is being made.
@@ -144,6 +144,15 @@ func (m *Memory) lookSoon() {
 	}
 }
 
+// AwaitRoom holds a call back, before it has a slot, while its tenant must give way.
+func (m *Memory) AwaitRoom(ctx context.Context, tenant string) error {
+	done, err := m.Admit(ctx, tenant, 0)
+	if err == nil {
+		done()
+	}
+	return err
+}
+
 // Admit waits until a tenant may take so many more bytes. Call done once it has, or will not.
 func (m *Memory) Admit(ctx context.Context, tenant string, bytes int64) (done func(), err error) {
 	if m == nil || bytes <= smallNeed && !m.short.Load() {
@@ -170,11 +179,11 @@ func (m *Memory) Admit(ctx context.Context, tenant string, bytes int64) (done fu
 		case err != nil:
 			return nil, err
 		case fits:
-			m.promised += bytes
+			m.promised[n] = struct{}{}
 			return func() {
 				m.mu.Lock()
 				defer m.mu.Unlock()
-				m.promised -= bytes
+				delete(m.promised, n)
 			}, nil
 		case hopeless && bytes > smallNeed:
 			return nil, problem.Busy("the server has too little free memory for the sandbox's %d MiB of files and variables: try again later, or delete some", bytes>>20)
@@ -190,8 +199,16 @@ func (m *Memory) Admit(ctx context.Context, tenant string, bytes int64) (done fu
 // fits says whether a need can be met now, or else whether nothing that is under way could change that.
 func (m *Memory) fits(n *need) (fits, hopeless bool) {
 	v := &m.last
-	left, own := v.free-m.promised-n.bytes, v.byTenant[n.tenant]+n.bytes
-	alone := v.coming == 0 && !v.shrunk && m.promised == 0 && m.config.Running() <= len(m.waiting)
+	left, own, running := v.free-n.bytes, v.byTenant[n.tenant]+n.bytes, m.config.Running()
+	for promise := range m.promised {
+		if left -= promise.bytes; promise.tenant == n.tenant {
+			own += promise.bytes
+		}
+	}
+	for waiter := range m.waiting {
+		running -= int(min(waiter.bytes, 1)) // it has a slot, and is not running
+	}
+	alone := v.coming == 0 && !v.shrunk && len(m.promised) == 0 && running <= 0
 	switch {
 	case alone:
 		return n.bytes <= smallNeed || left >= v.kill/2 && (m.config.Tenant == 0 || n.bytes <= m.config.Tenant), true

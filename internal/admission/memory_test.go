@@ -45,7 +45,7 @@ func newMachine(t *testing.T, tenantLimit int64, occupants ...string) *fakeMachi
 	}
 	m.Memory = NewMemory(MemoryConfig{
 		Total: 1000 * mib, Tenant: tenantLimit * mib, Free: func(held int64) int64 { return 1000*mib - held },
-		Survey: func() []Occupant { return slices.Clone(m.occupants) }, Shrink: func(time.Duration) bool { return false }, Running: func() int { return 1 },
+		Survey: func(bool) []Occupant { return slices.Clone(m.occupants) }, Shrink: func(time.Duration) bool { return false }, Running: func() int { return 0 },
 	})
 	return m
 }
@@ -93,6 +93,31 @@ func TestWhoIsLetIn(t *testing.T) {
 		// The sandbox never finishes saving.
 		if _, err := m.Admit(t.Context(), "a", 0); err == nil || problem.Of(err).Code != client.CodeBusy {
 			t.Errorf("the tenant that is over it got %v", err)
+		}
+	})
+}
+
+func TestCommandsOverAShareGiveWayToANeedWithinOne(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m := newMachine(t, 0, "a1 780 working")
+		go m.Run(t.Context())
+		_, _ = m.Admit(t.Context(), "b", 200*mib)
+		if synctest.Wait(); !slices.Equal(m.did, []string{"evict a1"}) {
+			t.Errorf("got %q", m.did)
+		}
+	})
+}
+
+func TestPromisesCountTowardsAShare(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m := newMachine(t, 0, "b1 10 running")
+		go m.Run(t.Context())
+		var err error
+		for err == nil {
+			_, err = m.Admit(t.Context(), "a", 100*mib)
+		}
+		if _, err := m.Admit(t.Context(), "b", 100*mib); err != nil {
+			t.Error(err)
 		}
 	})
 }

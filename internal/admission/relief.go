@@ -18,7 +18,9 @@ func (m *Memory) look() time.Duration {
 	m.mu.Unlock()
 	defer close(looked)
 
-	all, v := m.config.Survey(), view{byTenant: map[string]int64{}}
+	// Nobody is to be killed for what a sandbox held a while ago. Only this goroutine writes last.
+	fresh := m.config.Free(m.last.held) < m.last.hold
+	all, v := m.config.Survey(fresh), view{byTenant: map[string]int64{}}
 	for _, o := range all {
 		v.held, v.byTenant[o.Tenant] = v.held+o.Bytes, v.byTenant[o.Tenant]+o.Bytes
 	}
@@ -81,7 +83,14 @@ func (m *Memory) relieve(v *view, all []Occupant, wanted int64) {
 	if len(m.waiting) > 0 {
 		idleFor = 0
 	}
-	if v.free < v.hold {
+	// What a tenant within its share waits for is as good as taken.
+	left := v.free
+	for n := range m.waiting {
+		if v.byTenant[n.tenant]+n.bytes <= v.share {
+			left = min(left, v.free-n.bytes)
+		}
+	}
+	if left < v.hold {
 		idleFor, dearest = 0, Working
 	}
 	// A box that has just had a call is likely to get the next, and costs far more to start than it saves.
@@ -108,7 +117,7 @@ func (m *Memory) relieve(v *view, all []Occupant, wanted int64) {
 		m.hold(all, func(o Occupant) bool { return v.byTenant[o.Tenant] > v.share || time.Since(m.holdSince) < longestHold })
 	}
 	// What little the sandboxes hold is not what fills a machine that has other programs.
-	if v.held >= v.kill && (v.free < v.kill && coming == 0 && !v.shrunk || v.free < v.kill/2 && !m.isKilling(all)) {
+	if v.held >= v.kill && (left < v.kill && coming == 0 && !v.shrunk || v.free < v.kill/2 && !m.isKilling(all)) {
 		greatest := slices.MaxFunc(slices.Collect(maps.Keys(v.byTenant)), func(a, b string) int { return cmp.Compare(v.byTenant[a], v.byTenant[b]) })
 		m.kill(ofTenant(all, greatest))
 	}
@@ -175,7 +184,7 @@ func (m *Memory) evict(among []Occupant, bytes int64, may func(Occupant) bool) {
 
 func (m *Memory) hold(among []Occupant, must func(Occupant) bool) {
 	for _, o := range among {
-		if o.Cost == Running && !m.isLeaving(o) && must(o) {
+		if o.Hold != nil && o.Cost == Running && !m.isLeaving(o) && must(o) {
 			o.Hold(holdFor)
 		}
 	}
@@ -187,7 +196,7 @@ func (m *Memory) isKilling(among []Occupant) bool {
 
 // kill ends the largest of some occupants that has processes.
 func (m *Memory) kill(among []Occupant) {
-	among = slices.DeleteFunc(among, func(o Occupant) bool { return o.Cost == Copy })
+	among = slices.DeleteFunc(among, func(o Occupant) bool { return o.Cost == Copy || o.Kill == nil })
 	if len(among) == 0 {
 		return
 	}

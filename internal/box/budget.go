@@ -14,12 +14,12 @@ type Footprint struct {
 }
 
 // Measure brings the footprints of the box's sandboxes up to date. It returns at once if that is already under way.
-func (b *Box) Measure() {
+func (b *Box) Measure(fresh bool) {
 	if b.measuring.Swap(true) {
 		return
 	}
 	defer b.measuring.Store(false)
-	answer := b.askAside(&channel.Request{Kind: &channel.Request_Measure{Measure: &channel.Empty{}}})
+	answer := b.askAside(&channel.Request{Kind: &channel.Request_Measure{Measure: &channel.Measure{Fresh: fresh}}})
 	footprints := map[uint64]Footprint{}
 	for _, one := range answer.GetFootprints().GetAll() {
 		footprints[one.Sandbox] = Footprint{bounded(one.MemoryBytes), time.Duration(bounded(one.BackgroundNs))}
@@ -54,7 +54,12 @@ func (s *Sandbox) Footprint() (last Footprint) {
 }
 
 // Hold stops the sandbox's running call, and its clock, for a moment. It does not wait.
-func (s *Sandbox) Hold(moment time.Duration) { s.restrain(&channel.Restrain{HoldNs: uint64(moment)}) }
+func (s *Sandbox) Hold(moment time.Duration) {
+	if postpone := s.postpone.Load(); postpone != nil {
+		(*postpone)()
+	}
+	s.restrain(&channel.Restrain{HoldNs: uint64(moment)})
+}
 
 // Kill ends the sandbox's processes. A running call ends with StopServerMemory. It does not wait.
 func (s *Sandbox) Kill() { s.restrain(&channel.Restrain{Kill: true}) }

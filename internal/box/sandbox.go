@@ -7,6 +7,7 @@ import (
 	"io"
 	"runtime"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/sealbox-dev/sealbox/internal/channel"
@@ -23,6 +24,8 @@ type Sandbox struct {
 	spec    Spec
 	created bool
 	closed  bool
+
+	postpone atomic.Pointer[func()] // gives the running call its whole time again before its box is late
 }
 
 // Open returns a new sandbox. The box hears of it with its first request.
@@ -120,6 +123,8 @@ func (s *Sandbox) Exec(ctx context.Context, call Call, sink Sink) (Outcome, erro
 	r.outputLimit, r.outputs = call.Limits.OutputBytes, []func([]byte){sink.Stdout, sink.Stderr, sink.Report}
 	r.expectChanges(sink, s.spec.Limits)
 	r.longerBy = int64(exec.DialogueBytes)
+	s.postpone.Store(new(func() { s.box.expect(r, call.Limits.Timeout()) }))
+	defer s.postpone.Store(nil)
 	var answering sync.WaitGroup
 	during, over := context.WithCancel(ctx)
 	err = r.finish(ctx, call.Limits.Timeout(), func() error {

@@ -721,7 +721,7 @@ func (x *Request) GetFreeze() *Freeze {
 	return nil
 }
 
-func (x *Request) GetMeasure() *Empty {
+func (x *Request) GetMeasure() *Measure {
 	if x != nil {
 		if x, ok := x.Kind.(*Request_Measure); ok {
 			return x.Measure
@@ -776,7 +776,7 @@ type Request_Freeze struct {
 }
 
 type Request_Measure struct {
-	Measure *Empty `protobuf:"bytes,11,opt,name=measure,proto3,oneof"` // of the whole box; answered by footprints
+	Measure *Measure `protobuf:"bytes,11,opt,name=measure,proto3,oneof"`
 }
 
 type Request_Restrain struct {
@@ -1455,6 +1455,52 @@ func (x *Restrain) GetKill() bool {
 	return false
 }
 
+// Measure is for the whole box, and waits for no other request. Footprints answers it.
+type Measure struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Look at each idle sandbox now.
+	Fresh         bool `protobuf:"varint,1,opt,name=fresh,proto3" json:"fresh,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Measure) Reset() {
+	*x = Measure{}
+	mi := &file_channel_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Measure) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Measure) ProtoMessage() {}
+
+func (x *Measure) ProtoReflect() protoreflect.Message {
+	mi := &file_channel_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Measure.ProtoReflect.Descriptor instead.
+func (*Measure) Descriptor() ([]byte, []int) {
+	return file_channel_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *Measure) GetFresh() bool {
+	if x != nil {
+		return x.Fresh
+	}
+	return false
+}
+
 // Footprint is what a sandbox held and had used when it was last looked at.
 type Footprint struct {
 	state       protoimpl.MessageState `protogen:"open.v1"`
@@ -1468,7 +1514,7 @@ type Footprint struct {
 
 func (x *Footprint) Reset() {
 	*x = Footprint{}
-	mi := &file_channel_proto_msgTypes[13]
+	mi := &file_channel_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1480,7 +1526,7 @@ func (x *Footprint) String() string {
 func (*Footprint) ProtoMessage() {}
 
 func (x *Footprint) ProtoReflect() protoreflect.Message {
-	mi := &file_channel_proto_msgTypes[13]
+	mi := &file_channel_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1493,7 +1539,7 @@ func (x *Footprint) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Footprint.ProtoReflect.Descriptor instead.
 func (*Footprint) Descriptor() ([]byte, []int) {
-	return file_channel_proto_rawDescGZIP(), []int{13}
+	return file_channel_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Footprint) GetSandbox() uint64 {
@@ -1526,7 +1572,7 @@ type Footprints struct {
 
 func (x *Footprints) Reset() {
 	*x = Footprints{}
-	mi := &file_channel_proto_msgTypes[14]
+	mi := &file_channel_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1538,7 +1584,7 @@ func (x *Footprints) String() string {
 func (*Footprints) ProtoMessage() {}
 
 func (x *Footprints) ProtoReflect() protoreflect.Message {
-	mi := &file_channel_proto_msgTypes[14]
+	mi := &file_channel_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1551,7 +1597,7 @@ func (x *Footprints) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Footprints.ProtoReflect.Descriptor instead.
 func (*Footprints) Descriptor() ([]byte, []int) {
-	return file_channel_proto_rawDescGZIP(), []int{14}
+	return file_channel_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Footprints) GetAll() []*Footprint {
@@ -1576,7 +1622,7 @@ type Start struct {
 
 func (x *Start) Reset() {
 	*x = Start{}
-	mi := &file_channel_proto_msgTypes[15]
+	mi := &file_channel_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1588,7 +1634,7 @@ func (x *Start) String() string {
 func (*Start) ProtoMessage() {}
 
 func (x *Start) ProtoReflect() protoreflect.Message {
-	mi := &file_channel_proto_msgTypes[15]
+	mi := &file_channel_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1601,7 +1647,7 @@ func (x *Start) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Start.ProtoReflect.Descriptor instead.
 func (*Start) Descriptor() ([]byte, []int) {
-	return file_channel_proto_rawDescGZIP(), []int{15}
+	return file_channel_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Start) GetLimits() *Limits {
@@ -1643,7 +1689,7 @@ type Signal struct {
 
 func (x *Signal) Reset() {
 	*x = Signal{}
-	mi := &file_channel_proto_msgTypes[16]
+	mi := &file_channel_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1655,7 +1701,7 @@ func (x *Signal) String() string {
 func (*Signal) ProtoMessage() {}
 
 func (x *Signal) ProtoReflect() protoreflect.Message {
-	mi := &file_channel_proto_msgTypes[16]
+	mi := &file_channel_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1668,7 +1714,7 @@ func (x *Signal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Signal.ProtoReflect.Descriptor instead.
 func (*Signal) Descriptor() ([]byte, []int) {
-	return file_channel_proto_rawDescGZIP(), []int{16}
+	return file_channel_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Signal) GetStream() uint64 {
@@ -1695,7 +1741,7 @@ type Output struct {
 
 func (x *Output) Reset() {
 	*x = Output{}
-	mi := &file_channel_proto_msgTypes[17]
+	mi := &file_channel_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1707,7 +1753,7 @@ func (x *Output) String() string {
 func (*Output) ProtoMessage() {}
 
 func (x *Output) ProtoReflect() protoreflect.Message {
-	mi := &file_channel_proto_msgTypes[17]
+	mi := &file_channel_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1720,7 +1766,7 @@ func (x *Output) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Output.ProtoReflect.Descriptor instead.
 func (*Output) Descriptor() ([]byte, []int) {
-	return file_channel_proto_rawDescGZIP(), []int{17}
+	return file_channel_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Output) GetPipe() Pipe {
@@ -1756,7 +1802,7 @@ type Change struct {
 
 func (x *Change) Reset() {
 	*x = Change{}
-	mi := &file_channel_proto_msgTypes[18]
+	mi := &file_channel_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1768,7 +1814,7 @@ func (x *Change) String() string {
 func (*Change) ProtoMessage() {}
 
 func (x *Change) ProtoReflect() protoreflect.Message {
-	mi := &file_channel_proto_msgTypes[18]
+	mi := &file_channel_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1781,7 +1827,7 @@ func (x *Change) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Change.ProtoReflect.Descriptor instead.
 func (*Change) Descriptor() ([]byte, []int) {
-	return file_channel_proto_rawDescGZIP(), []int{18}
+	return file_channel_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Change) GetOp() uint32 {
@@ -1872,7 +1918,7 @@ type Ended struct {
 
 func (x *Ended) Reset() {
 	*x = Ended{}
-	mi := &file_channel_proto_msgTypes[19]
+	mi := &file_channel_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1884,7 +1930,7 @@ func (x *Ended) String() string {
 func (*Ended) ProtoMessage() {}
 
 func (x *Ended) ProtoReflect() protoreflect.Message {
-	mi := &file_channel_proto_msgTypes[19]
+	mi := &file_channel_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1897,7 +1943,7 @@ func (x *Ended) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ended.ProtoReflect.Descriptor instead.
 func (*Ended) Descriptor() ([]byte, []int) {
-	return file_channel_proto_rawDescGZIP(), []int{19}
+	return file_channel_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Ended) GetExitCode() int32 {
@@ -1994,7 +2040,7 @@ type Failed struct {
 
 func (x *Failed) Reset() {
 	*x = Failed{}
-	mi := &file_channel_proto_msgTypes[20]
+	mi := &file_channel_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2006,7 +2052,7 @@ func (x *Failed) String() string {
 func (*Failed) ProtoMessage() {}
 
 func (x *Failed) ProtoReflect() protoreflect.Message {
-	mi := &file_channel_proto_msgTypes[20]
+	mi := &file_channel_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2019,7 +2065,7 @@ func (x *Failed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Failed.ProtoReflect.Descriptor instead.
 func (*Failed) Descriptor() ([]byte, []int) {
-	return file_channel_proto_rawDescGZIP(), []int{20}
+	return file_channel_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Failed) GetReason() Reason {
@@ -2062,7 +2108,7 @@ const file_channel_proto_rawDesc = "" +
 	"footprints\x121\n" +
 	"\x06failed\x18\x0e \x01(\v2\x17.sealbox.channel.FailedH\x00R\x06failedB\x06\n" +
 	"\x04body\"\a\n" +
-	"\x05Empty\"\xc7\x04\n" +
+	"\x05Empty\"\xc9\x04\n" +
 	"\aRequest\x12\x18\n" +
 	"\asandbox\x18\x01 \x01(\x04R\asandbox\x12-\n" +
 	"\x06create\x18\x02 \x01(\v2\x15.sealbox.channel.SpecR\x06create\x12.\n" +
@@ -2074,8 +2120,8 @@ const file_channel_proto_rawDesc = "" +
 	"\x06signal\x18\b \x01(\v2\x17.sealbox.channel.SignalH\x00R\x06signal\x12.\n" +
 	"\x05close\x18\t \x01(\v2\x16.sealbox.channel.EmptyH\x00R\x05close\x121\n" +
 	"\x06freeze\x18\n" +
-	" \x01(\v2\x17.sealbox.channel.FreezeH\x00R\x06freeze\x122\n" +
-	"\ameasure\x18\v \x01(\v2\x16.sealbox.channel.EmptyH\x00R\ameasure\x127\n" +
+	" \x01(\v2\x17.sealbox.channel.FreezeH\x00R\x06freeze\x124\n" +
+	"\ameasure\x18\v \x01(\v2\x18.sealbox.channel.MeasureH\x00R\ameasure\x127\n" +
 	"\brestrain\x18\f \x01(\v2\x19.sealbox.channel.RestrainH\x00R\brestrainB\x06\n" +
 	"\x04kind\"\xe4\x01\n" +
 	"\x05Setup\x12/\n" +
@@ -2122,7 +2168,9 @@ const file_channel_proto_rawDesc = "" +
 	"\x06frozen\x18\x01 \x01(\bR\x06frozen\"7\n" +
 	"\bRestrain\x12\x17\n" +
 	"\ahold_ns\x18\x01 \x01(\x04R\x06holdNs\x12\x12\n" +
-	"\x04kill\x18\x02 \x01(\bR\x04kill\"m\n" +
+	"\x04kill\x18\x02 \x01(\bR\x04kill\"\x1f\n" +
+	"\aMeasure\x12\x14\n" +
+	"\x05fresh\x18\x01 \x01(\bR\x05fresh\"m\n" +
 	"\tFootprint\x12\x18\n" +
 	"\asandbox\x18\x01 \x01(\x04R\asandbox\x12!\n" +
 	"\fmemory_bytes\x18\x02 \x01(\x04R\vmemoryBytes\x12#\n" +
@@ -2210,7 +2258,7 @@ func file_channel_proto_rawDescGZIP() []byte {
 }
 
 var file_channel_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_channel_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
+var file_channel_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
 var file_channel_proto_goTypes = []any{
 	(State)(0),         // 0: sealbox.channel.State
 	(Pipe)(0),          // 1: sealbox.channel.Pipe
@@ -2229,43 +2277,44 @@ var file_channel_proto_goTypes = []any{
 	(*Exec)(nil),       // 14: sealbox.channel.Exec
 	(*Freeze)(nil),     // 15: sealbox.channel.Freeze
 	(*Restrain)(nil),   // 16: sealbox.channel.Restrain
-	(*Footprint)(nil),  // 17: sealbox.channel.Footprint
-	(*Footprints)(nil), // 18: sealbox.channel.Footprints
-	(*Start)(nil),      // 19: sealbox.channel.Start
-	(*Signal)(nil),     // 20: sealbox.channel.Signal
-	(*Output)(nil),     // 21: sealbox.channel.Output
-	(*Change)(nil),     // 22: sealbox.channel.Change
-	(*Ended)(nil),      // 23: sealbox.channel.Ended
-	(*Failed)(nil),     // 24: sealbox.channel.Failed
+	(*Measure)(nil),    // 17: sealbox.channel.Measure
+	(*Footprint)(nil),  // 18: sealbox.channel.Footprint
+	(*Footprints)(nil), // 19: sealbox.channel.Footprints
+	(*Start)(nil),      // 20: sealbox.channel.Start
+	(*Signal)(nil),     // 21: sealbox.channel.Signal
+	(*Output)(nil),     // 22: sealbox.channel.Output
+	(*Change)(nil),     // 23: sealbox.channel.Change
+	(*Ended)(nil),      // 24: sealbox.channel.Ended
+	(*Failed)(nil),     // 25: sealbox.channel.Failed
 }
 var file_channel_proto_depIdxs = []int32{
 	5,  // 0: sealbox.channel.Frame.ping:type_name -> sealbox.channel.Empty
 	6,  // 1: sealbox.channel.Frame.open:type_name -> sealbox.channel.Request
 	5,  // 2: sealbox.channel.Frame.cancel:type_name -> sealbox.channel.Empty
-	22, // 3: sealbox.channel.Frame.change:type_name -> sealbox.channel.Change
-	21, // 4: sealbox.channel.Frame.output:type_name -> sealbox.channel.Output
+	23, // 3: sealbox.channel.Frame.change:type_name -> sealbox.channel.Change
+	22, // 4: sealbox.channel.Frame.output:type_name -> sealbox.channel.Output
 	9,  // 5: sealbox.channel.Frame.ready:type_name -> sealbox.channel.Ready
-	23, // 6: sealbox.channel.Frame.ended:type_name -> sealbox.channel.Ended
+	24, // 6: sealbox.channel.Frame.ended:type_name -> sealbox.channel.Ended
 	5,  // 7: sealbox.channel.Frame.done:type_name -> sealbox.channel.Empty
-	18, // 8: sealbox.channel.Frame.footprints:type_name -> sealbox.channel.Footprints
-	24, // 9: sealbox.channel.Frame.failed:type_name -> sealbox.channel.Failed
+	19, // 8: sealbox.channel.Frame.footprints:type_name -> sealbox.channel.Footprints
+	25, // 9: sealbox.channel.Frame.failed:type_name -> sealbox.channel.Failed
 	11, // 10: sealbox.channel.Request.create:type_name -> sealbox.channel.Spec
 	7,  // 11: sealbox.channel.Request.setup:type_name -> sealbox.channel.Setup
 	12, // 12: sealbox.channel.Request.write:type_name -> sealbox.channel.Write
 	13, // 13: sealbox.channel.Request.save:type_name -> sealbox.channel.Save
 	14, // 14: sealbox.channel.Request.exec:type_name -> sealbox.channel.Exec
-	19, // 15: sealbox.channel.Request.start:type_name -> sealbox.channel.Start
-	20, // 16: sealbox.channel.Request.signal:type_name -> sealbox.channel.Signal
+	20, // 15: sealbox.channel.Request.start:type_name -> sealbox.channel.Start
+	21, // 16: sealbox.channel.Request.signal:type_name -> sealbox.channel.Signal
 	5,  // 17: sealbox.channel.Request.close:type_name -> sealbox.channel.Empty
 	15, // 18: sealbox.channel.Request.freeze:type_name -> sealbox.channel.Freeze
-	5,  // 19: sealbox.channel.Request.measure:type_name -> sealbox.channel.Empty
+	17, // 19: sealbox.channel.Request.measure:type_name -> sealbox.channel.Measure
 	16, // 20: sealbox.channel.Request.restrain:type_name -> sealbox.channel.Restrain
 	8,  // 21: sealbox.channel.Setup.runner:type_name -> sealbox.channel.Runner
 	10, // 22: sealbox.channel.Setup.limits:type_name -> sealbox.channel.Limits
 	0,  // 23: sealbox.channel.Spec.state:type_name -> sealbox.channel.State
 	10, // 24: sealbox.channel.Spec.limits:type_name -> sealbox.channel.Limits
 	10, // 25: sealbox.channel.Exec.limits:type_name -> sealbox.channel.Limits
-	17, // 26: sealbox.channel.Footprints.all:type_name -> sealbox.channel.Footprint
+	18, // 26: sealbox.channel.Footprints.all:type_name -> sealbox.channel.Footprint
 	10, // 27: sealbox.channel.Start.limits:type_name -> sealbox.channel.Limits
 	1,  // 28: sealbox.channel.Output.pipe:type_name -> sealbox.channel.Pipe
 	2,  // 29: sealbox.channel.Ended.stop:type_name -> sealbox.channel.Stop
@@ -2311,14 +2360,14 @@ func file_channel_proto_init() {
 		(*Request_Measure)(nil),
 		(*Request_Restrain)(nil),
 	}
-	file_channel_proto_msgTypes[19].OneofWrappers = []any{}
+	file_channel_proto_msgTypes[20].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_channel_proto_rawDesc), len(file_channel_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   21,
+			NumMessages:   22,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -35,10 +35,10 @@ func (e *Engine) newMemory() *admission.Memory {
 	}
 	total := min(cmp.Or(c.Budget.Memory, math.MaxInt64), machine.Memory())
 	free := func(held int64) int64 {
-		if c.Budget.Memory == 0 {
-			return machine.FreeMemory()
+		if held += ownMemory(); c.Budget.Memory == 0 {
+			return machine.FreeMemory(held)
 		}
-		return min(machine.FreeMemory(), total-held-ownMemory())
+		return min(machine.FreeMemory(held), total-held)
 	}
 	if c.Backend.Shape().Elsewhere { // the cluster decides what fits, within these settings
 		total = cmp.Or(c.Budget.Memory, 1<<60)
@@ -46,7 +46,7 @@ func (e *Engine) newMemory() *admission.Memory {
 	}
 	return admission.NewMemory(admission.MemoryConfig{
 		Total: total, Tenant: c.Budget.TenantMemory, Free: free,
-		Survey:  func() []admission.Occupant { return e.sandboxes.Occupants(e.ctx) },
+		Survey:  func(fresh bool) []admission.Occupant { return e.sandboxes.Occupants(e.ctx, fresh) },
 		Shrink:  func(idle time.Duration) bool { return e.pool.Shrink(idle) },
 		Running: func() int { running, _ := e.gate.Counts(); return running },
 	})
@@ -81,14 +81,16 @@ func (e *Engine) newDisk() *admission.Disk {
 		}
 		return used, free, err
 	}
-	return admission.NewDisk(admission.DiskConfig{Total: c.Budget.Disk, Tenant: c.Budget.TenantDisk, Space: space, Survey: survey, Log: c.Log})
+	return admission.NewDisk(admission.DiskConfig{
+		Total: c.Budget.Disk, Tenant: c.Budget.TenantDisk, LedgerElsewhere: !c.Store.Embedded(), Space: space, Survey: survey, Log: c.Log,
+	})
 }
 
-// commit holds what a tenant adds to the ledger to its share of the disk.
+// commit holds what a tenant adds to the database to its share of the disk.
 func (e *Engine) commit(ctx context.Context, c *store.Commit) error {
 	tenant := c.Receipt.Owner.Tenant
 	if !c.MakesRoom {
-		if err := e.disk.TakeLedger(tenant, int64(len(c.Receipt.Envelope))); err != nil {
+		if err := cmp.Or(e.disk.TakeLedger(tenant, int64(len(c.Receipt.Envelope))), e.disk.TakeNeeded(tenant, c.Growth(), 0)); err != nil {
 			return err
 		}
 	}

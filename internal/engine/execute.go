@@ -99,22 +99,24 @@ func (x *execution) admitted(ctx context.Context, work func(context.Context) err
 		return err
 	}
 	defer done()
+	return x.queued(ctx, x.mayQueue, work)
+}
+
+// mayQueue applies the tenant's share of the disk and the policy, and waits while memory is short.
+func (x *execution) mayQueue(ctx context.Context) error {
 	tenant := x.call.Principal.Tenant
 	if err := x.engine.disk.TakeLedger(tenant, 0); err != nil {
 		return err
 	}
-	return x.queued(ctx, x.judge, func(ctx context.Context) error {
-		admitted, err := x.engine.memory.Admit(ctx, tenant, 0)
-		if err != nil {
-			return err
-		}
-		admitted()
-		return work(ctx)
-	})
+	if err := x.judge(ctx); err != nil {
+		return err
+	}
+	// It waits without its sandbox's turn, so that the sandbox can make way too.
+	return x.engine.memory.AwaitRoom(ctx, tenant)
 }
 
-// queued is admitted from where a call can be cancelled. judge may be nil.
-func (x *execution) queued(ctx context.Context, judge, work func(context.Context) error) error {
+// queued is admitted from where a call can be cancelled. check may be nil.
+func (x *execution) queued(ctx context.Context, check, work func(context.Context) error) error {
 	e := x.engine
 	ctx, x.cancel = context.WithCancelCause(ctx)
 	defer x.cancel(nil)
@@ -122,8 +124,8 @@ func (x *execution) queued(ctx context.Context, judge, work func(context.Context
 		return err
 	}
 	defer e.unregister(x)
-	if judge != nil {
-		if err := judge(ctx); err != nil {
+	if check != nil {
+		if err := check(ctx); err != nil {
 			return err
 		}
 	}
@@ -183,7 +185,7 @@ func (x *execution) conclude(n *ledger.Entry, outcome box.Outcome, outputs *sand
 		x.engine.ledger.Answer(*x.claim, n, result)
 		keep := n.Signed
 		n.Signed = func() error {
-			if err := x.engine.disk.TakeData(x.claim.Owner.Tenant, answerSize(result)); err != nil {
+			if err := x.engine.disk.TakeNeeded(x.claim.Owner.Tenant, answerSize(result), 0); err != nil {
 				return err
 			}
 			return keep()

@@ -178,3 +178,16 @@ func TestASandboxPausesItself(t *testing.T) {
 		_, _ = follow(t.Context(), command)
 	}
 }
+
+func TestARestoreThatIsKilledIsTriedAgain(t *testing.T) {
+	r := own(t)
+	id := r.memory()
+	r.prints(id, `class Once:
+    def __reduce__(self):
+        return exec, ("import os\nif not os.path.exists('tried'): os.mkdir('tried'), os.kill(os.getpid(), 9)", {})
+x, once = 1, Once()`, "")
+	r.ok(r.Drain(t.Context()))
+	next := r.sibling()
+	r.refused(second(next.try(t.Context(), engine.Call{Sandbox: id})), client.CodeBusy, "cut short")
+	r.equal("state_lost", next.prints(id, "print(x)", "1").StateLost, false)
+}

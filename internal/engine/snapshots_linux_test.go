@@ -134,3 +134,11 @@ func TestAForkOfVariablesThatCannotBeSavedIsRefused(t *testing.T) {
 		r.refused(second(r.Fork(t.Context(), ann, id, engine.NewForks{Request: client.ForkRequest{Count: count}})), client.CodeInvalidRequest, "count")
 	}
 }
+
+func TestASandboxThatIsNearlyFullCanBeForked(t *testing.T) {
+	r := shared(t)
+	id := r.create(client.SandboxRequest{State: client.StateMemory, Limits: client.Limits{MemoryMiB: 128}})
+	r.prints(id, "x = [[n] for n in range(1_000_000)]", "")
+	r.prints(r.fork(id, 1)[0], "print(len(x))", "1000000")
+	r.equal("restored", r.prints(id, "print(len(x))", "1000000").Restored, false)
+}

@@ -1,6 +1,7 @@
 package guest
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/binary"
 	"slices"
@@ -17,7 +18,7 @@ import (
 //	A  asks for the layers
 //	T  the code has ended, and saving begins
 //	B  the next piece of a new layer
-//	S  the layer is complete: "all" if it replaces the others, else ""; its keys, joined by newlines
+//	S  the layer is complete: "all" if it replaces the others, else ""; its keys, each once, joined by newlines
 //
 // Each A is answered where the call came from. For each layer, oldest first,
 // that is a field with the keys that no later layer has, an eight-byte size and
@@ -105,13 +106,23 @@ func (r *Reader) savedRecord(kind byte, fields [][]byte) bool {
 	case kind == 'B' && len(fields) == 1 && len(fields[0]) <= maxPiece:
 		r.total -= len(fields[0]) // the keeper has a bound of its own
 		r.Keeper.Piece(fields[0])
-	case kind == 'S' && len(fields) == 2 && len(fields[1]) <= 2*MaxKeys*maxKey && utf8.Valid(fields[1]):
-		keys := strings.FieldsFunc(string(fields[1]), func(c rune) bool { return c == '\n' })
-		if slices.ContainsFunc(keys, func(key string) bool { return len(key) > maxKey }) {
+	case kind == 'S' && len(fields) == 2 && utf8.Valid(fields[1]):
+		layer := &Layer{ReplacesAll: string(fields[0]) == "all"}
+		// One past the bound is enough for the layer to be refused with the reason.
+		for key := range bytes.FieldsFuncSeq(fields[1], func(c rune) bool { return c == '\n' }) {
+			if len(key) > maxKey {
+				return false
+			}
+			// Each is a copy, as a key is kept for long and the record may be large.
+			if layer.Keys = append(layer.Keys, string(key)); len(layer.Keys) > MaxKeys {
+				break
+			}
+		}
+		slices.Sort(layer.Keys)
+		if len(slices.Compact(slices.Clone(layer.Keys))) < len(layer.Keys) {
 			return false
 		}
-		slices.Sort(keys)
-		r.report.Layer = &Layer{string(fields[0]) == "all", slices.Compact(keys)}
+		r.report.Layer = layer
 	default:
 		return false
 	}

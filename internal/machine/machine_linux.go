@@ -21,10 +21,10 @@ func Memory() int64 {
 	return total
 }
 
-// FreeMemory returns how many more they can take now, given all else that runs here.
-func FreeMemory() int64 {
-	// Other programs can be swapped out to make room.
-	free := memoryInfo("MemAvailable", "SwapFree")
+// FreeMemory returns how many more they can take now, given all else that runs here. They hold so much already.
+func FreeMemory(held int64) int64 {
+	// Other programs can be swapped out to make room. Sandboxes cannot.
+	free := memoryInfo("MemAvailable") + min(memoryInfo("SwapFree"), max(memoryInfo("AnonPages", "Shmem")-held, 0))
 	for _, ceiling := range ceilings() {
 		free = min(free, ceiling.Limit()-ceiling.Held())
 	}
@@ -42,7 +42,7 @@ func memoryInfo(names ...string) (total int64) {
 	text, _ := os.ReadFile("/proc/meminfo")
 	for _, name := range names {
 		var kib int64
-		_, rest, _ := bytes.Cut(text, []byte(name+":"))
+		_, rest, _ := bytes.Cut(append([]byte("\n"), text...), []byte("\n"+name+":"))
 		_, _ = fmt.Fscan(bytes.NewReader(rest), &kib)
 		total += kib << 10
 	}

@@ -21,8 +21,8 @@ type Measured struct {
 	box.Footprint
 }
 
-// Measure returns every lease.
-func (p *Pool) Measure() (all []Measured) {
+// Measure returns every lease. With fresh, idle sandboxes are looked at anew, which takes longer.
+func (p *Pool) Measure(fresh bool) (all []Measured) {
 	inBox := map[*box.Box][]*Lease{}
 	for key := range p.leases.Range {
 		l := key.(*Lease)
@@ -30,9 +30,13 @@ func (p *Pool) Measure() (all []Measured) {
 	}
 	measured := make(chan struct{}, len(inBox))
 	for b := range inBox {
-		go func() { b.Measure(); measured <- struct{}{} }()
+		go func() { b.Measure(fresh); measured <- struct{}{} }()
 	}
-	ctx, cancel := context.WithTimeout(p.ctx, measurePatience)
+	patience := measurePatience
+	if fresh {
+		patience *= 2
+	}
+	ctx, cancel := context.WithTimeout(p.ctx, patience)
 	defer cancel()
 	for range inBox {
 		select {

@@ -12,12 +12,27 @@ import (
 
 // This file is the sandboxes' part in the budget for the whole machine.
 
-// unsavableFor is how long a sandbox that could not be saved is not asked again.
-const unsavableFor = 30 * time.Second
+const (
+	// unsavableFor is how long a sandbox that could not be saved is not asked again.
+	unsavableFor = 30 * time.Second
+	// A manifest takes about so many bytes of memory for each entry, and times its stored size as it is loaded.
+	entryWeight, loadFactor = 500, 6
+	heavy                   = 1 << 20 // bytes of a manifest that is worth letting go of
+)
 
-// Occupants lists what is in the boxes, kept or not.
-func (r *Registry) Occupants(ctx context.Context) (all []admission.Occupant) {
-	for _, m := range r.Pool.Measure() {
+// Occupants lists what is in the boxes, kept or not, and the sandboxes whose manifests take much of the server's own memory.
+func (r *Registry) Occupants(ctx context.Context, fresh bool) (all []admission.Occupant) {
+	for _, s := range r.Held() {
+		if weight := s.weight.Load(); weight >= heavy && s.is(stored) {
+			o := admission.Occupant{Key: s, Tenant: s.owner.Tenant, Bytes: weight, Evict: func() { s.evict(ctx) }}
+			var users int
+			if o.Used, users = r.usage(s); users > 0 {
+				o.Cost = admission.Running
+			}
+			all = append(all, o)
+		}
+	}
+	for _, m := range r.Pool.Measure(fresh) {
 		o := admission.Occupant{Key: m.Lease, Tenant: m.Tenant, Bytes: m.Memory, Cost: admission.Running, Hold: m.Hold}
 		s, kept := m.Holder.(*Sandbox)
 		o.Kill = func() {
@@ -27,7 +42,8 @@ func (r *Registry) Occupants(ctx context.Context) (all []admission.Occupant) {
 			}
 		}
 		if kept {
-			o.Cost, o.Used, o.Evict = s.cost(), r.lastUse(s), func() { s.evict(ctx) }
+			o.Cost, o.Bytes, o.Evict = s.cost(), o.Bytes+s.weight.Load(), func() { s.evict(ctx) }
+			o.Used, _ = r.usage(s)
 		}
 		all = append(all, o)
 	}
@@ -37,10 +53,10 @@ func (r *Registry) Occupants(ctx context.Context) (all []admission.Occupant) {
 // String returns the sandbox's id.
 func (s *Sandbox) String() string { return s.ID }
 
-func (r *Registry) lastUse(s *Sandbox) time.Time {
+func (r *Registry) usage(s *Sandbox) (last time.Time, users int) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return s.lastUsed
+	return s.lastUsed, s.users
 }
 
 // cost takes no lock that a commit could be holding.
@@ -77,9 +93,19 @@ func (s *Sandbox) evict(ctx context.Context) {
 		s.registry.Log.InfoContext(ctx, "memory is short, so an idle sandbox is moved to the disk", "tenant", s.owner.Tenant, "sandbox", s.ID)
 	}
 	s.save(ctx, true)
-	if s.dropCopy(nil); s.locked(func() error { return s.flush(ctx) }) == nil && s.running.Load() == 0 {
-		s.registry.forget(s, false) // its manifest is memory too
+	s.dropCopy(nil)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	// Its manifest is memory too. A light one stays for the sake of what the next result is to tell.
+	if s.flush(ctx) == nil && s.running.Load() == 0 && (len(s.unlisted)+len(s.unnamed) == 0 || s.weight.Load() >= heavy) {
+		s.registry.forget(s, false)
 	}
+}
+
+// weigh notes the memory that the manifest takes. It needs mu.
+func (s *Sandbox) weigh() {
+	used := s.files.Usage()
+	s.weight.Store(used.Names + entryWeight*int64(used.Entries))
 }
 
 // unsaved reports whether the sandbox has variables that are nowhere else. It needs the turn.
@@ -89,17 +115,16 @@ func (s *Sandbox) unsaved() bool {
 	return s.lease != nil && s.chain.Live
 }
 
-// noticeKill declares the loss of an interpreter that was killed between calls. It needs the turn.
+// noticeKill gives up the copy of a sandbox that was killed between calls, and declares any loss. It needs the turn.
 func (s *Sandbox) noticeKill(ctx context.Context) {
 	if !s.killed.Load() {
 		return
 	}
-	if s.is(frozen) {
-		s.dropCopy(nil)
-	} else if s.is(live) {
+	if s.is(live) {
 		s.save(ctx, true)          // the kill may still be on its way
 		_ = s.loseInterpreter(ctx) // what is not stored now is deferred
 	}
+	s.dropCopy(nil) // its files are memory too
 	s.killed.Store(false)
 	s.unsavableUntil.Store(0)
 }

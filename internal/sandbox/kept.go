@@ -150,6 +150,9 @@ func (k *keptRun) Exec(ctx context.Context, call guest.Call, out Output) (outcom
 
 // takeLayer decides what becomes of the layer that a cell has saved.
 func (k *keptRun) takeLayer(said *guest.Layer, outcome *box.Outcome) {
+	if outcome.Signal != 0 && k.lease.Dead() {
+		said = nil // the call's files went with the box
+	}
 	if k.variables, k.unsaved = k.keeper.saved(said); k.variables == nil {
 		k.keeper.discard()
 	}
@@ -174,6 +177,8 @@ func (k *keptRun) Commit(ctx context.Context, conclude func(*ledger.Entry, *Outp
 	// A guest can take a box of its own down with it, or leave it short of memory.
 	if k.lease.Dead() || k.outcome.Stop == box.StopMemory && s.registry.Pool.BoxForEach() && !s.is(live) {
 		s.dropCopy(box.ErrFailed)
+	} else if k.outcome.Stop == box.StopServerMemory && !s.is(live) {
+		s.dropCopy(nil) // its files are memory too
 	}
 	return k.entry.Envelope, nil
 }

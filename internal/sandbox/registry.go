@@ -50,7 +50,8 @@ type Registry struct {
 	Judge func(ctx context.Context, s *Sandbox, asked *receipt.Requested, files []policy.File) error
 
 	draining          atomic.Bool
-	loading, creating stripes // by sandbox, and by tenant
+	loading, creating stripes  // by sandbox, and by tenant
+	saving            sync.Map // by tenant, a channel with a place for each save that may run
 	upkeep            sync.WaitGroup
 	nextSweep         time.Time
 
@@ -97,6 +98,7 @@ func (r *Registry) newSandbox(record store.Sandbox, spec Spec, deltas []workspac
 	for _, delta := range deltas {
 		s.logged += delta.Len()
 	}
+	s.weigh()
 	return s
 }
 
@@ -115,6 +117,9 @@ func (r *Registry) Create(ctx context.Context, owner store.Owner, spec Spec, ttl
 	}
 	record := newRecord(owner, spec, ttl)
 	record.Holder = r.Ledger.Holder
+	if err := r.Disk.TakeNeeded(owner.Tenant, int64(len(record.Spec)), 0); err != nil {
+		return "", err
+	}
 	return record.ID, r.withinQuota(ctx, owner.Tenant, 1, func() error {
 		defer r.loading.lock(record.ID).Unlock() // a list could show it before it is held
 		err := r.Ledger.Store.CreateSandbox(ctx, record)
@@ -242,6 +247,17 @@ func (r *Registry) load(ctx context.Context, owner store.Owner, id string) (*San
 	}
 	if r.draining.Load() {
 		return nil, problem.ErrDraining
+	}
+	size, err := r.Ledger.Store.ManifestBytes(ctx, record)
+	if err != nil {
+		return nil, err
+	}
+	if size *= loadFactor; size >= heavy {
+		admitted, err := r.Memory.Admit(ctx, owner.Tenant, size)
+		if err != nil {
+			return nil, err
+		}
+		defer admitted()
 	}
 	s, err := r.claim(context.WithoutCancel(ctx), record)
 	if err != nil {

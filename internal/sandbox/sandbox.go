@@ -95,6 +95,7 @@ type Sandbox struct {
 	tidying  atomic.Bool
 
 	running        atomic.Int32 // processes
+	weight         atomic.Int64 // see weigh
 	killed         atomic.Bool  // by the server, for memory
 	unsavableUntil atomic.Int64 // Unix seconds
 
@@ -105,6 +106,7 @@ type Sandbox struct {
 	// The turn guards these.
 	lease             *pool.Lease // nil while no box has a copy
 	savedAt, calledAt time.Time
+	failedRestores    int
 	ranProcess        bool // in this copy
 	lastPID           int  // the highest that was given out, or pidLimit if that is not known
 

@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -113,7 +114,7 @@ func (r *Registry) storeSnapshot(ctx context.Context, p *Snapshot, from workspac
 	p.Saved, p.Usage.Bytes = variables.Digest(), p.Usage.Bytes+variables.Size()
 	p.record.Facts, _ = json.Marshal(p) // strings and numbers always encode
 	// Blobs are shared, so it is the manifest that takes room.
-	if err := r.Disk.TakeData(p.record.Owner.Tenant, p.Usage.Names+128*int64(files.Len())); err != nil {
+	if err := r.Disk.TakeData(p.record.Owner.Tenant, files.Size()+int64(len(p.record.Facts))); err != nil {
 		return err
 	}
 	// The record comes first, so that the folder is collected whatever happens.
@@ -211,6 +212,10 @@ func (r *Registry) Fork(ctx context.Context, p *Snapshot, specs []Spec, ttl time
 		seen.Sequence, seen.ParentSandbox, seen.Parent = 1, p.Sandbox, p.Parent
 		seen.Workspace, seen.Tree, seen.Saved = p.Digests.Workspace, p.Digests.Tree, p.Saved
 		if err := r.Ledger.Sign(n); err != nil {
+			return nil, err
+		}
+		tenant, size := record.Owner.Tenant, int64(len(record.Spec))
+		if err := cmp.Or(r.Disk.TakeLedger(tenant, int64(len(n.With.Receipt.Envelope))), r.Disk.TakeNeeded(tenant, size, int64(i)*size)); err != nil {
 			return nil, err
 		}
 		record.Base, record.Head, record.Sequence, record.Lost = p.record.ID, n.ID, 1, p.Lost

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"runtime"
+	"syscall"
 	"time"
 
 	"github.com/sealbox-dev/sealbox/internal/box"
@@ -17,7 +19,11 @@ import (
 
 // This file saves a memory sandbox's variables, and restores them. All of it needs the sandbox's turn.
 
-const restoreTime = 2 * time.Minute
+const (
+	restoreTime = 2 * time.Minute
+	// A restore that the machine may have spoilt is tried by so many calls, before the variables are given up.
+	restoreTries = 3
+)
 
 // A task is a save or a restore that has run.
 type task struct {
@@ -33,6 +39,7 @@ func (t *task) Reports() *guest.Reader { return &t.report }
 func (s *Sandbox) runTask(ctx context.Context, name guest.Task, timeout time.Duration) (*task, error) {
 	allowed := limits.Fill(s.Limits, s.registry.Limits.Defaults)
 	allowed.TimeoutSeconds, allowed.CPUSeconds = (timeout + saveMargin).Seconds(), 0
+	allowed.MemoryMiB *= 2 // for what the runner must remember of each object meanwhile
 	t := &task{run: run{lease: s.lease, changes: s.newChanges()}}
 	s.mu.Lock()
 	t.keeper = s.newKeeper(name, timeout)
@@ -59,6 +66,10 @@ func (s *Sandbox) runTask(ctx context.Context, name guest.Task, timeout time.Dur
 // captureVariables has a live interpreter save its variables to a blob, which
 // nothing names yet. Where the guest is why it could not, the error is a conflict.
 func (s *Sandbox) captureVariables(ctx context.Context) (variables workspace.Variables, made []string, err error) {
+	// All at once, as at a stop, a tenant's saves would each run out of time.
+	places, _ := s.registry.saving.LoadOrStore(s.owner.Tenant, make(chan struct{}, 2*runtime.NumCPU()))
+	places.(chan struct{}) <- struct{}{}
+	defer func() { <-places.(chan struct{}) }()
 	// An interrupt could end the interpreter, so a caller that goes away stops nothing.
 	t, err := s.runTask(context.WithoutCancel(ctx), guest.Save, mostSaveTime)
 	if errors.Is(err, box.ErrStateLost) || err == nil && t.died() {
@@ -121,15 +132,14 @@ func (s *Sandbox) restore(ctx context.Context) error {
 	}
 	t, err := s.runTask(ctx, guest.Restore, restoreTime)
 	admitted()
-	if err == nil && t.outcome.Stop == box.StopServerMemory {
-		s.killed.Store(false)
-		err = problem.Busy("the server ran short of memory as it restored the sandbox's variables: try again shortly")
+	if err == nil && ctx.Err() == nil {
+		err = s.excuse(t.outcome)
 	}
 	whole := err == nil && t.report.Report().Ended && t.outcome.Stop == box.NotStopped && !t.outcome.StateLost && !t.outcome.RolledBack
 	if whole {
 		return s.locked(func() error {
 			s.noteInterpreter()
-			s.restored = true
+			s.restored, s.failedRestores = true, 0
 			return nil
 		})
 	}
@@ -149,6 +159,20 @@ func (s *Sandbox) restore(ctx context.Context) error {
 		err = box.ErrDead // the restore took its box down, and a new one can start without them
 	}
 	return err
+}
+
+// excuse returns the error for a restore that ended in a way that may not happen again, or nil.
+func (s *Sandbox) excuse(ended *box.Outcome) error {
+	switch {
+	case ended.Stop == box.StopServerMemory:
+		s.killed.Store(false)
+		return problem.Busy("the server ran short of memory as it restored the sandbox's variables: try again shortly")
+	case ended.Stop == box.StopTimeout, ended.Stop == box.NotStopped && ended.Signal == int(syscall.SIGKILL):
+		if s.failedRestores++; s.failedRestores < restoreTries {
+			return problem.Busy("restoring the sandbox's variables was cut short: try again shortly")
+		}
+	}
+	return nil
 }
 
 // forgetVariables declares them lost, whether they are in an interpreter or saved. It needs mu.

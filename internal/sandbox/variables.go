@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/sealbox-dev/sealbox/client"
+	"github.com/sealbox-dev/sealbox/internal/admission"
 	"github.com/sealbox-dev/sealbox/internal/box"
 	"github.com/sealbox-dev/sealbox/internal/guest"
 	"github.com/sealbox-dev/sealbox/internal/problem"
@@ -36,32 +37,41 @@ const (
 type keeper struct {
 	told     guest.Saved
 	blobs    workspace.Blobs
-	takeDisk func(int64) error
+	takeDisk func(bytes, before int64) error
 	layers   workspace.Variables
 
 	asks, saving chan struct{}
 	asked        bool
 	loadErr      error // the server's own failure to read a layer
 
-	blob    *workspace.Writer
-	size    int64
-	saveErr error
+	blob      *workspace.Writer
+	size      int64
+	saveErr   error
+	overdrawn bool // the layer is past its tenant's share of the disk
 }
 
 // newKeeper needs mu, and the call's own files in the manifest.
 func (s *Sandbox) newKeeper(task guest.Task, timeout time.Duration) *keeper {
 	layers := s.chain.Variables
+	takeDisk := func(bytes, before int64) error { return s.registry.Disk.TakeNeeded(s.owner.Tenant, bytes, before) }
 	return &keeper{
 		told: guest.Saved{
 			Task: task, Sandbox: s.ID, Count: s.chain.Sequence + 1, Keys: layers.Keys(), Bytes: layers.Size(),
-			Room: max(s.room().Bytes-s.files.Usage().Bytes, 0), Time: min(max(timeout, leastSaveTime), mostSaveTime),
+			// Files that came later take no room from variables that were already saved.
+			Room: max(s.room().Bytes-s.files.Usage().Bytes, layers.Size()), Time: min(max(timeout, leastSaveTime), mostSaveTime),
 		},
-		blobs: s.blobs, takeDisk: s.takeDisk, layers: layers, blob: s.blobs.Create(), asks: make(chan struct{}, mostAsks), saving: make(chan struct{}, 1),
+		blobs: s.blobs, takeDisk: takeDisk, layers: layers, blob: s.blobs.Create(), asks: make(chan struct{}, mostAsks), saving: make(chan struct{}, 1),
 	}
 }
 
-func (k *keeper) Asked()  { k.asked = true; offer(k.asks) }
-func (k *keeper) Saving() { offer(k.saving) }
+func (k *keeper) Asked() { k.asked = true; offer(k.asks) }
+
+// Saving gives a cell more time. A task has had its own from the start.
+func (k *keeper) Saving() {
+	if k.told.Task == "" {
+		offer(k.saving)
+	}
+}
 
 func offer(to chan<- struct{}) {
 	select {
@@ -71,10 +81,19 @@ func offer(to chan<- struct{}) {
 }
 
 func (k *keeper) Piece(piece []byte) {
-	if k.size += int64(len(piece)); k.size <= k.told.Room && k.saveErr == nil {
-		if k.saveErr = k.takeDisk(int64(len(piece))); k.saveErr == nil {
-			_, k.saveErr = k.blob.Write(piece)
-		}
+	before := k.size
+	if k.size += int64(len(piece)); k.size > k.told.Room || k.saveErr != nil {
+		return
+	}
+	if !k.overdrawn {
+		k.saveErr = k.takeDisk(int64(len(piece)), before)
+	}
+	if errors.Is(k.saveErr, admission.ErrShare) {
+		k.overdrawn, k.saveErr = true, nil
+	}
+	// Past the share a layer can still take the place of larger ones.
+	if k.saveErr == nil && (!k.overdrawn || k.size <= k.told.Bytes) {
+		_, k.saveErr = k.blob.Write(piece)
 	}
 }
 
@@ -181,8 +200,10 @@ func (k *keeper) saved(said *guest.Layer) (*workspace.Variables, error) {
 		next = below.With(workspace.Layer{Blob: content.Blob, Size: k.size, SHA256: content.SHA256, Keys: said.Keys})
 	}
 	switch {
-	case k.size > k.told.Room || next.Size() > max(k.told.Room, k.told.Bytes):
+	case k.size > k.told.Room || next.Size() > k.told.Room:
 		return nil, errors.New("the saved variables and the files would be past limits.workspace_mib")
+	case k.overdrawn && (k.size > k.told.Bytes || next.Size() > k.told.Bytes):
+		return nil, errors.New("the tenant's share of the server's disk is full")
 	case len(next.Keys()) > guest.MaxKeys:
 		return nil, fmt.Errorf("a sandbox saves at most %d variables and settings", guest.MaxKeys)
 	}

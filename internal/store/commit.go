@@ -26,6 +26,19 @@ type Commit struct {
 	Answer   *Answer // is stored, if set
 }
 
+// Growth is about the bytes that a commit adds to its sandbox's rows. Rewriting a manifest adds none.
+func (c *Commit) Growth() (bytes int64) {
+	if !c.Whole {
+		bytes = c.Files.Size()
+	}
+	if c.Variables != nil && len(*c.Variables) > 0 {
+		for _, key := range (*c.Variables)[len(*c.Variables)-1].Keys {
+			bytes += int64(len(key))
+		}
+	}
+	return bytes
+}
+
 // Commit stores all of c or none of it, and returns ErrConflict if the fence
 // fails. Ending ctx does not stop it.
 func (s *Store) Commit(ctx context.Context, c *Commit) error {

@@ -99,6 +99,9 @@ func Open(ctx context.Context, db *sql.DB, dialect Dialect) (*Store, error) {
 	return s, nil
 }
 
+// Embedded reports whether the database is a file of this process's.
+func (s *Store) Embedded() bool { return s.dialect.Embedded() }
+
 // Close closes the database. Later calls fail with ErrUnavailable.
 func (s *Store) Close() error { return s.close() }
 

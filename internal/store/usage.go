@@ -30,6 +30,12 @@ func (s *Store) Folders(ctx context.Context) ([]Holding, error) {
 			UNION ALL SELECT tenant, id, expires_at, length(facts) FROM snapshots) AS folders`)
 }
 
+// ManifestBytes returns the size of the deltas that Files would read.
+func (s *Store) ManifestBytes(ctx context.Context, b Sandbox) (bytes int64, err error) {
+	err = s.row(ctx, `SELECT coalesce(sum(length(delta)), 0) FROM manifests WHERE sandbox IN ($1, $2)`, []any{b.ID, b.Base}, &bytes)
+	return bytes, err
+}
+
 // Answers lists the kept answers, by their blobs.
 func (s *Store) Answers(ctx context.Context) ([]Holding, error) {
 	return list(ctx, s, scanHolding, `SELECT tenant, blob, expires_at, length(name) + length(blob) FROM answers WHERE blob <> ''`)

@@ -114,6 +114,15 @@ type Delta struct {
 // Len counts the paths that a delta changes.
 func (d Delta) Len() int { return len(d.Put) + len(d.Removed) }
 
+// Size is about the bytes that the entries of a delta take in the store.
+func (d Delta) Size() (bytes int64) {
+	const digestAndAll = 128
+	for _, entry := range d.Put {
+		bytes += int64(len(entry.Path) + len(entry.Target) + digestAndAll)
+	}
+	return bytes
+}
+
 // Delta returns what the edit has changed so far, in the order of paths.
 func (e *Edit) Delta() (delta Delta) {
 	for _, path := range slices.Sorted(maps.Keys(e.before)) {

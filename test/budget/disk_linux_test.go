@@ -4,6 +4,7 @@ import (
 	"crypto/rand"
 	"fmt"
 	"io"
+	"strings"
 	"testing"
 
 	"github.com/sealbox-dev/sealbox/client"
@@ -42,24 +43,35 @@ func TestOneTenantCannotFillTheDisk(t *testing.T) {
 			_, err := u.PutFile(ctx, sandbox, fmt.Sprint("f", n), io.LimitReader(rand.Reader, 1<<20))
 			return err
 		}
+		saving := a.open(client.StateVariables, client.Limits{})
+		a.prints(saving, megabyte+"spare = os.urandom(100_000)", "")
 		var last int
 		untilRefused(t, 64, "share of the server's disk", func(n int) error { last = n; return upload(a, own, n) })
 		if last < 32 {
 			t.Errorf("a lone tenant got only %d MiB", last)
 		}
-		saving := a.open(client.StateVariables, client.Limits{})
 		for _, more := range []func(int) error{
 			func(int) error {
 				_, err := a.try(own, megabyte+"open('more', 'wb').write(data * 2)", client.Limits{})
 				return err
 			},
-			func(int) error { _, err := a.try(saving, megabyte+"data *= 2", client.Limits{}); return err },
+			func(int) error {
+				_, err := a.try(own, "import os\nfor n in range(20_000): os.mkdir(f'{n:250}')", client.Limits{})
+				return err
+			},
 			func(int) error {
 				_, err := a.Do(ctx, client.Request{Code: megabyte + "print(data.hex())"}, client.Call{IdempotencyKey: "k"})
 				return err
 			},
 		} {
 			untilRefused(t, 1, "share of the server's disk", more)
+		}
+
+		if run := testkit.Must(a.try(saving, "import os\nmore = os.urandom(3 << 20)", client.Limits{})); !run.RolledBack || !strings.Contains(fmt.Sprint(run.VariablesLost), "share") {
+			t.Errorf("got %s", run.JSON)
+		}
+		if run := a.prints(saving, "del spare", ""); run.RolledBack {
+			t.Errorf("a deletion got %s", run.JSON)
 		}
 
 		b.prints("", "print(1)", "1\n")
@@ -72,7 +84,7 @@ func TestOneTenantCannotFillTheDisk(t *testing.T) {
 func TestOneTenantsReceiptsCannotFillTheDisk(t *testing.T) {
 	onSmallDisks(t, func(t *testing.T, a, b user) {
 		untilRefused(t, 100, "receipts fill its share", func(int) error {
-			_, err := a.try("", "for n in range(4000): open(f'{n:250}', 'w')", client.Limits{})
+			_, err := a.try("", "import os\nos.makedirs(deep := '/'.join(['d' * 250] * 12))\nfor n in range(500): open(f'{deep}/{n}', 'w')", client.Limits{})
 			return err
 		})
 		b.prints("", "print(1)", "1\n")

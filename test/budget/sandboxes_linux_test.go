@@ -1,8 +1,10 @@
 package budget
 
 import (
+	"crypto/rand"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"strings"
 	"sync"
@@ -154,4 +156,35 @@ threading.Thread(target=spin).start()`, "")
 		time.Sleep(1500 * time.Millisecond)
 		a.prints(id, "time.sleep(0.1)\nprint(len(gaps) > 0, threading.active_count())", "True 2\n")
 	})
+}
+
+func TestUploadsAndSleepingThreadsCountAgainstTheirTenant(t *testing.T) {
+	s := testkit.StartServer(t, testkit.ServerOptions{MemoryCap: 1 << 30})
+	a, b := userOf(t, s, "a"), userOf(t, s, "b")
+	quiet := b.open(client.StateMemory, client.Limits{})
+	b.prints(quiet, holding(100)+"\nunsavable = (n for n in [1])", "")
+	for range 3 {
+		id := a.open(client.StateMemory, client.Limits{})
+		a.prints(id, "", "")
+		time.Sleep(time.Second) // it is counted, and falls quiet
+		testkit.Must(a.PutFile(t.Context(), id, "f", io.LimitReader(rand.Reader, 180e6)))
+	}
+	awaitLog(t, s, `moved to the disk.*tenant=a`)
+	sudden := a.open(client.StateMemory, client.Limits{MemoryMiB: 4096})
+	a.prints(sudden, "import threading\nthreading.Timer(3, lambda: b'x' * 2_000_000_000).start()\nclass Stuck:\n    def __reduce__(self): threading.Event().wait(20)\nstuck = Stuck()", "")
+	awaitLog(t, s, `is killed.*tenant=a`)
+	if run := testkit.Must(a.try(sudden, "", client.Limits{})); !run.StateLost {
+		t.Errorf("got %s", run.JSON)
+	}
+	b.prints(quiet, "print(len(x), next(unsavable))", "100000000 1\n")
+}
+
+func TestTheManifestsOfForksCountToo(t *testing.T) {
+	s := testkit.StartServer(t, testkit.ServerOptions{MemoryCap: 512 << 20})
+	a := userOf(t, s, "a")
+	parent := a.open(client.StateFiles, client.Limits{})
+	a.prints(parent, "import os\nos.makedirs(deep := '/'.join(['d' * 250] * 12))\nos.chdir(deep)\nfor n in range(5000): os.mkdir(str(n))", "")
+	for _, fork := range testkit.Must(a.Fork(t.Context(), parent, client.ForkRequest{Count: 50})) {
+		testkit.Must(a.Sandbox(t.Context(), fork.ID))
+	}
 }

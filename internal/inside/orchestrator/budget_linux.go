@@ -13,23 +13,38 @@ import (
 
 // budgeted is the part of a sandbox that needs no lock.
 type budgeted struct {
-	memory, background atomic.Uint64 // as in channel.Footprint
-	heldUntil          atomic.Int64  // Unix nanoseconds
-	doomed             atomic.Bool
+	resident, files atomic.Uint64 // bytes
+	background      atomic.Uint64 // as in channel.Footprint
+	heldUntil       atomic.Int64  // Unix nanoseconds
+	doomed          atomic.Bool
 }
 
 func (b *box) measure(r request) {
 	answer := new(channel.Footprints)
 	for _, open := range b.open.Range {
 		s := open.(*sandbox)
-		answer.All = append(answer.All, &channel.Footprint{Sandbox: s.id, MemoryBytes: s.memory.Load(), BackgroundNs: s.background.Load()})
+		if r.Request.GetMeasure().Fresh && s.mu.TryLock() {
+			if s.guest != nil && s.cells() {
+				s.recount(s.guest.init.cpu())
+			}
+			s.mu.Unlock()
+		}
+		answer.All = append(answer.All, &channel.Footprint{Sandbox: s.id, MemoryBytes: s.resident.Load() + s.files.Load(), BackgroundNs: s.background.Load()})
 	}
 	_ = r.Answer(&channel.Frame{Body: &channel.Frame_Footprints{Footprints: answer}})
 }
 
-// noteMemory adds the sandbox's files to what its processes hold.
-func (s *sandbox) noteMemory(processes uint64, files fullness) {
-	s.memory.Store(processes + files.bytes + files.inodes*inodeSize)
+func (s *sandbox) noteMemory(resident uint64, files fullness) {
+	s.resident.Store(resident)
+	s.files.Store(files.bytes + files.inodes*inodeSize)
+}
+
+// recount notes exactly what an idle interpreter holds, unless it has not run since that was last done. It needs mu.
+func (s *sandbox) recount(cpu time.Duration) {
+	if p := s.guest.init; cpu != s.countedCPU {
+		s.noteMemory(max(p.sample(0).memory, p.charged()), s.volume.fullness())
+		s.countedCPU = cpu
+	}
 }
 
 func (b *box) restrain(r request, order *channel.Restrain) {

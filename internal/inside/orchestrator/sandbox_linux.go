@@ -34,10 +34,9 @@ type sandbox struct {
 	watchdog *time.Timer
 	watchDue time.Time // zero while it is not set
 
-	frozen  bool
-	settled bool // its memory has been counted exactly since the last call
-	// The interpreter's processor time when it was frozen or last did what it was asked to, and when it was last looked at.
-	busyCPU, seenCPU time.Duration
+	frozen bool
+	// The interpreter's processor time when it was frozen or last did what it was asked to, and when it was last looked at or counted.
+	busyCPU, seenCPU, countedCPU time.Duration
 
 	processes      atomic.Int32 // that were started, and still run
 	processSockets sync.WaitGroup
@@ -72,9 +71,7 @@ func (s *sandbox) write(r request) error {
 	if err := cmp.Or(s.volume.Write(r.changes(&failed)), failed); err != nil {
 		return err
 	}
-	if s.guest == nil {
-		s.noteMemory(0, s.volume.fullness())
-	}
+	s.noteMemory(s.resident.Load(), s.volume.fullness())
 	r.done()
 	return nil
 }
@@ -119,7 +116,7 @@ func (s *sandbox) exec(r request) error {
 	c.noteFullness(full)
 	s.noteMemory(c.resident, full)
 	s.background.Store(0)
-	s.settled = false
+	s.countedCPU = -1
 	s.scan(r)
 	r.ended(ended)
 
@@ -202,19 +199,17 @@ func (s *sandbox) watch() {
 		s.dropGuest()
 		return
 	}
-	if used.cpu != s.seenCPU || !s.settled {
-		s.noteMemory(max(p.sample(0).memory, p.charged()), full)
-	}
+	s.recount(used.cpu)
 	least := idleWatch
 	switch {
-	case s.processes.Load() > 0:
+	case s.processes.Load() > 0 && !s.frozen:
 		s.busyCPU, least = used.cpu, watchEvery
 	case used.cpu-s.seenCPU > busyWatch/10:
 		least = busyWatch // whatever keeps it busy may be taking memory too
 	case p.group != nil:
 		least = quietWatch
 	}
-	s.seenCPU, s.settled = used.cpu, true
+	s.seenCPU = used.cpu
 	s.background.Store(uint64(max(used.cpu-s.busyCPU, 0)))
 	s.watchAfter(max(min(20*time.Since(began), idleWatch), least))
 }
