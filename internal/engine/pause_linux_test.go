@@ -191,3 +191,15 @@ x, once = 1, Once()`, "")
 	r.refused(second(next.try(t.Context(), engine.Call{Sandbox: id})), client.CodeBusy, "cut short")
 	r.equal("state_lost", next.prints(id, "print(x)", "1").StateLost, false)
 }
+
+func TestVariablesThatNoLongerFitAreGivenUp(t *testing.T) {
+	r := shared(t)
+	id := r.create(client.SandboxRequest{State: client.StateMemory, Limits: client.Limits{MemoryMiB: 64}})
+	r.prints(id, "class Swells:\n    def __reduce__(self): return bytes.ljust, (b'', 80 << 20)\nx = Swells()", "")
+	fork := r.fork(id, 1)[0]
+	for range 3 {
+		got := r.run(fork, "import time\ntime.sleep(100)")
+		r.equal("the call", []any{got.Status, got.Restored, got.StateLost}, "[out_of_memory true true]")
+	}
+	r.equal("restored", r.prints(fork, "print(1)", "1").Restored, false)
+}

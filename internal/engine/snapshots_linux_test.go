@@ -138,7 +138,7 @@ func TestAForkOfVariablesThatCannotBeSavedIsRefused(t *testing.T) {
 func TestASandboxThatIsNearlyFullCanBeForked(t *testing.T) {
 	r := shared(t)
 	id := r.create(client.SandboxRequest{State: client.StateMemory, Limits: client.Limits{MemoryMiB: 128}})
-	r.prints(id, "x = [[n] for n in range(1_000_000)]", "")
-	r.prints(r.fork(id, 1)[0], "print(len(x))", "1000000")
-	r.equal("restored", r.prints(id, "print(len(x))", "1000000").Restored, false)
+	r.prints(id, "x = [str(n) for n in range(1_500_000)]", "")
+	r.prints(r.fork(id, 1)[0], "print(len(x))", "1500000")
+	r.equal("restored", r.prints(id, "print(len(x))", "1500000").Restored, false)
 }

@@ -202,6 +202,9 @@ func (k *keptRun) commit(ctx context.Context, conclude func(*ledger.Entry, *Outp
 		if next.Live = !k.died(); k.died() {
 			next.Generation, m.stateLost = next.Generation+1, true
 		}
+		if k.outcome.Stop != box.StopServerMemory && s.restoredInVain(k.died()) {
+			k.variables = &workspace.Variables{}
+		}
 	}
 	m.generation, k.entry.Observed.Removed = next.Generation, m.listRemoved()
 	m.restored, m.rolledBack, m.lostVariables = s.restored, k.unsaved != nil, slices.Concat(s.untold, k.lost)

@@ -139,7 +139,7 @@ func (s *Sandbox) restore(ctx context.Context) error {
 	if whole {
 		return s.locked(func() error {
 			s.noteInterpreter()
-			s.restored, s.failedRestores = true, 0
+			s.restored = true
 			return nil
 		})
 	}
@@ -152,6 +152,7 @@ func (s *Sandbox) restore(ctx context.Context) error {
 	// Another try would end the same way, and the sandbox would be of no use.
 	err = s.locked(func() error {
 		s.forgetVariables(lostAtRestore)
+		s.failedRestores = 0
 		s.untold = lostAll(saved.Keys(), "restoring the saved variables crashed the interpreter, or passed its limits")
 		return s.flush(ctx)
 	})
@@ -173,6 +174,15 @@ func (s *Sandbox) excuse(ended *box.Outcome) error {
 		}
 	}
 	return nil
+}
+
+// restoredInVain reports whether so many first cells have died that the saved variables
+// must be why. They may take more memory than they did before they were saved.
+func (s *Sandbox) restoredInVain(died bool) bool {
+	if s.failedRestores++; !s.restored || !died {
+		s.failedRestores = 0
+	}
+	return s.failedRestores >= restoreTries
 }
 
 // forgetVariables declares them lost, whether they are in an interpreter or saved. It needs mu.
