@@ -27,6 +27,7 @@ linters:
             - github.com/sealbox-dev/sealbox/internal/home
             - github.com/sealbox-dev/sealbox/internal/keys
             - github.com/sealbox-dev/sealbox/internal/machine
+            - github.com/sealbox-dev/sealbox/internal/memory
             - github.com/sealbox-dev/sealbox/internal/problem
             - github.com/sealbox-dev/sealbox/internal/replica
             - github.com/sealbox-dev/sealbox/internal/store
@@ -45,7 +46,9 @@ linters:
           deny: *internal
           allow:
             - github.com/sealbox-dev/sealbox/internal/engine
+            - github.com/sealbox-dev/sealbox/internal/jsonstream
             - github.com/sealbox-dev/sealbox/internal/keys
+            - github.com/sealbox-dev/sealbox/internal/memory
             - github.com/sealbox-dev/sealbox/internal/store$
             - github.com/sealbox-dev/sealbox/internal/usertext
         # Doors translate: they reach neither the store nor a box, nor each other.
@@ -60,7 +63,9 @@ linters:
             - github.com/sealbox-dev/sealbox/internal/engine
             - github.com/sealbox-dev/sealbox/internal/guest
             - github.com/sealbox-dev/sealbox/internal/ids
+            - github.com/sealbox-dev/sealbox/internal/jsonstream
             - github.com/sealbox-dev/sealbox/internal/limits
+            - github.com/sealbox-dev/sealbox/internal/memory
             - github.com/sealbox-dev/sealbox/internal/problem
             - github.com/sealbox-dev/sealbox/internal/sandbox
             - github.com/sealbox-dev/sealbox/internal/usertext
@@ -93,6 +98,7 @@ linters:
             - github.com/sealbox-dev/sealbox/internal/ledger
             - github.com/sealbox-dev/sealbox/internal/limits
             - github.com/sealbox-dev/sealbox/internal/machine
+            - github.com/sealbox-dev/sealbox/internal/memory
             - github.com/sealbox-dev/sealbox/internal/policy
             - github.com/sealbox-dev/sealbox/internal/pool
             - github.com/sealbox-dev/sealbox/internal/problem
@@ -110,6 +116,7 @@ linters:
             - github.com/sealbox-dev/sealbox/internal/ids
             - github.com/sealbox-dev/sealbox/internal/ledger
             - github.com/sealbox-dev/sealbox/internal/limits
+            - github.com/sealbox-dev/sealbox/internal/memory
             - github.com/sealbox-dev/sealbox/internal/policy
             - github.com/sealbox-dev/sealbox/internal/pool
             - github.com/sealbox-dev/sealbox/internal/problem
@@ -125,6 +132,8 @@ linters:
             - github.com/sealbox-dev/sealbox/internal/environment
             - github.com/sealbox-dev/sealbox/internal/guest
             - github.com/sealbox-dev/sealbox/internal/ids
+            - github.com/sealbox-dev/sealbox/internal/jsonstream
+            - github.com/sealbox-dev/sealbox/internal/memory
             - github.com/sealbox-dev/sealbox/internal/problem
             - github.com/sealbox-dev/sealbox/internal/store$
             - github.com/sealbox-dev/sealbox/internal/workspace
@@ -144,7 +153,7 @@ linters:
             - github.com/sealbox-dev/sealbox/internal/timerslack
             - github.com/sealbox-dev/sealbox/internal/workspace
         foundations:
-          files: ["**/internal/{cgroup,durable,duration,environment,guest,home,ids,keys,kube,pinned,policy,reexec,replica,store,timerslack,usertext,workspace}/**", "!$test", "!**/*test/*.go"]
+          files: ["**/internal/{cgroup,durable,duration,environment,guest,home,ids,jsonstream,keys,kube,memory,pinned,policy,reexec,replica,store,timerslack,usertext,workspace}/**", "!$test", "!**/*test/*.go"]
           list-mode: lax
           deny: *internal
           allow:
@@ -152,6 +161,7 @@ linters:
             - github.com/sealbox-dev/sealbox/internal/durable
             - github.com/sealbox-dev/sealbox/internal/duration
             - github.com/sealbox-dev/sealbox/internal/kube
+            - github.com/sealbox-dev/sealbox/internal/memory
             - github.com/sealbox-dev/sealbox/internal/pinned
             - github.com/sealbox-dev/sealbox/internal/reexec
             - github.com/sealbox-dev/sealbox/internal/store$

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/sealbox-dev/sealbox/receipt/strictjson"
 )
 
 // Digest returns the lower-case hex SHA-256 of data.
@@ -103,21 +105,33 @@ const (
 func portable(b Bundle) (Bundle, string) {
 	clean, object := make(Bundle, len(b)), make(map[string]any, len(b))
 	for mimeType, raw := range b {
-		var value any
-		decoder := json.NewDecoder(bytes.NewReader(raw))
-		decoder.UseNumber()
-		ok := decoder.Decode(&value) == nil
-		if ok {
-			value, ok = portableValue(value, 0)
-		}
-		if !ok {
-			value = Text(raw)
-		}
 		mimeType = Text([]byte(mimeType))
-		object[mimeType] = value
-		clean[mimeType], _ = json.Marshal(value) // what was decoded can be encoded
+		clean[mimeType], object[mimeType] = portableForm(raw)
 	}
 	return clean, jsonDigest(object)
+}
+
+func portableForm(raw json.RawMessage) (clean json.RawMessage, value any) {
+	// Most forms are strings, often long ones, that every reader takes alike as they are.
+	if len(raw) > 0 && raw[0] == '"' {
+		if text, err := strictjson.Parse(raw); err == nil {
+			return raw, text
+		}
+	}
+	decoder := json.NewDecoder(bytes.NewReader(raw))
+	decoder.UseNumber()
+	ok := decoder.Decode(&value) == nil
+	if ok {
+		value, ok = portableValue(value, 0)
+	}
+	if !ok {
+		value = Text(raw)
+	}
+	var encoded bytes.Buffer
+	encoder := json.NewEncoder(&encoded)
+	encoder.SetEscapeHTML(false) // which could make it six times as long
+	_ = encoder.Encode(value)    // what was decoded can be encoded
+	return bytes.TrimSuffix(encoded.Bytes(), []byte("\n")), value
 }
 
 func portableValue(value any, depth int) (_ any, ok bool) {

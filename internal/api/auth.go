@@ -2,6 +2,7 @@ package api
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"net/http"
@@ -62,7 +63,7 @@ func (a *Auth) Token(r *http.Request, secret string) (Caller, error) {
 	if err != nil {
 		return Caller{}, err
 	}
-	return admit(r, token, subject), nil
+	return admit(r, callerOf(token, subject))
 }
 
 // Check says whether a secret is a valid token, for a request that acts for nobody.
@@ -81,8 +82,8 @@ func lookUpProblem(r *http.Request, err error) error {
 }
 
 // Delegate returns the caller for whom a door has made a credential of its
-// own. The door proves that credential; the token must still be valid.
-func (a *Auth) Delegate(r *http.Request, tokenID, subject string) (Caller, error) {
+// own. prove checks that credential; the token must still be valid.
+func (a *Auth) Delegate(r *http.Request, tokenID, subject string, prove func(Caller) error) (Caller, error) {
 	token, err := a.tokens.Token(r.Context(), tokenID)
 	if err != nil {
 		return Caller{}, lookUpProblem(r, err)
@@ -90,20 +91,39 @@ func (a *Auth) Delegate(r *http.Request, tokenID, subject string) (Caller, error
 	if named := r.Header.Values(client.HeaderSubject); len(named) > 1 || len(named) == 1 && named[0] != subject {
 		return Caller{}, Problemf(client.CodeUnauthenticated, "this token is for another subject than the %s header names", client.HeaderSubject)
 	}
-	return admit(r, token, subject), nil
+	caller := callerOf(token, subject)
+	if err := prove(caller); err != nil {
+		return Caller{}, err
+	}
+	return admit(r, caller)
 }
 
-// admit makes the caller of a request that has proved its token and subject.
-func admit(r *http.Request, token store.Token, subject string) Caller {
-	caller := Caller{
+func callerOf(token store.Token, subject string) Caller {
+	return Caller{
 		// Other protocols' clients expect their variables to be kept.
 		Principal: engine.Principal{Owner: store.Owner{Tenant: token.Tenant, Subject: subject}, Keeps: cmp.Or(client.State(token.State), client.StateMemory)},
 		TokenID:   token.ID,
 		Admin:     token.Admin,
 		AnyState:  token.State == "",
 	}
+}
+
+// admit lets in a request that has proved who it acts for.
+func admit(r *http.Request, caller Caller) (Caller, error) {
 	VisitOf(r.Context()).Caller = caller
-	return caller
+	if admission, ok := r.Context().Value(admissionKey{}).(func(string) error); ok {
+		if err := admission(caller.Tenant); err != nil {
+			return Caller{}, ProblemOf(r.Context(), err)
+		}
+	}
+	return caller, nil
+}
+
+type admissionKey struct{}
+
+// WithAdmission has a request's tenant, once that is known, passed to a function that may refuse it.
+func WithAdmission(ctx context.Context, admission func(tenant string) error) context.Context {
+	return context.WithValue(ctx, admissionKey{}, admission)
 }
 
 func subjectOf(r *http.Request, token store.Token) (string, error) {

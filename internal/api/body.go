@@ -1,96 +1,75 @@
 package api
 
 import (
-	"bytes"
-	"context"
 	"errors"
 	"io"
 	"net/http"
-	"sync"
-
-	"golang.org/x/sync/semaphore"
 
 	"github.com/sealbox-dev/sealbox/client"
+	"github.com/sealbox-dev/sealbox/internal/memory"
 	"github.com/sealbox-dev/sealbox/internal/usertext"
 )
 
 const (
-	// smallBody is what any request may have in memory without waiting its turn.
-	smallBody = 1 << 20
-	// tenantBodies is how many bytes of larger bodies one tenant's requests hold at once.
-	tenantBodies = 512 << 20
-	// maxValues bounds a JSON body's members and items, each of which takes many
-	// times its own length once decoded.
+	// firstRead is the memory that a body is given before any of it has come.
+	firstRead = 8 << 10
+	// maxValues bounds a JSON body's members and items.
 	maxValues = 500_000
 )
 
-var bodyRoom sync.Map // tenant → *semaphore.Weighted
-
-// ReadBody returns a request's body, or a problem if it is longer than limit,
-// too slow or cut short. A declared length past the limit is refused unread. A
-// large body waits while its tenant's other requests hold too much memory.
-func ReadBody(r *http.Request, limit int64) ([]byte, error) {
+// readBody returns a request's body, or a problem if it is longer than limit, too
+// slow or cut short. A declared length past the limit is refused unread. Memory
+// is taken as the bytes come, whatever was declared: the account is left holding cap(body).
+func readBody(r *http.Request, limit int64) (body []byte, err error) {
+	most := limit + 1 // to see the end, or that there is more
 	if r.ContentLength > limit {
 		return nil, tooLarge(limit)
+	} else if r.ContentLength >= 0 {
+		most = r.ContentLength + 1
 	}
-	var body bytes.Buffer
-	source := io.LimitReader(Body(r), limit+1)
-	body.Grow(int(min(max(r.ContentLength, 0), smallBody)) + bytes.MinRead)
-	_, err := body.ReadFrom(io.LimitReader(source, smallBody))
-	if err == nil && body.Len() == smallBody {
-		err = readRest(r, &body, source, limit)
+	account, source := memory.Of(r.Context()), Body(r)
+	for err == nil && int64(len(body)) < most {
+		if len(body) == cap(body) {
+			size := min(max(4*int64(len(body)), firstRead), most)
+			if err := account.Take(r.Context(), memory.Body, size-int64(len(body))); err != nil {
+				return nil, ProblemOf(r.Context(), err)
+			}
+			body = append(make([]byte, 0, size), body...)
+		}
+		var n int
+		n, err = source.Read(body[len(body):cap(body)])
+		body = body[:len(body)+n]
 	}
-	if err == nil && int64(body.Len()) > limit {
-		err = tooLarge(limit)
-	}
-	if err != nil {
+	switch {
+	case int64(len(body)) == most:
+		return nil, tooLarge(limit)
+	case !errors.Is(err, io.EOF):
 		return nil, err
 	}
-	return body.Bytes(), nil
+	return body, nil
 }
 
-func readRest(r *http.Request, body *bytes.Buffer, source io.Reader, limit int64) error {
-	ctx, size := r.Context(), r.ContentLength
-	if size < 0 {
-		size = limit
-	}
-	shared, _ := bodyRoom.LoadOrStore(VisitOf(ctx).Caller.Tenant, semaphore.NewWeighted(tenantBodies))
-	room, taken := shared.(*semaphore.Weighted), min(size, tenantBodies)
-	if err := room.Acquire(ctx, taken); err != nil {
+// ReadJSON passes decode a request's body of at most limit bytes, which it must not
+// keep. What that decodes to is charged to the request until its end.
+func ReadJSON(r *http.Request, limit int64, decode func(body []byte) error) error {
+	body, err := readBody(r, limit)
+	if err != nil {
 		return err
 	}
-	body.Grow(max(int(r.ContentLength)-body.Len(), 0) + bytes.MinRead)
-	_, err := body.ReadFrom(source)
-	held := min(int64(body.Len()), taken)
-	room.Release(taken - held)
-	context.AfterFunc(ctx, func() { room.Release(held) }) // net/http ends ctx with the request
-	return err
-}
-
-// ReadJSON is ReadBody for a body that is to be decoded as JSON.
-func ReadJSON(r *http.Request, limit int64) ([]byte, error) {
-	body, err := ReadBody(r, limit)
-	if body = usertext.Decode(body); len(body) > maxValues && countValues(body) > maxValues {
-		return nil, Problemf(client.CodeTooLarge, "the request's body has more than %d fields and items", maxValues)
+	ctx, account := r.Context(), memory.Of(r.Context())
+	defer account.Release(int64(cap(body)))
+	if err := account.Take(ctx, memory.Body, memory.OfText(body)); err != nil {
+		return ProblemOf(ctx, err)
 	}
-	return body, err
-}
-
-// countValues counts the commas outside strings.
-func countValues(text []byte) (count int) {
-	for i := 0; i < len(text); i++ {
-		switch text[i] {
-		case ',':
-			count++
-		case '"':
-			for i++; i < len(text) && text[i] != '"'; i++ {
-				if text[i] == '\\' {
-					i++
-				}
-			}
-		}
+	body = usertext.Decode(body)
+	values, commas := memory.OfJSON(body)
+	if commas > maxValues {
+		return Problemf(client.CodeTooLarge, "the request's body has more than %d fields and items", maxValues)
 	}
-	return count
+	if err := account.Take(ctx, memory.Body, values); err != nil {
+		return ProblemOf(ctx, err)
+	}
+	return decode(body)
 }
 
 func tooLarge(limit int64) error {

@@ -2,15 +2,14 @@ package api
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"math"
 	"net/http"
 	"strconv"
 
 	"github.com/sealbox-dev/sealbox/client"
+	"github.com/sealbox-dev/sealbox/internal/memory"
 	"github.com/sealbox-dev/sealbox/internal/store"
 )
 
@@ -45,6 +44,10 @@ func ProblemOf(ctx context.Context, err error) *client.Problem {
 	problem, known := errors.AsType[*client.Problem](err)
 	switch {
 	case known:
+	case errors.Is(err, memory.ErrBusy):
+		problem = Problemf(client.CodeBusy, "%v", err)
+	case errors.Is(err, memory.ErrTooLarge):
+		problem = Problemf(client.CodeTooLarge, "%v", err)
 	case errors.Is(err, store.ErrNotFound):
 		problem = Problemf(client.CodeNotFound, "there is no such thing")
 	case errors.Is(err, store.ErrInvalid):
@@ -79,36 +82,4 @@ func WriteProblem(w http.ResponseWriter, r *http.Request, err error) {
 	problem := ProblemOf(r.Context(), err)
 	SetProblemHeaders(w.Header(), problem)
 	write(w, problem.Status, "application/problem+json", problem)
-}
-
-// WriteJSON answers a request with a value.
-func WriteJSON(w http.ResponseWriter, status int, value any) {
-	write(w, status, "application/json", value)
-}
-
-func write(w http.ResponseWriter, status int, mediaType string, value any) {
-	w.Header().Set("Content-Type", mediaType)
-	Encode(&sized{w, status}, value)
-}
-
-// Encode writes a value as a reply has it, in one Write.
-func Encode(w io.Writer, value any) {
-	encoder := json.NewEncoder(w)
-	encoder.SetEscapeHTML(false)
-	if err := encoder.Encode(value); err != nil {
-		panic(http.ErrAbortHandler) // half a reply must not look whole
-	}
-}
-
-// sized sends a body that comes in one Write, as an Encoder's does, with its length.
-type sized struct {
-	w      http.ResponseWriter
-	status int
-}
-
-func (s *sized) Write(body []byte) (int, error) {
-	s.w.Header().Set("Content-Length", strconv.Itoa(len(body)))
-	s.w.WriteHeader(s.status)
-	_, _ = s.w.Write(body) // a client that has gone cannot be told
-	return len(body), nil
 }

@@ -31,16 +31,16 @@ type rule struct {
 // the channel. A box may open none. A guest asks for its saved variables in its
 // report, and the server answers on the same stream if the call is a dialogue.
 var rules = map[reflect.Type]rule{
-	reflect.TypeFor[*Request_Setup]():  {Server, fresh},
-	reflect.TypeFor[*Request_Write]():  {Server, serving},
-	reflect.TypeFor[*Request_Save]():   {Server, serving},
-	reflect.TypeFor[*Request_Exec]():   {Server, serving},
-	reflect.TypeFor[*Request_Start]():  {Server, serving},
-	reflect.TypeFor[*Request_Signal](): {Server, serving},
-	reflect.TypeFor[*Request_Freeze](): {Server, serving},
-	reflect.TypeFor[*Request_Measure](): {Server, serving},
+	reflect.TypeFor[*Request_Setup]():    {Server, fresh},
+	reflect.TypeFor[*Request_Write]():    {Server, serving},
+	reflect.TypeFor[*Request_Save]():     {Server, serving},
+	reflect.TypeFor[*Request_Exec]():     {Server, serving},
+	reflect.TypeFor[*Request_Start]():    {Server, serving},
+	reflect.TypeFor[*Request_Signal]():   {Server, serving},
+	reflect.TypeFor[*Request_Freeze]():   {Server, serving},
+	reflect.TypeFor[*Request_Measure]():  {Server, serving},
 	reflect.TypeFor[*Request_Restrain](): {Server, serving},
-	reflect.TypeFor[*Request_Close]():  {Server, serving},
+	reflect.TypeFor[*Request_Close]():    {Server, serving},
 }
 
 // allowances bound what each side can make the other hold.

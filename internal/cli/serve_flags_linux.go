@@ -79,6 +79,7 @@ func (f *serveFlags) add(cmd *cobra.Command) {
 	flags.IntVar(&p.MaxIdle, "max-idle-boxes", 0, "used boxes kept with nothing in them (default 16)")
 	periodVar(flags, &p.Idle, "idle", 0, "after which an idle box is reclaimed (default 5m)")
 
+	flags.Var((*size)(&s.Memory), "server-memory", "the server's own memory for connections, requests and replies (default: a fourth of the machine's, at most 8 GiB)")
 	periodVar(flags, &s.ClientTimeout, "client-timeout", 10*time.Second, "how long a client may stall while sending; six times that while reading")
 	periodVar(flags, &s.DrainDelay, "drain-delay", 0, "how long after SIGTERM calls are still taken, while /readyz fails")
 	periodVar(flags, &s.DrainTimeout, "drain-timeout", 45*time.Second, "how long running calls then get to finish")

@@ -12,6 +12,7 @@ import (
 	"github.com/sealbox-dev/sealbox/client"
 	"github.com/sealbox-dev/sealbox/internal/channel"
 	"github.com/sealbox-dev/sealbox/internal/guest"
+	"github.com/sealbox-dev/sealbox/internal/memory"
 	"github.com/sealbox-dev/sealbox/internal/pool"
 	"github.com/sealbox-dev/sealbox/internal/problem"
 	"github.com/sealbox-dev/sealbox/internal/sandbox"
@@ -61,6 +62,11 @@ func (x *execution) prepare(ctx context.Context) (done func(), err error) {
 	if err := who.check(); err != nil {
 		return nil, err
 	}
+	// The code and stdin are copied on their way to the box.
+	copies := 3*(len(r.Code)+len(r.CodeBase64)) + 2*len(r.Stdin) + len(r.StdinBase64) + sandbox.EntryBytes*len(r.Files)
+	if err := memory.Of(ctx).Take(ctx, memory.Body, int64(copies)); err != nil {
+		return nil, err
+	}
 	settings, done := sandbox.Settings{Environment: cmp.Or(r.Environment, pool.DefaultEnvironment)}, func() {}
 	if x.call.Sandbox != "" {
 		s, state, err := x.engine.open(ctx, who, x.call.Sandbox)
@@ -84,12 +90,12 @@ func (x *execution) prepare(ctx context.Context) (done func(), err error) {
 
 func (x *execution) unpack(r *client.Request, settings sandbox.Settings) (err error) {
 	config, job, asked := &x.engine.config, &x.job, &x.job.Asked
-	memory := asked.State == client.StateMemory
+	live := asked.State == client.StateMemory
 	job.Saves = asked.State == client.StateVariables && r.Language != client.Bash
 	switch {
 	case r.Environment != "" && r.Environment != settings.Environment:
 		return problem.Invalid("the sandbox's environment is %q, and a call cannot change it", settings.Environment)
-	case x.call.Context != nil && !memory:
+	case x.call.Context != nil && !live:
 		return problem.Invalid("a context needs a memory sandbox")
 	}
 	if asked.Limits, err = config.ForCall(r.Limits, settings.Limits); err != nil {
@@ -97,8 +103,8 @@ func (x *execution) unpack(r *client.Request, settings sandbox.Settings) (err er
 	}
 	x.guest = guest.Call{
 		Code: r.CodeBytes(), Name: r.Filename, Language: guest.Language(cmp.Or(r.Language, client.Python)), Stdin: r.StdinBytes(),
-		Variables: r.Env, Argv: r.Args, Cell: memory || job.Saves, Rollback: settings.Rollback && memory,
-		Shared: !memory && asked.State != client.StateNone,
+		Variables: r.Env, Argv: r.Args, Cell: live || job.Saves, Rollback: settings.Rollback && live,
+		Shared: !live && asked.State != client.StateNone,
 		CPUs:   CPUs(), Context: x.call.Context,
 	}
 	g := &x.guest

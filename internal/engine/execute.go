@@ -13,6 +13,7 @@ import (
 	"github.com/sealbox-dev/sealbox/internal/guest"
 	"github.com/sealbox-dev/sealbox/internal/ids"
 	"github.com/sealbox-dev/sealbox/internal/ledger"
+	"github.com/sealbox-dev/sealbox/internal/memory"
 	"github.com/sealbox-dev/sealbox/internal/problem"
 	"github.com/sealbox-dev/sealbox/internal/sandbox"
 	"github.com/sealbox-dev/sealbox/internal/store"
@@ -30,6 +31,7 @@ func (e *Engine) Execute(ctx context.Context, call Call) (*client.Result, error)
 }
 
 func (e *Engine) dispatch(ctx context.Context, call *Call, events *feed) (result *client.Result, err error) {
+	defer memory.Of(ctx).Work()()
 	x := e.newExecution(call)
 	x.output.feed = events
 	if call.IdempotencyKey == "" {
@@ -154,7 +156,8 @@ func (x *execution) run(ctx context.Context) (result *client.Result, err error) 
 	if x.sandbox != nil {
 		begin = x.sandbox.Begin
 	}
-	x.job.Streamed = x.output.feed != nil
+	meter := newMeter(ctx, x.cancel)
+	x.output.meter, x.job.Room, x.job.Streamed = meter, meter.take, x.output.feed != nil
 	run, err := begin(ctx, &x.job)
 	if err != nil {
 		return nil, err
@@ -162,7 +165,10 @@ func (x *execution) run(ctx context.Context) (result *client.Result, err error) 
 	x.seen.Started = time.Now()
 	x.output.begin(x.job.ID, x.job.Asked.Limits.OutputBytes)
 	outcome, err := run.Exec(ctx, x.guest, &x.output)
-	if x.seen.Ended = time.Now(); err != nil {
+	if x.seen.Ended = time.Now(); err == nil {
+		meter.take(x.output.resultBytes())
+	}
+	if err = cmp.Or(meter.verdict(outcome), err); err != nil {
 		return nil, run.Fail(ctx, err)
 	}
 	envelope, err := run.Commit(ctx, func(n *ledger.Entry, outputs *sandbox.Outputs) { result = x.conclude(n, outcome, outputs) })

@@ -1,11 +1,13 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"encoding/base64"
 	"io"
 
 	"github.com/sealbox-dev/sealbox/client"
+	"github.com/sealbox-dev/sealbox/internal/memory"
 	"github.com/sealbox-dev/sealbox/internal/problem"
 	"github.com/sealbox-dev/sealbox/internal/sandbox"
 	"github.com/sealbox-dev/sealbox/internal/workspace"
@@ -56,7 +58,7 @@ func (e *Engine) Files(ctx context.Context, who Principal, id string, query sand
 		if len(found) > size {
 			found, next = found[:size], base64.RawURLEncoding.EncodeToString([]byte(found[size-1].Path))
 		}
-		return found, err
+		return found, cmp.Or(err, memory.Of(ctx).TakeNow(memory.Result, sandbox.SizeOfListing(found)))
 	})
 	return entries, next, err
 }

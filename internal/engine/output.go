@@ -5,11 +5,13 @@ import (
 
 	"github.com/sealbox-dev/sealbox/client"
 	"github.com/sealbox-dev/sealbox/internal/guest"
+	"github.com/sealbox-dev/sealbox/internal/memory"
 )
 
 // output gathers what a call writes, other than files. The box package has held it to the call's limits.
 type output struct {
 	feed    *feed
+	meter   *meter
 	limit   int64
 	streams [2][]byte
 	report  guest.Reader
@@ -20,7 +22,7 @@ type output struct {
 const maxParts = 4096
 
 func (o *output) begin(id string, limit int64) {
-	o.limit = limit
+	o.limit, o.report.Room = limit, o.meter.take
 	o.report.OnDisplay = func(bundle guest.Bundle) {
 		o.notePart(client.Part{Type: client.EventDisplay})
 		o.feed.display(bundle)
@@ -37,11 +39,29 @@ func (o *output) write(stream int, p []byte) {
 	kept := o.streams[stream]
 	if len(p) > cap(kept)-len(kept) {
 		// append grows a long slice by a quarter, and so would copy the output five times over.
-		kept = slices.Grow(kept, min(len(kept)+len(p), max(int(o.limit)-len(kept), 0)))
+		size := max(min(2*len(kept)+len(p), int(o.limit)), len(kept)+len(p))
+		if !o.meter.take(int64(size - cap(kept))) {
+			return
+		}
+		kept = append(make([]byte, 0, size), kept...)
 	}
 	o.streams[stream] = append(kept, p...)
 	o.notePart(client.Part{Type: streamEvents[stream], Bytes: int64(len(p))})
 	o.feed.output(stream, o.streams[stream])
+}
+
+// resultBytes returns the memory that making a result will add to what has been gathered.
+func (o *output) resultBytes() int64 {
+	said, decoded := o.report.Report(), int64(0)
+	for _, bundle := range append(slices.Clip(said.Displays), said.Value) {
+		var size int64
+		for _, form := range bundle {
+			values, _ := memory.OfJSON(form)
+			size += values
+		}
+		decoded = max(decoded, size) // they are digested one at a time
+	}
+	return memory.OfText(o.streams[0]) + memory.OfText(o.streams[1]) + decoded
 }
 
 func (o *output) notePart(part client.Part) {

@@ -9,6 +9,7 @@ import (
 	"github.com/sealbox-dev/sealbox/client"
 	"github.com/sealbox-dev/sealbox/internal/box"
 	"github.com/sealbox-dev/sealbox/internal/channel"
+	"github.com/sealbox-dev/sealbox/internal/memory"
 	"github.com/sealbox-dev/sealbox/internal/problem"
 	"github.com/sealbox-dev/sealbox/internal/sandbox"
 )
@@ -17,6 +18,9 @@ import (
 // judged and admitted as a call is, and holds no slot once it has started.
 // The caller must Follow the watcher. note comes back in Processes.
 func (e *Engine) Start(ctx context.Context, call Call, stdin bool, note any) (watcher *sandbox.Watcher, err error) {
+	if err := memory.Of(ctx).Take(ctx, memory.Body, watcherBytes); err != nil {
+		return nil, problem.Explain(err)
+	}
 	call.Request.Language = client.Bash
 	x := e.newExecution(&call)
 	x.noCell = true
@@ -33,6 +37,17 @@ func (e *Engine) Start(ctx context.Context, call Call, stdin bool, note any) (wa
 		return err
 	})
 	return watcher, problem.Wrap(err)
+}
+
+// watcherBytes is the output that can wait in the server for a watcher who does not read.
+const watcherBytes = 640 << 10
+
+// Watch adds a watcher to a process that Processes has listed. The caller must Follow it.
+func (e *Engine) Watch(ctx context.Context, process *sandbox.Process) (*sandbox.Watcher, error) {
+	if err := memory.Of(ctx).Take(ctx, memory.Body, watcherBytes); err != nil {
+		return nil, problem.Explain(err)
+	}
+	return process.Watch(), nil
 }
 
 var errNoProcesses = problem.Invalid("this needs a sandbox that keeps its processes, and this token's sandboxes do not")

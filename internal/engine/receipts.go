@@ -9,6 +9,7 @@ import (
 
 	"github.com/sealbox-dev/sealbox/internal/ledger"
 	"github.com/sealbox-dev/sealbox/internal/problem"
+	"github.com/sealbox-dev/sealbox/internal/store"
 )
 
 var (
@@ -71,6 +72,9 @@ func (e *Engine) Chain(ctx context.Context, who Principal, id string, page Page)
 	}
 	if gone != nil && (len(chain) == 0 || chain[0].Owner != who.Owner) {
 		return nil, "", gone
+	}
+	if store.FillsPage(chain) {
+		size = min(size, len(chain)-1)
 	}
 	if len(chain) > size {
 		chain, next = chain[:size], fmt.Sprint(chain[size-1].Sequence)

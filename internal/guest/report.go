@@ -66,7 +66,10 @@ type Reader struct {
 	OnDisplay func(Bundle)
 	// Keeper is set for a call that may load and save variables.
 	Keeper Keeper
+	// Room, if set, is asked for the memory that reading on will take. If it has none, the report ends there.
+	Room func(bytes int64) bool
 
+	granted int // of total
 	report  Report
 	pending []byte
 	total   int
@@ -80,6 +83,9 @@ func (r *Reader) Write(p []byte) (int, error) {
 	}
 	kept := p[:min(len(p), channel.MaxReport-r.total)]
 	r.total += len(kept)
+	if r.broken = !r.grant(r.total); r.broken {
+		return len(p), nil
+	}
 	r.pending = append(r.pending, kept...)
 	for !r.broken && len(r.pending) >= recordHead {
 		if r.pending[0] != recordMark {
@@ -99,6 +105,19 @@ func (r *Reader) Write(p []byte) (int, error) {
 		r.pending = nil
 	}
 	return len(p), nil
+}
+
+// copies is how many times a report is held on its way into a result.
+const copies = 3
+
+// grant asks for the memory of a report of so many bytes.
+func (r *Reader) grant(total int) bool {
+	more := total - r.granted
+	if more <= 0 || r.Room == nil {
+		return true
+	}
+	r.granted = total
+	return r.Room(copies * int64(more))
 }
 
 // Report returns what has been read so far.
@@ -157,10 +176,13 @@ func (r *Reader) display(fields [][]byte) {
 func (r *Reader) bundle(fields [][]byte) Bundle {
 	var bundle Bundle
 	for ; len(fields) > 0; fields = fields[3:] {
-		form := encodeForm(string(fields[1]), fields[2])
 		// Escapes can make text six times longer, so that growth counts too.
+		var form json.RawMessage
+		if least := r.total + 5*controls(fields[2]); least <= channel.MaxReport && r.grant(least) {
+			form = encodeForm(string(fields[1]), fields[2])
+		}
 		growth := max(len(form)-len(fields[2]), 0)
-		if form == nil || !validMIME(fields[0]) || r.total+growth > channel.MaxReport {
+		if form == nil || !validMIME(fields[0]) || r.total+growth > channel.MaxReport || !r.grant(r.total+growth) {
 			r.report.Cut = true
 			continue
 		}
@@ -176,8 +198,6 @@ func (r *Reader) bundle(fields [][]byte) Bundle {
 func encodeForm(encoding string, content []byte) json.RawMessage {
 	var form bytes.Buffer
 	switch {
-	case len(content)+5*controls(content) > channel.MaxReport:
-		return nil
 	case encoding == "t":
 		encoder := json.NewEncoder(&form)
 		encoder.SetEscapeHTML(false)

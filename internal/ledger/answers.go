@@ -1,18 +1,22 @@
 package ledger
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
 	"errors"
+	"io"
 	"os"
 	"path/filepath"
 	"strconv"
 	"time"
 
 	"github.com/sealbox-dev/sealbox/client"
+	"github.com/sealbox-dev/sealbox/internal/jsonstream"
+	"github.com/sealbox-dev/sealbox/internal/memory"
 	"github.com/sealbox-dev/sealbox/internal/problem"
 	"github.com/sealbox-dev/sealbox/internal/store"
 	"github.com/sealbox-dev/sealbox/internal/workspace"
@@ -29,17 +33,31 @@ type flightKey struct {
 type flight struct {
 	request string
 	landed  chan struct{}
-	result  *client.Result
-	err     error
 }
 
 // Key returns the claim of a key for the request that these values make up.
 func Key(owner store.Owner, key string, request ...any) (store.Answer, error) {
-	sum := sha256.New()
-	if err := json.NewEncoder(sum).Encode(request); err != nil {
+	encoded, err := jsonstream.New(request)
+	if err != nil {
 		return store.Answer{}, problem.Invalid("the request cannot be encoded: %v", err)
 	}
+	sum := sha256.New()
+	_ = encoded.Write(escapingHTML{sum}) // a hash takes all
+	sum.Write([]byte("\n"))
 	return store.Answer{Owner: owner, Key: key, Request: hex.EncodeToString(sum.Sum(nil))}, nil
+}
+
+// escapingHTML gives JSON the form of a json.Encoder's, which stored digests are of.
+type escapingHTML struct{ io.Writer }
+
+func (w escapingHTML) Write(p []byte) (int, error) {
+	if !bytes.ContainsAny(p, "<>&") {
+		return w.Writer.Write(p)
+	}
+	var escaped bytes.Buffer
+	json.HTMLEscape(&escaped, p)
+	_, err := escaped.WriteTo(w.Writer)
+	return len(p), err
 }
 
 func keyReused() error {
@@ -59,12 +77,12 @@ func (l *Ledger) Once(ctx context.Context, claim store.Answer, longest time.Dura
 	l.mu.Unlock()
 	if first == mine {
 		claim.Holder, claim.ExpiresAt = l.Holder, time.Now().Add(l.AnswerTTL+longest)
-		mine.result, mine.err = l.lead(context.WithoutCancel(ctx), claim, run)
+		result, err := l.lead(context.WithoutCancel(ctx), claim, run)
 		l.mu.Lock()
 		delete(l.flights, key)
 		l.mu.Unlock()
 		close(mine.landed)
-		return mine.result, mine.err
+		return result, err
 	}
 	if first.request != claim.Request {
 		return nil, keyReused()
@@ -74,10 +92,7 @@ func (l *Ledger) Once(ctx context.Context, claim store.Answer, longest time.Dura
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
-	if first.err != nil {
-		return l.Once(ctx, claim, longest, run)
-	}
-	return first.result, nil
+	return l.Once(ctx, claim, longest, run) // which finds the answer, if there is one
 }
 
 func (l *Ledger) lead(ctx context.Context, claim store.Answer, run func(context.Context) (*client.Result, error)) (*client.Result, error) {
@@ -95,7 +110,7 @@ func (l *Ledger) lead(ctx context.Context, claim store.Answer, run func(context.
 		case found.Request != claim.Request:
 			return nil, keyReused()
 		case found.Blob != "":
-			return l.recall(found)
+			return l.recall(ctx, found)
 		}
 		// If its holder is gone, or is this process, nobody is running it.
 		if err := l.Route(ctx, found.Holder); err != nil {
@@ -123,7 +138,7 @@ func (l *Ledger) Answer(claim store.Answer, n *Entry, result *client.Result) {
 		claim.Holder, claim.ExpiresAt = l.Holder, time.Now().Truncate(time.Millisecond).Add(l.AnswerTTL)
 		blobs := l.answersUntil(claim.ExpiresAt)
 		blob := blobs.Create()
-		err := cmp.Or(json.NewEncoder(blob).Encode(result), blob.Close())
+		err := cmp.Or(writeResult(blob, result), blob.Close())
 		if claim.Blob = blob.Name(); err == nil {
 			err = blobs.Sync(claim.Blob)
 		}
@@ -134,14 +149,20 @@ func (l *Ledger) Answer(claim store.Answer, n *Entry, result *client.Result) {
 	}
 }
 
-func (l *Ledger) recall(answer store.Answer) (*client.Result, error) {
+func (l *Ledger) recall(ctx context.Context, answer store.Answer) (*client.Result, error) {
 	blob, err := l.answersUntil(answer.ExpiresAt).Open(answer.Blob)
 	if err != nil {
 		return nil, err
 	}
 	defer blob.Close()
-	var result client.Result
-	return &result, json.NewDecoder(blob).Decode(&result)
+	info, err := blob.Stat()
+	if err == nil {
+		err = memory.Of(ctx).Take(ctx, memory.Result, 2*info.Size())
+	}
+	if err != nil {
+		return nil, err
+	}
+	return readResult(blob)
 }
 
 // CreateOnce returns the id that a key stands for, which create makes if there

@@ -11,6 +11,7 @@ import (
 
 	"github.com/sealbox-dev/sealbox/client"
 	"github.com/sealbox-dev/sealbox/internal/box"
+	"github.com/sealbox-dev/sealbox/internal/memory"
 	"github.com/sealbox-dev/sealbox/internal/store"
 )
 
@@ -113,6 +114,10 @@ func Explain(err error) *Error {
 		return Unavailable(fmt.Errorf("%w: %w", ErrDiskFull, err), "the server's disk is full, so nothing was stored")
 	case errors.Is(err, store.ErrUnavailable):
 		return Unavailable(err, "the server's database did not answer")
+	case errors.Is(err, memory.ErrBusy):
+		return Busy("%v", memory.ErrBusy)
+	case errors.Is(err, memory.ErrTooLarge):
+		return TooLarge(nil, "%v", memory.ErrTooLarge)
 	case errors.Is(err, ErrNoSandbox):
 		return NoSandbox()
 	case errors.Is(err, ErrNoSnapshot):

@@ -7,16 +7,23 @@ import (
 	"net/http"
 	"net/http/httputil"
 	"time"
+
+	"github.com/sealbox-dev/sealbox/internal/memory"
 )
 
 // patience is how long a client may neither send nor take a byte that is due.
 const patience = time.Minute
 
+// answerWindow is how much of an answer is taken from its holder ahead of the client.
+const answerWindow = 256 << 10
+
 // forward streams a request to its holder, and the answer back.
 func (n *Node) forward(t *trip, r *http.Request, to holder) {
 	client := &pacedClient{ResponseWriter: t.client, body: r.Body, control: http.NewResponseController(t.client)}
 	body, whole := t.body.replay(client)
-	if !whole {
+	// What the local handler made of the body is no longer needed.
+	t.body.account.ReleaseAll()
+	if !whole || t.body.account.Take(r.Context(), memory.Result, answerWindow+int64(cap(t.body.head))) != nil {
 		t.refuse()
 		return
 	}

@@ -71,6 +71,8 @@ func Listen(address, keyFile string, log *slog.Logger) (*Node, error) {
 	self := holder{run: rand.Text(), address: listener.Addr().String()}
 	// Pings notice a machine that vanishes in the middle of a long call.
 	liveness := &http.HTTP2Config{SendPingTimeout: 5 * time.Second, PingTimeout: 10 * time.Second}
+	forwarding := *liveness
+	forwarding.MaxReceiveBufferPerStream = answerWindow
 	n := &Node{
 		log:      log,
 		listener: listener,
@@ -85,7 +87,7 @@ func Listen(address, keyFile string, log *slog.Logger) (*Node, error) {
 			TLSClientConfig:     secure,
 			TLSHandshakeTimeout: 10 * time.Second,
 			ForceAttemptHTTP2:   true,
-			HTTP2:               liveness,
+			HTTP2:               &forwarding,
 			DisableCompression:  true,
 			IdleConnTimeout:     time.Minute,
 		},

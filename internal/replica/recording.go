@@ -6,6 +6,8 @@ import (
 	"io"
 	"os"
 	"sync"
+
+	"github.com/sealbox-dev/sealbox/internal/memory"
 )
 
 // inMemory is how much of a body is recorded before the rest goes to a file.
@@ -14,7 +16,8 @@ const inMemory = 1 << 20
 // A recording is a request's body that can be read again from its start, since
 // a door may have to parse it to learn which sandbox is meant.
 type recording struct {
-	source io.Reader
+	source  io.Reader
+	account *memory.Account
 
 	mu       sync.Mutex
 	head     []byte
@@ -40,7 +43,7 @@ func (r *recording) Read(p []byte) (int, error) {
 func (r *recording) Close() error { return nil }
 
 func (r *recording) record(data []byte) bool {
-	if r.tail == nil && len(r.head)+len(data) <= inMemory {
+	if r.tail == nil && len(r.head)+len(data) <= inMemory && r.account.TakeNow(memory.Body, 2*int64(len(data))) == nil {
 		r.head = append(r.head, data...)
 		return true
 	}

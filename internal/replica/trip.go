@@ -6,6 +6,8 @@ import (
 	"maps"
 	"net/http"
 	"sync"
+
+	"github.com/sealbox-dev/sealbox/internal/memory"
 )
 
 type tripKey struct{}
@@ -32,7 +34,7 @@ func (n *Node) Wrap(handler http.Handler) http.Handler {
 			handler.ServeHTTP(w, r)
 			return
 		}
-		t := &trip{client: w, body: &recording{source: r.Body, ended: r.Body == http.NoBody}}
+		t := &trip{client: w, body: &recording{source: r.Body, account: memory.Of(r.Context()), ended: r.Body == http.NoBody}}
 		defer t.body.discard()
 		local := r.Clone(context.WithValue(r.Context(), tripKey{}, t))
 		local.Body = t.body

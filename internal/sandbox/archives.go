@@ -12,6 +12,7 @@ import (
 
 	"github.com/sealbox-dev/sealbox/client"
 	"github.com/sealbox-dev/sealbox/internal/limits"
+	"github.com/sealbox-dev/sealbox/internal/memory"
 	"github.com/sealbox-dev/sealbox/internal/problem"
 	"github.com/sealbox-dev/sealbox/internal/workspace"
 	"github.com/sealbox-dev/sealbox/receipt"
@@ -19,6 +20,10 @@ import (
 
 // PutArchive unpacks a tar into a folder, whole or not at all.
 func (s *Sandbox) PutArchive(ctx context.Context, upload Upload) (info client.ArchiveInfo, err error) {
+	const buffers = 256 << 10 // with those of gzip
+	if err := memory.Of(ctx).Take(ctx, memory.Body, buffers); err != nil {
+		return info, err
+	}
 	err = s.changing(ctx, func() error {
 		var members []workspace.Change
 		place := func(edit *workspace.Edit) (receipt.Change, []workspace.Entry, error) {
@@ -30,8 +35,11 @@ func (s *Sandbox) PutArchive(ctx context.Context, upload Upload) (info client.Ar
 		}
 		sum, size := sha256.New(), new(counter)
 		batch := &workspace.Batch{Blobs: s.blobs}
+		charge := func(member workspace.Change) error {
+			return memory.Of(ctx).Take(ctx, memory.Body, sizeOfEntry(member.Entry))
+		}
 		var err error
-		members, err = workspace.ReadArchive(io.TeeReader(uploadReader{upload.Content, s}, io.MultiWriter(sum, size)), batch, s.room())
+		members, err = workspace.ReadArchive(io.TeeReader(uploadReader{upload.Content, s}, io.MultiWriter(sum, size)), batch, s.room(), charge)
 		err = cmp.Or(err, batch.Close())
 		made := batch.Made()
 		if err != nil {

@@ -7,6 +7,7 @@ import (
 	"hash"
 	"io"
 
+	"github.com/sealbox-dev/sealbox/internal/memory"
 	"github.com/sealbox-dev/sealbox/internal/workspace"
 )
 
@@ -15,7 +16,8 @@ type changes struct {
 	batch      workspace.Batch   // without blobs in a one-shot
 	takeDisk   func(int64) error // likewise
 	save       func(string, bool) (io.WriteCloser, error)
-	inlineRoom int64 // negative if no file is wanted inline
+	room       func(int64) bool // see Job.Room
+	inlineRoom int64            // negative if no file is wanted inline
 
 	all         []*change
 	interrupted bool // the box ended while they were on their way
@@ -29,6 +31,21 @@ func (s *Sandbox) newChanges() changes {
 	return changes{batch: workspace.Batch{Blobs: s.blobs}, takeDisk: s.takeDisk, inlineRoom: -1}
 }
 
+// EntryBytes is about the memory that an entry takes on its way through a request, besides its names.
+const EntryBytes = 400
+
+func sizeOfEntry(entry workspace.Entry) int64 {
+	return EntryBytes + 2*int64(len(entry.Path)+len(entry.Target))
+}
+
+// SizeOfListing returns about the memory that a reply with these entries takes.
+func SizeOfListing(entries []workspace.Entry) (size int64) {
+	for _, entry := range entries {
+		size += 2 * sizeOfEntry(entry)
+	}
+	return size
+}
+
 // A change is one that a guest made.
 type change struct {
 	workspace.Change
@@ -37,11 +54,20 @@ type change struct {
 
 func (s *changes) Change(made workspace.Change) (io.WriteCloser, error) {
 	c := &change{Change: made}
+	size, inline := sizeOfEntry(made.Entry), c.HasContent() && c.Size <= s.inlineRoom && workspace.Below(c.Path, workspace.Root)
+	if inline {
+		size += c.Size
+	}
+	if s.room != nil && !s.room(size) {
+		if s.err, inline = cmp.Or(s.err, memory.ErrBusy), false; s.batch.Blobs == "" {
+			return nil, nil // a one-shot has no copy to put right
+		}
+	}
 	s.all = append(s.all, c)
 	if !c.HasContent() {
 		return nil, nil
 	}
-	if c.Size <= s.inlineRoom && workspace.Below(c.Path, workspace.Root) {
+	if inline {
 		s.inlineRoom -= c.Size
 		c.content = make([]byte, 0, c.Size)
 	}

@@ -5,9 +5,9 @@ import (
 	"context"
 	"errors"
 	"io"
-	"slices"
 	"strings"
 
+	"github.com/sealbox-dev/sealbox/internal/memory"
 	"github.com/sealbox-dev/sealbox/internal/problem"
 	"github.com/sealbox-dev/sealbox/internal/workspace"
 )
@@ -121,11 +121,17 @@ func (s *Sandbox) GetArchive(ctx context.Context, path string, begin func() io.W
 	var folder workspace.Entry
 	var entries []workspace.Entry
 	err := s.read(ctx, func() (err error) {
-		if folder, err = findFolder(s.files, path); err == nil {
-			entries = slices.Collect(s.files.List(folder.Path, ""))
-			s.pins++
+		if folder, err = findFolder(s.files, path); err != nil {
+			return err
 		}
-		return err
+		for entry := range s.files.List(folder.Path, "") {
+			if err := memory.Of(ctx).TakeNow(memory.Result, EntryBytes); err != nil {
+				return err
+			}
+			entries = append(entries, entry)
+		}
+		s.pins++
+		return nil
 	})
 	if err != nil {
 		return err

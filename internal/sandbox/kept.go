@@ -11,6 +11,7 @@ import (
 	"github.com/sealbox-dev/sealbox/internal/box"
 	"github.com/sealbox-dev/sealbox/internal/guest"
 	"github.com/sealbox-dev/sealbox/internal/ledger"
+	"github.com/sealbox-dev/sealbox/internal/memory"
 	"github.com/sealbox-dev/sealbox/internal/problem"
 	"github.com/sealbox-dev/sealbox/internal/workspace"
 	"github.com/sealbox-dev/sealbox/receipt"
@@ -194,7 +195,7 @@ func (k *keptRun) commit(ctx context.Context, conclude func(*ledger.Entry, *Outp
 		m.skip(link, workspace.ReasonReplaced)
 	}
 	s.listSaved(m)
-	m.inline(k.changes.inlineRoom)
+	m.inline(memory.Of(ctx), k.changes.inlineRoom)
 
 	next := s.chain.Progress
 	m.stateLost, m.interrupted, next.Lost = next.Lost, k.changes.interrupted, false

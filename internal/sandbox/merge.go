@@ -4,6 +4,7 @@ import (
 	"io"
 	"slices"
 
+	"github.com/sealbox-dev/sealbox/internal/memory"
 	"github.com/sealbox-dev/sealbox/internal/workspace"
 )
 
@@ -118,9 +119,10 @@ func (m *merge) remove(path string) {
 }
 
 // inline reads the content of outputs that did not come with any: hard links, and files saved earlier.
-func (m *merge) inline(room int64) {
+// One that the server has no memory for is listed as omitted, and can be fetched.
+func (m *merge) inline(account *memory.Account, room int64) {
 	for _, c := range m.files {
-		if c.content != nil || c.Size > room {
+		if c.content != nil || c.Size > room || account.TakeNow(memory.Result, c.Size) != nil {
 			continue
 		}
 		if blob, err := m.sandbox.blobs.Content(c.Entry); err == nil {

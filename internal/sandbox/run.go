@@ -30,6 +30,8 @@ type Job struct {
 	Streamed     bool // its caller learns its id, and may cancel it through another server
 
 	InlineBytes int64 // of output files to return with their content; negative for none
+	// Room, if set, reports whether the server has memory for so many more bytes of the call's result.
+	Room func(bytes int64) bool
 	// SaveFile, in a one-shot, is given each output file whatever its size.
 	SaveFile func(path string, executable bool) (io.WriteCloser, error)
 }
@@ -78,7 +80,7 @@ func diedEarly(err error) error {
 
 func (r *run) begin(lease *pool.Lease) {
 	r.lease, r.entry = lease, newEntry(receipt.KindExecution, r.ID, r.Asked, lease)
-	r.changes.inlineRoom = r.InlineBytes
+	r.changes.inlineRoom, r.changes.room = r.InlineBytes, r.Room
 }
 
 // newEntry begins the receipt of something that runs in a box.

@@ -20,6 +20,8 @@ type Config struct {
 	DatabaseKey string        // its file
 	Retention   time.Duration // of receipts; 0 for ever
 
+	Memory int64 // for connections, requests and replies; 0 for a share of the machine's
+
 	Listen          string
 	TLSCert, TLSKey string
 	ClientTimeout   time.Duration

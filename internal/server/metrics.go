@@ -19,8 +19,8 @@ import (
 // metrics are labelled only with sealbox's own words. They name no owner, and
 // no caller can add a series.
 type metrics struct {
-	registry *prometheus.Registry
-	inFlight prometheus.Gauge
+	registry         *prometheus.Registry
+	inFlight, memory prometheus.Gauge
 
 	requests, executions             *prometheus.CounterVec
 	requestSeconds, executionSeconds *prometheus.HistogramVec
@@ -37,6 +37,7 @@ func newMetrics() *metrics {
 	return &metrics{
 		registry: registry,
 		inFlight: add.NewGauge(prometheus.GaugeOpts{Name: "sealbox_http_requests_in_flight", Help: "Requests being answered."}),
+		memory:   add.NewGauge(prometheus.GaugeOpts{Name: "sealbox_request_memory_bytes", Help: "Memory that requests and their replies hold."}),
 		requests: add.NewCounterVec(prometheus.CounterOpts{Name: "sealbox_http_requests_total", Help: "Requests answered."}, []string{"route", "status"}),
 		executions: add.NewCounterVec(
 			prometheus.CounterOpts{Name: "sealbox_executions_total", Help: "Calls, by their result's status or their problem's code."}, []string{"state", "outcome"}),

@@ -20,6 +20,7 @@ import (
 	"github.com/sealbox-dev/sealbox/internal/api"
 	"github.com/sealbox-dev/sealbox/internal/engine"
 	"github.com/sealbox-dev/sealbox/internal/environment"
+	"github.com/sealbox-dev/sealbox/internal/memory"
 	"github.com/sealbox-dev/sealbox/internal/problem"
 	"github.com/sealbox-dev/sealbox/internal/replica"
 	"github.com/sealbox-dev/sealbox/internal/store"
@@ -45,6 +46,8 @@ type Server struct {
 	metrics *metrics
 	tracing *tracing // nil when off
 	servers []*http.Server
+	budget  *memory.Budget
+	lobby   *lobby
 
 	unused  sync.Map // connections that have yet to bring a request
 	leaving atomic.Bool
@@ -56,7 +59,7 @@ type Server struct {
 // own. Whatever happens, the configuration's backend is now the server's to close.
 func Start(ctx context.Context, config Config) (*Server, error) {
 	s := &Server{config: config, metrics: newMetrics(), failed: make(chan error, 3)}
-	for _, step := range []func(context.Context) error{s.openStore, s.joinReplicas, s.startTracing, s.startEngine, s.listen, s.selfTest} {
+	for _, step := range []func(context.Context) error{s.budgetMemory, s.openStore, s.joinReplicas, s.startTracing, s.startEngine, s.listen, s.selfTest} {
 		if err := step(ctx); err != nil {
 			_ = s.Close() // the first error is the cause
 			return nil, err
@@ -168,10 +171,13 @@ func (s *Server) listen(context.Context) error {
 
 	var handler http.Handler = &observer{newRouter(routes), c.ClientTimeout, c.Log, s.metrics, s.tracing}
 	if s.node != nil {
-		go func(local http.Handler) { s.fail(s.node.Serve(local)) }(handler)
+		go func(local http.Handler) { s.fail(s.node.Serve(s.metered(local))) }(handler)
 		handler = s.node.Wrap(handler)
 	}
-	at, err := s.serve(c.Listen, &http.Server{Handler: discardLateBody(handler, c.ClientTimeout), TLSConfig: secure})
+	at, err := s.serve(c.Listen, &http.Server{
+		Handler: s.metered(discardLateBody(handler, c.ClientTimeout)), TLSConfig: secure,
+		HTTP2: &http.HTTP2Config{MaxReadFrameSize: 64 << 10, MaxReceiveBufferPerStream: unreadBytes},
+	})
 	if err != nil {
 		return err
 	}
@@ -193,10 +199,12 @@ func (s *Server) serve(address string, server *http.Server) (*net.TCPAddr, error
 	if address == "" {
 		return nil, errors.New("the address to listen on is empty: give one such as 127.0.0.1:8080")
 	}
-	listener, err := net.Listen("tcp", address)
+	tcp, err := (&net.ListenConfig{Control: holdLittleUnsent}).Listen(context.Background(), "tcp", address)
 	if err != nil {
 		return nil, fmt.Errorf("cannot listen on %q: %w", address, err)
 	}
+	listener := listener{tcp.(*net.TCPListener), s.lobby}
+	server.ConnContext = withConnection
 	server.ReadHeaderTimeout, server.IdleTimeout, server.MaxHeaderBytes = s.config.ClientTimeout, idleTimeout, maxHeaders
 	server.ErrorLog = slog.NewLogLogger(s.config.Log.Handler(), slog.LevelDebug) // such as strangers' failed handshakes
 	server.ConnState = func(conn net.Conn, state http.ConnState) {

@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"strconv"
 	"time"
 )
@@ -40,18 +41,45 @@ func idPrefix(id string) int64 {
 
 // Receipt returns a receipt by its id.
 func (s *Store) Receipt(ctx context.Context, id string) (Receipt, error) {
-	return first(list(ctx, s, scanReceipt, selectReceipts+`id_prefix = $1 AND id = $2`, idPrefix(id), id))
+	return first(list(ctx, s, chargedReceipts(ctx), selectReceipts+`id_prefix = $1 AND id = $2`, idPrefix(id), id))
 }
 
 // ReceiptOf returns an execution's receipt.
 func (s *Store) ReceiptOf(ctx context.Context, execution string) (Receipt, error) {
-	return first(list(ctx, s, scanReceipt, selectReceipts+`execution = $1 AND execution <> '' ORDER BY position`, execution))
+	return first(list(ctx, s, chargedReceipts(ctx), selectReceipts+`execution = $1 AND execution <> '' ORDER BY position`, execution))
 }
 
-// Chain lists a sandbox's receipts in order, also after the sandbox is gone.
-func (s *Store) Chain(ctx context.Context, sandbox string, afterSequence int64, limit int) ([]Receipt, error) {
-	return list(ctx, s, scanReceipt,
-		selectReceipts+`sandbox = $1 AND sandbox <> '' AND sequence > $2 ORDER BY sequence LIMIT $3`, sandbox, afterSequence, limit)
+// Chain lists a sandbox's receipts in order, also after the sandbox is gone. It stops once the list FillsPage.
+func (s *Store) Chain(ctx context.Context, sandbox string, afterSequence int64, limit int) (chain []Receipt, err error) {
+	const query = selectReceipts + `sandbox = $1 AND sandbox <> '' AND sequence > $2 ORDER BY sequence LIMIT $3`
+	scan, full := chargedReceipts(ctx), errors.New("the page is full")
+	err = s.read(ctx, func(db session) error {
+		err := db.each(query, []any{sandbox, afterSequence, limit}, func(rows *sql.Rows) error {
+			r, err := scan(rows)
+			if chain = append(chain, r); err == nil && FillsPage(chain) {
+				return full
+			}
+			return err
+		})
+		if errors.Is(err, full) {
+			return nil
+		}
+		return err
+	})
+	return chain, err
+}
+
+// FillsPage reports whether some receipts, two or more, have more bytes than a page should. One can list 100,000 files.
+func FillsPage(receipts []Receipt) bool {
+	size := 0
+	for i := range receipts {
+		size += len(receipts[i].Envelope)
+	}
+	return size > 8<<20 && len(receipts) > 1
+}
+
+func chargedReceipts(ctx context.Context) func(*sql.Rows) (Receipt, error) {
+	return charged(ctx, scanReceipt, func(r Receipt) int { return len(r.Envelope) })
 }
 
 // PruneReceipts removes the receipts made before a time, except those of

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"fmt"
@@ -8,6 +9,8 @@ import (
 	"sync"
 	"time"
 	"unicode/utf8"
+
+	"github.com/sealbox-dev/sealbox/internal/memory"
 )
 
 // remoteTimeout bounds one operation on a database server, so that one that
@@ -162,6 +165,15 @@ func list[T any](ctx context.Context, s *Store, scan func(*sql.Rows) (T, error),
 		return nil, err
 	}
 	return all, nil
+}
+
+// charged has the memory of each row that scan reads charged to ctx's request. size returns that of its long column.
+func charged[T any](ctx context.Context, scan func(*sql.Rows) (T, error), size func(T) int) func(*sql.Rows) (T, error) {
+	const copies = 3 // as it is stored, decoded and sent
+	return func(rows *sql.Rows) (T, error) {
+		item, err := scan(rows)
+		return item, cmp.Or(err, memory.Of(ctx).TakeNow(memory.Result, copies*int64(size(item))))
+	}
 }
 
 // first returns the first of a list, or ErrNotFound.

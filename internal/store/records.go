@@ -44,7 +44,7 @@ func (s *Store) Record(ctx context.Context, key RecordKey) (Record, error) {
 // Records lists up to limit records with after's kind and owner, whose names
 // sort after its name.
 func (s *Store) Records(ctx context.Context, after RecordKey, limit int) ([]Record, error) {
-	return list(ctx, s, s.recordsOf(after), `SELECT name, value, expires_at FROM records
+	return list(ctx, s, charged(ctx, s.recordsOf(after), func(r Record) int { return len(r.Value) }), `SELECT name, value, expires_at FROM records
 		WHERE kind = $1 AND tenant = $2 AND subject = $3 AND name > $4 AND expires_at > $5 ORDER BY name LIMIT $6`,
 		after.with(time.Now().UnixMilli(), limit)...)
 }

@@ -58,10 +58,11 @@ func (s *Store) Sandbox(ctx context.Context, id string) (Sandbox, error) {
 // after after. A nil subject stands for all of the tenant's.
 func (s *Store) Sandboxes(ctx context.Context, tenant string, subject *string, now time.Time, after string, limit int) ([]Sandbox, error) {
 	const start = `SELECT ` + sandboxColumns + ` FROM sandboxes WHERE tenant = $1 AND expires_at > $2 AND id > $3`
+	scan := charged(ctx, s.scanSandbox, func(b Sandbox) int { return len(b.Spec) })
 	if subject == nil {
-		return list(ctx, s, s.scanSandbox, start+` ORDER BY id LIMIT $4`, tenant, millis(now), after, limit)
+		return list(ctx, s, scan, start+` ORDER BY id LIMIT $4`, tenant, millis(now), after, limit)
 	}
-	return list(ctx, s, s.scanSandbox, start+` AND subject = $5 ORDER BY id LIMIT $4`, tenant, millis(now), after, limit, *subject)
+	return list(ctx, s, scan, start+` AND subject = $5 ORDER BY id LIMIT $4`, tenant, millis(now), after, limit, *subject)
 }
 
 // CountSandboxes returns how many of a tenant's sandboxes and listed snapshots outlive now.

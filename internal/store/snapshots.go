@@ -58,10 +58,11 @@ func (s *Store) Snapshot(ctx context.Context, id string) (Snapshot, error) {
 // Snapshots lists, by id, those of such snapshots whose ids sort after after. A nil subject stands for all of the tenant's.
 func (s *Store) Snapshots(ctx context.Context, tenant string, subject *string, after string, limit int) ([]Snapshot, error) {
 	const start = selectSnapshots + `tenant = $1 AND listed AND expires_at > $2 AND id > $3`
+	scan := charged(ctx, s.scanSnapshot, func(p Snapshot) int { return len(p.Facts) })
 	if subject == nil {
-		return list(ctx, s, s.scanSnapshot, start+` ORDER BY id LIMIT $4`, tenant, millis(time.Now()), after, limit)
+		return list(ctx, s, scan, start+` ORDER BY id LIMIT $4`, tenant, millis(time.Now()), after, limit)
 	}
-	return list(ctx, s, s.scanSnapshot, start+` AND subject = $5 ORDER BY id LIMIT $4`, tenant, millis(time.Now()), after, limit, *subject)
+	return list(ctx, s, scan, start+` AND subject = $5 ORDER BY id LIMIT $4`, tenant, millis(time.Now()), after, limit, *subject)
 }
 
 // UnexpiredSnapshots lists the listed snapshots of all tenants.

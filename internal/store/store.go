@@ -16,6 +16,8 @@ import (
 	"math"
 	"sync"
 	"time"
+
+	"github.com/sealbox-dev/sealbox/internal/memory"
 )
 
 // A store's errors wrap one of these, or the error of the caller's context.
@@ -108,7 +110,7 @@ func (s *Store) Close() error { return s.close() }
 // explain turns a driver's error into one of this package's.
 func (s *Store) explain(ctx context.Context, err error) error {
 	switch {
-	case err == nil, refusal(err), errors.Is(err, ErrNewerSchema):
+	case err == nil, refusal(err), errors.Is(err, ErrNewerSchema), errors.Is(err, memory.ErrBusy), errors.Is(err, memory.ErrTooLarge):
 		return err
 	case errors.Is(err, ErrKey):
 		return ErrKey

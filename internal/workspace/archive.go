@@ -22,7 +22,8 @@ func (e *LimitError) Error() string { return "the archive is past limits." + e.L
 
 // ReadArchive reads a tar, plain or gzipped, and stores its files in a batch.
 // It returns changes whose paths are relative to wherever it is unpacked.
-func ReadArchive(archive io.Reader, batch *Batch, room Usage) (members []Change, err error) {
+// admit may refuse each member before it is kept.
+func ReadArchive(archive io.Reader, batch *Batch, room Usage, admit func(Change) error) (members []Change, err error) {
 	buffered := bufio.NewReaderSize(archive, 64<<10)
 	if magic, _ := buffered.Peek(2); string(magic) != "\x1f\x8b" {
 		archive = buffered
@@ -55,6 +56,9 @@ func ReadArchive(archive io.Reader, batch *Batch, room Usage) (members []Change,
 		used = Usage{used.Bytes + member.Footprint(), used.Entries + 1, used.Names + int64(len(member.Path)+len(member.Target))}
 		if limit := used.Excess(Usage{room.Bytes, room.Entries + 1, room.Names}); limit != "" { // one may be the folder itself
 			return members, &LimitError{limit}
+		}
+		if err := admit(member); err != nil {
+			return members, err
 		}
 		if member.HasContent() {
 			blob := batch.Store(&member.Entry)

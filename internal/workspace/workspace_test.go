@@ -198,7 +198,7 @@ func FuzzReadArchive(f *testing.F) {
 	f.Add(seed.Bytes())
 	f.Add([]byte("\x1f\x8b"))
 	f.Fuzz(func(t *testing.T, archive []byte) {
-		members, err := ReadArchive(bytes.NewReader(archive), &Batch{Blobs: Blobs(t.TempDir())}, Room(1<<16, 8))
+		members, err := ReadArchive(bytes.NewReader(archive), &Batch{Blobs: Blobs(t.TempDir())}, Room(1<<16, 8), func(Change) error { return nil })
 		for _, member := range members {
 			if !IsClean(member.Path) || member.Path[0] == '/' || member.Mode > ModeBits || member.Size > 1<<16 || len(members) > 9 {
 				t.Fatalf("%+v, %v", member, err)

@@ -31,11 +31,7 @@ func Invalidf(format string, args ...any) error {
 
 // Read decodes a request's JSON body.
 func Read(r *http.Request, limit int64, into any) error {
-	body, err := api.ReadJSON(r, limit)
-	if err != nil {
-		return err
-	}
-	return Decode(body, into)
+	return api.ReadJSON(r, limit, func(body []byte) error { return Decode(body, into) })
 }
 
 // Decode reads JSON as other products' servers do: nothing at all is an empty

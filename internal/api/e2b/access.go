@@ -80,14 +80,15 @@ func (r *request) enterSandbox() (err error) {
 	if err != nil {
 		return refused
 	}
-	if r.caller, err = r.service.Auth.Delegate(r.Request, parts[1], string(subject)); err != nil {
+	r.caller, err = r.service.Auth.Delegate(r.Request, parts[1], string(subject), func(caller api.Caller) (err error) {
+		r.sandbox, err = r.service.Engine.Sandbox(r.Context(), caller.Principal, parts[0])
+		if err == nil && subtle.ConstantTimeCompare([]byte(r.sandbox.Labels[labelAccess+parts[1]]), []byte(receipt.Digest([]byte(token)))) != 1 {
+			return refused
+		}
 		return err
-	}
-	if r.sandbox, err = r.service.Engine.Sandbox(r.Context(), r.caller.Principal, parts[0]); err != nil {
+	})
+	if err != nil {
 		return err
-	}
-	if subtle.ConstantTimeCompare([]byte(r.sandbox.Labels[labelAccess+parts[1]]), []byte(receipt.Digest([]byte(token)))) != 1 {
-		return refused
 	}
 	name, _, _ := r.BasicAuth()
 	if name = cmp.Or(name, r.URL.Query().Get("username"), user); name != user {

@@ -123,7 +123,11 @@ func (r *request) watch() error {
 	if err != nil {
 		return err
 	}
-	return r.follow(running.Watch())
+	watcher, err := r.service.Engine.Watch(r.Context(), running)
+	if err != nil {
+		return err
+	}
+	return r.follow(watcher)
 }
 
 func (r *request) listCommands(struct{}) (any, error) {

@@ -5,11 +5,10 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"strings"
 	"time"
-	"unicode/utf16"
-	"unicode/utf8"
 
 	"github.com/sealbox-dev/sealbox/client"
 	"github.com/sealbox-dev/sealbox/internal/api"
@@ -46,9 +45,9 @@ func (r *request) execute() error {
 		return err
 	}
 	out := &stream{w: r.w, mediaType: linesType}
-	out.keepAlive(line(object{"type": "keepalive"}))
+	out.keepAlive([]byte(`{"type":"keepalive"}` + "\n"))
 	defer out.end()
-	call.Events = func(event engine.Event) { out.send(eventLine(event, call.Context != nil)) }
+	call.Events = func(event engine.Event) { out.sendLines(eventLine(event, call.Context != nil)) }
 	res, err := r.service.Engine.Execute(r.Context(), call)
 	switch {
 	case err != nil:
@@ -56,7 +55,7 @@ func (r *request) execute() error {
 	case res.Status == client.StatusCancelled && r.wasKilled():
 		panic(http.ErrAbortHandler) // a client asks /health why
 	}
-	out.send(lastLines(res))
+	out.sendLines(lastLines(res)...)
 	return nil
 }
 
@@ -96,8 +95,7 @@ func (r *request) refuseCell(begun bool, err error) error {
 		panic(http.ErrAbortHandler) // the server's failure must not pass for the code's
 	}
 	r.w.Header().Set("Content-Type", linesType)
-	_, _ = r.w.Write(line(object{"type": "error", "name": name, "value": problem.Detail, "traceback": "", "sealbox_problem": problem}))
-	_, _ = r.w.Write(line(object{"type": "end_of_execution"}))
+	writeLines(r.w, object{"type": "error", "name": name, "value": problem.Detail, "traceback": "", "sealbox_problem": problem}, object{"type": "end_of_execution"})
 	return nil
 }
 
@@ -116,8 +114,8 @@ func (r *request) wasKilled() bool {
 	return false
 }
 
-func eventLine(event engine.Event, guestCounts bool) []byte {
-	count := func(n int) []byte { return line(object{"type": "number_of_executions", "execution_count": n}) }
+func eventLine(event engine.Event, guestCounts bool) any {
+	count := func(n int) object { return object{"type": "number_of_executions", "execution_count": n} }
 	switch event.Type {
 	case client.EventStarted:
 		if guestCounts {
@@ -134,32 +132,30 @@ func eventLine(event engine.Event, guestCounts bool) []byte {
 	return outputLine(event.Type, receipt.Text(event.Data))
 }
 
-func outputLine(stream, text string) []byte {
-	return line(object{"type": stream, "text": text, "timestamp": time.Now().UTC().Format(time.RFC3339Nano)})
+func outputLine(stream, text string) object {
+	return object{"type": stream, "text": text, "timestamp": time.Now().UTC().Format(time.RFC3339Nano)}
 }
 
-func lastLines(res *client.Result) (lines []byte) {
+func lastLines(res *client.Result) (lines []any) {
 	if len(res.Value) > 0 {
-		lines = resultLine(res.Value, true)
+		lines = append(lines, resultLine(res.Value, true))
 	}
 	for _, note := range door.Notes(res) {
 		if note != door.Stop(res) {
-			lines = append(lines, outputLine("stderr", "[sealbox] "+note+"\n")...)
+			lines = append(lines, outputLine("stderr", "[sealbox] "+note+"\n"))
 		}
 	}
 	if e := exceptionOf(res); e.Name != "" {
-		lines = append(lines, line(object{"type": "error", "name": e.Name, "value": e.Message, "traceback": e.Traceback})...)
+		lines = append(lines, object{"type": "error", "name": e.Name, "value": e.Message, "traceback": e.Traceback})
 	}
 	proof := struct {
 		Type string `json:"type"`
 		door.Proof
 	}{"receipt", door.ProofOf(res)}
-	signed := line(proof)
-	if len(signed) > maxProof {
+	if api.Encode(proof).Write(&ascii{to: io.Discard, room: maxProof}) != nil {
 		proof.Result = nil
-		signed = line(proof)
 	}
-	return append(append(lines, signed...), line(object{"type": "end_of_execution"})...)
+	return append(lines, proof, object{"type": "end_of_execution"})
 }
 
 // exceptionOf names every ending but the code's own last line.
@@ -183,7 +179,7 @@ func exceptionOf(res *client.Result) (e client.Exception) {
 	return e
 }
 
-func resultLine(bundle client.Bundle, isMain bool) []byte {
+func resultLine(bundle client.Bundle, isMain bool) object {
 	result, extra := object{"type": "result", "is_main_result": isMain}, object{}
 	for mediaType, form := range bundle {
 		text, isText := bundle.Text(mediaType)
@@ -208,25 +204,5 @@ func resultLine(bundle client.Bundle, isMain bool) []byte {
 	if len(extra) > 0 {
 		result["extra"] = extra
 	}
-	return line(result)
-}
-
-// line returns a line of JSON in ASCII. The JavaScript client decodes each
-// packet by itself, and would garble a character that is split over two.
-func line(value any) []byte {
-	encoded, err := json.Marshal(value)
-	if err != nil {
-		panic(http.ErrAbortHandler)
-	}
-	ascii := make([]byte, 0, len(encoded)+1)
-	for _, char := range string(encoded) {
-		if char < utf8.RuneSelf {
-			ascii = append(ascii, byte(char))
-			continue
-		}
-		for _, unit := range utf16.AppendRune(nil, char) {
-			ascii = fmt.Appendf(ascii, `\u%04x`, unit)
-		}
-	}
-	return append(ascii, '\n')
+	return result
 }

@@ -61,7 +61,7 @@ func (c *commandStream) finish(err error) error {
 	if err != nil {
 		last["error"], _ = refusalOf(api.ProblemOf(c.r.Context(), err), err)
 	}
-	c.write(frame(flagEnd, last))
+	_, _ = c.w.Write(frame(flagEnd, last))
 	return nil
 }
 

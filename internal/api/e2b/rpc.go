@@ -10,6 +10,7 @@ import (
 	"github.com/sealbox-dev/sealbox/client"
 	"github.com/sealbox-dev/sealbox/internal/api"
 	"github.com/sealbox-dev/sealbox/internal/api/door"
+	"github.com/sealbox-dev/sealbox/internal/memory"
 	"github.com/sealbox-dev/sealbox/internal/problem"
 )
 
@@ -87,14 +88,17 @@ func unary[In any](answer func(*request, In) (any, error)) func(*request) error 
 
 // readFrame reads the one message of a stream's request.
 func (r *request) readFrame(into any) error {
-	body, err := api.ReadJSON(r.Request, door.CodeBody(r.service.Engine.Settings().Bounds))
-	if err != nil {
-		return err
-	}
-	if len(body) < 5 || body[0] != flagMessage || int(binary.BigEndian.Uint32(body[1:])) != len(body)-5 {
-		return door.Invalidf("the request must be one uncompressed message of %s", streamType)
-	}
-	return door.Decode(body[5:], into)
+	return api.ReadJSON(r.Request, door.CodeBody(r.service.Engine.Settings().Bounds), func(body []byte) error {
+		if len(body) < 5 || body[0] != flagMessage || int(binary.BigEndian.Uint32(body[1:])) != len(body)-5 {
+			return door.Invalidf("the request must be one uncompressed message of %s", streamType)
+		}
+		// Its length may have looked like a quote, and so hidden its values from the count.
+		values, _ := memory.OfJSON(body[5:])
+		if err := memory.Of(r.Context()).Take(r.Context(), memory.Body, values); err != nil {
+			return err
+		}
+		return door.Decode(body[5:], into)
+	})
 }
 
 func frame(flag byte, message any) []byte {

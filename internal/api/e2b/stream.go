@@ -1,6 +1,7 @@
 package e2b
 
 import (
+	"io"
 	"net/http"
 	"sync"
 	"time"
@@ -27,6 +28,11 @@ func (s *stream) keepAlive(part []byte) {
 }
 
 func (s *stream) send(part []byte) {
+	s.sendWith(func(w io.Writer) { _, _ = w.Write(part) })
+}
+
+// sendWith ignores a client that has gone, as that ends the request's context.
+func (s *stream) sendWith(write func(io.Writer)) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.ended {
@@ -37,15 +43,11 @@ func (s *stream) send(part []byte) {
 		s.w.Header().Set("Content-Type", s.mediaType)
 		s.w.Header().Set("X-Accel-Buffering", "no")
 	}
-	if s.write(part); s.idle != nil {
+	write(s.w)
+	_ = http.NewResponseController(s.w).Flush()
+	if s.idle != nil {
 		s.idle.Reset(keepaliveEvery)
 	}
-}
-
-// write ignores a client that has gone, as that ends the request's context.
-func (s *stream) write(part []byte) {
-	_, _ = s.w.Write(part)
-	_ = http.NewResponseController(s.w).Flush()
 }
 
 // end hands the reply back to its handler.

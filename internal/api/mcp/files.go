@@ -17,6 +17,7 @@ import (
 
 	"github.com/sealbox-dev/sealbox/client"
 	"github.com/sealbox-dev/sealbox/internal/api/door"
+	"github.com/sealbox-dev/sealbox/internal/memory"
 	"github.com/sealbox-dev/sealbox/internal/usertext"
 	"github.com/sealbox-dev/sealbox/receipt"
 )
@@ -66,7 +67,12 @@ func (t *tools) readFile(ctx context.Context, in readFileInput) (*sdk.CallToolRe
 		} else if err != nil {
 			return nil, err
 		}
-		data, err := io.ReadAll(io.LimitReader(file, maxImageBytes+1))
+		data, err := io.ReadAll(io.LimitReader(file, 2*textBudget))
+		if err == nil && imageType(data) != "" {
+			if err = memory.Of(ctx).Take(ctx, memory.Result, 2*maxImageBytes); err == nil {
+				data, err = io.ReadAll(io.LimitReader(io.MultiReader(bytes.NewReader(data), file), maxImageBytes+1))
+			}
+		}
 		if err != nil {
 			return nil, err
 		}
@@ -114,14 +120,14 @@ type writeFileInput struct {
 	ContentBase64 *string `json:"content_base64,omitempty" jsonschema:"Its bytes, in place of content."`
 }
 
-func (in writeFileInput) bytes() ([]byte, error) {
+func (in writeFileInput) bytes(apart string) ([]byte, error) {
 	switch {
 	case (in.Content == nil) == (in.ContentBase64 == nil):
 		return nil, errors.New("give either content or content_base64")
 	case in.Content != nil:
-		return []byte(*in.Content), nil
+		return []byte(cmp.Or(*in.Content, apart)), nil
 	}
-	data, err := base64.StdEncoding.DecodeString(*in.ContentBase64)
+	data, err := base64.StdEncoding.DecodeString(cmp.Or(*in.ContentBase64, apart))
 	if err != nil {
 		return nil, fmt.Errorf("content_base64: %w", err)
 	}
@@ -129,7 +135,7 @@ func (in writeFileInput) bytes() ([]byte, error) {
 }
 
 func (t *tools) writeFile(ctx context.Context, in writeFileInput) (*sdk.CallToolResult, any, error) {
-	data, err := in.bytes()
+	data, err := in.bytes(requestOf(ctx).content)
 	if err != nil {
 		return nil, nil, err
 	}

@@ -12,12 +12,14 @@ import (
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/sealbox-dev/sealbox/internal/api"
+	"github.com/sealbox-dev/sealbox/internal/memory"
 )
 
 // httpRequest is the HTTP request that a tool is working for.
 type httpRequest struct {
-	ctx    context.Context
-	caller api.Caller
+	ctx     context.Context
+	caller  api.Caller
+	content string // of a large write_file, in place of its empty argument
 }
 
 type requestKey struct{}
@@ -44,6 +46,7 @@ func Routes(s *api.Service) []api.Route {
 			scope: func(ctx context.Context) context.Context { return requestOf(ctx).ctx },
 		}
 		server := t.server()
+		server.AddReceivingMiddleware(chargingReplies)
 		return sdk.NewStreamableHTTPHandler(func(*http.Request) *sdk.Server { return server }, &sdk.StreamableHTTPOptions{
 			Stateless: true, JSONResponse: true, MaxRequestBodyBytes: s.MaxBody(),
 			DisableLocalhostProtection: true, // it would refuse a reverse proxy too; see isFromForeignPage
@@ -55,19 +58,23 @@ func Routes(s *api.Service) []api.Route {
 			return
 		}
 		caller, err := s.Auth.Bearer(r)
-		var body []byte
 		if err == nil {
-			body, err = api.ReadJSON(r, s.MaxBody())
+			err = api.ReadJSON(r, s.MaxBody(), func(body []byte) error {
+				v := &httpRequest{caller: caller}
+				body, v.content = withoutContent(body)
+				if err := memory.Of(r.Context()).Take(r.Context(), memory.Body, sizeInSDK(body)+int64(len(v.content))); err != nil {
+					return err
+				}
+				v.ctx = context.WithValue(r.Context(), requestKey{}, v)
+				inner := r.WithContext(v.ctx)
+				inner.Body = io.NopCloser(bytes.NewReader(body))
+				protocol().ServeHTTP(w, inner)
+				return nil
+			})
 		}
 		if err != nil {
 			api.WriteProblem(w, r, err)
-			return
 		}
-		v := &httpRequest{caller: caller}
-		v.ctx = context.WithValue(r.Context(), requestKey{}, v)
-		r = r.WithContext(v.ctx)
-		r.Body = io.NopCloser(bytes.NewReader(body))
-		protocol().ServeHTTP(w, r)
 	}}}
 }
 

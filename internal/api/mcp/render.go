@@ -14,6 +14,7 @@ import (
 
 	"github.com/sealbox-dev/sealbox/client"
 	"github.com/sealbox-dev/sealbox/internal/api/door"
+	"github.com/sealbox-dev/sealbox/internal/jsonstream"
 )
 
 // What one reply may spend of a model's context.
@@ -77,8 +78,10 @@ func (o Outcome) render() (*sdk.CallToolResult, *executeOutput) {
 	reply.Content = append(reply.Content, shown.images...)
 	reply.IsError = door.ExitCode(res) != 0
 	reply.Meta = sdk.Meta{MetaReceipt: res.Receipt}
-	if whole, err := json.Marshal(res); err == nil && len(whole) <= maxMetaResult {
-		reply.Meta[MetaResult] = json.RawMessage(whole)
+	if least, err := jsonstream.New(res); err == nil && least.Len() <= maxMetaResult { // spares a large one its encoding
+		if whole, err := json.Marshal(res); err == nil && len(whole) <= maxMetaResult {
+			reply.Meta[MetaResult] = json.RawMessage(whole)
+		}
 	}
 	return reply, out
 }

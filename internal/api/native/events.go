@@ -1,11 +1,12 @@
 package native
 
 import (
-	"encoding/json"
 	"io"
 	"net/http"
 	"sync"
 	"time"
+
+	"github.com/sealbox-dev/sealbox/internal/api"
 )
 
 const (
@@ -42,9 +43,7 @@ func (s *eventStream) send(name string, data any) {
 		s.silence = time.AfterFunc(keepAlive, s.comment)
 	}
 	_, _ = io.WriteString(s.w, "event: "+name+"\ndata: ")
-	encoder := json.NewEncoder(s.w)
-	encoder.SetEscapeHTML(false)
-	_ = encoder.Encode(data)
+	api.WriteLine(s.w, data)
 	s.finish("\n")
 }
 

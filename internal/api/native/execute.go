@@ -18,11 +18,7 @@ func execute(x *exchange, request *client.Request) (*client.Result, error) {
 	}
 	call := engine.Call{Principal: x.Principal, Sandbox: x.id(), Request: *request, IdempotencyKey: x.key}
 	if !wantsEvents(x.r) {
-		result, err := x.Engine.Execute(x.r.Context(), call)
-		if x.answered = err == nil; x.answered {
-			writeResult(x.w, result)
-		}
-		return result, err
+		return x.Engine.Execute(x.r.Context(), call)
 	}
 
 	// The stream opens with its first event, so a refusal keeps its HTTP status.

@@ -22,14 +22,13 @@ import (
 // readJSON reads a body of at most limit bytes into a struct, and returns the
 // body's fields, each nil unless it has a value. An empty body is an empty object.
 func readJSON(r *http.Request, limit int64, into any) (given object, err error) {
-	body, err := api.ReadJSON(r, limit)
-	if err != nil {
-		return nil, err
-	}
-	if given, err = decodeStrictly(body, into); err != nil {
-		return nil, door.Invalidf("%v", err)
-	}
-	return given, nil
+	err = api.ReadJSON(r, limit, func(body []byte) (err error) {
+		if given, err = decodeStrictly(body, into); err != nil {
+			return door.Invalidf("%v", err)
+		}
+		return nil
+	})
+	return given, err
 }
 
 // decodeStrictly refuses what encoding/json lets pass and another reader might

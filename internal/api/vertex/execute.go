@@ -3,7 +3,6 @@ package vertex
 import (
 	"cmp"
 	"encoding/base64"
-	"encoding/json"
 	"fmt"
 	"mime"
 	"path"
@@ -12,6 +11,7 @@ import (
 
 	"github.com/sealbox-dev/sealbox/client"
 	"github.com/sealbox-dev/sealbox/internal/api/door"
+	"github.com/sealbox-dev/sealbox/internal/jsonstream"
 	"github.com/sealbox-dev/sealbox/internal/sandbox"
 	"github.com/sealbox-dev/sealbox/internal/usertext"
 )
@@ -28,6 +28,12 @@ type chunk struct {
 	SnakeMIMEType string     `json:"mime_type,omitempty"`
 	Data          door.Bytes `json:"data"`
 	Metadata      metadata   `json:"metadata,omitzero"`
+}
+
+// A consoleChunk's data is the JSON of a console.
+type consoleChunk struct {
+	MIMEType string `json:"mimeType"`
+	Data     any    `json:"data"`
 }
 
 type metadata struct {
@@ -69,8 +75,7 @@ func (r *request) execute(in sandbox.Info) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	outputs, err := render(res)
-	return map[string]any{"outputs": outputs}, err
+	return map[string]any{"outputs": render(res)}, nil
 }
 
 func readInputs(inputs []chunk) (asked client.Request, err error) {
@@ -100,8 +105,9 @@ func readInputs(inputs []chunk) (asked client.Request, err error) {
 }
 
 // render puts the console first, and in no second nameless chunk: ADK would take that for the console.
-func render(res *client.Result) ([]chunk, error) {
-	outputs, notes := []chunk{{MIMEType: typeJSON}}, door.Notes(res)
+func render(res *client.Result) []any {
+	var outputs []chunk
+	notes := door.Notes(res)
 	for _, file := range res.Files {
 		if inHiddenFolder(file.Path) {
 			continue
@@ -120,9 +126,11 @@ func render(res *client.Result) ([]chunk, error) {
 	if res.Status == client.StatusError {
 		status = exitException
 	}
-	var err error
-	outputs[0].Data, err = json.Marshal(console{status, res.Stdout, door.Stderr(res, notes), door.ProofOf(res)})
-	return outputs, err
+	all := []any{consoleChunk{typeJSON, jsonstream.Base64{Value: console{status, res.Stdout, door.Stderr(res, notes), door.ProofOf(res)}}}}
+	for _, file := range outputs {
+		all = append(all, file)
+	}
+	return all
 }
 
 func inHiddenFolder(name string) bool {

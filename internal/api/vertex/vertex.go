@@ -114,7 +114,7 @@ func refuse(w http.ResponseWriter, r *http.Request, err error) {
 // a sealbox token, and so is the access token.
 func exchangeToken(s *api.Service) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		r.Body = http.MaxBytesReader(w, r.Body, door.SmallBody)
+		r.Body = http.MaxBytesReader(w, r.Body, 16<<10) // a stranger may send it
 		w.Header().Set("Cache-Control", "no-store")
 		if r.PostFormValue("grant_type") != "refresh_token" {
 			api.WriteJSON(w, http.StatusBadRequest, map[string]string{
