@@ -2,6 +2,8 @@
 
 import sys
 
+from _sealbox_zygote import linux
+
 from . import contexts, layers, lookups, notebook, saved, session, watchers
 from .call import WORKSPACE, Call
 
@@ -21,6 +23,8 @@ def run(call: Call) -> None:
         save(call)
     else:
         restore(call)
+    # A task may use more memory than a cell, and must give that back. Only glibc's allocator holds on to it.
+    getattr(linux.libc, "malloc_trim", id)(0)
 
 
 def save(call: Call) -> None:

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 DEPTH = 4000  # The stack holds this much of the pickler's recursion, whatever limit the code has set.
 IGNORE_ALL = ("ignore", None, Warning, None, 0)
 FRAME = 0x95
+MANY = 100_000
 END_SIZE = len(record(records.END, 0))
 
 
@@ -62,6 +63,7 @@ def write_all(
         execute.set_limit(limit)
         filters.remove(IGNORE_ALL)
         writer.reducers.tidy()
+        del writer.pickler  # The two hold each other, and its memo may be large.
 
 
 def rank(key: str, value: object) -> int:
@@ -97,10 +99,14 @@ class Writer:
         # A pickle that is too long to hold cannot be tried twice at a load, so it waits until others have their parts.
         self.may_stream = False
         self.echo: Any = None
+        self.before: dict[int, Any] | None = None  # The memo as it was before this variable, if that has been noted.
 
     def try_to_write(self, key: str, value: object, room: int, seconds: float) -> BaseException | None:
         deadline = time.monotonic() + seconds
         self.reducers.flat = False
+        # Once a large variable is in the memo, a copy of that would take several times the variable's own memory.
+        is_long = type(value) in (list, dict, set, tuple) and value.__sizeof__() > 8 * MANY
+        self.before = self.pickler.memo.copy() if (is_long or self.may_stream) and self.entries < MANY else None
         error = self.attempt(key, value, room, deadline) if seconds > 0 else alarm.TimedOut()
         if isinstance(error, RecursionError):
             self.reducers.flat = True
@@ -143,7 +149,8 @@ class Writer:
         return None
 
     def forget(self) -> None:
-        self.pickler.memo = {key: entry for key, entry in self.pickler.memo.copy().items() if entry[0] < self.entries}
+        memo = self.before or self.pickler.memo.copy()
+        self.pickler.memo = {key: entry for key, entry in memo.items() if entry[0] < self.entries}
 
     def index_of(self, memoized: object) -> int:
         """The memo has no length. But a pickle of something that is in it is just its index."""
