@@ -41,6 +41,9 @@ func (c *Chain) DeferLoss(sandbox receipt.Requested, reason string) *Entry {
 	return n
 }
 
+// Flushed reports whether no entry is deferred.
+func (c *Chain) Flushed() bool { return len(c.pending) == 0 }
+
 // Flush appends the deferred entries.
 func (c *Chain) Flush(ctx context.Context) error {
 	for len(c.pending) > 0 {

@@ -37,21 +37,23 @@ type Registry struct {
 	Disk    *admission.Disk
 	Log     *slog.Logger
 
-	BlobDir    string
-	Limits     limits.Server
-	Sizes      pool.Sizes
-	Quota      int           // of sandboxes for one tenant
-	MaxTTL     time.Duration // of a sandbox
-	Background time.Duration // of processor time between calls, for a sandbox with no limit of its own
-	CPUs       int           // that a guest is told to use
-	Preloaded  bool          // kept sandboxes use the zygote with libraries
-	Replicated bool          // other servers share the store
+	BlobDir     string
+	Limits      limits.Server
+	Sizes       pool.Sizes
+	Quota       int           // of sandboxes for one tenant
+	LoadedBytes int64         // of the server's memory, for sandboxes that are in no box
+	MaxTTL      time.Duration // of a sandbox
+	Background  time.Duration // of processor time between calls, for a sandbox with no limit of its own
+	CPUs        int           // that a guest is told to use
+	Preloaded   bool          // kept sandboxes use the zygote with libraries
+	Replicated  bool          // other servers share the store
 	// Judge, if set, applies the policy to the files of an upload, and records a refusal.
 	Judge func(ctx context.Context, s *Sandbox, asked *receipt.Requested, files []policy.File) error
 
 	draining          atomic.Bool
-	loading, creating stripes  // by sandbox, and by tenant
-	saving            sync.Map // by tenant, a channel with a place for each save that may run
+	loadedLately      atomic.Int64 // bytes, since the last unloadSurplus
+	loading, creating stripes      // by sandbox, and by tenant
+	saving            sync.Map     // by tenant, a channel with a place for each save that may run
 	upkeep            sync.WaitGroup
 	nextSweep         time.Time
 
@@ -144,6 +146,7 @@ func (r *Registry) withinQuota(ctx context.Context, tenant string, more int, cre
 }
 
 func (r *Registry) hold(s *Sandbox, users int) {
+	r.noteLoaded(s)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.held == nil {

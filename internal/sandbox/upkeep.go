@@ -20,6 +20,7 @@ const (
 // Tidy looks after the sandboxes that are held. Each has a goroutine to itself,
 // so that one whose box or commit is stuck holds up no other.
 func (r *Registry) Tidy(ctx context.Context) {
+	r.unloadSurplus()
 	var surplus []*Sandbox
 	if r.Pool.BoxForEach() {
 		spare := r.idleIn(copied, "")

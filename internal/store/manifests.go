@@ -47,7 +47,9 @@ func scanEncoded[T any](rows *sql.Rows) (value T, err error) {
 
 // Files returns the deltas of a sandbox's manifest, oldest first.
 func (s *Store) Files(ctx context.Context, sandbox string) (deltas []workspace.Delta, err error) {
-	rows, err := list(ctx, s, scanEncoded[storedDelta], `SELECT delta FROM manifests WHERE sandbox = $1 ORDER BY sequence`, sandbox)
+	const entryBytes = 128 // with a usual name
+	scan := charged(ctx, scanEncoded[storedDelta], func(d storedDelta) int { return entryBytes * len(d.Put) })
+	rows, err := list(ctx, s, scan, `SELECT delta FROM manifests WHERE sandbox = $1 ORDER BY sequence`, sandbox)
 	if err == nil && len(rows) > 0 && rows[0].Base != "" {
 		deltas, err = s.Files(ctx, rows[0].Base)
 	}

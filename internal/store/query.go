@@ -167,7 +167,7 @@ func list[T any](ctx context.Context, s *Store, scan func(*sql.Rows) (T, error),
 	return all, nil
 }
 
-// charged has the memory of each row that scan reads charged to ctx's request. size returns that of its long column.
+// charged has the memory of each row that scan reads charged to ctx's request. size returns about its bytes.
 func charged[T any](ctx context.Context, scan func(*sql.Rows) (T, error), size func(T) int) func(*sql.Rows) (T, error) {
 	const copies = 3 // as it is stored, decoded and sent
 	return func(rows *sql.Rows) (T, error) {

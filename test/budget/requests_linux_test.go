@@ -18,6 +18,9 @@ import (
 	"github.com/sealbox-dev/sealbox/internal/testkit"
 )
 
+// usualPeak is in MiB: the budget on a small machine, within which Go keeps garbage too, and the program itself.
+const usualPeak = 384 + 116
+
 // JSON writes each of these bytes as six.
 const controlBytes = "import sys\nfor out in sys.stdout, sys.stderr: out.write('\\1' * (8 << 20)); out.flush()"
 
@@ -182,7 +185,7 @@ func TestSlowConnectionsShutNobodyOut(t *testing.T) {
 		dial(t, s, start+headers.String())
 	}
 	wantServed(t, s)
-	wantPeakBelow(t, s, 450)
+	wantPeakBelow(t, s, usualPeak)
 }
 
 func TestRepliesThatAreNeverRead(t *testing.T) {
@@ -202,7 +205,7 @@ func TestRepliesThatAreNeverRead(t *testing.T) {
 	if run, err := userOf(t, s, "large").Do(t.Context(), large, client.Call{}); err != nil || run.Stdout != "31457280\n" {
 		t.Errorf("a large request was not served: %v", err)
 	}
-	wantPeakBelow(t, s, 550)
+	wantPeakBelow(t, s, usualPeak+100)
 	for _, conn := range unread {
 		conn.Close()
 	}
@@ -228,7 +231,7 @@ func TestLargeRepliesThroughEachDoor(t *testing.T) {
 		})
 	}
 	reading.Wait()
-	wantPeakBelow(t, s, 450)
+	wantPeakBelow(t, s, usualPeak)
 }
 
 func TestTheLargestCallWorksAlone(t *testing.T) {
@@ -258,17 +261,37 @@ for _ in range(63): display({'text/html': '<' * (1 << 20)}, raw=True)`
 	wantPeakBelow(t, s, 900)
 }
 
+func TestIdleSandboxesListsOfFilesAreBounded(t *testing.T) {
+	s := startPatient(t)
+	u := userOf(t, s, "test")
+	parent := u.open(client.StateFiles, client.Limits{})
+	u.prints(parent, "for n in range(10_000): open(f'{n:0200}', 'w')", "")
+	forks, err := u.Fork(t.Context(), parent, client.ForkRequest{Count: 100})
+	testkit.Check(t, err)
+	for _, fork := range forks {
+		if status, start, _ := (post{path: "/api/v1/sandboxes/" + fork.ID + "/resume"}).read(t, s); status != http.StatusOK {
+			t.Fatalf("got %d: %s", status, start)
+		}
+	}
+	u.prints(forks[0].ID, "import os; print(len(os.listdir()))", "10000\n")
+	wantPeakBelow(t, s, usualPeak)
+}
+
 func TestWhatSwellsWhenItIsDecodedIsRefused(t *testing.T) {
 	s := startPatient(t)
 	nested := strings.Repeat(`{"a":`, 50) + "0" + strings.Repeat("}", 50)
-	for name, p := range map[string]post{
-		"a body":    {path: "/api/v1/executions", body: `{"code": "", "x": [` + strings.Repeat(nested+",", 60_000) + `0]}`},
-		"a display": oneShot("display({f'application/x{n}+json': [" + nested + "] * 15_000 for n in range(4)}, raw=True)"),
-	} {
-		if status, start, _ := p.read(t, s); status != http.StatusRequestEntityTooLarge || !bytes.Contains(start, []byte("more memory")) {
-			t.Errorf("%s: got %d: %.300s", name, status, start)
-		}
+	swelling := post{path: "/api/v1/executions", body: `{"code": "", "x": [` + strings.Repeat(nested+",", 60_000) + `0]}`}
+	if status, start, _ := swelling.read(t, s); status != http.StatusRequestEntityTooLarge || !bytes.Contains(start, []byte("more memory")) {
+		t.Errorf("got %d: %.300s", status, start)
 	}
-	wantServed(t, s)
-	wantPeakBelow(t, s, 450)
+
+	// A call whose result has no room loses its files, and leaves its sandbox whole.
+	swellingDisplay := "display({f'application/x{n}+json': [" + nested + "] * 15_000 for n in range(4)}, raw=True)"
+	u := userOf(t, s, "test")
+	sandbox := u.open(client.StateMemory, client.Limits{})
+	u.prints(sandbox, "x = 1", "")
+	_, err := u.try(sandbox, "open('f', 'w').close()\n"+swellingDisplay, client.Limits{})
+	wantProblem(t, err, client.CodeTooLarge, "the code ran")
+	u.prints(sandbox, "import os; print(x, os.listdir())", "1 []\n")
+	wantPeakBelow(t, s, usualPeak)
 }
