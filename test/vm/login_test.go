@@ -98,17 +98,17 @@ func TestSealboxDoesNotLeaveAServiceOrALimitBehind(t *testing.T) {
 
 // A user's scopes end ten seconds after the user's last session does.
 func TestAServerInTheBackgroundLastsAsLongAsItsSession(t *testing.T) {
-	s := service{machine: theMachine(t)}
-	session := s.must(t, alice, "nohup sealbox serve --listen 0.0.0.0:8080 >/dev/null 2>&1 & echo $XDG_SESSION_ID")
-	s.awaitReady(t)
-	s.logOut(t, alice)
+	m := theMachine(t)
+	session := m.must(t, alice, "nohup sealbox serve --listen 0.0.0.0:8080 >/dev/null 2>&1 & echo $XDG_SESSION_ID")
+	m.awaitReady(t)
+	m.logOut(t, alice)
 	time.Sleep(20 * time.Second)
-	s.awaitReady(t)
+	m.awaitReady(t)
 
 	// The user's other session keeps the scope from ending by itself.
-	s.must(t, alice, "sudo loginctl terminate-session "+session)
-	s.eventually(t, func() error {
-		if left := s.must(t, root, "find /sys/fs/cgroup -name 'sealbox-*'"); left != "" {
+	m.must(t, alice, "sudo loginctl terminate-session "+session)
+	m.eventually(t, func() error {
+		if left := m.must(t, root, "find /sys/fs/cgroup -name 'sealbox-*'"); left != "" {
 			return fmt.Errorf("these are left: %s", left)
 		}
 		return nil

@@ -26,7 +26,7 @@ func TestMain(m *testing.M) { testkit.Main(m) }
 // The machine's users. alice is an ordinary one, who may use sudo.
 const root, alice = "root", "alice"
 
-// A machine is the emulator, with a disk of its own that has the .deb installed.
+// A machine is the emulator, with a disk of its own.
 type machine struct {
 	image, work       string // folders
 	sshPort, httpPort int    // on this host's loopback
@@ -34,24 +34,39 @@ type machine struct {
 	off               <-chan struct{}
 }
 
-// shared serves all tests in turn, as a boot is slow.
-var shared *machine
-
-func theMachine(t *testing.T) *machine {
+// newMachine returns one that is off.
+func newMachine(t *testing.T) *machine {
 	t.Helper()
-	if shared != nil {
-		return shared
-	}
 	m := &machine{image: os.Getenv("SEALBOX_TEST_VM"), work: testkit.Must(os.MkdirTemp(testkit.Dir(), "")), sshPort: freePort(), httpPort: freePort()}
 	if m.image == "" {
 		testkit.Missing(t, "start these tests with test/vm/run")
 	}
 	onHost(t, "cp", "--sparse=always", m.image+"/disk", m.work)
+	return m
+}
+
+var shared *machine
+
+// theMachine has systemd and the .deb. It serves all tests in turn, as a boot is slow.
+func theMachine(t *testing.T) *machine {
+	t.Helper()
+	if shared != nil {
+		return shared
+	}
+	m := newMachine(t)
 	onHost(t, testkit.Root()+"/deploy/deb/build", testkit.Binary(t), "0.0.0", "amd64", m.work)
+	// Emulation is slow, so systemd gets more time and less to do.
+	m.powerOn(2, "systemd.default_timeout_start_sec=900", "systemd.ssh_auto=no", "systemd.condition_needs_update=no",
+		"systemd.mask=apparmor.service", "systemd.mask=serial-getty@ttyS0.service", "systemd.mask=modprobe@.service")
 	testkit.AtExit(m.cutPower)
-	m.boot(t)
+	m.eventually(t, func() error {
+		if got := m.run(t, root, "true"); got.code != 0 {
+			return fmt.Errorf("%+v\n%s", got, m.console())
+		}
+		return nil
+	})
 	m.upload(t, m.work+"/sealbox_0.0.0_amd64.deb", "/root/sealbox.deb")
-	m.must(t, root, "dpkg -i /root/sealbox.deb && sync")
+	m.must(t, root, "dpkg -i /root/sealbox.deb")
 	shared = m
 	return m
 }
@@ -67,14 +82,6 @@ func freePort() int {
 	listener := testkit.Must(net.Listen("tcp", "127.0.0.1:0"))
 	defer listener.Close()
 	return listener.Addr().(*net.TCPAddr).Port
-}
-
-var bootOptions = []string{
-	"root=/dev/nvme0n1", "rootwait", "rw", "console=ttyS0", "quiet", "mitigations=off",
-	"rootflags=commit=600", // only what a program flushes is safe from a power cut
-	// Emulation is slow, so a boot gets more time and less to do.
-	"systemd.default_timeout_start_sec=900", "nvme_core.io_timeout=900", "systemd.ssh_auto=no", "systemd.condition_needs_update=no",
-	"systemd.mask=apparmor.service", "systemd.mask=serial-getty@ttyS0.service",
 }
 
 // eventually is testkit.Eventually, with the patience that an emulator on a busy host needs.
@@ -96,24 +103,25 @@ func (m *machine) eventually(t *testing.T, check func() error) {
 	}
 }
 
-func (m *machine) boot(t *testing.T) {
-	t.Helper()
+// powerOn takes more words for the kernel's command line.
+func (m *machine) powerOn(processors int, options ...string) {
+	options = append(options, "root=/dev/nvme0n1", "rootfstype=ext4", "rootwait", "rw", "console=ttyS0", "quiet", "panic=-1",
+		"mitigations=off", "cryptomgr.notests", "nvme_core.io_timeout=900")
+	_ = os.Remove(m.work + "/console")
 	m.qemu = exec.Command("nice", "-n", "10", "qemu-system-x86_64",
-		"-accel", "tcg,thread=multi", "-cpu", "max", "-smp", "2", "-m", "3072", "-nodefaults", "-display", "none", "-no-reboot",
-		"-kernel", m.image+"/kernel", "-append", strings.Join(bootOptions, " "), "-serial", "file:"+m.work+"/console",
+		"-accel", "tcg,thread=multi", "-cpu", "max", "-smp", strconv.Itoa(processors), "-m", "3072", "-nodefaults", "-display", "none", "-no-reboot",
+		"-kernel", m.image+"/kernel", "-append", strings.Join(options, " "), "-serial", "file:"+m.work+"/console",
 		// The kernel has the driver for NVMe built in, so it needs no initrd.
 		"-drive", "id=disk,if=none,format=raw,file="+m.work+"/disk", "-device", "nvme,drive=disk,serial=disk",
 		"-device", "virtio-rng-pci", "-device", "virtio-net-pci,netdev=net,romfile=",
 		"-netdev", fmt.Sprintf("user,id=net,restrict=on,hostfwd=tcp:127.0.0.1:%d-:22,hostfwd=tcp:127.0.0.1:%d-:8080", m.sshPort, m.httpPort))
 	m.qemu.Stderr = os.Stderr
 	m.off = testkit.Must(testkit.StartChild(m.qemu, syscall.SIGKILL))
-	m.eventually(t, func() error {
-		if got := m.run(t, root, "true"); got.code != 0 {
-			console, _ := os.ReadFile(m.work + "/console")
-			return fmt.Errorf("%+v\n%s", got, console)
-		}
-		return nil
-	})
+}
+
+func (m *machine) console() string {
+	text, _ := os.ReadFile(m.work + "/console")
+	return string(text)
 }
 
 // cutPower loses all that the machine's kernel has not yet written to its disk.

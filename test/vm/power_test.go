@@ -10,6 +10,8 @@ import (
 	"io"
 	"math/rand/v2"
 	"net/http"
+	"regexp"
+	"strings"
 	"sync"
 	"syscall"
 	"testing"
@@ -134,18 +136,22 @@ func (w *worker) checkAll(t *testing.T) (receipts, forks int) {
 	return receipts, forks
 }
 
-// holdTransaction reads the database as a backup would, and never ends. It returns once it has begun.
-const holdTransaction = `
-import os, sqlite3, time
-if os.fork() == 0:
-    database = sqlite3.connect("file:/var/lib/sealbox/sealbox.db?mode=ro", uri=True, isolation_level=None)
-    database.execute("BEGIN")
-    print(database.execute("SELECT count(*) FROM ledger").fetchone()[0], flush=True)
-    os.closerange(0, 3)
-    time.sleep(3600)`
+// bootToServe starts testdata/init.py, with or without an outside reader of the database.
+func (m *machine) bootToServe(t *testing.T, reader bool) {
+	t.Helper()
+	// ext4 is told not to commit by itself, so only what a program flushes is safe.
+	m.powerOn(1, "init=/init.py", "rootflags=commit=600", fmt.Sprint("READER=", reader), *setting)
+	m.eventually(t, func() error {
+		if console := m.console(); !strings.Contains(console, "booted") {
+			return fmt.Errorf("the server has not started:\n%s", console)
+		}
+		return nil
+	})
+	m.awaitReady(t)
+}
 
 // cutUnderLoad waits until each worker has taken a step. It cuts the power a moment after the last one's next.
-func (s *service) cutUnderLoad(t *testing.T, workers []*worker, last *worker, moment time.Duration) {
+func (m *machine) cutUnderLoad(t *testing.T, workers []*worker, last *worker, moment time.Duration) {
 	ctx, stop := context.WithCancel(t.Context())
 	var running, starting sync.WaitGroup
 	stepped := make(chan struct{})
@@ -178,15 +184,21 @@ func (s *service) cutUnderLoad(t *testing.T, workers []*worker, last *worker, mo
 	<-stepped
 	time.Sleep(moment)
 	// Stopped first, the machine can flush nothing more while the workers are told.
-	testkit.Check(t, s.qemu.Process.Signal(syscall.SIGSTOP))
+	testkit.Check(t, m.qemu.Process.Signal(syscall.SIGSTOP))
 	stop()
-	s.cutPower()
+	m.cutPower()
 	running.Wait()
 	http.DefaultClient.CloseIdleConnections()
 }
 
 func TestPowerCutsLoseNothingThatWasAcknowledged(t *testing.T) {
-	s := serve(t, "", *setting)
+	m := newMachine(t)
+	onHost(t, "debugfs", "-w", "-R", "write testdata/init.py /init.py", m.work+"/disk")
+	onHost(t, "debugfs", "-w", "-R", "write "+testkit.Binary(t)+" /usr/bin/sealbox", m.work+"/disk")
+	defer m.cutPower()
+	m.bootToServe(t, false)
+	access := regexp.MustCompile(`(?s)token: (\S+) key: (.+?) end`).FindStringSubmatch(m.console())
+	api := m.client(access[1], access[2])
 	workers := []*worker{
 		{name: "uploads", state: client.StateFiles, step: (*worker).upload, check: (*worker).checkFile},
 		{name: "variables", state: client.StateVariables, step: (*worker).assign, check: (*worker).checkVariable},
@@ -195,27 +207,23 @@ func TestPowerCutsLoseNothingThatWasAcknowledged(t *testing.T) {
 		{name: "one-shots", step: (*worker).call},
 	}
 	for _, w := range workers {
-		if w.api, w.forks = s.api, map[string]int{}; w.state != "" {
-			w.sandbox = testkit.Must(s.api.CreateSandbox(t.Context(), client.SandboxRequest{State: w.state, TTLSeconds: 86400})).ID
+		if w.api, w.forks = api, map[string]int{}; w.state != "" {
+			w.sandbox = testkit.Must(api.CreateSandbox(t.Context(), client.SandboxRequest{State: w.state, TTLSeconds: 86400})).ID
 		}
 	}
 	for round := 0; round < *cuts && !t.Failed(); round++ {
-		reader, moment := round%2 == 1, time.Duration(0)
-		if reader && s.must(t, root, asService+"python3 -c "+quote(holdTransaction)) == "" {
-			t.Fatal("the reader holds no transaction")
-		}
+		moment := time.Duration(0)
 		if round%3 == 2 {
 			moment = rand.N(2 * time.Second)
 		}
 		last := workers[round%len(workers)]
-		s.cutUnderLoad(t, workers, last, moment)
-		s.boot(t)
-		s.awaitReady(t)
+		m.cutUnderLoad(t, workers, last, moment)
+		m.bootToServe(t, round%2 == 0)
 		receipts, forks := 0, 0
 		for _, w := range workers {
 			r, f := w.checkAll(t)
 			receipts, forks = receipts+r, forks+f
 		}
-		t.Logf("cut %d, %v after a step of %s, reader %t: looked for %d receipts, %d forks and upload %d", round+1, moment, last.name, reader, receipts, forks, workers[0].done)
+		t.Logf("cut %d, %v after a step of %s, reader %t: looked for %d receipts, %d forks and upload %d", round+1, moment, last.name, round%2 == 1, receipts, forks, workers[0].done)
 	}
 }

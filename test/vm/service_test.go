@@ -37,20 +37,18 @@ func serve(t *testing.T, unit string, settings ...string) *service {
 		mkdir /etc/systemd/system/sealbox.service.d
 		echo %s >/etc/systemd/system/sealbox.service.d/test.conf
 		echo %s >/etc/default/sealbox
-		systemctl enable sealbox
-		sync
-		systemctl start sealbox`, quote("[Service]\n"+unit), quote(strings.Join(settings, "\n"))))
+		systemctl enable --now sealbox`, quote("[Service]\n"+unit), quote(strings.Join(settings, "\n"))))
 	s.awaitReady(t)
 	s.api = s.tenant(t, "test")
 	return s
 }
 
-func (s *service) url() string { return fmt.Sprintf("http://127.0.0.1:%d", s.httpPort) }
+func (m *machine) url() string { return fmt.Sprintf("http://127.0.0.1:%d", m.httpPort) }
 
-func (s *service) awaitReady(t *testing.T) {
+func (m *machine) awaitReady(t *testing.T) {
 	t.Helper()
-	s.eventually(t, func() error {
-		response, err := http.Get(s.url() + "/readyz")
+	m.eventually(t, func() error {
+		response, err := http.Get(m.url() + "/readyz")
 		if err != nil {
 			return err
 		}
@@ -63,10 +61,11 @@ func (s *service) awaitReady(t *testing.T) {
 
 func (s *service) tenant(t *testing.T, name string) *client.Client {
 	t.Helper()
-	return testkit.Must(client.New(s.url(), client.Options{
-		Token: s.must(t, root, asService+"sealbox token create --tenant "+name),
-		Keys:  testkit.Must(receipt.ParseKeys([]byte(s.must(t, root, asService+"sealbox key public")))),
-	}))
+	return s.client(s.must(t, root, asService+"sealbox token create --tenant "+name), s.must(t, root, asService+"sealbox key public"))
+}
+
+func (m *machine) client(token, key string) *client.Client {
+	return testkit.Must(client.New(m.url(), client.Options{Token: token, Keys: testkit.Must(receipt.ParseKeys([]byte(key)))}))
 }
 
 // want runs code in a sandbox, or with "" in a one-shot.
