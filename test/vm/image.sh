@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # image.sh FOLDER builds a Debian 13 machine there, unless this script has already: its disk,
-# kernel and initrd, and the ssh key of its users root and alice. It needs root.
+# its kernel, and the ssh key of its users root and alice. It needs root.
 set -euo pipefail
 out=$1
 recipe=$(sha256sum <"$0")
@@ -33,7 +33,6 @@ systemctl=(chroot "$root" systemctl --quiet)
 "${systemctl[@]}" mask systemd-networkd-wait-online.service {apt-daily,apt-daily-upgrade,dpkg-db-backup,e2scrub_all,fstrim}.timer
 
 cp "$root"/boot/vmlinuz-* "$out/kernel"
-cp "$root"/boot/initrd.img-* "$out/initrd"
 mkfs.ext4 -q -E lazy_itable_init=0,lazy_journal_init=0 -d "$root" "$out/disk" 6G
 rm -rf --one-file-system "$root"
 echo "$recipe" >"$out/recipe"

@@ -14,7 +14,7 @@ import (
 	"github.com/sealbox-dev/sealbox/receipt"
 )
 
-const asService = "sudo -u sealbox env SEALBOX_HOME=/var/lib/sealbox "
+const asService = "sudo -u $(stat -c %U /var/lib/sealbox) env SEALBOX_HOME=/var/lib/sealbox "
 
 // A service is the .deb's unit, running with a new home until the test ends.
 type service struct {
@@ -26,10 +26,10 @@ type service struct {
 func serve(t *testing.T, unit string, settings ...string) *service {
 	t.Helper()
 	s := &service{machine: theMachine(t)}
-	settings = append(settings, "SEALBOX_LISTEN=0.0.0.0:8080", "SEALBOX_TIMEOUT=5m")
+	settings = append(settings, "SEALBOX_LISTEN=0.0.0.0:8080", "SEALBOX_TIMEOUT=5m", "SEALBOX_WARM_BOXES=1")
 	t.Cleanup(func() {
 		if t.Failed() {
-			t.Log(s.run(t, root, "journalctl -u sealbox -n 40 --no-pager").stdout)
+			t.Log(s.run(t, root, "journalctl -u sealbox --no-pager | grep -v /readyz | tail -n 20").stdout)
 		}
 		s.must(t, root, "systemctl disable --now sealbox && rm -r /var/lib/sealbox /etc/systemd/system/sealbox.service.d")
 	})
@@ -107,7 +107,7 @@ func TestThePackagesUnit(t *testing.T) {
 			s.want(t, client.StatusOK, "", ownCgroupIsRoot, small)
 		})
 		t.Run("a small call follows a large one", func(t *testing.T) {
-			for range 10 {
+			for range map[string]int{"namespaces": 1, "gvisor": 10}[backend] { // gVisor frees memory in its own time
 				s.want(t, client.StatusOK, "", "held = b'x' * (600 << 20)", client.Limits{WorkspaceMiB: 8, WorkspaceEntries: 100})
 				s.want(t, client.StatusOK, "", "print(1)", client.Limits{MemoryMiB: 32, WorkspaceMiB: 8, WorkspaceEntries: 100})
 			}
@@ -126,6 +126,35 @@ func TestAUnitWithoutDelegateIsLeftAlone(t *testing.T) {
 	if got := s.must(t, root, "cat /proc/$(systemctl show sealbox -P MainPID)/cgroup"); got != "0::/system.slice/sealbox.service" {
 		t.Errorf("the server has moved to %s", got)
 	}
+}
+
+func TestOneTenantCannotTakeAnothersVariablesUnderMemoryMax(t *testing.T) {
+	s := serve(t, "MemoryMax=1536M")
+	quiet := s.tenant(t, "quiet")
+	open := func(api *client.Client, megabytes int) (check func() *client.Execution) {
+		id := testkit.Must(api.CreateSandbox(t.Context(), client.SandboxRequest{State: client.StateMemory})).ID
+		run := func(code string) *client.Execution {
+			run, err := api.RunIn(t.Context(), id, client.Request{Code: code})
+			if testkit.Check(t, err); run.Status != client.StatusOK || run.StateLost {
+				t.Fatalf("%s: %s", code, run.JSON)
+			}
+			return run
+		}
+		run(fmt.Sprintf("x = b'x' * %d_000_000", megabytes))
+		return func() *client.Execution { return run(fmt.Sprintf("assert len(x) == %d_000_000", megabytes)) }
+	}
+	checkQuiet, checkFirst := open(quiet, 300), open(s.api, 200)
+	for range 9 {
+		open(s.api, 200)
+	}
+	if checkQuiet().Restored {
+		t.Error("the quiet tenant was moved to the disk")
+	}
+	if !checkFirst().Restored {
+		t.Error("2 GB of variables fitted in 1.5")
+	}
+	s.wantNoRestart(t)
+	t.Log(s.must(t, root, "systemctl show sealbox -p MemoryPeak; grep oom /sys/fs/cgroup/system.slice/sealbox.service/memory.events"))
 }
 
 // The tests of internal/cgroup see only v1 on a machine that has it.
