@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"math"
 	"os"
 	"runtime/debug"
 	runtimemetrics "runtime/metrics"
@@ -22,7 +23,7 @@ const (
 
 // budgetMemory divides the server's own memory between its tenants' requests and the lobby.
 func (s *Server) budgetMemory(context.Context) error {
-	all := machine.Memory()
+	all := min(machine.Memory(), cmp.Or(s.config.Engine.Budget.Memory, math.MaxInt64))
 	size := cmp.Or(s.config.Memory, min(max(all/4, leastMemory), mostUsualMemory))
 	if size < leastMemory {
 		return fmt.Errorf("server-memory must be at least %d MiB", leastMemory>>20)

@@ -12,7 +12,7 @@ import warnings
 from types import CodeType, FrameType
 from typing import Any
 
-from . import execute, sources
+from . import sources
 
 loop: asyncio.AbstractEventLoop | None = None
 lent = False  # Whether this cell was given the loop while it was not running.
@@ -67,7 +67,7 @@ def lend_loop() -> asyncio.AbstractEventLoop | None:
     frame: FrameType | None = sys._getframe(2)
     while frame and frame.f_code.co_filename in sources.cells and not is_in_try(frame):
         frame = frame.f_back
-        if frame and execute.is_ours(frame):
+        if frame and sources.is_ours(frame):
             lent = True
             return current_loop()
     return None

@@ -8,7 +8,7 @@ import subprocess
 import sys
 from typing import Any
 
-from . import bash, errors, execute, lookups, streams
+from . import bash, errors, lookups, sources, streams
 from .call import memory_file
 
 EXPANSION = re.compile(r"\{\{|\}\}|\$\$|\$\{[^}]*\}|\$([A-Za-z_]\w*)|\{([^{}]+)\}")
@@ -53,7 +53,7 @@ def expand(command: str, scope: dict[str, Any]) -> str:
 
 def caller_scope() -> dict[str, Any]:
     frame = sys._getframe(1)
-    while frame.f_back and (execute.is_ours(frame) or errors.runs_magic(frame)):
+    while frame.f_back and (sources.is_ours(frame) or errors.runs_magic(frame)):
         frame = frame.f_back
     return frame.f_globals if frame.f_locals is frame.f_globals else {**frame.f_globals, **frame.f_locals}
 

@@ -4,7 +4,7 @@ import io
 import sys
 
 from . import files, report, script_file, streams
-from .execute import is_ours
+from .sources import is_ours
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

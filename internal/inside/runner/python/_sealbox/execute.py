@@ -8,7 +8,7 @@ from _frozen_importlib_external import SourceFileLoader
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from types import CodeType, FrameType
+    from types import CodeType
     from typing import Any
 
 VALUE = "<value>"  # No code can name this.
@@ -91,10 +91,6 @@ def adapt_asyncio(asyncio: object = None) -> None:
             awaiting.offer_loop()
         except Exception:
             pass  # The code has broken asyncio, or left no descriptor free. The next cell may mend that.
-
-
-def is_ours(frame: "FrameType") -> bool:
-    return frame.f_code.co_filename.startswith("<sealbox>")
 
 
 def give_full_depth(frames: int) -> None:

@@ -9,6 +9,7 @@ from .files import SCRIPTS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from types import FrameType
     from typing import Any
 
 RECENT = 100  # Older cells are kept only if they may have defined or imported something.
@@ -133,3 +134,7 @@ def is_constant(name: str, value: object) -> bool:
         return len(marshal.dumps(value)) <= 1 << 16  # type: ignore[arg-type]
     except ValueError:
         return False
+
+
+def is_ours(frame: "FrameType") -> bool:
+    return frame.f_code.co_filename.startswith("<sealbox>")

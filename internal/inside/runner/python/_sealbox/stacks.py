@@ -2,7 +2,7 @@
 
 import sys
 
-from .execute import is_ours
+from .sources import is_ours
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -4,7 +4,7 @@ import _random
 import _weakref
 import sys
 
-from .. import execute
+from .. import sources
 from . import modules
 from .reducing import made_then_filled
 from .settings import stand_in_for
@@ -31,7 +31,7 @@ def watch_random(random: "Any") -> None:
 
     def noting_state(self: object, state: object) -> None:
         setstate(self, state)
-        if not execute.is_ours(sys._getframe(1)):
+        if not sources.is_ours(sys._getframe(1)):
             note_seed(self, True)
 
     random.Random.seed, random.Random.setstate = stand_in_for(seed, noting_seed), stand_in_for(setstate, noting_state)
