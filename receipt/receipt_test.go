@@ -37,6 +37,7 @@ func TestEveryFieldOfAResultIsCovered(t *testing.T) {
 		Files:     []OutputFile{{Path: "a", Size: 1, SHA256: Digest([]byte("a")), Content: []byte("a")}, {Path: "b", Size: 9, SHA256: Digest(nil)}},
 		Truncated: map[string]Truncation{"stdout": {1, 2}}, LimitHit: "output_bytes",
 		Generation: 2, StateLost: true, RolledBack: true, Usage: Usage{1.5, 0.5, 7},
+		Inherited: true, Restored: true, VariablesLost: []LostVariable{{"g", "it is a generator"}},
 		NotKept: []NotKept{{"pipe", "fifo"}}, Order: []Part{{"stdout", 2}, {Type: "display"}, {"stderr", 2}},
 	}
 	res.SetOutput([]byte("a\xff"), []byte("b\xfe"))

@@ -85,7 +85,7 @@ func (d *Disk) takeData(tenant string, bytes int64, lenient bool) error {
 		case has.Data <= room.share, lenient && (has.Data <= room.share+4*room.slack || room.free < 0):
 			return nil
 		}
-		return problem.TooLarge(ErrShare, "the tenant's share of the server's disk is full at %d MiB, so nothing was stored: delete files, sandboxes or snapshots", (has.Data-bytes)>>20)
+		return problem.TooLarge(ErrShare, "nothing was stored, as %d MiB would be past the tenant's share of the server's disk: delete files, sandboxes or snapshots", has.Data>>20)
 	})
 }
 

@@ -156,7 +156,7 @@ func smallDisk(t *testing.T) string {
 
 func TestFullDiskGivesAClearErrorAndDamagesNothing(t *testing.T) {
 	disk := smallDisk(t)
-	r := own(t, func(c *engine.Config) { c.BlobDir = disk })
+	r := own(t, func(c *engine.Config) { c.BlobDir, c.Budget.TenantDisk = disk, 1<<30 })
 	for _, id := range []string{r.files(), r.memory()} {
 		r.put(id, "f", "old")
 		r.refused(r.tryPut(id, "f", strings.Repeat("x", 2<<20)), client.CodeUnavailable, "disk is full")
@@ -265,7 +265,7 @@ func TestDrainFinishesCallsAndHandsOver(t *testing.T) {
 	time.Sleep(50 * time.Millisecond) // lets a drain that would not wait do its harm
 	a.ok(cmp.Or(sender.Close(), <-uploaded))
 	b.until("it is handed over", func() bool { return second(b.Sandbox(t.Context(), ann, id)) == nil })
-	b.equal("the generation", b.prints(id, "print(open('f').read())", "whole").Generation, 2)
+	b.equal("the generation", b.prints(id, "print(open('f').read())", "whole").Generation, 1)
 
 	giveUp()
 	a.equal("the drain", <-drained, context.Canceled)

@@ -114,9 +114,9 @@ func (a *Account) shrink(bytes int64) {
 	}
 	b := a.budget
 	b.add(a, -bytes)
-	if b.overdrawn == a && (a.closed || b.fits(a.tenant, Body, a.held)) {
+	if o := b.overdrawn; o != nil && (o.closed || b.fits(o.tenant, Body, o.held)) {
 		b.overdrawn = nil
-		b.count(a.tenant, a.held)
+		b.count(o.tenant, o.held)
 	}
 	b.grant()
 }

@@ -94,3 +94,12 @@ func TestSizes(t *testing.T) {
 		t.Errorf("got %d", got)
 	}
 }
+
+func TestAnOverdraftEndsWithThePressure(t *testing.T) {
+	b := New(100*mib, 200*mib)
+	burst, lasting := open(t, b, "a"), open(t, b, "a")
+	want(t, burst.TakeNow(Body, 32*mib), nil)
+	want(t, lasting.TakeNow(Body, 2*mib), nil) // overdrawn
+	burst.Close()
+	want(t, open(t, b, "a").TakeNow(Body, 150*mib), nil)
+}

@@ -140,6 +140,7 @@ func fill(t *testing.T, path string) {
 
 func TestFullDiskDamagesNothing(t *testing.T) {
 	options, disk := testkit.OnSmallDisk(t, 24)
+	options.Args = []string{"--tenant-disk", "1GiB"} // or its share would stop it first
 	c := callerOf(testkit.StartServer(t, options))
 	kept, large := c.sandbox(t, memory), c.sandbox(t, files)
 	c.put(t, kept, "a", "the first")
@@ -147,7 +148,7 @@ func TestFullDiskDamagesNothing(t *testing.T) {
 	c.run(t, kept, "x = 1", "")
 
 	// One write that is larger than the disk.
-	c.send(t, "PUT /api/v1/sandboxes/"+kept+"/files/a", strings.Repeat("x", 32<<20)).problem(t, 413, "too_large", "share of the server's disk")
+	c.send(t, "PUT /api/v1/sandboxes/"+kept+"/files/a", strings.Repeat("x", 32<<20)).problem(t, 503, "unavailable", "disk is full")
 	c.send(t, "POST /api/v1/sandboxes/"+kept+"/executions", codeBody("open('a', 'wb').write(bytes(32 << 20))")).problem(t, 503, "unavailable", "disk is full")
 	c.wantFile(t, kept, "a", "the first")
 	c.run(t, kept, "print(x, open('a').read())", "1 the first\n")

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"slices"
 
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
@@ -60,7 +61,8 @@ func chargingReplies(next sdk.MethodHandler) sdk.MethodHandler {
 		encoded, _ := json.Marshal(result) // the SDK reports what cannot be encoded
 		ctx = requestOf(ctx).ctx
 		if err := memory.Of(ctx).Take(ctx, memory.Result, replyCopies*int64(len(encoded))); err != nil {
-			return nil, err
+			// The error itself says to try again, which would run the code twice.
+			return nil, errors.New("the request was carried out, but the server is short of memory for its reply, which was dropped")
 		}
 		return result, nil
 	}
