@@ -98,18 +98,14 @@ func withConnection(ctx context.Context, conn net.Conn) context.Context {
 func (s *Server) metered(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		conn, _ := r.Context().Value(connectionKey{}).(*connection)
-		ctx, cancel := context.WithCancel(r.Context())
-		defer cancel()
-		request := &visitor{drop: func() {
-			cancel()
-			control, past := http.NewResponseController(w), time.Unix(1, 0)
-			_, _ = control.SetReadDeadline(past), control.SetWriteDeadline(past)
-		}}
-		account, headers := s.budget.NewAccount(request.drop), sizeOfHeaders(r)
+		ctx, drop, done := droppable(w, r)
+		defer done()
+		request := &visitor{drop: drop}
+		account, headers := s.budget.NewAccount(drop), sizeOfHeaders(r)
 		defer account.Close()
 		var unread int64
 		if r.ProtoMajor > 1 { // one connection carries many requests
-			s.lobby.enter(request, strangers, connectionBytes+headers)
+			s.lobby.enter(request, strangers, requestBytes+headers)
 			defer s.lobby.leave(request)
 			if unread = min(r.ContentLength, unreadBytes); unread < 0 {
 				unread = unreadBytes
@@ -138,6 +134,29 @@ func (s *Server) metered(next http.Handler) http.Handler {
 		})
 		next.ServeHTTP(w, r.WithContext(ctx))
 	})
+}
+
+// droppable returns a request's context, and a function that ends it and whatever
+// waits for its client. Call done before the handler returns.
+func droppable(w http.ResponseWriter, r *http.Request) (ctx context.Context, drop, done func()) {
+	ctx, cancel := context.WithCancel(r.Context())
+	var mu sync.Mutex
+	over := false
+	cut := func() {
+		mu.Lock()
+		defer mu.Unlock()
+		if cancel(); !over {
+			control, past := http.NewResponseController(w), time.Unix(1, 0)
+			_, _ = control.SetReadDeadline(past), control.SetWriteDeadline(past)
+		}
+	}
+	// drop is called under locks that all requests need, and HTTP/2 can wait to set a deadline.
+	return ctx, func() { go cut() }, func() {
+		mu.Lock()
+		defer mu.Unlock()
+		over = true
+		cancel()
+	}
 }
 
 func sizeOfHeaders(r *http.Request) int64 {

@@ -2,6 +2,8 @@ package budget
 
 import (
 	"bytes"
+	"crypto/tls"
+	"crypto/x509"
 	"encoding/base64"
 	"encoding/json"
 	"fmt"
@@ -9,10 +11,15 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"os/exec"
+	"path/filepath"
 	"strings"
 	"sync"
 	"testing"
 	"time"
+
+	"golang.org/x/net/http2"
+	"golang.org/x/net/http2/hpack"
 
 	"github.com/sealbox-dev/sealbox/client"
 	"github.com/sealbox-dev/sealbox/internal/testkit"
@@ -185,6 +192,47 @@ func TestSlowConnectionsShutNobodyOut(t *testing.T) {
 		dial(t, s, start+headers.String())
 	}
 	wantServed(t, s)
+	wantPeakBelow(t, s, usualPeak)
+}
+
+func TestStrangersWhoNeverReadOverHTTP2(t *testing.T) {
+	cert, key := filepath.Join(t.TempDir(), "cert.pem"), filepath.Join(t.TempDir(), "key.pem")
+	testkit.Must(exec.Command(testkit.Need(t, "openssl"), "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes",
+		"-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", cert).Output())
+	s := testkit.StartServer(t, testkit.ServerOptions{MemoryCap: smallMachine, Args: []string{"--client-timeout", "5m", "--tls-cert", cert, "--tls-key", key}})
+	secure := &tls.Config{RootCAs: x509.NewCertPool(), NextProtos: []string{"h2"}}
+	secure.RootCAs.AppendCertsFromPEM(testkit.Must(os.ReadFile(cert)))
+
+	var headers bytes.Buffer
+	for _, field := range [][2]string{{":method", "GET"}, {":scheme", "https"}, {":authority", "h"}, {":path", "/api/v1/openapi.json"}} {
+		testkit.Check(t, hpack.NewEncoder(&headers).WriteField(hpack.HeaderField{Name: field[0], Value: field[1], Sensitive: true}))
+	}
+	for range 40 {
+		conn := testkit.Must(tls.Dial("tcp", strings.TrimPrefix(s.URL, "https://"), secure))
+		defer conn.Close()
+		_, _ = io.WriteString(conn, http2.ClientPreface) // the server may cut it at any point
+		frames := http2.NewFramer(conn, conn)
+		_ = frames.WriteSettings(http2.Setting{ID: http2.SettingInitialWindowSize, Val: 0})
+		const streams = 200
+		for n := range uint32(streams) {
+			_ = frames.WriteHeaders(http2.HeadersFrameParam{StreamID: 2*n + 1, BlockFragment: headers.Bytes(), EndStream: true, EndHeaders: true})
+		}
+		// Each stream gets its headers or is reset, and its body has no window.
+		_ = conn.SetReadDeadline(time.Now().Add(time.Minute))
+		for answered := map[uint32]bool{0: true}; len(answered) <= streams; {
+			frame, err := frames.ReadFrame()
+			if err != nil {
+				break
+			}
+			answered[frame.Header().StreamID] = true
+		}
+	}
+	web := &http.Client{Transport: &http.Transport{TLSClientConfig: secure, ForceAttemptHTTP2: true}}
+	response, err := web.Do(oneShot("print(1)").request(t, s))
+	testkit.Check(t, err)
+	if response.Body.Close(); response.StatusCode != http.StatusOK {
+		t.Errorf("a tenant got %s", response.Status)
+	}
 	wantPeakBelow(t, s, usualPeak)
 }
 
