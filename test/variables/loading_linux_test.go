@@ -2,6 +2,7 @@ package variables_test
 
 import (
 	"cmp"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -122,8 +123,28 @@ func TestLoadingOnOtherPythons(t *testing.T) {
 	for _, python := range pythons {
 		t.Run(filepath.Base(filepath.Dir(filepath.Dir(python))), func(t *testing.T) {
 			checkGroups(t, bare(t, "namespaces", python), func(g group) bool {
-				return plain(g) && (testkit.Thorough() || slices.Contains([]string{"scopes", "peeks", "listing", "speed"}, g.Name))
+				return plain(g) && (testkit.Thorough() || slices.Contains([]string{"scopes", "peeks", "probes", "unseen", "listing", "speed"}, g.Name))
 			})
 		})
 	}
+}
+
+func TestADeepCellKeepsItsValue(t *testing.T) {
+	t.Parallel()
+	_, run := open(t, bare(t, "namespaces", testkit.Python(t)), client.SandboxRequest{State: client.StateVariables})
+	step{Code: "k = 1"}.check(t, run)
+	code := "k = 299\nif k == 0: r = 0\n"
+	for n := 1; n < 300; n++ {
+		code += fmt.Sprintf("elif k == %d: r = %[1]d\n", n)
+	}
+	step{Code: code + "r"}.check(t, run)
+	step{Code: "print(_)", Stdout: "299\n", Inherited: true}.check(t, run)
+}
+
+func TestASaveWithNoRoomWritesNothingToStderr(t *testing.T) {
+	t.Parallel()
+	request := client.SandboxRequest{State: client.StateVariables, Limits: client.Limits{WorkspaceMiB: 1}}
+	_, run := open(t, bare(t, "namespaces", testkit.Python(t)), request)
+	step{Code: "open('full', 'wb').write(bytes(1 << 20));"}.check(t, run)
+	step{Code: "x = 'ok'; print(x)", Stdout: "ok\n", RolledBack: true, Lost: []string{"x"}}.check(t, run)
 }

@@ -34,7 +34,10 @@ def expand(command: str, scope: dict[str, Any]) -> str:
         if name:
             quoted = command[: match.start()].count("'") % 2
             if not quoted and lookups.is_unloaded(name) and name not in scope:
-                lookups.look_up_for(scope, name)
+                from . import askers
+
+                if askers.may_expand(name):
+                    lookups.look_up_for(scope, name)
             return str(scope[name]) if name in scope and not quoted else match[0]
         if not expression:
             return match[0][0] if len(match[0]) == 2 else match[0]

@@ -3,6 +3,7 @@
 watchers.py notices the asking. docs/loading.md has the rules.
 """
 
+import _codecs
 import _thread
 import builtins
 import os
@@ -40,6 +41,10 @@ def renew_lock() -> None:
         lock.release()
     else:
         lock, loading = _thread.RLock(), False
+
+
+def is_loading_here() -> bool:
+    return loading and lock._is_owned()  # type: ignore[attr-defined]
 
 
 def is_unloaded(name: object) -> bool:
@@ -92,19 +97,32 @@ def settle() -> None:
 
 def forget() -> None:
     """Drop the saved variables unread, for %reset."""
+    from . import notebook
+
     with lock:
+        notebook.displacing.clear()
         for name in list(lost):
             forget_loss(name)
         settle()
 
 
 def deleting(name: str) -> None:
-    """The code is about to delete a global name. reads.py puts these calls in it."""
+    """The code is about to delete a global name."""
     if not look_up(name) and name in lost:
         namespace[name] = None
     if dict.__contains__(namespace, name):
         deleted.add(name)
         forget_loss(name)
+
+
+def announce_deletion(error: "Any") -> tuple[str, int]:
+    deleting(error.object[:-1])
+    return "", len(error.object)
+
+
+# reads.py puts this in the code. It reaches a function without a name or an import, which the code may replace.
+ANNOUNCEMENT = "'{}\\x80'.encode('ascii', 'sealbox.deleting')"
+_codecs.register_error("sealbox.deleting", announce_deletion)
 
 
 def note_losses(context: str = "") -> None:

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from .shell import Shell
 
 shell: "Shell | None" = None
+# Saved variables that a load has put in the place of IPython's own. A magic such as %timeit puts those back as it ends.
+displacing: dict[str, object] = {}
 
 
 def library_path() -> list[str]:
@@ -51,6 +53,12 @@ def new_main() -> "Any":
     if has_ipython():
         main.get_ipython = get_ipython
     return main
+
+
+def is_ipythons(name: str, value: object) -> bool:
+    """Whether IPython put this among the variables, as it does In, Out and _i1."""
+    own = shell.user_ns_hidden if shell else {}
+    return name in own and name != "_" and (own[name] is value or name.startswith("_"))
 
 
 def is_configured() -> bool:

@@ -5,13 +5,14 @@ This never decides that variables are loaded. It only spares a cell the cost of 
 
 import _ast
 
+from .lookups import ANNOUNCEMENT
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
 FUNCTIONS = (_ast.FunctionDef, _ast.AsyncFunctionDef, _ast.Lambda)
 COMPREHENSIONS = (_ast.ListComp, _ast.SetComp, _ast.DictComp, _ast.GeneratorExp)
-ANNOUNCEMENT = "__import__('_sealbox.lookups').lookups.deleting({!r})"
 
 
 class Reads:
@@ -20,6 +21,7 @@ class Reads:
     def __init__(self, tree: _ast.Module, watched: "set[str]") -> None:
         self.watched = watched
         self.unbound: set[str] = set()
+        self.defined: set[str] = set()  # What the top level binds, whether or not that is certain.
         self.changed = False  # Whether the tree now announces that it deletes a watched name.
         self.bound_globals: set[str] = set()
         self.declared: set[str] | None = None  # The `global` names of the function or class, if this is in one.
@@ -55,7 +57,8 @@ class Reads:
                 self.visit([node.value, node.annotation], bound)
                 self.bind([node.target], bound)
             case _ast.Import() | _ast.ImportFrom():
-                bound.update(alias.asname or alias.name.partition(".")[0] for alias in node.names)
+                for alias in node.names:
+                    self.define(alias.asname or alias.name.partition(".")[0], bound)
             case _ast.For() | _ast.AsyncFor():
                 self.visit([node.iter, node.orelse], bound)
                 self.bind([node.target], inner := set(bound))
@@ -70,12 +73,13 @@ class Reads:
                 self.block(node.body, bound | {name})
                 node.body[:0] = self.announcements([name], node)  # Python deletes it after the handler.
             case _ if isinstance(node, COMPREHENSIONS):
-                inner = set(bound)
+                inner, defined = set(bound), set(self.defined)
                 for generator in node.generators:
                     self.visit(generator.iter, inner)
                     self.bind([generator.target], inner)
                     self.visit(generator.ifs, inner)
                 self.fields(node, inner, but="generators")
+                self.defined = defined
             case _ if isinstance(node, (*FUNCTIONS, _ast.ClassDef)):
                 self.definition(node, bound)
             case _ast.AST():
@@ -89,11 +93,16 @@ class Reads:
     def bind(self, targets: "list[Any]", bound: "set[str]") -> None:
         for target in targets:
             if isinstance(target, _ast.Name):
-                bound.add(target.id)
+                self.define(target.id, bound)
             elif isinstance(target, _ast.Tuple | _ast.List):
                 self.bind(target.elts, bound)
             else:
                 self.visit(target, bound)
+
+    def define(self, name: str, bound: "set[str]") -> None:
+        bound.add(name)
+        if self.declared is None and name in self.watched:
+            self.defined.add(name)
 
     def definition(self, node: "Any", bound: "set[str]") -> None:
         self.fields(node, bound, but="body")
@@ -112,7 +121,7 @@ class Reads:
             self.visit(node.body, inner)
         self.declared = outer
         if not isinstance(node, _ast.Lambda):
-            bound.add(node.name)
+            self.define(node.name, bound)
 
     def announced(self, statement: "Any") -> "list[Any]":
         """No dictionary is told when a global is deleted, so the code itself must say so."""

@@ -26,6 +26,7 @@ from . import commands, formats, lookups, magics, report, session, values
 
 # The builtins stay: IPython's open() refuses descriptors 0 to 2, and its exit() takes no code.
 BUILTINS = ("exit", "quit", "open")
+LAST_VALUES = ("_", "__", "___")
 # These go through all the variables.
 LISTING_MAGICS = ("who", "whos", "who_ls", "psearch", "reset_selective", "xdel")
 
@@ -174,7 +175,7 @@ class Formatters:
 
 def start() -> Shell:
     main = sys.modules["__main__"] if "get_ipython" in vars(sys.modules["__main__"]) else session.main
-    last_values: dict[str, Any] = {name: vars(main)[name] for name in ("_", "__", "___") if name in vars(main)}
+    last_values: dict[str, Any] = {name: vars(main)[name] for name in LAST_VALUES if name in vars(main)}
     # Nothing is read from the home, or written there.
     folder = tempfile.mkdtemp(prefix=".ipython-", dir="/dev/shm")
     shell: Shell = Shell.instance(
@@ -187,6 +188,9 @@ def start() -> Shell:
         colors="nocolor",
         cache_size=0,
     )
+    if vars(main) is lookups.namespace:
+        for name in LAST_VALUES:
+            dict.pop(vars(main), name, None)  # IPython's empty ones would hide those that are saved.
     vars(main).update(last_values)
     atexit.unregister(shell.atexit_operations)
     vars(builtins).update(get_ipython=shell.get_ipython, display=values.display)

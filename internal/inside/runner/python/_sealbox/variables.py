@@ -31,7 +31,7 @@ def run(call: Call) -> "NoReturn":
     try:
         save(call)
     except BaseException as error:
-        streams.write_error(f"sealbox: the variables were not saved: {type(error).__name__}: {errors.message(error)}\n")
+        report_unsaved(error)
     streams.flush()
     os._exit(0)
 
@@ -40,6 +40,7 @@ def watch(call: Call) -> None:
     from . import watchers
 
     def fetch() -> None:
+        watchers.want(set())  # The code of a saved object may miss a name that a later layer covers.
         layers.report_losses(layers.load(call, lambda context: lookups.namespace, but=lookups.deleted))
         lookups.note_losses()
 
@@ -63,6 +64,15 @@ def save(call: Call) -> None:
     for file in files:
         if is_archive(type(file)):
             attempt(file, "close")
+
+
+def report_unsaved(error: BaseException) -> None:
+    """Nothing goes to stderr, which is the code's own: the cause may be an earlier call's doing."""
+    from .saved.saving import MAX_REASON, variables_in
+
+    reason = f"the call's changes to variables were undone: {errors.message(error) or type(error).__name__}"
+    names = [name for name, _ in variables_in(lookups.namespace) if type(name) is str and name != "_"]
+    layers.report_losses([(name, reason[:MAX_REASON]) for name in names])
 
 
 def open_files() -> "list[Any]":

@@ -8,7 +8,8 @@ import builtins
 import sys
 from types import CodeType, ModuleType
 
-from . import importers, lookups
+from . import askers, auditing, execute, hooks, importers, lookups, saved
+from .askers import is_code
 from .retype import retype
 
 TYPE_CHECKING = False
@@ -21,26 +22,26 @@ if TYPE_CHECKING:
 LISTERS = {name: getattr(builtins, name) for name in ("globals", "locals", "vars", "dir")}
 # Through these attributes, code holds its globals as a dictionary.
 HANDLES = frozenset(("f_globals", "f_locals", "__globals__", "user_ns", "user_global_ns"))
-EVENTS = frozenset(("exec", "sys._getframe", "pickle.find_class"))
-SEPARATORS = {code: " " for code in range(128) if not (chr(code).isalnum() or chr(code) == "_")}
+EVENTS = frozenset(("exec", "pickle.find_class"))
+REVIEW_DEPTH = 1 << 20  # Any tree that Python has compiled is less deep.
 DELETE_NAME = (importers.instructions_of("del a") - importers.instructions_of("a = None")).pop()
 
 main: ModuleType
 main_name = ""  # A string of its own, by which a library's copy of the globals is known.
-source = ""
-mentioned: set[str] | None = None  # The saved names that are words of the source.
 reviewed = ""  # The file name of the code that reads.py has been through.
 wanted: set[str] = set()  # The saved and lost names that running code may miss.
 
 
 def begin(module: ModuleType, text: str) -> None:
     """Watch the one cell of this process."""
-    global main, main_name, source
-    main, source = module, text
+    global main, main_name
+    main, askers.source = module, text
     main.__name__ = main_name = b"__main__".decode()
     main.__class__ = Main
     lookups.settled = stop
     sys.addaudithook(audit)
+    auditing.install()
+    hooks.when_imported(["pandas"], lambda _: askers.adapt_pandas(main_name))
 
 
 def stop() -> None:
@@ -57,7 +58,7 @@ def want(names: "set[str]") -> None:
     missing = {name for name in wanted | names if lookups.is_unloaded(name) or name in lookups.lost}
     wanted.intersection_update(missing)
     wanted.update(missing)
-    retype(vars(builtins), Builtins if wanted else dict)
+    retype(vars(builtins), Builtins if wanted or lookups.loading and lookups.unloaded else dict)
 
 
 def review(tree: "Module", code: CodeType) -> bool:
@@ -67,7 +68,13 @@ def review(tree: "Module", code: CodeType) -> bool:
     if names := names_in(code) & (lookups.unloaded | lookups.lost.keys()):
         from .reads import Reads
 
-        reads = Reads(tree, names)
+        limit = execute.get_limit()
+        execute.set_limit(REVIEW_DEPTH)
+        try:
+            reads = Reads(tree, names)
+        finally:
+            execute.set_limit(limit)
+        askers.defined |= reads.defined
         want(names & reads.unbound)
         changed = reads.changed
     reviewed = code.co_filename
@@ -82,10 +89,8 @@ def audit(event: str, arguments: "tuple[Any, ...]") -> None:
     if event not in EVENTS or not lookups.unloaded:
         return
     if event == "pickle.find_class":
-        if arguments[0] == "__main__":
-            lookups.look_up(arguments[1].partition(".")[0])
-    elif event == "sys._getframe":
-        lend()
+        if arguments[0] == "__main__" and askers.library_may_load(arguments[1].partition(".")[0]):
+            lookups.load()
     elif type(arguments[0]) is CodeType and not caller().f_code.co_filename.startswith("<frozen importlib"):
         before_running(arguments[0])
 
@@ -104,20 +109,6 @@ def before_running(code: CodeType) -> None:
         retype(lookups.namespace, Held)
 
 
-def lend() -> None:
-    """A library has a frame, in whose globals it may look for a name that the code gave it, as in df.query("@x")."""
-    if type(lookups.namespace) is dict and not lookups.loading and any(map(lookups.is_unloaded, mentions())):
-        retype(lookups.namespace, Lent)
-
-
-def mentions() -> set[str]:
-    global mentioned
-    if mentioned is None:
-        words = source.translate(SEPARATORS).split()
-        mentioned = {name for name in lookups.unloaded.intersection(words) if not name.startswith("__")}
-    return mentioned
-
-
 def caller() -> "FrameType":
     frame = sys._getframe(1)
     while frame.f_globals is globals() and frame.f_back:
@@ -129,16 +120,12 @@ def is_cells(scope: "Any") -> bool:
     """Whether these are the cell's globals, or a copy such as typing and IPython evaluate names in."""
     if scope is lookups.namespace:
         return True
-    return type(scope) in (dict, Globals) and scope.get("__name__") is main_name and "__spec__" in scope
+    return type(scope) is dict and scope.get("__name__") is main_name and "__spec__" in scope
 
 
-def is_code(frame: "FrameType") -> bool:
-    return frame.f_globals is lookups.namespace or importers.is_users(frame.f_code.co_filename)
-
-
-def ask(name: "Any") -> bool:
-    """Look a name up for the code, or for a library that the code named it to. A library's own probes load nothing."""
-    if lookups.is_unloaded(name) and (name in mentions() or is_code(caller())):
+def ask(name: "Any", may_load: "Callable[[str, FrameType], bool]" = askers.may_load_name) -> bool:
+    """Load for a missed name, if whoever missed it may. Return whether the globals have it now."""
+    if lookups.is_unloaded(name) and may_load(name, caller()):
         lookups.load()
     return dict.__contains__(lookups.namespace, name)
 
@@ -158,40 +145,15 @@ class Builtins(dict):  # type: ignore[type-arg]
         if not is_cells(scope) and frame.f_code.co_filename == "<string>":
             scope = frame.f_locals
         if is_cells(scope):
-            lookups.look_up_for(scope, name)
+            if name in saved.covered and lookups.is_loading_here():
+                return saved.covered[name]()
+            if ask(name):
+                lookups.look_up_for(scope, name)
             if dict.__contains__(scope, name):
                 return scope[name]
             if name in lookups.lost:
                 raise NameError(lookups.loss(name), name=name)
         raise KeyError(name)
-
-
-class Globals(dict):  # type: ignore[type-arg]
-    """The globals, or a library's copy of them."""
-
-    __slots__ = ()
-
-    def __missing__(self, name: str) -> object:
-        if ask(name):
-            lookups.look_up_for(self, name)
-            return dict.__getitem__(self, name)
-        raise KeyError(name)
-
-    def copy(self) -> "Globals":
-        if self is lookups.namespace:
-            list_all()
-        return Globals(dict.items(self))
-
-
-class Lent(Globals):
-    """The globals while a library runs. They are plain again as soon as the cell goes on."""
-
-    __slots__ = ()
-
-    def __getitem__(self, name: str) -> object:
-        if caller().f_globals is self and type(self) is Lent:
-            retype(self, dict)
-        return dict.__getitem__(self, name)
 
 
 def after(step: "Callable[..., object]", method: "Callable[..., Any]") -> "Any":
@@ -202,12 +164,12 @@ def after(step: "Callable[..., object]", method: "Callable[..., Any]") -> "Any":
     return watched
 
 
-def peek(name: object) -> None:
-    if is_code(caller()):
-        ask(name)
+def peek(name: "Any") -> None:
+    if lookups.is_unloaded(name) and not askers.is_dunder(name) and is_code(caller()):
+        lookups.load()
 
 
-class Held(Globals):
+class Held(dict):  # type: ignore[type-arg]
     """The globals of code that may use them as a dictionary."""
 
     __slots__ = ()
@@ -217,10 +179,19 @@ class Held(Globals):
         after(list_all, method) for method in (dict.keys, dict.values, dict.items, dict.__iter__)
     )
 
+    def __missing__(self, name: str) -> object:
+        if ask(name):
+            return dict.__getitem__(self, name)
+        raise KeyError(name)
+
+    def copy(self) -> "dict[str, Any]":
+        list_all()
+        return dict(dict.items(self))
+
 
 class Main(ModuleType):
     def __getattr__(self, name: str) -> object:
-        if ask(name):
+        if ask(name, askers.may_load_attribute):
             return lookups.namespace[name]
         reason = f", as it was lost: {lookups.lost[name]}" if name in lookups.lost else ""
         raise AttributeError(f"module '__main__' has no attribute {name!r}{reason}", name=name, obj=self)
@@ -235,8 +206,8 @@ class Main(ModuleType):
         return lookups.namespace
 
     def __dir__(self) -> "list[str]":
-        module = caller().f_globals.get("__name__")
-        if module == "inspect" or module == "unittest.loader" and not has_own_tests():
+        frame = caller()
+        if askers.inspecting_for_code(frame) or askers.module_of(frame) == "unittest.loader" and not has_own_tests():
             lookups.load()
         return list(self.__dict__)
 

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     Reduced = tuple[Any, ...]  # As __reduce__ returns it.
 
 reasons: dict[str, str] = {}  # Why each lost variable is missing, by key.
+# During a load, how to get each value that a later layer replaces or deletes. Older objects may need it to load.
+covered: "dict[str, Callable[[], Any]]" = {}
 
 begin = settings.begin
 exclude = settings.exclude

@@ -4,7 +4,7 @@ import os
 import sys
 
 from .. import call, execute
-from . import modules, settings
+from . import modules, scopes, settings
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -16,6 +16,9 @@ if TYPE_CHECKING:
 class Settings:
     def __init__(self) -> None:
         self.own = settings.changes()
+        self.saved: dict[str, Change] = {}
+        self.is_in_scope = scopes.is_in_scope()
+        scopes.note_code()
         self.filters: list[tuple[Any, int | None]] = []
         self.limits: dict[str, int] = {}
         # What this process has put at the front of a list stays there.
@@ -23,7 +26,7 @@ class Settings:
         self.own_filters = count_leading(settings.warning_filters(), settings.Start.filters)
 
     def apply(self, key: str, change: "Change") -> None:
-        kind, name, value = change
+        kind, name, value = self.saved[key] = change
         if key in settings.excluded:
             settings.passed_over[key] = change
         elif key in self.own:
@@ -61,6 +64,9 @@ class Settings:
                 (execute.setrecursionlimit if name == "recursionlimit" else getattr(sys, f"set_{name}"))(value)
             except (AttributeError, RecursionError):
                 pass  # This Python has no such limit, or the code is already deeper.
+        if self.is_in_scope and self.saved:
+            scopes.loaded = {key: self.saved[key] for key in settings.changes() if key in self.saved}
+            scopes.overridden = set(self.own)
 
 
 def count_leading(now: "list[Any]", before: "list[Any]") -> int:

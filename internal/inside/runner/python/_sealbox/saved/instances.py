@@ -69,7 +69,7 @@ def reducer_for(kind: type, reducers: "Reducers") -> "Callable[[Any], Any] | Non
     if is_cells and issubclass(kind, getattr(sys.modules.get("enum"), "Enum", ())):
         return lambda member: reduce_directly(member, reducers)
     # A library's __new__ may keep a register of its instances.
-    needs_new = defines(kind, NEW_ARGUMENTS) or defines(kind, ["__new__"]) and not defines(kind, ["__getattr__"])
+    needs_new = defines(kind, NEW_ARGUMENTS) or has_bare_new(kind) and not defines(kind, ["__getattr__"])
     if defines(kind, PICKLING) or needs_new and not is_cells:
         return None
     if any(map(has_native_methods, python_classes(kind))):
@@ -77,6 +77,14 @@ def reducer_for(kind: type, reducers: "Reducers") -> "Callable[[Any], Any] | Non
     if base is object and not defines(kind, CALLED_TOO_EARLY):
         return lambda thing: reduce_directly(thing, reducers) if reducers.flat else reducers.reduce_itself(thing)
     return lambda thing: reduce_directly(thing, reducers)
+
+
+def has_bare_new(kind: type) -> bool:
+    """Whether a class has its own __new__ that pickle can call with no arguments. ExcelWriter needs a path."""
+    new: Any = kind.__new__
+    if type(new) is types.FunctionType and new.__code__.co_argcount - len(new.__defaults__ or ()) > 1:
+        return False
+    return defines(kind, ["__new__"])
 
 
 def reduce_directly(thing: "Any", reducers: "Reducers") -> "Reduced":

@@ -4,8 +4,8 @@ import gc
 import io
 import marshal
 
-from .. import errors
-from . import alarm, modules, reasons, records
+from .. import errors, notebook
+from . import alarm, covered, modules, reasons, records
 from .applying import Settings
 
 TYPE_CHECKING = False
@@ -93,6 +93,7 @@ class Loading:
                 source.drain()
             for key in [key for key in keys if key in self.wanted]:
                 self.lose(key, DAMAGED)
+        covered.clear()
         if self.has_garbage:
             gc.collect()  # A variable that has been replaced may hold a lock on a database.
         self.settings.finish()
@@ -111,7 +112,7 @@ class Loading:
                 for each, value in key.items():
                     self.bind(each, lambda value=value: value)  # type: ignore[misc]
             elif kind == records.MODULE:
-                self.bind(key, lambda: modules.load(*rest[0]))  # noqa: B023 - it is called at once
+                self.bind(key, lambda description=rest[0]: modules.load(*description))  # type: ignore[misc]
             elif kind == records.LOST:
                 if key in self.wanted:
                     self.lose(key, str(rest[0]), reported=rest[1])
@@ -132,11 +133,14 @@ class Loading:
         context, _, name = key.rpartition(" ")
         if key[:1] == "<" or name == "__annotations__":
             return False
-        return dict.__contains__(self.namespace_of(context), name)
+        namespace = self.namespace_of(context)
+        return dict.__contains__(namespace, name) and not notebook.is_ipythons(name, dict.get(namespace, name))
 
     def bind(self, key: str, get: "Callable[[], Any]") -> None:
         if key not in self.wanted:
+            covered[key] = get
             return
+        covered.pop(key, None)
         context, _, name = key.rpartition(" ")
         try:
             value = get()
@@ -144,8 +148,10 @@ class Loading:
                 self.settings.apply(key, value)
             elif name == "__annotations__":
                 dict.__setitem__(namespace := self.namespace_of(context), name, value | dict.get(namespace, name, {}))
+            elif notebook.is_ipythons(name, dict.get(namespace := self.namespace_of(context), name)):
+                notebook.displacing[name] = namespace[name] = value
             else:
-                dict.setdefault(self.namespace_of(context), name, value)
+                dict.setdefault(namespace, name, value)
         except KeyboardInterrupt:
             raise
         except BaseException as error:

@@ -3,12 +3,13 @@
 import sys
 import time
 
+from .. import notebook
 from . import reasons, records, settings
 from .records import record
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable
+    from collections.abc import Iterable, Iterator
     from typing import Any
 
     from . import Lost, Namespace, Write
@@ -36,6 +37,8 @@ class Saving:
 
     def run(self, whole: bool, deleted: "Iterable[str]", reported: bool) -> "tuple[list[str], Lost]":
         values = settings.changes(whole)
+        scopes = sys.modules.get(f"{__package__}.scopes")
+        unsure = scopes.put_back(values) if scopes and whole else []
         keyless = self.add_variables(values)
         for key in reasons.keys() & values.keys():
             del reasons[key]
@@ -50,18 +53,13 @@ class Saving:
                     self.output.write(data)
             self.output.flush()
         # The last cell's value is no variable that the code has named.
-        return keys, [*(each for each in self.lost.items() if each[0] != "_"), *keyless]
+        return keys, [*(each for each in self.lost.items() if each[0] != "_"), *keyless, *unsure]
 
     def add_variables(self, values: "dict[str, Any]") -> "Lost":
         """Add each variable under its key, and return those that can have none."""
         keyless = []
-        ipythons = getattr(getattr(sys.modules.get("_sealbox.notebook"), "shell", None), "user_ns_hidden", {})
         for context, namespace in self.namespaces.items():
-            for name, value in list(dict.items(namespace)):
-                if name in NOT_VARIABLES or name == "__annotations__" and not value:
-                    continue
-                if name in ipythons and name != "_" and (ipythons[name] is value or name.startswith("_")):
-                    continue
+            for name, value in variables_in(namespace):
                 key = f"{context} {name}" if context else name
                 if not (type(name) is str and settings.is_key(key) and name[:1] not in "<" and " " not in name):
                     keyless.append((ascii(key)[:200], "its name cannot be saved"))
@@ -112,6 +110,15 @@ class Saving:
 
     def lose(self, key: str, reason: str) -> None:
         self.lost[key] = reason[:MAX_REASON]
+
+
+def variables_in(namespace: "Namespace") -> "Iterator[tuple[str, Any]]":
+    for name, value in list(dict.items(namespace)):
+        if notebook.is_ipythons(name, value):
+            if name in notebook.displacing:
+                yield name, notebook.displacing[name]
+        elif name not in NOT_VARIABLES and (name != "__annotations__" or value):
+            yield name, value
 
 
 def is_plain(values: "list[Any]") -> bool:
