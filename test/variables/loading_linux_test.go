@@ -148,3 +148,9 @@ func TestASaveWithNoRoomWritesNothingToStderr(t *testing.T) {
 	step{Code: "open('full', 'wb').write(bytes(1 << 20));"}.check(t, run)
 	step{Code: "x = 'ok'; print(x)", Stdout: "ok\n", RolledBack: true, Lost: []string{"x"}}.check(t, run)
 }
+
+func TestAQueryLoadsWherePandasIsNotPreloaded(t *testing.T) {
+	t.Parallel()
+	const query = "import pandas as pd\nprint(*pd.DataFrame({'a': ['no', 'ok']}).query('a == @x').a)"
+	group{Name: "query", Before: "x = 'ok'", Loads: []string{query}}.check(t, bare(t, "namespaces", testkit.DataPython(t)))
+}
