@@ -61,6 +61,12 @@ func (l *lobby) leave(v *visitor) {
 	l.remove(v)
 }
 
+func (l *lobby) bytes() int64 {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.held
+}
+
 // makeRoom drops one visitor, and reports whether there was any.
 func (l *lobby) makeRoom() bool {
 	l.mu.Lock()

@@ -41,12 +41,14 @@ func (s *Server) budgetMemory(context.Context) error {
 // returns to the system what large requests have freed, for sandboxes to use.
 func (s *Server) tendMemory(ctx context.Context, size int64) {
 	samples := []runtimemetrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/memory/classes/heap/stacks:bytes"}}
-	var highest int64 // that requests have held since memory was last given back
+	var highest int64 // that requests and the lobby have held since memory was last given back
 	for ticks := time.Tick(tendMemoryPeriod); ctx.Err() == nil; {
 		runtimemetrics.Read(samples)
 		live := int64(samples[0].Value.Uint64() + samples[1].Value.Uint64())
 		held, peak := s.budget.Held()
 		s.metrics.memory.Set(float64(held))
+		waiting := s.lobby.bytes()
+		held, peak = held+waiting, peak+waiting
 		// A collection costs in proportion to what lives, so it must free enough to pay.
 		if highest = max(highest, peak); highest-held > max(worthGivingBack, live/4) {
 			debug.FreeOSMemory()
