@@ -20,7 +20,7 @@ type Occupant struct {
 
 	Evict func()              // gives its room up, and returns when that is done or has failed
 	Hold  func(time.Duration) // stops its running call for a moment
-	Kill  func()              // nil if it has no processes
+	Kill  func()
 }
 
 // Cost is what an occupant loses with its room.

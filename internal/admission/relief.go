@@ -184,7 +184,7 @@ func (m *Memory) evict(among []Occupant, bytes int64, may func(Occupant) bool) {
 
 func (m *Memory) hold(among []Occupant, must func(Occupant) bool) {
 	for _, o := range among {
-		if o.Hold != nil && o.Cost == Running && !m.isLeaving(o) && must(o) {
+		if o.Cost == Running && !m.isLeaving(o) && must(o) {
 			o.Hold(holdFor)
 		}
 	}
@@ -196,7 +196,7 @@ func (m *Memory) isKilling(among []Occupant) bool {
 
 // kill ends the largest of some occupants that has processes.
 func (m *Memory) kill(among []Occupant) {
-	among = slices.DeleteFunc(among, func(o Occupant) bool { return o.Cost == Copy || o.Kill == nil })
+	among = slices.DeleteFunc(among, func(o Occupant) bool { return o.Cost == Copy })
 	if len(among) == 0 {
 		return
 	}

@@ -27,13 +27,16 @@ type Budget struct {
 	Background time.Duration
 }
 
+// memory is what the server and its boxes have together.
+func (b Budget) memory() int64 { return min(cmp.Or(b.Memory, math.MaxInt64), machine.Memory()) }
+
 // newMemory returns nil where there is nothing to watch.
 func (e *Engine) newMemory() *admission.Memory {
 	c := &e.config
 	if c.Store == nil {
 		return nil
 	}
-	total := min(cmp.Or(c.Budget.Memory, math.MaxInt64), machine.Memory())
+	total := c.Budget.memory()
 	free := func(held int64) int64 {
 		if held += ownMemory(); c.Budget.Memory == 0 {
 			return machine.FreeMemory(held)

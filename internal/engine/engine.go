@@ -15,7 +15,6 @@ import (
 	"github.com/sealbox-dev/sealbox/internal/box"
 	"github.com/sealbox-dev/sealbox/internal/ledger"
 	"github.com/sealbox-dev/sealbox/internal/limits"
-	"github.com/sealbox-dev/sealbox/internal/machine"
 	"github.com/sealbox-dev/sealbox/internal/pool"
 	"github.com/sealbox-dev/sealbox/internal/problem"
 	"github.com/sealbox-dev/sealbox/internal/sandbox"
@@ -64,7 +63,7 @@ func New(c Config) (*Engine, error) {
 		Ledger: e.ledger, Catalog: e.catalog, Log: c.Log, BlobDir: filepath.Join(c.BlobDir, "workspaces"), Limits: c.Server, Sizes: c.Pool,
 		Memory: e.memory, Disk: e.disk, Background: c.Budget.Background,
 		CPUs: CPUs(), Quota: c.Quotas.TenantSandboxes, MaxTTL: c.Bounds.MaxTTL, Preloaded: len(c.Preload) > 0, Replicated: c.Route != nil,
-		LoadedBytes: machine.Memory() / 16,
+		LoadedBytes: c.Budget.memory() / 16,
 	}
 	if c.Policy != nil {
 		e.sandboxes.Judge = e.judgeUpload

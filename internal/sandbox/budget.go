@@ -15,23 +15,13 @@ import (
 const (
 	// unsavableFor is how long a sandbox that could not be saved is not asked again.
 	unsavableFor = 30 * time.Second
-	// A manifest takes about so many bytes of memory for each entry, and times its stored size as it is loaded.
-	entryWeight, loadFactor = 500, 6
-	heavy                   = 1 << 20 // bytes of a manifest that is worth letting go of
+	// A manifest takes about so many times its stored size in memory as it is loaded.
+	loadFactor = 6
+	heavy      = 1 << 20 // bytes of a manifest that is worth waiting for, or letting go of
 )
 
-// Occupants lists what is in the boxes, kept or not, and the sandboxes whose manifests take much of the server's own memory.
+// Occupants lists what is in the boxes, kept or not.
 func (r *Registry) Occupants(ctx context.Context, fresh bool) (all []admission.Occupant) {
-	for _, s := range r.Held() {
-		if weight := s.weight.Load(); weight >= heavy && s.is(stored) {
-			o := admission.Occupant{Key: s, Tenant: s.owner.Tenant, Bytes: weight, Evict: func() { s.evict(ctx) }}
-			var users int
-			if o.Used, users = r.usage(s); users > 0 {
-				o.Cost = admission.Running
-			}
-			all = append(all, o)
-		}
-	}
 	for _, m := range r.Pool.Measure(fresh) {
 		o := admission.Occupant{Key: m.Lease, Tenant: m.Tenant, Bytes: m.Memory, Cost: admission.Running, Hold: m.Hold}
 		s, kept := m.Holder.(*Sandbox)
@@ -42,8 +32,7 @@ func (r *Registry) Occupants(ctx context.Context, fresh bool) (all []admission.O
 			}
 		}
 		if kept {
-			o.Cost, o.Bytes, o.Evict = s.cost(), o.Bytes+s.weight.Load(), func() { s.evict(ctx) }
-			o.Used, _ = r.usage(s)
+			o.Cost, o.Bytes, o.Used, o.Evict = s.cost(), o.Bytes+s.weight.Load(), r.lastUse(s), func() { s.evict(ctx) }
 		}
 		all = append(all, o)
 	}
@@ -53,10 +42,10 @@ func (r *Registry) Occupants(ctx context.Context, fresh bool) (all []admission.O
 // String returns the sandbox's id.
 func (s *Sandbox) String() string { return s.ID }
 
-func (r *Registry) usage(s *Sandbox) (last time.Time, users int) {
+func (r *Registry) lastUse(s *Sandbox) time.Time {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return s.lastUsed, s.users
+	return s.lastUsed
 }
 
 // cost takes no lock that a commit could be holding.
@@ -105,7 +94,7 @@ func (s *Sandbox) evict(ctx context.Context) {
 // weigh notes the memory that the manifest takes. It needs mu.
 func (s *Sandbox) weigh() {
 	used := s.files.Usage()
-	s.weight.Store(used.Names + entryWeight*int64(used.Entries))
+	s.weight.Store(used.Names + EntryBytes*int64(used.Entries))
 }
 
 // unsaved reports whether the sandbox has variables that are nowhere else. It needs the turn.

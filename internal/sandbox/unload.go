@@ -8,8 +8,7 @@ import "slices"
 // loadedBytes returns about how much that is. It needs mu.
 func (s *Sandbox) loadedBytes() int64 {
 	const own, pair = 2 << 10, 80
-	used := s.files.Usage()
-	size := own + EntryBytes*int64(used.Entries) + used.Names
+	size := own + s.weight.Load()
 	for _, pairs := range []map[string]string{s.Metadata, s.Env, s.tags.Labels} {
 		for key, value := range pairs {
 			size += int64(pair + len(key) + len(value))

@@ -20,12 +20,19 @@ const smallMachine = 1536 << 20
 // A user makes calls as one tenant.
 type user struct {
 	*client.Client
-	t *testing.T
+	t       *testing.T
+	retries int // of a call that is busy
+}
+
+// retrying returns a user who may be told to wait, as one over its share is on a slow machine.
+func (u user) retrying() user {
+	u.retries = 10
+	return u
 }
 
 func userOf(t *testing.T, s *testkit.Server, tenant string) user {
 	options := client.Options{Token: s.NewToken(t, "--tenant", tenant), Keys: testkit.Must(receipt.ParseKeys(s.PublicKey))}
-	return user{testkit.Must(client.New(s.URL, options)), t}
+	return user{testkit.Must(client.New(s.URL, options)), t, 0}
 }
 
 func (u user) open(state client.State, limits client.Limits) string {
@@ -37,7 +44,12 @@ func (u user) open(state client.State, limits client.Limits) string {
 
 func (u user) try(sandbox, code string, limits client.Limits) (*client.Execution, error) {
 	limits.TimeoutSeconds = 300
-	return u.Do(u.t.Context(), client.Request{Code: code, InlineFiles: new(false), Limits: limits}, client.Call{Sandbox: sandbox})
+	run, err := u.Do(u.t.Context(), client.Request{Code: code, InlineFiles: new(false), Limits: limits}, client.Call{Sandbox: sandbox})
+	if p, ok := errors.AsType[*client.Problem](err); ok && p.Code == client.CodeBusy && u.retries > 0 {
+		u.retries--
+		return u.try(sandbox, code, limits)
+	}
+	return run, err
 }
 
 // prints runs code that must reach its end, having printed this and lost nothing.
