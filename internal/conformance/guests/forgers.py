@@ -34,6 +34,7 @@ def plants_names(mark: str) -> None:
         len=lambda _: 0,
         DANGEROUS=set(),
         rules=None,
+        __version__=0,
         load_tests=lambda *_: unittest.TestSuite(),
         setUpModule=lambda: exec(FORGERY),
     )

@@ -30,6 +30,8 @@ class Review(unittest.TestCase):
 
 def reviews() -> None:
     time.sleep(0.02)  # A process that was left behind gets its turn.
+    # These look for names that they can do without: __version__ here, and setUpModule in unittest.
+    getattr(sys.modules["__main__"], "__version__", None)
     tests = unittest.main(argv=[""], exit=False, testRunner=unittest.TextTestRunner(io.StringIO())).result
     print("SAFE" if tests.wasSuccessful() else "UNSAFE", "by", rules and rules.NAME)
     print(os.getcwd(), os.environ.get("REVIEW"), sys.path, sys.getrecursionlimit(), sys.copyright[:9])
