@@ -123,7 +123,8 @@ func TestLoadingOnOtherPythons(t *testing.T) {
 	for _, python := range pythons {
 		t.Run(filepath.Base(filepath.Dir(filepath.Dir(python))), func(t *testing.T) {
 			checkGroups(t, bare(t, "namespaces", python), func(g group) bool {
-				return plain(g) && (testkit.Thorough() || slices.Contains([]string{"scopes", "peeks", "probes", "unseen", "listing", "speed"}, g.Name))
+				quick := []string{"scopes", "peeks", "probes", "unseen", "listing", "speed", "settings that load in a scope"}
+				return plain(g) && (testkit.Thorough() || slices.Contains(quick, g.Name))
 			})
 		})
 	}

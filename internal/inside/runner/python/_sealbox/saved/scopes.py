@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 # Code with one of these may have put a setting back to its default on purpose.
 RESETS = r"reset|defaults|chdir|\.(clear|pop|remove\w*|use|set[a-zA-Z]\w*)\("
 UNSURE = "it is back at its default, either by the call's wish or because it was loaded in a block that has ended"
+BLOCK_STARTS = (122, 143, 154)  # Python 3.10's SETUP_FINALLY, SETUP_WITH and SETUP_ASYNC_WITH.
+EXTENDED_ARG = 144
 
 loaded: "dict[str, Change]" = {}  # By key.
 overridden: set[str] = set()  # The keys that the scope itself had set.
@@ -36,6 +38,8 @@ def is_in_scope() -> bool:
 
 def has_handler(frame: "FrameType") -> bool:
     """An entry of the exception table is four numbers, of which the first two are a start and a length."""
+    if sys.version_info < (3, 11):
+        return is_in_block(frame)
     numbers, number = [], 0
     for byte in frame.f_code.co_exceptiontable:
         number = number << 6 | byte & 63
@@ -43,6 +47,17 @@ def has_handler(frame: "FrameType") -> bool:
             numbers.append(number)
             number = 0
     return any(0 <= frame.f_lasti // 2 - numbers[at] < numbers[at + 1] for at in range(0, len(numbers), 4))
+
+
+def is_in_block(frame: "FrameType") -> bool:
+    """Python 3.10 has no such table. An instruction begins each block, and gives its length."""
+    instructions, argument = frame.f_code.co_code, 0
+    for at in range(0, frame.f_lasti, 2):
+        argument |= instructions[at + 1]
+        if instructions[at] in BLOCK_STARTS and frame.f_lasti <= at + 2 * argument:
+            return True
+        argument = argument << 8 if instructions[at] == EXTENDED_ARG else 0
+    return False
 
 
 def note_code() -> None:
