@@ -134,6 +134,12 @@ func (e *Engine) Sandbox(ctx context.Context, who Principal, id string) (sandbox
 	return with(ctx, e, who, id, (*sandbox.Sandbox).Info)
 }
 
+// Peek is Sandbox as the store has it. It loads nothing, so it suits a caller who has yet to prove anything.
+func (e *Engine) Peek(ctx context.Context, who Principal, id string) (sandbox.Info, error) {
+	info, err := e.sandboxes.Describe(ctx, who.Owner, id)
+	return info, problem.Wrap(err)
+}
+
 // SandboxUpdate changes a sandbox.
 type SandboxUpdate struct {
 	TTLSeconds   *int64 // its life, counted from now

@@ -80,13 +80,16 @@ func (r *request) enterSandbox() (err error) {
 	if err != nil {
 		return refused
 	}
-	r.caller, err = r.service.Auth.Delegate(r.Request, parts[1], string(subject), func(caller api.Caller) (err error) {
-		r.sandbox, err = r.service.Engine.Sandbox(r.Context(), caller.Principal, parts[0])
-		if err == nil && subtle.ConstantTimeCompare([]byte(r.sandbox.Labels[labelAccess+parts[1]]), []byte(receipt.Digest([]byte(token)))) != 1 {
+	r.caller, err = r.service.Auth.Delegate(r.Request, parts[1], string(subject), func(caller api.Caller) error {
+		stored, err := r.service.Engine.Peek(r.Context(), caller.Principal, parts[0])
+		if err == nil && subtle.ConstantTimeCompare([]byte(stored.Labels[labelAccess+parts[1]]), []byte(receipt.Digest([]byte(token)))) != 1 {
 			return refused
 		}
 		return err
 	})
+	if err == nil {
+		r.sandbox, err = r.service.Engine.Sandbox(r.Context(), r.caller.Principal, parts[0])
+	}
 	if err != nil {
 		return err
 	}
