@@ -106,7 +106,7 @@ func (u unit) leave() error {
 	if err != nil {
 		return err
 	}
-	if err := enterScope(asUser, parent); err != nil {
+	if err := u.moveToNewScope(asUser); err != nil {
 		a.dismiss()
 		return fmt.Errorf("systemd gave no scope: %w", err)
 	}
@@ -126,17 +126,18 @@ func sharesSystemdsPIDs() bool {
 	return self == strconv.Itoa(os.Getpid()) && (err != nil || string(first) == "systemd\n")
 }
 
-// enterScope returns once this process is in a new scope, of the user's manager or in the system's slice.
-func enterScope(asUser bool, slice string) error {
+// moveToNewScope returns once this process has gone from u to a scope of the user's manager, or of the system's in u's slice.
+func (u unit) moveToNewScope(asUser bool) error {
 	name := fmt.Sprintf("sealbox-%d-%s.scope", os.Getpid(), rand.Text()[:12])
 	properties := [][]string{
 		{"PIDs", "au", "1", strconv.Itoa(os.Getpid())},
 		{"Delegate", "b", "true"},
 		{"Description", "s", "sealbox and its sandboxes"},
+		{"Before", "as", "1", u.name}, // so u is stopped first, and a shutdown sends one SIGTERM and not two
 		{"CollectMode", "s", "inactive-or-failed"},
 	}
-	if !asUser && slice != systemdRoot {
-		properties = append(properties, []string{"Slice", "s", path.Base(slice)})
+	if !asUser && u.slice != systemdRoot {
+		properties = append(properties, []string{"Slice", "s", path.Base(u.slice)})
 	}
 	call := []string{
 		"call", "org.freedesktop.systemd1", "/org/freedesktop/systemd1", "org.freedesktop.systemd1.Manager",

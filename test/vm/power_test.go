@@ -59,6 +59,7 @@ func (w *worker) call(ctx context.Context, _ int) error {
 func content(n int) []byte { return bytes.Repeat(fmt.Appendln(nil, n), 50_000) }
 
 func (w *worker) upload(ctx context.Context, n int) error {
+	time.Sleep(200 * time.Millisecond) // or it would take the emulated processor from the other workers
 	_, err := w.api.PutFile(ctx, w.sandbox, "data", bytes.NewReader(content(n)))
 	return err
 }

@@ -31,7 +31,8 @@ with socket.socket() as control:
     for device in b"lo", b"eth0":
         fcntl.ioctl(control, SIOCSIFFLAGS, struct.pack("16sH22x", device, UP))
 
-server = subprocess.Popen(["sealbox", "serve", "--listen", "0.0.0.0:8080", "--timeout", "5m", "--log-level", "warn"])
+os.environ.update(SEALBOX_TIMEOUT="5m", SEALBOX_LOG_LEVEL="warn")
+server = subprocess.Popen(["sealbox", "serve", "--listen", "0.0.0.0:8080"])
 while server.poll() is None:
     with socket.socket() as probe:
         if probe.connect_ex(("127.0.0.1", 8080)) == 0:
