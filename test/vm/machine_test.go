@@ -56,7 +56,7 @@ func theMachine(t *testing.T) *machine {
 	m := newMachine(t)
 	onHost(t, testkit.Root()+"/deploy/deb/build", testkit.Binary(t), "0.0.0", "amd64", m.work)
 	// Emulation is slow, so systemd gets more time and less to do.
-	m.powerOn(2, "systemd.default_timeout_start_sec=900", "systemd.ssh_auto=no", "systemd.condition_needs_update=no",
+	m.powerOn(twoProcessors, "systemd.default_timeout_start_sec=900", "systemd.ssh_auto=no", "systemd.condition_needs_update=no",
 		"systemd.mask=apparmor.service", "systemd.mask=serial-getty@ttyS0.service", "systemd.mask=modprobe@.service")
 	testkit.AtExit(m.cutPower)
 	m.eventually(t, func() error {
@@ -103,18 +103,26 @@ func (m *machine) eventually(t *testing.T, check func() error) {
 	}
 }
 
+// The ways to emulate a machine's processors.
+const (
+	twoProcessors = "-accel tcg,thread=multi -smp 2"
+	// Its clock counts instructions, so a busy host sets off no timeout in it.
+	ownClock = "-accel tcg,thread=single -smp 1 -icount shift=1"
+)
+
 // powerOn takes more words for the kernel's command line.
-func (m *machine) powerOn(processors int, options ...string) {
+func (m *machine) powerOn(processors string, options ...string) {
 	options = append(options, "root=/dev/nvme0n1", "rootfstype=ext4", "rootwait", "rw", "console=ttyS0", "quiet", "panic=-1",
 		"mitigations=off", "cryptomgr.notests", "nvme_core.io_timeout=900")
 	_ = os.Remove(m.work + "/console")
 	m.qemu = exec.Command("nice", "-n", "10", "qemu-system-x86_64",
-		"-accel", "tcg,thread=multi", "-cpu", "max", "-smp", strconv.Itoa(processors), "-m", "3072", "-nodefaults", "-display", "none", "-no-reboot",
+		"-cpu", "max", "-m", "3072", "-nodefaults", "-display", "none", "-no-reboot",
 		"-kernel", m.image+"/kernel", "-append", strings.Join(options, " "), "-serial", "file:"+m.work+"/console",
 		// The kernel has the driver for NVMe built in, so it needs no initrd.
 		"-drive", "id=disk,if=none,format=raw,file="+m.work+"/disk", "-device", "nvme,drive=disk,serial=disk",
 		"-device", "virtio-rng-pci", "-device", "virtio-net-pci,netdev=net,romfile=",
 		"-netdev", fmt.Sprintf("user,id=net,restrict=on,hostfwd=tcp:127.0.0.1:%d-:22,hostfwd=tcp:127.0.0.1:%d-:8080", m.sshPort, m.httpPort))
+	m.qemu.Args = append(m.qemu.Args, strings.Fields(processors)...)
 	m.qemu.Stderr = os.Stderr
 	m.off = testkit.Must(testkit.StartChild(m.qemu, syscall.SIGKILL))
 }

@@ -141,7 +141,7 @@ func (w *worker) checkAll(t *testing.T) (receipts, forks int) {
 func (m *machine) bootToServe(t *testing.T, reader bool) {
 	t.Helper()
 	// ext4 is told not to commit by itself, so only what a program flushes is safe.
-	m.powerOn(1, "init=/init.py", "rootflags=commit=600", fmt.Sprint("READER=", reader), *setting)
+	m.powerOn(ownClock, "init=/init.py", "rootflags=commit=600", fmt.Sprint("READER=", reader), *setting)
 	m.eventually(t, func() error {
 		if console := m.console(); !strings.Contains(console, "booted") {
 			return fmt.Errorf("the server has not started:\n%s", console)
