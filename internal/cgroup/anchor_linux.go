@@ -15,11 +15,9 @@ const anchorName = "sealbox-anchor"
 
 func init() { reexec.Register(anchorName, runAnchor) }
 
-// The anchor stays in the scope that sealbox has left, so that the two still last
-// as long as each other. Without it a logout would end `nohup sealbox serve`, as
-// systemd stops a user's manager once the user's sessions are empty.
-var anchor *helper
-
+// startAnchor starts a process that stays in the scope that sealbox leaves, so that the two
+// still last as long as each other. Without it a logout would end `nohup sealbox serve`,
+// as systemd stops a user's manager once the user's sessions are empty.
 func startAnchor() (*helper, error) { return startHelper(anchorName, strconv.Itoa(os.Getpid())) }
 
 // runAnchor ends with sealbox, and passes on the signal with which systemd stops its scope.

@@ -102,15 +102,15 @@ func (u unit) leave() error {
 	case !sharesSystemdsPIDs():
 		return errors.New("systemd is in another PID namespace")
 	}
-	a, err := startAnchor()
+	anchor, err := startAnchor()
 	if err != nil {
 		return err
 	}
 	if err := u.moveToNewScope(asUser); err != nil {
-		a.dismiss()
+		anchor.dismiss()
 		return fmt.Errorf("systemd gave no scope: %w", err)
 	}
-	anchor = a
+	go func() { _ = anchor.cmd.Wait() }() // this also keeps the collector from closing its lifeline
 	return nil
 }
 
