@@ -106,7 +106,7 @@ func TestAServerInTheBackgroundLastsAsLongAsItsSession(t *testing.T) {
 	m.awaitReady(t)
 
 	// The user's other session keeps the scope from ending by itself.
-	m.must(t, alice, "sudo loginctl terminate-session "+session)
+	m.must(t, alice, "sudo systemctl stop session-"+session+".scope")
 	m.eventually(t, func() error {
 		if left := m.must(t, root, "find /sys/fs/cgroup -name 'sealbox-*'"); left != "" {
 			return fmt.Errorf("these are left: %s", left)
