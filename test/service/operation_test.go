@@ -223,8 +223,8 @@ func TestDrain(t *testing.T) {
 		testkit.Eventually(t, func() error { return require(!alive(pid), "%s outlives the server", status(pid, "Name")) })
 	}
 	s.Start(t)
-	if run := c.run(t, notebook, "print(open('late').read())", "kept\n"); !run.StateLost {
-		t.Error("the lost variables are not declared")
+	if run := c.run(t, notebook, "print(open('late').read(), n)", "kept 4\n"); run.StateLost || !run.Restored {
+		t.Errorf("the variables are not restored: %s", run.JSON)
 	}
 
 	// A second signal does not wait.

@@ -189,6 +189,12 @@ func TestAGVisorBoxThatPreloadsIsReused(t *testing.T) {
 	}
 }
 
+func TestALibraryThatStartsAThreadIsNotPreloadedOnGVisor(t *testing.T) {
+	setup := setup{backend: "gvisor", root: os.Geteuid() == 0}
+	setup.need(t)
+	setup.serve(t, testkit.DataPython(t), "--preload", "polars").zygote(t, "import polars\nassert polars.Series([1, 2]).sum() == 3")
+}
+
 // A guest can bring its kernel down, say by using up the host threads that it may have.
 func TestACrashOfGVisorIsAStatus(t *testing.T) {
 	setup := setup{backend: "gvisor"}

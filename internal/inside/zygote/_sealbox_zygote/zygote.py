@@ -33,6 +33,9 @@ def main() -> "NoReturn":
     walls = Walls(names.decode().split(), int(uid), seccomp)
     warm(modules.decode().split(), walls, many_forks=int(forks_ahead) > 0)
 
+    # On gVisor a process with threads can make no PID namespace. The bare zygote then serves all calls.
+    if walls.pid and not walls.mount and len(os.listdir("/proc/self/task")) > 1:
+        os._exit(1)
     # With no handler, nothing in a sandbox can signal its PID 1.
     for number in _signal.valid_signals():
         if callable(_signal.getsignal(number)):

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from types import FrameType
     from typing import Any
 
+ARROW_ALLOCATOR = "JE_ARROW_MALLOC_CONF"
+
 real_import = builtins.__import__
 
 variables: dict[str, str] = {}  # As they were before any library was loaded.
@@ -32,8 +34,11 @@ def preload(names: list[str]) -> None:
     hidden.install()
     sys.meta_path.insert(0, recording_finder := RecordingFinder())
     builtins.__import__ = recording_import
+    # pandas imports pyarrow, whose allocator would start a thread that no fork has.
+    os.putenv(ARROW_ALLOCATOR, "background_thread:false")
     for name in dict.fromkeys(step for asked in names for step in with_prerequisites(asked)):
         load(name)
+    os.unsetenv(ARROW_ALLOCATOR)
     builtins.__import__ = real_import
     if "pickle" in hidden.modules:
         preload_saved_form()
