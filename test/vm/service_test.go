@@ -3,6 +3,7 @@
 package vm_test
 
 import (
+	"errors"
 	"fmt"
 	"net/http"
 	"slices"
@@ -134,7 +135,16 @@ func TestOneTenantCannotTakeAnothersVariablesUnderMemoryMax(t *testing.T) {
 	open := func(api *client.Client, megabytes int) (check func() *client.Execution) {
 		id := testkit.Must(api.CreateSandbox(t.Context(), client.SandboxRequest{State: client.StateMemory})).ID
 		run := func(code string) *client.Execution {
-			run, err := api.RunIn(t.Context(), id, client.Request{Code: code})
+			var run *client.Execution
+			var err error
+			s.eventually(t, func() error { // an emulator is slow to move variables to the disk
+				run, err = api.RunIn(t.Context(), id, client.Request{Code: code})
+				if problem, ok := errors.AsType[*client.Problem](err); ok && problem.Code == client.CodeBusy {
+					t.Log(problem)
+					return problem
+				}
+				return nil
+			})
 			if testkit.Check(t, err); run.Status != client.StatusOK || run.StateLost {
 				t.Fatalf("%s: %s", code, run.JSON)
 			}
