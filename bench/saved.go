@@ -36,15 +36,17 @@ func (s *server) variables() error {
 		return err
 	}
 	define, count := job{code: "x = 1 + 1\nprint(x)", stdout: "2\n"}, job{code: "print(len(df))", stdout: "1250000\n"}
+	change := job{code: "df.iloc[0, 0] += 1\n" + count.code, stdout: count.stdout}
 	parse := job{code: "import pandas as pd\ndf = pd.read_csv('df.csv')\n" + count.code, stdout: count.stdout}
 	samples, err := alternate(
 		s.call(saved, printSum).times(100), s.call(files, printSum).times(100), s.call(saved, define).times(100), s.call(files, define).times(100),
-		s.call(saved, count).times(2), s.call(csv, parse).times(1),
+		s.call(saved, change).times(1), s.call(saved, count).times(1), s.call(csv, parse).times(1),
 	)
 	if err == nil {
 		against("a `variables` call that prints, beside 100 MB saved", samples[0], "`files`", samples[1])
 		against("one that defines a variable", samples[2], "`files`", samples[3])
-		against("one that reads a 100 MB frame, and saves it again", samples[4], "`read_csv`", samples[5])
+		against("one that reads a 100 MB frame", samples[5], "`read_csv`", samples[6])
+		against("one that changes it", samples[4], "`read_csv`", samples[6])
 	}
 	return errors.Join(err, s.DeleteSandbox(s.ctx, saved), s.DeleteSandbox(s.ctx, csv))
 }
@@ -61,7 +63,8 @@ work()
 for j in range(500_000): last = len('a') + size
 print(time.perf_counter_ns() - began)`
 	saved, err := s.kept(client.StateVariables, "step = 1")
-	if err != nil {
+	unrelated, failed := s.kept(client.StateVariables, "step = 1")
+	if err := errors.Join(err, failed); err != nil {
 		return err
 	}
 	timed := func(run func() (string, error)) sampler {
@@ -77,21 +80,23 @@ print(time.perf_counter_ns() - began)`
 			return taken, err
 		}
 	}
-	cell := func(size string) sampler {
+	cell := func(sandbox, size, after string) sampler {
 		return timed(func() (string, error) {
-			run, err := s.RunIn(s.ctx, saved, client.Request{Code: fmt.Sprintf(loop, size)})
+			run, err := s.RunIn(s.ctx, sandbox, client.Request{Code: fmt.Sprintf(loop, size) + after})
 			if err != nil {
 				return "", err
 			}
 			return run.Stdout, nil
 		})
 	}
-	samples, err := alternate(cell("size = 1"), cell("size = step"), timed(func() (string, error) {
+	const forget = "\ndel time, work, size, began, j, last"
+	samples, err := alternate(cell(unrelated, "size = 1", forget), cell(saved, "size = step", ""), cell(saved, "size = 1", ""), timed(func() (string, error) {
 		return output(exec.CommandContext(s.ctx, s.python, "-c", fmt.Sprintf(loop, "size = 1")))
 	}))
 	if err == nil {
-		against("a tight loop in a call that loads nothing", samples[0], "plain Python", samples[2])
-		against("one in a call that has loaded", samples[1], "plain Python", samples[2])
+		against("a tight loop in a call that names no saved variable", samples[0], "plain Python", samples[3])
+		against("one in a call that has loaded", samples[1], "plain Python", samples[3])
+		against("one in a call that names a saved variable, and never loads", samples[2], "plain Python", samples[3])
 	}
 	return err
 }

@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"slices"
 	"time"
 
 	"github.com/sealbox-dev/sealbox/client"
@@ -42,6 +43,7 @@ type keeper struct {
 
 	asks, saving chan struct{}
 	asked        bool
+	intact       bool  // every layer was read, and had its digest
 	loadErr      error // the server's own failure to read a layer
 
 	blob      *workspace.Writer
@@ -133,6 +135,7 @@ func (k *keeper) send(to io.Writer, sound map[string]bool) error {
 		}
 	}
 	_, _ = io.WriteString(out, guest.LayersEnd)
+	k.intact = !slices.ContainsFunc(k.layers, func(layer workspace.Layer) bool { return !sound[layer.Blob] })
 	return nil
 }
 
@@ -200,6 +203,8 @@ func (k *keeper) saved(said *guest.Layer) (*workspace.Variables, error) {
 		next = below.With(workspace.Layer{Blob: content.Blob, Size: k.size, SHA256: content.SHA256, Keys: said.Keys})
 	}
 	switch {
+	case k.told.Task == "" && k.intact && slices.EqualFunc(next, k.layers, sameLayer):
+		return nil, nil // the call only read them, so the disk need not be waited for
 	case k.size > k.told.Room || next.Size() > k.told.Room:
 		return nil, errors.New("the saved variables and the files would be past limits.workspace_mib")
 	case k.overdrawn && (k.size > k.told.Bytes || next.Size() > k.told.Bytes):
@@ -208,6 +213,10 @@ func (k *keeper) saved(said *guest.Layer) (*workspace.Variables, error) {
 		return nil, fmt.Errorf("a sandbox saves at most %d variables and settings", guest.MaxKeys)
 	}
 	return &next, nil
+}
+
+func sameLayer(a, b workspace.Layer) bool {
+	return a.SHA256 == b.SHA256 && a.Size == b.Size && slices.Equal(a.Keys, b.Keys)
 }
 
 // made names the layer's blob, if it has one. A nil keeper has made none.

@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	bufferSize = 64 << 10
+	bufferSize = channel.MaxChunk
 	// pipeMost is the most that an unprivileged guest can make a pipe hold.
 	pipeMost = 1 << 20
 )

@@ -2,6 +2,8 @@
 
 import os
 
+from _sealbox_zygote import linux
+
 from . import report, saved
 from .call import CALL_FD, CHUNK, Call, decode, take
 from .locks import ForkLock
@@ -66,6 +68,8 @@ def answer(but: "set[str]") -> "Iterator[Layer]":
 
     while keys := take(int.from_bytes(take(4), "little")):
         left = int.from_bytes(take(8), "little")
+        if left > MAX_PIECE:
+            widen(CALL_FD)
         yield [key for key in decode(keys).split("\n") if key not in but], left, readinto
         while left:
             left -= len(take(min(left, CHUNK)))
@@ -101,9 +105,17 @@ def begin_saving() -> None:
 def send(data: bytes | memoryview) -> None:
     global is_cut
     view = memoryview(data).cast("B")
+    if len(view) > MAX_PIECE:
+        widen(report.REPORT_FD)
     for start in range(0, len(view), MAX_PIECE):
         if not report.write(report.record(b"B", [view[start : start + MAX_PIECE]])):
             is_cut = True
+
+
+def widen(pipe: int) -> None:
+    """A wider pipe wakes its two ends less often. If this fails, it is only slower."""
+    set_pipe_size = 1031
+    linux.libc.fcntl(pipe, set_pipe_size, MAX_PIECE)
 
 
 def report_losses(lost: "Lost") -> None:
