@@ -205,7 +205,7 @@ func (r *release) upgrade(t *testing.T) {
 		if err := <-v.ended; err != nil {
 			t.Errorf("a call was not left to finish: %v", err)
 		}
-		v.wantAfterwards(t, c, true)
+		v.wantAfterwards(t, c, false)
 	}
 	if listed, err := c.Keys(t.Context()); err != nil || len(listed) != 2 || expect(t, c, "", "", "").Verified.KeyID != key.ID() {
 		t.Errorf("the new key is not signing, or the old one is gone: %v, %v", listed, err)
