@@ -97,10 +97,10 @@ def settle() -> None:
 
 def forget() -> None:
     """Drop the saved variables unread, for %reset."""
-    from . import notebook
+    from . import session
 
     with lock:
-        notebook.displacing.clear()
+        session.displacing.clear()
         for name in list(lost):
             forget_loss(name)
         settle()

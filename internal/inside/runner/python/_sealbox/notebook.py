@@ -13,8 +13,6 @@ if TYPE_CHECKING:
     from .shell import Shell
 
 shell: "Shell | None" = None
-# Saved variables that a load has put in the place of IPython's own. A magic such as %timeit puts those back as it ends.
-displacing: dict[str, object] = {}
 
 
 def library_path() -> list[str]:

@@ -11,6 +11,8 @@ main: "ModuleType"  # The sandbox's own variables.
 count = 0  # Of cells, in all contexts.
 flags = 0  # For the compiler, from `from __future__ import`.
 around: "Callable[[str], AbstractContextManager[None]] | None" = None  # What magics do around each cell.
+# Saved variables that a load has put in the place of IPython's own. A magic such as %timeit puts those back as it ends.
+displacing: dict[str, object] = {}
 
 # These are set only where some variables are saved or lost.
 before_cell: "Callable[[str, ModuleType], None] | None" = None  # Is given the context and its variables.

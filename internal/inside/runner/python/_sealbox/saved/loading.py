@@ -4,7 +4,7 @@ import gc
 import io
 import marshal
 
-from .. import errors, notebook
+from .. import errors, notebook, session
 from . import alarm, covered, modules, reasons, records
 from .applying import Settings
 
@@ -149,7 +149,7 @@ class Loading:
             elif name == "__annotations__":
                 dict.__setitem__(namespace := self.namespace_of(context), name, value | dict.get(namespace, name, {}))
             elif notebook.is_ipythons(name, dict.get(namespace := self.namespace_of(context), name)):
-                notebook.displacing[name] = namespace[name] = value
+                session.displacing[name] = namespace[name] = value
             else:
                 dict.setdefault(namespace, name, value)
         except KeyboardInterrupt:

@@ -3,7 +3,7 @@
 import sys
 import time
 
-from .. import notebook
+from .. import notebook, session
 from . import reasons, records, settings
 from .records import record
 
@@ -115,8 +115,8 @@ class Saving:
 def variables_in(namespace: "Namespace") -> "Iterator[tuple[str, Any]]":
     for name, value in list(dict.items(namespace)):
         if notebook.is_ipythons(name, value):
-            if name in notebook.displacing:
-                yield name, notebook.displacing[name]
+            if name in session.displacing:
+                yield name, session.displacing[name]
         elif name not in NOT_VARIABLES and (name != "__annotations__" or value):
             yield name, value
 
