@@ -90,6 +90,7 @@ type Memory struct {
 	waiting         map[*need]struct{} // for room
 	leaving         map[any]time.Time  // occupants that are being evicted; or killed, until then
 	holdSince       time.Time
+	recent          []sample // the largest first
 	evicted, killed int64
 }
 
@@ -101,11 +102,12 @@ type need struct {
 // A view is the machine at one look.
 type view struct {
 	levels
-	free, held int64
-	share      int64
-	byTenant   map[string]int64
-	coming     int64 // bytes that are on their way back
-	shrunk     bool
+	free, held  int64
+	share       int64
+	byTenant    map[string]int64
+	coming      int64 // bytes that are on their way back
+	shrunk      bool
+	recentShare int64 // the largest that share has lately been
 }
 
 // NewMemory returns one that must be Run.

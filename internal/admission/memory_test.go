@@ -82,6 +82,23 @@ func TestWhoGivesWay(t *testing.T) {
 	}
 }
 
+func TestMemoryThatNobodyHoldsMovesAModestTenantOnlyIfItLasts(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m := newMachine(t, 0, "b1 150 idle", "a1 200 unsavable")
+		m.look()
+		m.config.Free = func(int64) int64 { return 100 * mib }
+		m.look()
+		if synctest.Wait(); len(m.did) > 0 {
+			t.Errorf("at once: %q", m.did)
+		}
+		time.Sleep(2 * killTime)
+		m.look()
+		if synctest.Wait(); !slices.Equal(m.did, []string{"evict b1"}) {
+			t.Errorf("later: %q", m.did)
+		}
+	})
+}
+
 func TestWhoIsLetIn(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		m := newMachine(t, 0, "a1 700 idle")

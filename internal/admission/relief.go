@@ -10,6 +10,12 @@ import (
 
 // This file makes room in memory.
 
+// A sample is what the tenants had to share at one look.
+type sample struct {
+	at    time.Time
+	bytes int64
+}
+
 // look takes in the machine, acts on it, and returns how long it is safe not to look again.
 func (m *Memory) look() time.Duration {
 	m.mu.Lock()
@@ -18,8 +24,8 @@ func (m *Memory) look() time.Duration {
 	m.mu.Unlock()
 	defer close(looked)
 
-	// Nobody is to be killed for what a sandbox held a while ago. Only this goroutine writes last.
-	fresh := m.config.Free(m.last.held) < m.last.hold
+	// Nobody is to be killed or moved by figures from before the shortage. Only this goroutine writes last.
+	fresh := m.config.Free(m.last.held) < max(m.last.hold, min(m.last.soft, m.last.free))
 	all, v := m.config.Survey(fresh), view{byTenant: map[string]int64{}}
 	for _, o := range all {
 		v.held, v.byTenant[o.Tenant] = v.held+o.Bytes, v.byTenant[o.Tenant]+o.Bytes
@@ -35,7 +41,13 @@ func (m *Memory) look() time.Duration {
 		wanted = max(wanted, n.bytes)
 		v.byTenant[n.tenant] += 0 // one that waits has a share too
 	}
-	v.share = (v.held + v.free - v.soft) / int64(max(len(v.byTenant), 1))
+	divisible, tenants := v.held+v.free-v.soft, int64(max(len(v.byTenant), 1))
+	v.share = divisible / tenants
+	// Memory that was just taken, or is on its way back from a kill, is neither held nor free. That
+	// shrinks every share for a moment, which is no reason to move the sandboxes of a modest tenant.
+	m.recent = slices.DeleteFunc(m.recent, func(s sample) bool { return s.bytes <= divisible || time.Since(s.at) > killTime })
+	m.recent = append(m.recent, sample{time.Now(), divisible})
+	v.recentShare = m.recent[0].bytes / tenants
 	maps.DeleteFunc(m.leaving, func(_ any, until time.Time) bool { return !until.IsZero() && time.Now().After(until) })
 	slices.SortFunc(all, func(a, b Occupant) int { return cmp.Or(cmp.Compare(a.Cost, b.Cost), a.Used.Compare(b.Used)) })
 
@@ -97,7 +109,10 @@ func (m *Memory) relieve(v *view, all []Occupant, wanted int64) {
 	v.shrunk = m.config.Shrink(max(idleFor, time.Duration(min(v.free/v.kill, 1))*calmIdle))
 	over := map[string]int64{}
 	for tenant, held := range v.byTenant {
-		over[tenant] = held - v.share
+		over[tenant] = held - v.recentShare
+	}
+	if left < v.hold && len(over) > 0 {
+		over[v.greatest()] += v.recentShare - v.share
 	}
 	for n := range m.waiting {
 		over[n.tenant] += n.bytes
@@ -118,9 +133,13 @@ func (m *Memory) relieve(v *view, all []Occupant, wanted int64) {
 	}
 	// What little the sandboxes hold is not what fills a machine that has other programs.
 	if v.held >= v.kill && (left < v.kill && coming == 0 && !v.shrunk || v.free < v.kill/2 && !m.isKilling(all)) {
-		greatest := slices.MaxFunc(slices.Collect(maps.Keys(v.byTenant)), func(a, b string) int { return cmp.Compare(v.byTenant[a], v.byTenant[b]) })
-		m.kill(ofTenant(all, greatest))
+		m.kill(ofTenant(all, v.greatest()))
 	}
+}
+
+// greatest returns the tenant that holds the most.
+func (v *view) greatest() string {
+	return slices.MaxFunc(slices.Collect(maps.Keys(v.byTenant)), func(a, b string) int { return cmp.Compare(v.byTenant[a], v.byTenant[b]) })
 }
 
 // holdToLimit takes the same steps against a tenant that has more than any may.
