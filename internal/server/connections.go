@@ -25,7 +25,7 @@ const (
 	unreadBytes = 1 << 20
 )
 
-// A listener puts each connection in the lobby.
+// A listener counts each new connection against the limit for those with no tenant yet: see lobby.go.
 type listener struct {
 	*net.TCPListener
 	lobby *lobby
