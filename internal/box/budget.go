@@ -11,6 +11,8 @@ import (
 type Footprint struct {
 	Memory     int64         // bytes, of its files too
 	Background time.Duration // processor time since it last ran a call or a process that it was asked to
+	Files      int64         // their part of Memory
+	CPU        time.Duration // all that it has used in this box
 }
 
 // Measure brings the footprints of the box's sandboxes up to date. It returns at once if that is already under way.
@@ -22,7 +24,7 @@ func (b *Box) Measure(fresh bool) {
 	answer := b.askAside(&channel.Request{Kind: &channel.Request_Measure{Measure: &channel.Measure{Fresh: fresh}}})
 	footprints := map[uint64]Footprint{}
 	for _, one := range answer.GetFootprints().GetAll() {
-		footprints[one.Sandbox] = Footprint{bounded(one.MemoryBytes), time.Duration(bounded(one.BackgroundNs))}
+		footprints[one.Sandbox] = Footprint{bounded(one.MemoryBytes), time.Duration(bounded(one.BackgroundNs)), bounded(one.FilesBytes), time.Duration(bounded(one.CpuNs))}
 	}
 	b.footprints.Store(&footprints)
 }

@@ -188,6 +188,7 @@ func (s *Sandbox) ask(message *channel.Request) (*request, error) {
 		s.created = true
 		message.Create = &channel.Spec{
 			State: wireStates[s.spec.State], Limits: wireLimits(s.spec.Limits), Rollback: s.spec.Rollback, Preloaded: s.spec.Preloaded,
+			UserHome: s.spec.UserHome,
 		}
 	}
 	return s.box.ask(message)

@@ -39,6 +39,7 @@ type Spec struct {
 	Limits    receipt.Limits
 	Rollback  bool
 	Preloaded bool // fork from the zygote with Options.Preload, if there is one
+	UserHome  bool // see channel.UserDir
 }
 
 // Call is one execution.

@@ -1122,11 +1122,13 @@ func (x *Limits) GetWorkspaceEntries() uint32 {
 
 // Spec describes a sandbox.
 type Spec struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	State         State                  `protobuf:"varint,1,opt,name=state,proto3,enum=sealbox.channel.State" json:"state,omitempty"`
-	Limits        *Limits                `protobuf:"bytes,2,opt,name=limits,proto3" json:"limits,omitempty"`
-	Rollback      bool                   `protobuf:"varint,3,opt,name=rollback,proto3" json:"rollback,omitempty"`
-	Preloaded     bool                   `protobuf:"varint,4,opt,name=preloaded,proto3" json:"preloaded,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	State     State                  `protobuf:"varint,1,opt,name=state,proto3,enum=sealbox.channel.State" json:"state,omitempty"`
+	Limits    *Limits                `protobuf:"bytes,2,opt,name=limits,proto3" json:"limits,omitempty"`
+	Rollback  bool                   `protobuf:"varint,3,opt,name=rollback,proto3" json:"rollback,omitempty"`
+	Preloaded bool                   `protobuf:"varint,4,opt,name=preloaded,proto3" json:"preloaded,omitempty"`
+	// In STATE_MEMORY, where the box can mount: see UserDir in walls.go.
+	UserHome      bool `protobuf:"varint,30,opt,name=user_home,json=userHome,proto3" json:"user_home,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1185,6 +1187,13 @@ func (x *Spec) GetRollback() bool {
 func (x *Spec) GetPreloaded() bool {
 	if x != nil {
 		return x.Preloaded
+	}
+	return false
+}
+
+func (x *Spec) GetUserHome() bool {
+	if x != nil {
+		return x.UserHome
 	}
 	return false
 }
@@ -1508,6 +1517,8 @@ type Footprint struct {
 	MemoryBytes uint64                 `protobuf:"varint,2,opt,name=memory_bytes,json=memoryBytes,proto3" json:"memory_bytes,omitempty"` // its files too
 	// Processor time since it last ran a call or a process that it was asked to.
 	BackgroundNs  uint64 `protobuf:"varint,3,opt,name=background_ns,json=backgroundNs,proto3" json:"background_ns,omitempty"`
+	CpuNs         uint64 `protobuf:"varint,30,opt,name=cpu_ns,json=cpuNs,proto3" json:"cpu_ns,omitempty"`                // all that it has used in this box
+	FilesBytes    uint64 `protobuf:"varint,31,opt,name=files_bytes,json=filesBytes,proto3" json:"files_bytes,omitempty"` // the part of memory_bytes that is its files
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1559,6 +1570,20 @@ func (x *Footprint) GetMemoryBytes() uint64 {
 func (x *Footprint) GetBackgroundNs() uint64 {
 	if x != nil {
 		return x.BackgroundNs
+	}
+	return 0
+}
+
+func (x *Footprint) GetCpuNs() uint64 {
+	if x != nil {
+		return x.CpuNs
+	}
+	return 0
+}
+
+func (x *Footprint) GetFilesBytes() uint64 {
+	if x != nil {
+		return x.FilesBytes
 	}
 	return 0
 }
@@ -2148,12 +2173,13 @@ const file_channel_proto_rawDesc = "" +
 	"\tprocesses\x18\x04 \x01(\rR\tprocesses\x12'\n" +
 	"\x0fworkspace_bytes\x18\x05 \x01(\x04R\x0eworkspaceBytes\x12!\n" +
 	"\foutput_bytes\x18\x06 \x01(\x04R\voutputBytes\x12+\n" +
-	"\x11workspace_entries\x18\a \x01(\rR\x10workspaceEntries\"\x9f\x01\n" +
+	"\x11workspace_entries\x18\a \x01(\rR\x10workspaceEntries\"\xbc\x01\n" +
 	"\x04Spec\x12,\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x16.sealbox.channel.StateR\x05state\x12/\n" +
 	"\x06limits\x18\x02 \x01(\v2\x17.sealbox.channel.LimitsR\x06limits\x12\x1a\n" +
 	"\brollback\x18\x03 \x01(\bR\brollback\x12\x1c\n" +
-	"\tpreloaded\x18\x04 \x01(\bR\tpreloaded\"!\n" +
+	"\tpreloaded\x18\x04 \x01(\bR\tpreloaded\x12\x1b\n" +
+	"\tuser_home\x18\x1e \x01(\bR\buserHome\"!\n" +
 	"\x05Write\x12\x18\n" +
 	"\achanges\x18\x01 \x01(\x04R\achanges\"\x1a\n" +
 	"\x04Save\x12\x12\n" +
@@ -2170,11 +2196,14 @@ const file_channel_proto_rawDesc = "" +
 	"\ahold_ns\x18\x01 \x01(\x04R\x06holdNs\x12\x12\n" +
 	"\x04kill\x18\x02 \x01(\bR\x04kill\"\x1f\n" +
 	"\aMeasure\x12\x14\n" +
-	"\x05fresh\x18\x01 \x01(\bR\x05fresh\"m\n" +
+	"\x05fresh\x18\x01 \x01(\bR\x05fresh\"\xa5\x01\n" +
 	"\tFootprint\x12\x18\n" +
 	"\asandbox\x18\x01 \x01(\x04R\asandbox\x12!\n" +
 	"\fmemory_bytes\x18\x02 \x01(\x04R\vmemoryBytes\x12#\n" +
-	"\rbackground_ns\x18\x03 \x01(\x04R\fbackgroundNs\":\n" +
+	"\rbackground_ns\x18\x03 \x01(\x04R\fbackgroundNs\x12\x15\n" +
+	"\x06cpu_ns\x18\x1e \x01(\x04R\x05cpuNs\x12\x1f\n" +
+	"\vfiles_bytes\x18\x1f \x01(\x04R\n" +
+	"filesBytes\":\n" +
 	"\n" +
 	"Footprints\x12,\n" +
 	"\x03all\x18\x01 \x03(\v2\x1a.sealbox.channel.FootprintR\x03all\"\x81\x01\n" +

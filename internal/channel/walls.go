@@ -32,6 +32,15 @@ const (
 	SharedDir    = "/dev/shm"
 )
 
+// UserDir is a link to the workspace. In a sandbox with Spec.user_home it is the
+// workspace itself, and the home of a guest who is named user. For that a backend's
+// root has UserCovers, whose home, passwd and group are mounted over the usual ones.
+// Its homes then shows the usual /home, which may hold the environment.
+const (
+	UserDir    = "/home/user"
+	UserCovers = "/.sealbox/user"
+)
+
 // KeepDir is an empty folder of a backend's root, where the orchestrator
 // mounts kept workspaces. Only a box with WallMount needs it.
 const KeepDir = "/run/sealbox"

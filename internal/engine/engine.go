@@ -81,6 +81,7 @@ func New(c Config) (*Engine, error) {
 		e.background.Go(func() { e.memory.Run(e.ctx) })
 		e.every(time.Second, e.tidy)
 		e.every(5*time.Second, e.sandboxes.Collect)
+		e.every(sandbox.SampleEvery, e.sandboxes.Sample)
 		e.every(time.Minute, e.ledger.Collect)
 	}
 	return e, nil

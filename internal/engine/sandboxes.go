@@ -24,6 +24,7 @@ type NewSandbox struct {
 	Request        client.SandboxRequest
 	Labels         map[string]string // a door's own
 	AutoPause      sandbox.AutoPause
+	UserHome       bool   // see channel.UserDir
 	IdempotencyKey string // a repeat gets the first sandbox
 }
 
@@ -64,7 +65,7 @@ func (e *Engine) planSandbox(ctx context.Context, who Principal, asked NewSandbo
 	}
 	spec := sandbox.Spec{Tags: sandbox.Tags{Labels: map[string]string{}, AutoPause: asked.AutoPause}, Settings: sandbox.Settings{
 		Environment: cmp.Or(r.Environment, pool.DefaultEnvironment), Limits: e.config.ForSandbox(r.Limits), Rollback: r.Rollback,
-		Metadata: maps.Clone(r.Metadata), Env: maps.Clone(r.Env),
+		Metadata: maps.Clone(r.Metadata), Env: maps.Clone(r.Env), UserHome: asked.UserHome,
 	}}
 	maps.Copy(spec.Labels, asked.Labels)
 	if spec.State, err = who.stateOfNew(r.State, spec.Labels); err == nil && r.Rollback && spec.State != client.StateMemory {
@@ -132,6 +133,11 @@ func with[T any](ctx context.Context, e *Engine, who Principal, id string, f fun
 // Sandbox describes a sandbox.
 func (e *Engine) Sandbox(ctx context.Context, who Principal, id string) (sandbox.Info, error) {
 	return with(ctx, e, who, id, (*sandbox.Sandbox).Info)
+}
+
+// Samples returns what a sandbox has lately used, oldest first.
+func (e *Engine) Samples(ctx context.Context, who Principal, id string) ([]sandbox.Sample, error) {
+	return with(ctx, e, who, id, (*sandbox.Sandbox).Samples)
 }
 
 // Peek is Sandbox as the store has it. It loads nothing, so it suits a caller who has yet to prove anything.

@@ -104,6 +104,8 @@ const (
 	// ColumnsType is one more form of a table: each column's values, by its name.
 	// Lists and dictionaries also get the form application/json.
 	ColumnsType = "application/vnd.sealbox.columns+json"
+	// ChartType is one more form of a figure: the data that it shows, as charts.py describes it.
+	ChartType = "application/vnd.sealbox.chart+json"
 )
 
 // Encode returns the payload of a box's call.

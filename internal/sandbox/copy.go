@@ -55,7 +55,7 @@ func (s *Sandbox) makeCopy(ctx context.Context) error {
 		return err
 	}
 	s.dropCopy(nil)
-	spec := box.Spec{State: s.State, Limits: limits.Fill(s.Limits, r.Limits.Defaults), Rollback: s.Rollback, Preloaded: r.Preloaded}
+	spec := box.Spec{State: s.State, Limits: limits.Fill(s.Limits, r.Limits.Defaults), Rollback: s.Rollback, Preloaded: r.Preloaded, UserHome: s.UserHome}
 	if s.lease, err = r.Pool.Lease(ctx, s.owner, env, spec, s); err != nil {
 		return err
 	}

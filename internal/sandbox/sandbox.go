@@ -47,6 +47,7 @@ type Settings struct {
 	Rollback    bool              `json:"rollback,omitempty"`
 	Metadata    map[string]string `json:"metadata,omitempty"`
 	Env         map[string]string `json:"env,omitempty"`
+	UserHome    bool              `json:"user_home,omitempty"` // see channel.UserDir
 }
 
 // Tags are what doors put on a sandbox, and may change. A fork has its own.
@@ -93,6 +94,7 @@ type Sandbox struct {
 	state    atomic.Int32
 	uploads  atomic.Int32 // under way
 	tidying  atomic.Bool
+	samples  samples
 
 	running        atomic.Int32 // processes
 	weight         atomic.Int64 // see weigh

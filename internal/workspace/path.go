@@ -39,7 +39,7 @@ var ErrOutside = errors.New("the path is outside " + channel.WorkspaceDir + ", "
 
 // spellings are the absolute paths by which a guest reaches each kept folder.
 var spellings = []struct{ absolute, root string }{
-	{channel.WorkspaceDir, Root}, {Temp, Temp}, {Home, Home}, {"/home/user", Root}, {"/var/tmp", Temp},
+	{channel.WorkspaceDir, Root}, {Temp, Temp}, {Home, Home}, {channel.UserDir, Root}, {"/var/tmp", Temp},
 }
 
 // Clean returns the one spelling of a path, or says why there is none.

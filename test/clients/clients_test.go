@@ -17,6 +17,11 @@ func TestE2BClient(t *testing.T) { suite(t, "e2b.js", "TEST_PACKAGE=@e2b/code-in
 
 func TestOldestE2BClient(t *testing.T) { suite(t, "e2b.js", "TEST_PACKAGE=code-interpreter-old") }
 
+func TestE2BSandboxes(t *testing.T) {
+	t.Parallel() // it waits for metrics
+	suite(t, "e2b_sandbox.js")
+}
+
 func TestE2BLifecycle(t *testing.T) {
 	for _, name := range []string{"@e2b/code-interpreter", "code-interpreter-old"} {
 		t.Run(path.Base(name), func(t *testing.T) {
@@ -27,7 +32,8 @@ func TestE2BLifecycle(t *testing.T) {
 }
 
 func TestPythonClients(t *testing.T) {
-	for _, module := range []string{"test_vertex", "test_e2b"} {
+	t.Parallel()
+	for _, module := range []string{"test_vertex", "test_e2b", "test_e2b_sandbox.Sync", "test_e2b_sandbox.Async", "test_e2b_charts"} {
 		t.Run(module, func(t *testing.T) {
 			t.Parallel()
 			if out := python(t, nil, "-m", "unittest", module); strings.Contains(out, "Ran 0 ") {

@@ -186,7 +186,6 @@ test("the policy judges code, commands, their stdin, variables and uploads", asy
 test("what is not supported says so", async (t) => {
   const sandbox = await open(t);
   for (const attempt of [
-    () => sandbox.getMetrics(),
     () => sandbox.files.watchDir(".", () => {}),
     () => sandbox.pty.create({ cols: 80, rows: 24, onData: () => {} }),
     () => sandbox.commands.run("id", { user: "root" }),

@@ -19,7 +19,11 @@ func (r *request) timeout() float64 {
 
 // newCall gives a request the sandbox's variables, beneath its own.
 func (r *request) newCall(asked client.Request) engine.Call {
-	variables := labelled(r.sandbox, labelVariable)
+	variables := map[string]string{}
+	if r.state == client.StateMemory {
+		variables = map[string]string{"HOME": home, "USER": user, "LOGNAME": user}
+	}
+	maps.Copy(variables, labelled(r.sandbox, labelVariable))
 	maps.Copy(variables, asked.Env)
 	asked.Env, asked.InlineFiles, asked.Limits.TimeoutSeconds = variables, new(false), r.timeout()
 	return door.NewCall(r.caller, r.sandbox, asked)

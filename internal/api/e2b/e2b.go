@@ -41,6 +41,7 @@ func Routes(s *api.Service) []api.Route {
 		control(get, version+"/sandboxes", (*request).list)
 		control(get, version+"/sandboxes/{id}", (*request).info)
 		control(remove, version+"/sandboxes/{id}", (*request).kill)
+		control(get, version+"/sandboxes/{id}/metrics", (*request).metrics)
 		control(post, version+"/sandboxes/{id}/connect", (*request).connect)
 		control(post, version+"/sandboxes/{id}/timeout", (*request).setTimeout)
 		control(post, version+"/sandboxes/{id}/pause", (*request).pause)

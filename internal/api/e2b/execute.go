@@ -76,7 +76,7 @@ func (r *request) cell(asked *executeRequest) (engine.Call, error) {
 	call := r.newCall(client.Request{Code: *asked.Code, Language: in.Language, Env: asked.Variables, Nonce: asked.Nonce})
 	if r.state == client.StateMemory {
 		call.Context = &guest.Context{Name: in.ID, Folder: in.Folder}
-		call.Request.Env["HOME"] = cmp.Or(call.Request.Env["HOME"], home)
+		call.Request.Env["PWD"] = in.Folder // a shell then names it so, even where it is a link
 	}
 	return call, nil
 }
@@ -191,6 +191,8 @@ func resultLine(bundle client.Bundle, isMain bool) object {
 			result["text"] = text
 		case "application/json":
 			result["json"] = form
+		case guest.ChartType:
+			result["chart"] = form
 		case guest.ColumnsType:
 			result["data"] = form
 		case "text/html", "text/markdown", "text/latex", "image/png", "image/jpeg", "image/svg+xml", "application/pdf", "application/javascript":

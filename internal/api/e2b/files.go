@@ -5,7 +5,6 @@ import (
 	"compress/gzip"
 	"errors"
 	"io"
-	"io/fs"
 	"mime"
 	"mime/multipart"
 	"net/http"
@@ -15,6 +14,7 @@ import (
 
 	"github.com/sealbox-dev/sealbox/internal/api"
 	"github.com/sealbox-dev/sealbox/internal/api/door"
+	"github.com/sealbox-dev/sealbox/internal/channel"
 	"github.com/sealbox-dev/sealbox/internal/engine"
 	"github.com/sealbox-dev/sealbox/internal/problem"
 	"github.com/sealbox-dev/sealbox/internal/sandbox"
@@ -23,7 +23,7 @@ import (
 
 const (
 	user = "user"
-	home = "/home/user" // in a sandbox, a link to the workspace
+	home = channel.UserDir
 )
 
 func absolute(name string) string {
@@ -118,6 +118,9 @@ func (r *request) uploadBody() (body io.Reader, size int64, err error) {
 	}
 }
 
+// unescapeName undoes what HTML's rules for a form do to a file's name.
+var unescapeName = strings.NewReplacer("%22", `"`, "%0A", "\n", "%0D", "\r")
+
 func eachPart(form *multipart.Reader, take func(name string, part io.Reader) error) error {
 	for {
 		part, err := form.NextPart()
@@ -132,40 +135,10 @@ func eachPart(form *multipart.Reader, take func(name string, part io.Reader) err
 		if params["name"] != "file" {
 			return door.Invalidf(`each part of the form must be named "file"`)
 		}
-		if err := take(params["filename"], part); err != nil {
+		if err := take(unescapeName.Replace(params["filename"]), part); err != nil {
 			return err
 		}
 	}
-}
-
-type entry struct {
-	Name        string    `json:"name"`
-	Type        string    `json:"type"`
-	Path        string    `json:"path"`
-	Size        int64     `json:"size,string"`
-	Mode        uint32    `json:"mode"`
-	Permissions string    `json:"permissions"`
-	Owner       string    `json:"owner"`
-	Group       string    `json:"group"`
-	Modified    time.Time `json:"modifiedTime"`
-	Target      string    `json:"symlinkTarget,omitempty"`
-}
-
-// entryOf gives a link the type of what it leads to, as clients know no other.
-func (r *request) entryOf(file workspace.Entry) entry {
-	name := absolute(workspace.Text(file.Path))
-	kind, mode := "FILE_TYPE_FILE", fs.FileMode(file.Mode).Perm()
-	switch file.Kind {
-	case workspace.Folder:
-		kind, mode = "FILE_TYPE_DIRECTORY", mode|fs.ModeDir
-	case workspace.Link:
-		mode |= fs.ModeSymlink
-		if end, _ := r.service.Engine.StatFile(r.Context(), r.caller.Principal, r.sandbox.ID, file.Path, true); end.Kind == workspace.Folder {
-			kind = "FILE_TYPE_DIRECTORY"
-		}
-	case workspace.File:
-	}
-	return entry{path.Base(name), kind, name, file.Size, uint32(mode.Perm()), mode.String(), user, user, door.ModTime(file), workspace.Text(file.Target)}
 }
 
 type pathRequest struct {

@@ -3,6 +3,7 @@ package e2b
 import (
 	"cmp"
 	"errors"
+	"math"
 	"net/http"
 	"strconv"
 	"time"
@@ -99,13 +100,14 @@ func (r *request) longestTimeout(labels map[string]string) int64 {
 }
 
 // life reads a timeout, counted from now, for the sandbox with these labels.
-func (r *request) life(timeout *int64, labels map[string]string) (life, error) {
+// Python's client sends it as it was given, so it may have a fraction.
+func (r *request) life(timeout *float64, labels map[string]string) (life, error) {
 	most := r.longestTimeout(labels)
-	seconds := *cmp.Or(timeout, new(min(defaultTimeout, most)))
-	if seconds < 0 || seconds > most {
+	asked := *cmp.Or(timeout, new(float64(min(defaultTimeout, most))))
+	if asked < 0 || asked > float64(most) {
 		return life{}, door.Invalidf("timeout must be from 0 to %d seconds", most)
 	}
-	seconds = max(seconds, 1)
+	seconds := max(int64(math.Ceil(asked)), 1)
 	if labels[labelAutoPause] == "" {
 		return life{seconds: seconds, ttl: seconds}, nil
 	}
@@ -114,7 +116,7 @@ func (r *request) life(timeout *int64, labels map[string]string) (life, error) {
 }
 
 func (r *request) setTimeout() error {
-	var asked struct{ Timeout *int64 }
+	var asked struct{ Timeout *float64 }
 	if err := r.read(&asked); err != nil {
 		return err
 	}
@@ -184,7 +186,7 @@ func (r *request) resume(life life) error {
 // connect wakes a paused sandbox. It lengthens a running one's life, and never shortens it.
 func (r *request) connect() error {
 	var asked struct {
-		Timeout *int64
+		Timeout *float64
 		Memory  *bool
 	}
 	if err := r.read(&asked); err != nil {
@@ -223,7 +225,7 @@ func (r *request) enterAwake() error {
 		return paused()
 	}
 	first, _ := strconv.ParseInt(labels[labelTimeout], 10, 64)
-	life, err := r.life(new(min(max(first, defaultTimeout), r.longestTimeout(labels))), labels)
+	life, err := r.life(new(float64(min(max(first, defaultTimeout), r.longestTimeout(labels)))), labels)
 	if err != nil {
 		return err
 	}

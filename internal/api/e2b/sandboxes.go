@@ -91,7 +91,7 @@ func carried(labels map[string]string) map[string]string {
 
 type createRequest struct {
 	TemplateID string
-	Timeout    *int64
+	Timeout    *float64
 	Metadata   map[string]string
 	EnvVars    map[string]string
 
@@ -165,14 +165,14 @@ func (r *request) fromTemplate(template string) (wanted engine.NewSandbox, err e
 		}
 	}
 	wanted.Request.Snapshot, wanted.Labels = from.ID, carried(from.Labels)
-	wanted.Labels[labelTemplate] = template
+	wanted.Labels[labelTemplate], wanted.UserHome = template, true
 	return wanted, err
 }
 
 // fork answers with an item for each, which is the sandbox or why it cannot be had.
 func (r *request) fork() error {
 	var asked struct {
-		Timeout *int64
+		Timeout *float64
 		Count   *int
 	}
 	if err := r.read(&asked); err != nil {

@@ -80,8 +80,9 @@ func New(env *environment.Environment, hide []string) (*Plan, error) {
 		}
 	}
 	p.addSettings(env.Root)
+	p.addUserCovers()
 	// Last come the conveniences, which give way to an environment.
-	p.Links = append(p.Links, Link{"/var/tmp", channel.TempDir}, Link{"/home/user", channel.WorkspaceDir})
+	p.Links = append(p.Links, Link{"/var/tmp", channel.TempDir}, Link{channel.UserDir, channel.WorkspaceDir})
 	if env.Python != "" {
 		p.Links = append(p.Links, Link{environment.Aliases + "/python", env.Python})
 	}

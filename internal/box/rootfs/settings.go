@@ -1,7 +1,6 @@
 package rootfs
 
 import (
-	"fmt"
 	"io/fs"
 	"os"
 	"path"
@@ -34,10 +33,8 @@ func isSetting(name string) bool {
 }
 
 func (p *Plan) addSettings(root string) {
-	user := fmt.Sprintf("sandbox:x:%d:%[1]d:sandbox:%s:/bin/sh\n", channel.GuestUID, channel.HomeDir)
+	p.addAccounts("/etc", "sandbox", channel.HomeDir)
 	for name, text := range map[string]string{
-		"passwd":        "root:x:0:0:root:/:/bin/sh\n" + user + "nobody:x:65534:65534:nobody:/nonexistent:/bin/false\n",
-		"group":         fmt.Sprintf("root:x:0:\nsandbox:x:%d:\nnogroup:x:65534:\n", channel.GuestUID),
 		"hostname":      Hostname + "\n",
 		"hosts":         "127.0.0.1 localhost\n127.0.1.1 " + Hostname + "\n::1 localhost ip6-localhost\n",
 		"resolv.conf":   "# A sandbox has no network.\n",

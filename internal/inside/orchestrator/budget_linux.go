@@ -15,6 +15,7 @@ import (
 type budgeted struct {
 	resident, files atomic.Uint64 // bytes
 	background      atomic.Uint64 // as in channel.Footprint
+	cpu, lastCPU    atomic.Int64  // all of its guests' processor time, and the last reading of the present one's
 	heldUntil       atomic.Int64  // Unix nanoseconds
 	doomed          atomic.Bool
 }
@@ -29,7 +30,10 @@ func (b *box) measure(r request) {
 			}
 			s.mu.Unlock()
 		}
-		answer.All = append(answer.All, &channel.Footprint{Sandbox: s.id, MemoryBytes: s.resident.Load() + s.files.Load(), BackgroundNs: s.background.Load()})
+		answer.All = append(answer.All, &channel.Footprint{
+			Sandbox: s.id, MemoryBytes: s.resident.Load() + s.files.Load(), FilesBytes: s.files.Load(),
+			BackgroundNs: s.background.Load(), CpuNs: uint64(s.cpu.Load()),
+		})
 	}
 	_ = r.Answer(&channel.Frame{Body: &channel.Frame_Footprints{Footprints: answer}})
 }
@@ -39,8 +43,14 @@ func (s *sandbox) noteMemory(resident uint64, files fullness) {
 	s.files.Store(files.bytes + files.inodes*inodeSize)
 }
 
+// noteCPU adds what has been used since the last reading. A new guest's readings start again from zero.
+func (s *sandbox) noteCPU(reading time.Duration) {
+	s.cpu.Add(max(int64(reading)-s.lastCPU.Swap(int64(reading)), 0))
+}
+
 // recount notes exactly what an idle interpreter holds, unless it has not run since that was last done. It needs mu.
 func (s *sandbox) recount(cpu time.Duration) {
+	s.noteCPU(cpu)
 	if p := s.guest.init; cpu != s.countedCPU {
 		s.noteMemory(max(p.sample(0).memory, p.charged()), s.volume.fullness())
 		s.countedCPU = cpu
@@ -68,6 +78,7 @@ func (b *box) restrain(r request, order *channel.Restrain) {
 
 // obey stops a call's processes and its clock for as long as the server holds it.
 func (c *call) obey() {
+	c.sandbox.noteCPU(c.cpuStart + time.Duration(c.ended.CpuNs))
 	p, now := c.guest.init, time.Now()
 	held := c.phase == running && now.UnixNano() < c.sandbox.heldUntil.Load() && !c.request.Cancelled()
 	if !c.heldAt.IsZero() {

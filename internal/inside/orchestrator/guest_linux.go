@@ -27,6 +27,7 @@ type guest struct {
 type spawning struct {
 	cells  bool
 	probe  bool
+	user   bool // as Spec.user_home
 	limits *channel.Limits
 	volume *volume // a kept one, or nil
 }
@@ -109,6 +110,9 @@ func flagsOf(want spawning) (flags byte) {
 	}
 	if want.volume != nil {
 		flags |= flagKept
+	}
+	if want.user {
+		flags |= flagUserHome
 	}
 	return flags
 }

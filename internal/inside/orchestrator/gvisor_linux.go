@@ -59,7 +59,12 @@ func (v *gVisor) start() (err error) {
 	return err
 }
 
-func (v *gVisor) open(s *sandbox) error { return v.claim(s, v.renewTogether) }
+func (v *gVisor) open(s *sandbox) error {
+	if s.cells() && s.spec.UserHome {
+		return v.claim(s, v.renewAsUserHome)
+	}
+	return v.claim(s, v.renewTogether)
+}
 
 func (v *gVisor) offer(g *guest) { v.ahead = g }
 

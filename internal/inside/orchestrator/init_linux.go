@@ -29,6 +29,7 @@ const (
 const (
 	flagProbe = 1 << iota
 	flagKept
+	flagUserHome
 )
 
 // initProcess is a sandbox's init, with its cgroup.

@@ -6,6 +6,7 @@ import (
 	"os"
 	"path"
 	"runtime"
+	"slices"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -21,9 +22,10 @@ type sharedPlaces struct {
 	box     *box
 	claimed sync.Mutex
 	mounted map[string]bool
-	unsized bool   // the box may not mount, so the folders keep the backend's sizes
-	size    uint64 // the workspace's limit
-	kept    bool   // their sandbox keeps /tmp and the home
+	covered []string // by renewAsUserHome, in order
+	unsized bool     // the box may not mount, so the folders keep the backend's sizes
+	size    uint64   // the workspace's limit
+	kept    bool     // their sandbox keeps /tmp and the home
 }
 
 // scratchLinks returns the links that the backend has put in the scratch folders.
@@ -54,6 +56,7 @@ func (s *sharedPlaces) claim(owner *sandbox, renewKept func() error) (err error)
 		for dir := range s.mounted {
 			s.unmount(dir)
 		}
+		s.uncover()
 	}}
 	if s.kept {
 		err = renewKept()
@@ -103,6 +106,38 @@ func (s *sharedPlaces) renewTogether() error {
 		}
 	}
 	return err
+}
+
+// renewAsUserHome is renewTogether for Spec.user_home. confine.py has the same mounts.
+func (s *sharedPlaces) renewAsUserHome() error {
+	if _, err := os.Readlink(channel.UserDir); err != nil {
+		return s.renewTogether() // the environment lies there
+	}
+	const covers = channel.UserCovers
+	s.unmount(channel.HomeDir)
+	return errors.Join(
+		s.cover(covers+"/homes", "/home"), s.cover("/home", covers+"/home"),
+		s.cover("/etc/passwd", covers+"/passwd"), s.cover("/etc/group", covers+"/group"),
+		s.renewTogether(), s.cover(channel.UserDir, channel.WorkspaceDir),
+	)
+}
+
+func (s *sharedPlaces) cover(place, with string) error {
+	if err := unix.Mount(with, place, "", unix.MS_BIND, ""); err != nil {
+		return fmt.Errorf("covering %s: %w", place, err)
+	}
+	s.covered = append(s.covered, place)
+	return nil
+}
+
+// uncover ends the box if it cannot leave the next sandbox the usual root.
+func (s *sharedPlaces) uncover() {
+	for _, place := range slices.Backward(s.covered) {
+		if err := unix.Unmount(place, unix.MNT_DETACH); err != nil {
+			die(fmt.Errorf("uncovering %s: %w", place, err))
+		}
+	}
+	s.covered = nil
 }
 
 // renewScratch renews the folders that last as long as a guest.

@@ -156,7 +156,7 @@ func (s *sandbox) readyGuest(limits *channel.Limits, keepState bool) (err error)
 	z := s.zygote()
 	switch {
 	case s.cells():
-		s.guest, err = z.spawn(z.takeIdle(), spawning{cells: true, limits: s.spec.Limits, volume: s.volume})
+		s.guest, err = z.spawn(z.takeIdle(), spawning{cells: true, user: s.spec.UserHome, limits: s.spec.Limits, volume: s.volume})
 	case s.oneShot():
 		s.guest, err = z.oneShot(limits)
 	default:

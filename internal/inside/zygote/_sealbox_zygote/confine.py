@@ -21,6 +21,14 @@ WORKSPACE, WORKSPACE_FD = b"/workspace", 5
 SCRATCH = ((b"/tmp", b"1777"), (b"/dev/shm", b"1777"), (b"/home/sandbox", b"700"))
 # Where each folder of a kept sandbox's volume belongs. The last covers the volume itself.
 KEPT = ((b"/tmp", b"/tmp"), (b"/home", b"/home/sandbox"), (b"/workspace", WORKSPACE))
+# channel/walls.go describes these. Each pair is a source and its place.
+USER_HOME, COVERS = b"/home/user", b"/.sealbox/user"
+USER_COVERS = (
+    (b"/home", COVERS + b"/homes"),
+    (COVERS + b"/home", b"/home"),
+    (COVERS + b"/passwd", b"/etc/passwd"),
+    (COVERS + b"/group", b"/etc/group"),
+)
 WRITABLE = (WORKSPACE, *(folder for folder, _ in SCRATCH))
 
 INERT = linux.MS_NOSUID | linux.MS_NOEXEC
@@ -67,10 +75,11 @@ class Walls:
 class Guest:
     """What the orchestrator asked of one guest."""
 
-    def __init__(self, processes: int = 0, scratch_bytes: int = 0, kept: bool = False) -> None:
+    def __init__(self, processes: int = 0, scratch_bytes: int = 0, kept: bool = False, user_home: bool = False) -> None:
         self.processes = processes  # 0 if a cgroup has the limit.
         self.scratch_bytes = scratch_bytes
         self.kept = kept
+        self.user_home = user_home
 
 
 # Init takes these. They hold for all its guests, and no guest can change them.
@@ -99,7 +108,7 @@ INIT: "list[Step]" = [
 # the commands share them: processes in two Landlock domains could not see or signal each other.
 SANDBOX: "list[Step]" = [
     ("making namespaces", "", lambda w, g: check(linux.unshare(w.namespaces)) if w.namespaces else None),
-    ("mounting the workspace", "mount_namespace", lambda w, g: mount_workspace(g.kept)),
+    ("mounting the workspace", "mount_namespace", lambda w, g: mount_workspace(g.kept, g.user_home)),
     ("mounting scratch space", "mount_namespace", lambda w, g: mount_scratch(w, g.scratch_bytes, g.kept)),
     ("raising loopback", "network_namespace", lambda w, g: raise_loopback()),
     ("entering a Landlock domain", "landlock", lambda w, g: landlock.restrict(w.landlock) if w.landlock else None),
@@ -192,11 +201,16 @@ def empty_bounding_set() -> None:
         capability += 1
 
 
-def mount_workspace(kept: bool) -> None:
+def mount_workspace(kept: bool, user_home: bool) -> None:
+    user_home = user_home and os.path.islink(USER_HOME)  # If it is a folder, the environment lies there.
+    for source, place in USER_COVERS if user_home else ():
+        check(linux.mount(source, place, None, linux.MS_BIND | linux.MS_REC, None))
     flags = linux.MOVE_MOUNT_F_EMPTY_PATH
     check(linux.syscall(linux.SYS_MOVE_MOUNT, WORKSPACE_FD, b"", linux.AT_FDCWD, WORKSPACE, flags))
     for name, folder in KEPT if kept else ():
         check(linux.mount(WORKSPACE + name, folder, None, linux.MS_BIND, None))
+    if user_home:
+        check(linux.mount(WORKSPACE, USER_HOME, None, linux.MS_BIND, None))
 
 
 def mount_scratch(walls: Walls, size: int, kept: bool = False) -> None:

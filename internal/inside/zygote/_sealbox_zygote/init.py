@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 
 # The kind, flags, a pid or a limit on processes, and the size of scratch space.
 COMMAND = _struct.Struct("<cBxxIQ")
-PROBE, KEPT = 1, 2
+PROBE, KEPT, USER_HOME = 1, 2, 4
 
 # With all below it closed, the descriptors for a guest arrive as 1, 2, 3 and
 # so on: stdout, stderr, call, report, then the workspace and the marker pipe.
@@ -87,7 +87,7 @@ def serve(control: _socket.socket, walls: Walls) -> bytes | None:
         if not message:
             return None
         kind, flags, most_processes, scratch_bytes = COMMAND.unpack(message)
-        guest = Guest(most_processes, scratch_bytes, bool(flags & KEPT))
+        guest = Guest(most_processes, scratch_bytes, bool(flags & KEPT), bool(flags & USER_HOME))
         if kind == b"C":
             take_steps(walls.sandbox_steps, walls, guest)
         pid = os.fork()

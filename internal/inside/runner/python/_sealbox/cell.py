@@ -183,6 +183,7 @@ def interruptibly(function: "Any", argument: object) -> BaseException | None:
 def prepare(call: Call) -> None:
     global had_stdin
     report.begin()
+    execute.in_context = bool(call.context)
     if had_stdin and call.stdin_fd is None:
         calls.make_stdin(os.open(os.devnull, os.O_RDONLY))
     if had_stdin or call.stdin_fd is not None:

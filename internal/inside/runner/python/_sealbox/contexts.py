@@ -1,6 +1,7 @@
 """Contexts: sets of variables, each with a working folder and a count of cells. Imported modules are shared."""
 
 import contextlib
+import functools
 import json
 import os
 import sys
@@ -8,7 +9,7 @@ from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
-from . import formats, notebook, report, session
+from . import execute, formats, hooks, notebook, report, session
 from .call import Call, return_to, working_folder
 
 # internal/guest/call.go describes these.
@@ -33,6 +34,7 @@ def entered(call: Call) -> Iterator[ModuleType]:
         main = session.main if call.context == DEFAULT else notebook.new_main()
         os.makedirs(call.context_folder, exist_ok=True)
         contexts[call.context] = Context(main, call.context_folder)
+    show_saved_pictures()
     context, origin = contexts[call.context], working_folder()
     context.count += 1
     report.display({COUNT_TYPE: {"count": context.count}})
@@ -68,3 +70,25 @@ def as_data(thing: Any) -> dict[str, object] | None:
     except Exception:
         pass  # Its other forms are still shown.
     return None
+
+
+@functools.cache
+def show_saved_pictures() -> None:
+    """In a context, a picture that the cell's own code saves to a path with Pillow is displayed too."""
+
+    def adapt(module: str) -> None:
+        picture = getattr(sys.modules.get(module), "Image", None)
+        if picture is None:
+            return  # Another module of that name.
+        save = picture.save
+
+        @functools.wraps(save)
+        def save_and_show(self: object, fp: object, *arguments: object, **options: object) -> None:
+            save(self, fp, *arguments, **options)
+            own_code = sys._getframe(1).f_globals.get("__name__") == "__main__"
+            if execute.in_context and own_code and isinstance(fp, str | os.PathLike) and report.is_owner():
+                formats.display(self)
+
+        picture.save = save_and_show
+
+    hooks.when_imported(["PIL.Image"], adapt)

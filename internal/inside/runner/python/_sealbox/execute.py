@@ -20,6 +20,7 @@ get_limit, set_limit = sys.getrecursionlimit, sys.setrecursionlimit
 depth = 0
 added = 0  # To the code's recursion limit. It is less than depth where the sum would not fit.
 in_cells = False
+in_context = False  # Whether the last cell named a context, and so wants the forms that contexts.py adds.
 
 
 def new_main() -> "Any":

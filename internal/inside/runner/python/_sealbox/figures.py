@@ -33,7 +33,12 @@ def show(figure: "Any", again: bool) -> None:
         return
     if again or shown.get(figure) != picture.getvalue():
         shown[figure] = picture.getvalue()
-        report.publish({"image/png": shown[figure], "text/plain": repr(figure)})
+        forms = {"image/png": shown[figure], "text/plain": repr(figure)}
+        if execute.in_context:
+            from . import charts
+
+            forms |= charts.forms_of(figure)
+        report.publish(forms)
 
 
 def open_figures() -> "list[Any]":

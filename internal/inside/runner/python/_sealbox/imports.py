@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from types import ModuleType
 
 KEPT = ("/home/sandbox/", "/tmp/", "/workspace/")
+USER_HOME = "/home/user/"  # The workspace's other name, which in some memory sandboxes is no link.
 # A virtual environment may lie in a kept folder. To its own interpreter, its packages are installed ones.
 INSTALLED = tuple(f"{prefix}/{lib}/python" for prefix in (sys.prefix, sys.base_prefix) for lib in ("lib", "lib64"))
 CLOCK_TICK_SECONDS = 0.02  # At most, of the clock that stamps files.

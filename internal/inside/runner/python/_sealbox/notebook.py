@@ -22,7 +22,8 @@ def library_path() -> list[str]:
 def is_for_libraries(path: str) -> bool:
     if older.began:  # A stranger may have installed the user's packages.
         return not imports.is_kept(path)
-    return not f"{path}/".startswith(f"{WORKSPACE}/") or path.endswith("site-packages")
+    in_workspace = f"{path}/".startswith((f"{WORKSPACE}/", imports.USER_HOME))
+    return not in_workspace or path.endswith("site-packages") or path.startswith(imports.INSTALLED)
 
 
 def has_ipython() -> bool:

@@ -21,7 +21,7 @@ def is_own(module: object) -> bool:
     file = getattr(module, "__dict__", {}).get("__file__")
     if not isinstance(file, str) or file.startswith(imports.INSTALLED):
         return False
-    return file.startswith(imports.KEPT) and "/site-packages/" not in file
+    return file.startswith((*imports.KEPT, imports.USER_HOME)) and "/site-packages/" not in file
 
 
 def own_folders() -> dict[str, str]:

@@ -1,0 +1,81 @@
+// What a coding agent uses of an E2B sandbox, through the current client. python/test_e2b_sandbox.py is its twin.
+import assert from "node:assert/strict";
+import { describe, test } from "node:test";
+
+import { Sandbox } from "@e2b/code-interpreter";
+
+import { eventually, isPNG } from "./common.js";
+
+async function open(t, options = {}) {
+  const sandbox = await Sandbox.create(options);
+  t.after(() => sandbox.kill());
+  return sandbox;
+}
+
+const stdout = (execution) => execution.logs.stdout.join("");
+
+describe("a sandbox", { concurrency: 2 }, () => {
+  test("metrics follow what the code uses", async (t) => {
+    const start = new Date();
+    const sandbox = await open(t);
+    await sandbox.files.write("f", "x".repeat(3 << 20));
+    const [idle] = await sandbox.getMetrics({ start, end: new Date() });
+    assert.deepEqual([idle.memUsed, idle.cpuUsedPct, idle.diskUsed], [0, 0, 3 << 20]);
+
+    await sandbox.runCode("import time\nheld = b'x' * (100 << 20)\nend = time.process_time() + 0.3\nwhile time.process_time() < end: pass");
+    const info = await sandbox.getInfo();
+    let all;
+    await eventually(async () => (all = await sandbox.getMetrics()).some((m) => m.memUsed > 100 << 20) && all.some((m) => m.cpuUsedPct > 0.5));
+    const last = all.at(-1);
+    assert.deepEqual([last.memTotal, last.cpuCount], [info.memoryMB << 20, info.cpuCount]);
+    assert.ok(last.memUsed < last.memTotal && last.diskUsed >= 3 << 20 && last.diskUsed < 4 << 20, JSON.stringify(last));
+    assert.deepEqual(await sandbox.getMetrics({ start: new Date(start - 7200_000), end: new Date(start - 3600_000) }), []);
+  });
+
+  test("the user and the working folder", async (t) => {
+    const sandbox = await open(t);
+    const [line, want] = ["echo $(whoami) $(id -gn) $USER ~ ~user $(pwd) $(pwd -P)", `user user user${" /home/user".repeat(4)}\n`];
+    assert.equal((await sandbox.commands.run(line)).stdout, want);
+    assert.equal(stdout(await sandbox.runCode(line, { language: "bash" })), want);
+    assert.equal(stdout(await sandbox.runCode(`!${line}`)), want);
+    const python = "import getpass, os, pathlib\nprint(getpass.getuser(), pathlib.Path().owner(), pathlib.Path.cwd(), os.path.expanduser('~'))";
+    assert.equal(stdout(await sandbox.runCode(python)), "user user /home/user /home/user\n");
+
+    await sandbox.files.write("own.py", "class Kept: n = 7");
+    await sandbox.runCode("import own\nkept = own.Kept()\nos.mkdir('sub')\nos.chdir('sub')");
+    const [fork] = await sandbox.fork();
+    t.after(() => fork.kill());
+    assert.equal(stdout(await fork.runCode("print(kept.n, os.getcwd())\n!whoami")), "7 /home/user/sub\nuser\n");
+  });
+
+  test("files have their modes, links and names", async (t) => {
+    const { commands, files } = await open(t);
+    await files.write([{ path: '/tmp/t/say "hi".txt', data: "hi" }, { path: "d/run", data: "echo ran" }]);
+    await commands.run("chmod 750 d/run; ln -s run d/near; ln -s /tmp/t d/far; ln -s ../absent d/nowhere; ln -s /etc d/out; cp /tmp/t/* /tmp/copy");
+    assert.deepEqual([await files.read("/tmp/copy"), await files.read('d/far/say "hi".txt')], ["hi", "hi"]);
+    const listed = (await files.list(".", { depth: 2 })).map((e) => [e.path, e.type, e.permissions, e.size, e.symlinkTarget]);
+    assert.deepEqual(listed, [
+      ["/home/user/d", "dir", "drwxr-xr-x", 4096, undefined],
+      ["/home/user/d/far", "symlink", "Lrwxrwxrwx", 6, "/tmp/t"],
+      ["/home/user/d/near", "symlink", "Lrwxrwxrwx", 3, "/home/user/d/run"],
+      ["/home/user/d/nowhere", "symlink", "Lrwxrwxrwx", 9, "/home/user/absent"],
+      ["/home/user/d/out", "symlink", "Lrwxrwxrwx", 4, "/etc"],
+      ["/home/user/d/run", "file", "-rwxr-x---", 8, undefined],
+    ]);
+    const { mode, owner, group } = await files.getInfo("d/run");
+    assert.deepEqual([mode, owner, group, (await files.getInfo("/tmp")).permissions], [0o750, "user", "user", "dtrwxrwxrwx"]);
+  });
+
+  test("figures have their data, and saved pictures are shown", async (t) => {
+    const sandbox = await open(t);
+    const code = "import matplotlib.pyplot as plt\nplt.bar(['ash', 'oak'], [3, 8], label='planted')\nplt.ylabel('Height (m)');";
+    const [{ png, chart }] = (await sandbox.runCode(code)).results;
+    assert.ok(isPNG(png));
+    assert.deepEqual(chart, {
+      type: "bar", title: null, x_label: null, x_unit: null, y_label: "Height (m)", y_unit: "m",
+      elements: [{ label: "ash", group: "planted", value: 3 }, { label: "oak", group: "planted", value: 8 }],
+    });
+    const saved = await sandbox.runCode("from PIL import Image\nImage.new('RGB', (2, 2)).save('p.jpg')\nplt.plot([1])\nplt.savefig('f.png')\nplt.close()");
+    assert.deepEqual([saved.error, saved.results.map((result) => isPNG(result.png))], [undefined, [true]]);
+  });
+});
