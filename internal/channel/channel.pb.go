@@ -184,28 +184,31 @@ func (Stop) EnumDescriptor() ([]byte, []int) {
 type Reason int32
 
 const (
-	Reason_REASON_INTERNAL   Reason = 0
-	Reason_REASON_NO_SPACE   Reason = 1
-	Reason_REASON_BAD_PATH   Reason = 2
-	Reason_REASON_STATE_LOST Reason = 3
-	Reason_REASON_NO_PROCESS Reason = 4
+	Reason_REASON_INTERNAL    Reason = 0
+	Reason_REASON_NO_SPACE    Reason = 1
+	Reason_REASON_BAD_PATH    Reason = 2
+	Reason_REASON_STATE_LOST  Reason = 3
+	Reason_REASON_NO_PROCESS  Reason = 4
+	Reason_REASON_UNREACHABLE Reason = 20
 )
 
 // Enum value maps for Reason.
 var (
 	Reason_name = map[int32]string{
-		0: "REASON_INTERNAL",
-		1: "REASON_NO_SPACE",
-		2: "REASON_BAD_PATH",
-		3: "REASON_STATE_LOST",
-		4: "REASON_NO_PROCESS",
+		0:  "REASON_INTERNAL",
+		1:  "REASON_NO_SPACE",
+		2:  "REASON_BAD_PATH",
+		3:  "REASON_STATE_LOST",
+		4:  "REASON_NO_PROCESS",
+		20: "REASON_UNREACHABLE",
 	}
 	Reason_value = map[string]int32{
-		"REASON_INTERNAL":   0,
-		"REASON_NO_SPACE":   1,
-		"REASON_BAD_PATH":   2,
-		"REASON_STATE_LOST": 3,
-		"REASON_NO_PROCESS": 4,
+		"REASON_INTERNAL":    0,
+		"REASON_NO_SPACE":    1,
+		"REASON_BAD_PATH":    2,
+		"REASON_STATE_LOST":  3,
+		"REASON_NO_PROCESS":  4,
+		"REASON_UNREACHABLE": 20,
 	}
 )
 
@@ -252,6 +255,7 @@ type Frame struct {
 	//	*Frame_Change
 	//	*Frame_Output
 	//	*Frame_Started
+	//	*Frame_Connected
 	//	*Frame_RestartClock
 	//	*Frame_Ready
 	//	*Frame_Ended
@@ -388,6 +392,15 @@ func (x *Frame) GetStarted() uint32 {
 	return 0
 }
 
+func (x *Frame) GetConnected() *Empty {
+	if x != nil {
+		if x, ok := x.Body.(*Frame_Connected); ok {
+			return x.Connected
+		}
+	}
+	return nil
+}
+
 func (x *Frame) GetRestartClock() uint64 {
 	if x != nil {
 		if x, ok := x.Body.(*Frame_RestartClock); ok {
@@ -484,6 +497,10 @@ type Frame_Started struct {
 	Started uint32 `protobuf:"varint,10,opt,name=started,proto3,oneof"` // a process's pid
 }
 
+type Frame_Connected struct {
+	Connected *Empty `protobuf:"bytes,20,opt,name=connected,proto3,oneof"`
+}
+
 type Frame_RestartClock struct {
 	RestartClock uint64 `protobuf:"varint,15,opt,name=restart_clock,json=restartClock,proto3,oneof"` // in a dialogue: the call has so many nanoseconds from now
 }
@@ -526,6 +543,8 @@ func (*Frame_Change) isFrame_Body() {}
 func (*Frame_Output) isFrame_Body() {}
 
 func (*Frame_Started) isFrame_Body() {}
+
+func (*Frame_Connected) isFrame_Body() {}
 
 func (*Frame_RestartClock) isFrame_Body() {}
 
@@ -593,6 +612,7 @@ type Request struct {
 	//	*Request_Freeze
 	//	*Request_Measure
 	//	*Request_Restrain
+	//	*Request_Connect
 	Kind          isRequest_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -739,6 +759,15 @@ func (x *Request) GetRestrain() *Restrain {
 	return nil
 }
 
+func (x *Request) GetConnect() *Connect {
+	if x != nil {
+		if x, ok := x.Kind.(*Request_Connect); ok {
+			return x.Connect
+		}
+	}
+	return nil
+}
+
 type isRequest_Kind interface {
 	isRequest_Kind()
 }
@@ -783,6 +812,10 @@ type Request_Restrain struct {
 	Restrain *Restrain `protobuf:"bytes,12,opt,name=restrain,proto3,oneof"`
 }
 
+type Request_Connect struct {
+	Connect *Connect `protobuf:"bytes,20,opt,name=connect,proto3,oneof"`
+}
+
 func (*Request_Setup) isRequest_Kind() {}
 
 func (*Request_Write) isRequest_Kind() {}
@@ -802,6 +835,8 @@ func (*Request_Freeze) isRequest_Kind() {}
 func (*Request_Measure) isRequest_Kind() {}
 
 func (*Request_Restrain) isRequest_Kind() {}
+
+func (*Request_Connect) isRequest_Kind() {}
 
 // Setup is a box's first request. Ready answers it.
 type Setup struct {
@@ -1756,6 +1791,53 @@ func (x *Signal) GetNumber() uint32 {
 	return 0
 }
 
+// Connect opens a TCP connection to a memory sandbox's loopback, and waits for no
+// other request. The box sends connected. Then data goes both ways, and empty data
+// closes one of them. The answer is done, or REASON_UNREACHABLE with the cause.
+type Connect struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Port          uint32                 `protobuf:"varint,1,opt,name=port,proto3" json:"port,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Connect) Reset() {
+	*x = Connect{}
+	mi := &file_channel_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Connect) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Connect) ProtoMessage() {}
+
+func (x *Connect) ProtoReflect() protoreflect.Message {
+	mi := &file_channel_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Connect.ProtoReflect.Descriptor instead.
+func (*Connect) Descriptor() ([]byte, []int) {
+	return file_channel_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *Connect) GetPort() uint32 {
+	if x != nil {
+		return x.Port
+	}
+	return 0
+}
+
 type Output struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Pipe          Pipe                   `protobuf:"varint,1,opt,name=pipe,proto3,enum=sealbox.channel.Pipe" json:"pipe,omitempty"`
@@ -1766,7 +1848,7 @@ type Output struct {
 
 func (x *Output) Reset() {
 	*x = Output{}
-	mi := &file_channel_proto_msgTypes[18]
+	mi := &file_channel_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1778,7 +1860,7 @@ func (x *Output) String() string {
 func (*Output) ProtoMessage() {}
 
 func (x *Output) ProtoReflect() protoreflect.Message {
-	mi := &file_channel_proto_msgTypes[18]
+	mi := &file_channel_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1791,7 +1873,7 @@ func (x *Output) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Output.ProtoReflect.Descriptor instead.
 func (*Output) Descriptor() ([]byte, []int) {
-	return file_channel_proto_rawDescGZIP(), []int{18}
+	return file_channel_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Output) GetPipe() Pipe {
@@ -1827,7 +1909,7 @@ type Change struct {
 
 func (x *Change) Reset() {
 	*x = Change{}
-	mi := &file_channel_proto_msgTypes[19]
+	mi := &file_channel_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1839,7 +1921,7 @@ func (x *Change) String() string {
 func (*Change) ProtoMessage() {}
 
 func (x *Change) ProtoReflect() protoreflect.Message {
-	mi := &file_channel_proto_msgTypes[19]
+	mi := &file_channel_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1852,7 +1934,7 @@ func (x *Change) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Change.ProtoReflect.Descriptor instead.
 func (*Change) Descriptor() ([]byte, []int) {
-	return file_channel_proto_rawDescGZIP(), []int{19}
+	return file_channel_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Change) GetOp() uint32 {
@@ -1943,7 +2025,7 @@ type Ended struct {
 
 func (x *Ended) Reset() {
 	*x = Ended{}
-	mi := &file_channel_proto_msgTypes[20]
+	mi := &file_channel_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1955,7 +2037,7 @@ func (x *Ended) String() string {
 func (*Ended) ProtoMessage() {}
 
 func (x *Ended) ProtoReflect() protoreflect.Message {
-	mi := &file_channel_proto_msgTypes[20]
+	mi := &file_channel_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1968,7 +2050,7 @@ func (x *Ended) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ended.ProtoReflect.Descriptor instead.
 func (*Ended) Descriptor() ([]byte, []int) {
-	return file_channel_proto_rawDescGZIP(), []int{20}
+	return file_channel_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Ended) GetExitCode() int32 {
@@ -2065,7 +2147,7 @@ type Failed struct {
 
 func (x *Failed) Reset() {
 	*x = Failed{}
-	mi := &file_channel_proto_msgTypes[21]
+	mi := &file_channel_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2077,7 +2159,7 @@ func (x *Failed) String() string {
 func (*Failed) ProtoMessage() {}
 
 func (x *Failed) ProtoReflect() protoreflect.Message {
-	mi := &file_channel_proto_msgTypes[21]
+	mi := &file_channel_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2090,7 +2172,7 @@ func (x *Failed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Failed.ProtoReflect.Descriptor instead.
 func (*Failed) Descriptor() ([]byte, []int) {
-	return file_channel_proto_rawDescGZIP(), []int{21}
+	return file_channel_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Failed) GetReason() Reason {
@@ -2111,7 +2193,7 @@ var File_channel_proto protoreflect.FileDescriptor
 
 const file_channel_proto_rawDesc = "" +
 	"\n" +
-	"\rchannel.proto\x12\x0fsealbox.channel\"\xac\x05\n" +
+	"\rchannel.proto\x12\x0fsealbox.channel\"\xe4\x05\n" +
 	"\x05Frame\x12\x16\n" +
 	"\x06stream\x18\x01 \x01(\x04R\x06stream\x12,\n" +
 	"\x04ping\x18\x02 \x01(\v2\x16.sealbox.channel.EmptyH\x00R\x04ping\x12\x1a\n" +
@@ -2123,7 +2205,8 @@ const file_channel_proto_rawDesc = "" +
 	"\x06change\x18\b \x01(\v2\x17.sealbox.channel.ChangeH\x00R\x06change\x121\n" +
 	"\x06output\x18\t \x01(\v2\x17.sealbox.channel.OutputH\x00R\x06output\x12\x1a\n" +
 	"\astarted\x18\n" +
-	" \x01(\rH\x00R\astarted\x12%\n" +
+	" \x01(\rH\x00R\astarted\x126\n" +
+	"\tconnected\x18\x14 \x01(\v2\x16.sealbox.channel.EmptyH\x00R\tconnected\x12%\n" +
 	"\rrestart_clock\x18\x0f \x01(\x04H\x00R\frestartClock\x12.\n" +
 	"\x05ready\x18\v \x01(\v2\x16.sealbox.channel.ReadyH\x00R\x05ready\x12.\n" +
 	"\x05ended\x18\f \x01(\v2\x16.sealbox.channel.EndedH\x00R\x05ended\x12,\n" +
@@ -2133,7 +2216,7 @@ const file_channel_proto_rawDesc = "" +
 	"footprints\x121\n" +
 	"\x06failed\x18\x0e \x01(\v2\x17.sealbox.channel.FailedH\x00R\x06failedB\x06\n" +
 	"\x04body\"\a\n" +
-	"\x05Empty\"\xc9\x04\n" +
+	"\x05Empty\"\xff\x04\n" +
 	"\aRequest\x12\x18\n" +
 	"\asandbox\x18\x01 \x01(\x04R\asandbox\x12-\n" +
 	"\x06create\x18\x02 \x01(\v2\x15.sealbox.channel.SpecR\x06create\x12.\n" +
@@ -2147,7 +2230,8 @@ const file_channel_proto_rawDesc = "" +
 	"\x06freeze\x18\n" +
 	" \x01(\v2\x17.sealbox.channel.FreezeH\x00R\x06freeze\x124\n" +
 	"\ameasure\x18\v \x01(\v2\x18.sealbox.channel.MeasureH\x00R\ameasure\x127\n" +
-	"\brestrain\x18\f \x01(\v2\x19.sealbox.channel.RestrainH\x00R\brestrainB\x06\n" +
+	"\brestrain\x18\f \x01(\v2\x19.sealbox.channel.RestrainH\x00R\brestrain\x124\n" +
+	"\aconnect\x18\x14 \x01(\v2\x18.sealbox.channel.ConnectH\x00R\aconnectB\x06\n" +
 	"\x04kind\"\xe4\x01\n" +
 	"\x05Setup\x12/\n" +
 	"\x06runner\x18\x01 \x01(\v2\x17.sealbox.channel.RunnerR\x06runner\x12\x18\n" +
@@ -2215,7 +2299,9 @@ const file_channel_proto_rawDesc = "" +
 	"\x05stdin\x18\x04 \x01(\bR\x05stdin\"8\n" +
 	"\x06Signal\x12\x16\n" +
 	"\x06stream\x18\x01 \x01(\x04R\x06stream\x12\x16\n" +
-	"\x06number\x18\x02 \x01(\rR\x06number\"G\n" +
+	"\x06number\x18\x02 \x01(\rR\x06number\"\x1d\n" +
+	"\aConnect\x12\x12\n" +
+	"\x04port\x18\x01 \x01(\rR\x04port\"G\n" +
 	"\x06Output\x12)\n" +
 	"\x04pipe\x18\x01 \x01(\x0e2\x15.sealbox.channel.PipeR\x04pipe\x12\x12\n" +
 	"\x04data\x18\x02 \x01(\fR\x04data\"\xea\x01\n" +
@@ -2266,13 +2352,14 @@ const file_channel_proto_rawDesc = "" +
 	"\bSTOP_CPU\x10\x02\x12\x0f\n" +
 	"\vSTOP_MEMORY\x10\x03\x12\x0f\n" +
 	"\vSTOP_CANCEL\x10\x04\x12\x16\n" +
-	"\x12STOP_SERVER_MEMORY\x10\x05*u\n" +
+	"\x12STOP_SERVER_MEMORY\x10\x05*\x8d\x01\n" +
 	"\x06Reason\x12\x13\n" +
 	"\x0fREASON_INTERNAL\x10\x00\x12\x13\n" +
 	"\x0fREASON_NO_SPACE\x10\x01\x12\x13\n" +
 	"\x0fREASON_BAD_PATH\x10\x02\x12\x15\n" +
 	"\x11REASON_STATE_LOST\x10\x03\x12\x15\n" +
-	"\x11REASON_NO_PROCESS\x10\x04B1Z/github.com/sealbox-dev/sealbox/internal/channelb\x06proto3"
+	"\x11REASON_NO_PROCESS\x10\x04\x12\x16\n" +
+	"\x12REASON_UNREACHABLE\x10\x14B1Z/github.com/sealbox-dev/sealbox/internal/channelb\x06proto3"
 
 var (
 	file_channel_proto_rawDescOnce sync.Once
@@ -2287,7 +2374,7 @@ func file_channel_proto_rawDescGZIP() []byte {
 }
 
 var file_channel_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_channel_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
+var file_channel_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
 var file_channel_proto_goTypes = []any{
 	(State)(0),         // 0: sealbox.channel.State
 	(Pipe)(0),          // 1: sealbox.channel.Pipe
@@ -2311,48 +2398,51 @@ var file_channel_proto_goTypes = []any{
 	(*Footprints)(nil), // 19: sealbox.channel.Footprints
 	(*Start)(nil),      // 20: sealbox.channel.Start
 	(*Signal)(nil),     // 21: sealbox.channel.Signal
-	(*Output)(nil),     // 22: sealbox.channel.Output
-	(*Change)(nil),     // 23: sealbox.channel.Change
-	(*Ended)(nil),      // 24: sealbox.channel.Ended
-	(*Failed)(nil),     // 25: sealbox.channel.Failed
+	(*Connect)(nil),    // 22: sealbox.channel.Connect
+	(*Output)(nil),     // 23: sealbox.channel.Output
+	(*Change)(nil),     // 24: sealbox.channel.Change
+	(*Ended)(nil),      // 25: sealbox.channel.Ended
+	(*Failed)(nil),     // 26: sealbox.channel.Failed
 }
 var file_channel_proto_depIdxs = []int32{
 	5,  // 0: sealbox.channel.Frame.ping:type_name -> sealbox.channel.Empty
 	6,  // 1: sealbox.channel.Frame.open:type_name -> sealbox.channel.Request
 	5,  // 2: sealbox.channel.Frame.cancel:type_name -> sealbox.channel.Empty
-	23, // 3: sealbox.channel.Frame.change:type_name -> sealbox.channel.Change
-	22, // 4: sealbox.channel.Frame.output:type_name -> sealbox.channel.Output
-	9,  // 5: sealbox.channel.Frame.ready:type_name -> sealbox.channel.Ready
-	24, // 6: sealbox.channel.Frame.ended:type_name -> sealbox.channel.Ended
-	5,  // 7: sealbox.channel.Frame.done:type_name -> sealbox.channel.Empty
-	19, // 8: sealbox.channel.Frame.footprints:type_name -> sealbox.channel.Footprints
-	25, // 9: sealbox.channel.Frame.failed:type_name -> sealbox.channel.Failed
-	11, // 10: sealbox.channel.Request.create:type_name -> sealbox.channel.Spec
-	7,  // 11: sealbox.channel.Request.setup:type_name -> sealbox.channel.Setup
-	12, // 12: sealbox.channel.Request.write:type_name -> sealbox.channel.Write
-	13, // 13: sealbox.channel.Request.save:type_name -> sealbox.channel.Save
-	14, // 14: sealbox.channel.Request.exec:type_name -> sealbox.channel.Exec
-	20, // 15: sealbox.channel.Request.start:type_name -> sealbox.channel.Start
-	21, // 16: sealbox.channel.Request.signal:type_name -> sealbox.channel.Signal
-	5,  // 17: sealbox.channel.Request.close:type_name -> sealbox.channel.Empty
-	15, // 18: sealbox.channel.Request.freeze:type_name -> sealbox.channel.Freeze
-	17, // 19: sealbox.channel.Request.measure:type_name -> sealbox.channel.Measure
-	16, // 20: sealbox.channel.Request.restrain:type_name -> sealbox.channel.Restrain
-	8,  // 21: sealbox.channel.Setup.runner:type_name -> sealbox.channel.Runner
-	10, // 22: sealbox.channel.Setup.limits:type_name -> sealbox.channel.Limits
-	0,  // 23: sealbox.channel.Spec.state:type_name -> sealbox.channel.State
-	10, // 24: sealbox.channel.Spec.limits:type_name -> sealbox.channel.Limits
-	10, // 25: sealbox.channel.Exec.limits:type_name -> sealbox.channel.Limits
-	18, // 26: sealbox.channel.Footprints.all:type_name -> sealbox.channel.Footprint
-	10, // 27: sealbox.channel.Start.limits:type_name -> sealbox.channel.Limits
-	1,  // 28: sealbox.channel.Output.pipe:type_name -> sealbox.channel.Pipe
-	2,  // 29: sealbox.channel.Ended.stop:type_name -> sealbox.channel.Stop
-	3,  // 30: sealbox.channel.Failed.reason:type_name -> sealbox.channel.Reason
-	31, // [31:31] is the sub-list for method output_type
-	31, // [31:31] is the sub-list for method input_type
-	31, // [31:31] is the sub-list for extension type_name
-	31, // [31:31] is the sub-list for extension extendee
-	0,  // [0:31] is the sub-list for field type_name
+	24, // 3: sealbox.channel.Frame.change:type_name -> sealbox.channel.Change
+	23, // 4: sealbox.channel.Frame.output:type_name -> sealbox.channel.Output
+	5,  // 5: sealbox.channel.Frame.connected:type_name -> sealbox.channel.Empty
+	9,  // 6: sealbox.channel.Frame.ready:type_name -> sealbox.channel.Ready
+	25, // 7: sealbox.channel.Frame.ended:type_name -> sealbox.channel.Ended
+	5,  // 8: sealbox.channel.Frame.done:type_name -> sealbox.channel.Empty
+	19, // 9: sealbox.channel.Frame.footprints:type_name -> sealbox.channel.Footprints
+	26, // 10: sealbox.channel.Frame.failed:type_name -> sealbox.channel.Failed
+	11, // 11: sealbox.channel.Request.create:type_name -> sealbox.channel.Spec
+	7,  // 12: sealbox.channel.Request.setup:type_name -> sealbox.channel.Setup
+	12, // 13: sealbox.channel.Request.write:type_name -> sealbox.channel.Write
+	13, // 14: sealbox.channel.Request.save:type_name -> sealbox.channel.Save
+	14, // 15: sealbox.channel.Request.exec:type_name -> sealbox.channel.Exec
+	20, // 16: sealbox.channel.Request.start:type_name -> sealbox.channel.Start
+	21, // 17: sealbox.channel.Request.signal:type_name -> sealbox.channel.Signal
+	5,  // 18: sealbox.channel.Request.close:type_name -> sealbox.channel.Empty
+	15, // 19: sealbox.channel.Request.freeze:type_name -> sealbox.channel.Freeze
+	17, // 20: sealbox.channel.Request.measure:type_name -> sealbox.channel.Measure
+	16, // 21: sealbox.channel.Request.restrain:type_name -> sealbox.channel.Restrain
+	22, // 22: sealbox.channel.Request.connect:type_name -> sealbox.channel.Connect
+	8,  // 23: sealbox.channel.Setup.runner:type_name -> sealbox.channel.Runner
+	10, // 24: sealbox.channel.Setup.limits:type_name -> sealbox.channel.Limits
+	0,  // 25: sealbox.channel.Spec.state:type_name -> sealbox.channel.State
+	10, // 26: sealbox.channel.Spec.limits:type_name -> sealbox.channel.Limits
+	10, // 27: sealbox.channel.Exec.limits:type_name -> sealbox.channel.Limits
+	18, // 28: sealbox.channel.Footprints.all:type_name -> sealbox.channel.Footprint
+	10, // 29: sealbox.channel.Start.limits:type_name -> sealbox.channel.Limits
+	1,  // 30: sealbox.channel.Output.pipe:type_name -> sealbox.channel.Pipe
+	2,  // 31: sealbox.channel.Ended.stop:type_name -> sealbox.channel.Stop
+	3,  // 32: sealbox.channel.Failed.reason:type_name -> sealbox.channel.Reason
+	33, // [33:33] is the sub-list for method output_type
+	33, // [33:33] is the sub-list for method input_type
+	33, // [33:33] is the sub-list for extension type_name
+	33, // [33:33] is the sub-list for extension extendee
+	0,  // [0:33] is the sub-list for field type_name
 }
 
 func init() { file_channel_proto_init() }
@@ -2370,6 +2460,7 @@ func file_channel_proto_init() {
 		(*Frame_Change)(nil),
 		(*Frame_Output)(nil),
 		(*Frame_Started)(nil),
+		(*Frame_Connected)(nil),
 		(*Frame_RestartClock)(nil),
 		(*Frame_Ready)(nil),
 		(*Frame_Ended)(nil),
@@ -2388,15 +2479,16 @@ func file_channel_proto_init() {
 		(*Request_Freeze)(nil),
 		(*Request_Measure)(nil),
 		(*Request_Restrain)(nil),
+		(*Request_Connect)(nil),
 	}
-	file_channel_proto_msgTypes[20].OneofWrappers = []any{}
+	file_channel_proto_msgTypes[21].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_channel_proto_rawDesc), len(file_channel_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   22,
+			NumMessages:   23,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

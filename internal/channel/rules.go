@@ -41,6 +41,7 @@ var rules = map[reflect.Type]rule{
 	reflect.TypeFor[*Request_Measure]():  {Server, serving},
 	reflect.TypeFor[*Request_Restrain](): {Server, serving},
 	reflect.TypeFor[*Request_Close]():    {Server, serving},
+	reflect.TypeFor[*Request_Connect]():  {Server, serving},
 }
 
 // allowances bound what each side can make the other hold.
@@ -50,6 +51,17 @@ var allowances = [...]struct {
 }{
 	Box:    {streams: 64, window: 512 << 10},
 	Server: {streams: 1 << 16, window: 4 << 20},
+}
+
+// ConnectWindow takes the place of both windows on a Connect, as a sandbox may have many at once.
+const ConnectWindow = 256 << 10
+
+// window is how much a side may have sent on the stream that is unread.
+func (s *Stream) window(sender Side) int {
+	if s.Request.GetConnect() != nil {
+		return ConnectWindow
+	}
+	return allowances[sender].window
 }
 
 // frameCost is added to each frame's length, so that a window bounds their number too.

@@ -52,7 +52,7 @@ func (s *Stream) deliver(frame *Frame, cost int) error {
 	default:
 		if frame.IsAnswer() {
 			s.err = ErrStopped
-		} else if s.unread >= allowances[s.session.side.peer()].window {
+		} else if s.unread >= s.window(s.session.side.peer()) {
 			return Violation("a stream is past its window")
 		}
 		s.inbox, s.unread = append(s.inbox, received{frame, cost}), s.unread+cost
@@ -80,7 +80,7 @@ func (s *Stream) Receive() (*Frame, error) {
 	next := s.inbox[0]
 	s.inbox[0], s.inbox = received{}, s.inbox[1:]
 	s.read += next.cost
-	credit := s.read >= allowances[s.session.side.peer()].window/4 && s.err == nil
+	credit := s.read >= s.window(s.session.side.peer())/4 && s.err == nil
 	if credit {
 		_, _ = s.queue(&Frame{Body: &Frame_Credit{uint32(s.read)}})
 		s.unread, s.read = s.unread-s.read, 0
@@ -106,7 +106,7 @@ func (s *Stream) sendErr() error {
 }
 
 func (s *Stream) full() bool {
-	return s.unacked >= allowances[s.session.side].window && s.sendErr() == nil
+	return s.unacked >= s.window(s.session.side) && s.sendErr() == nil
 }
 
 // awaitRoom reports whether Send can go on, or fail. The caller has the lock.
@@ -179,6 +179,15 @@ func (s *Stream) Cancelled() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.cancelled
+}
+
+// AwaitCancel waits until the request is cancelled or over, even if frames are unread.
+func (s *Stream) AwaitCancel() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for !s.cancelled && s.err == nil {
+		s.changed.Wait()
+	}
 }
 
 // Write sends bytes as data.

@@ -73,7 +73,7 @@ func (*Backend) Name() string { return "kubernetes" }
 
 // Shape depends on whether Pods may make namespaces.
 func (b *Backend) Shape() box.Shape {
-	return box.Shape{Capacity: b.config.SandboxesPerPod, SingleUse: !b.config.shared(), Elsewhere: true}
+	return box.Shape{Capacity: b.config.SandboxesPerPod, SingleUse: !b.config.shared(), NoNetwork: !b.config.shared(), Elsewhere: true}
 }
 
 // Close stops the sweep.

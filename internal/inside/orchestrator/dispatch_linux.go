@@ -30,6 +30,9 @@ func (b *box) dispatch(r request) error {
 	case *channel.Request_Restrain:
 		go b.restrain(r, kind.Restrain)
 		return nil
+	case *channel.Request_Connect:
+		go b.connect(r, kind.Connect)
+		return nil
 	case *channel.Request_Signal:
 		go b.signal(r, kind.Signal)
 		return nil

@@ -23,6 +23,7 @@ const (
 	killCells      = 'K'
 	adoptStandby   = 'A'
 	limitProcesses = 'L'
+	makeSocket     = 'N'
 )
 
 // The flags of a command that forks.
@@ -37,6 +38,7 @@ type initProcess struct {
 	zygote  *zygote
 	process *os.Process
 	control int
+	sockets socketSource
 	poller  *poller
 	group   *cgroup.Group // nil if the box has none
 	dead    bool
@@ -199,6 +201,7 @@ func (p *initProcess) kill() {
 // end kills the sandbox and frees all that init had.
 func (p *initProcess) end() {
 	p.kill()
+	p.sockets.close()
 	_ = p.process.Release()
 	closeAll(p.control)
 	p.releaseMounts()

@@ -25,6 +25,7 @@ type sandbox struct {
 	id   uint64
 	spec *channel.Spec
 	budgeted
+	network atomic.Pointer[initProcess] // the last init of a memory sandbox, for connections, which take no lock
 
 	mu       sync.Mutex
 	err      error // why it cannot be used
@@ -157,6 +158,9 @@ func (s *sandbox) readyGuest(limits *channel.Limits, keepState bool) (err error)
 	switch {
 	case s.cells():
 		s.guest, err = z.spawn(z.takeIdle(), spawning{cells: true, user: s.spec.UserHome, limits: s.spec.Limits, volume: s.volume})
+		if err == nil {
+			s.network.Store(s.guest.init)
+		}
 	case s.oneShot():
 		s.guest, err = z.oneShot(limits)
 	default:

@@ -10,6 +10,7 @@ is the orchestrator, which sends it COMMAND records:
     "A"      adopt this child, a standby, as that interpreter
     "L"      set that interpreter's limit on processes
     "P"      fork a process beside it, with these descriptors: see processes.py
+    "N"      make a socket in the sandbox's network, and send it on this descriptor
 
 The guest answers "R" once it is confined, or "X" and why it could not be. When
 it ends, init sends "E", whether it is now alone, whether it will fork another,
@@ -26,7 +27,7 @@ import select
 
 from _sealbox import runner
 
-from . import interrupts, linux, processes
+from . import interrupts, linux, network, processes
 from .confine import WORKSPACE_FD, Guest, Walls, take_steps
 
 TYPE_CHECKING = False
@@ -171,6 +172,9 @@ def attend_cells(control: _socket.socket, walls: Walls, interpreter: int) -> byt
         if not message:
             return None
         kind, _, number, scratch_bytes = COMMAND.unpack(message)
+        if kind == b"N":
+            network.send_socket(number, fds)
+            continue
         if kind == b"P" and processes.fork(walls, Guest(number, scratch_bytes), fds, max(children, CONTROL_FD)):
             return b"P"
         if not interpreter:
