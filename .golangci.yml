@@ -59,6 +59,7 @@ linters:
           allow:
             - github.com/sealbox-dev/sealbox/internal/api$
             - github.com/sealbox-dev/sealbox/internal/api/door
+            - github.com/sealbox-dev/sealbox/internal/api/ports
             - github.com/sealbox-dev/sealbox/internal/channel
             - github.com/sealbox-dev/sealbox/internal/engine
             - github.com/sealbox-dev/sealbox/internal/guest

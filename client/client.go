@@ -70,7 +70,17 @@ func (c *Client) WithSubject(subject string) *Client {
 
 // send returns a response of status 2xx, whose body the caller closes.
 func (c *Client) send(ctx context.Context, method, path string, header http.Header, body io.Reader) (*http.Response, error) {
-	req, err := http.NewRequestWithContext(ctx, method, c.base+path, body)
+	resp, err := c.request(ctx, method, c.base+path, header, body)
+	if err == nil && resp.StatusCode/100 != 2 {
+		defer resp.Body.Close()
+		return nil, problemOf(resp)
+	}
+	return resp, err
+}
+
+// request sends one with the client's credentials.
+func (c *Client) request(ctx context.Context, method, address string, header http.Header, body io.Reader) (*http.Response, error) {
+	req, err := http.NewRequestWithContext(ctx, method, address, body)
 	if err != nil {
 		return nil, err
 	}
@@ -83,15 +93,7 @@ func (c *Client) send(ctx context.Context, method, path string, header http.Head
 	if c.options.Subject != "" {
 		req.Header.Set(HeaderSubject, c.options.Subject)
 	}
-	resp, err := c.options.HTTP.Do(req)
-	if err != nil {
-		return nil, err
-	}
-	if resp.StatusCode/100 != 2 {
-		defer resp.Body.Close()
-		return nil, problemOf(resp)
-	}
-	return resp, nil
+	return c.options.HTTP.Do(req)
 }
 
 func problemOf(resp *http.Response) *Problem {

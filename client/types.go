@@ -327,6 +327,7 @@ const (
 	CodeTooLarge         = "too_large"         // 413
 	CodeBusy             = "busy"              // 429
 	CodeChannelViolation = "channel_violation" // 502
+	CodePortUnreachable  = "port_unreachable"  // 502
 	CodeUnavailable      = "unavailable"       // 503
 )
 

@@ -28,6 +28,7 @@ func Statuses() map[string]int {
 		client.CodeTooLarge:         http.StatusRequestEntityTooLarge,
 		client.CodeBusy:             http.StatusTooManyRequests,
 		client.CodeChannelViolation: http.StatusBadGateway,
+		client.CodePortUnreachable:  http.StatusBadGateway,
 		client.CodeUnavailable:      http.StatusServiceUnavailable,
 	}
 }

@@ -14,6 +14,8 @@ type Service struct {
 	Keys    *keys.Ring
 	Version string // of sealbox
 	Log     *slog.Logger
+
+	Previews PreviewDomain
 }
 
 // MaxBody is the most bytes in a JSON body that carries a call. It leaves room

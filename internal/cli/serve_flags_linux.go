@@ -47,6 +47,7 @@ func (f *serveFlags) add(cmd *cobra.Command) {
 	periodVar(flags, &s.Retention, "retention", 0, "how long receipts are kept, such as 30d (default: for ever)")
 	flags.StringVar(&s.TLSCert, "tls-cert", "", "a PEM `FILE` with the certificate chain")
 	flags.StringVar(&s.TLSKey, "tls-key", "", "a PEM `FILE` with its private key")
+	flags.Var(&s.PreviewDomain, "preview-domain", "also serve sandboxes' ports to browsers, each on a host below this `NAME`, such as localhost")
 
 	f.usual, f.most = limitFlags{}, limitFlags{}
 	for _, l := range limits.All {

@@ -8,6 +8,7 @@ import (
 	"net/http/httputil"
 	"time"
 
+	sealbox "github.com/sealbox-dev/sealbox/client"
 	"github.com/sealbox-dev/sealbox/internal/memory"
 )
 
@@ -20,7 +21,12 @@ const answerWindow = 256 << 10
 // forward streams a request to its holder, and the answer back.
 func (n *Node) forward(t *trip, r *http.Request, to holder) {
 	client := &pacedClient{ResponseWriter: t.client, body: r.Body, control: http.NewResponseController(t.client)}
-	body, whole := t.body.replay(client)
+	transport, rest, flushEvery := n.transport, io.Reader(client), time.Duration(0)
+	if t.duplex {
+		transport, rest, flushEvery = n.unshared, r.Body, -1
+		_ = client.control.SetReadDeadline(time.Time{})
+	}
+	body, whole := t.body.replay(rest)
 	// What the local handler made of the body is no longer needed.
 	t.body.account.ReleaseAll()
 	if !whole || t.body.account.Take(r.Context(), memory.Result, answerWindow+int64(cap(t.body.head))) != nil {
@@ -30,8 +36,9 @@ func (n *Node) forward(t *trip, r *http.Request, to holder) {
 	// The local handler may have left one behind, and a call can take an hour.
 	_ = client.control.SetWriteDeadline(time.Time{})
 	proxy := httputil.ReverseProxy{
-		Transport: n.transport,
-		ErrorLog:  slog.NewLogLogger(n.log.Handler(), slog.LevelWarn),
+		Transport:     transport,
+		FlushInterval: flushEvery,
+		ErrorLog:      slog.NewLogLogger(n.log.Handler(), slog.LevelWarn),
 		Rewrite: func(p *httputil.ProxyRequest) {
 			p.Out.URL.Scheme, p.Out.URL.Host, p.Out.URL.RawQuery = "https", to.address, r.URL.RawQuery
 			if p.Out.Body != nil {
@@ -49,8 +56,12 @@ func (n *Node) forward(t *trip, r *http.Request, to holder) {
 			}
 		},
 		ModifyResponse: func(response *http.Response) error {
-			if response.StatusCode == http.StatusMisdirectedRequest {
+			// A guest's port can give any status.
+			if response.StatusCode == http.StatusMisdirectedRequest && response.Header.Get(sealbox.HeaderPort) == "" {
 				return errors.New("it has restarted")
+			}
+			if response.Close && r.ProtoMajor == 1 { // it has left some of the body unread
+				client.Header().Set("Connection", "close")
 			}
 			return nil
 		},
@@ -86,6 +97,9 @@ func (c *pacedClient) FlushError() error {
 	defer c.hurry()()
 	return c.control.Flush()
 }
+
+// Unwrap lets the proxy take over the connection, for a WebSocket.
+func (c *pacedClient) Unwrap() http.ResponseWriter { return c.ResponseWriter }
 
 // hurry sets a deadline for one write. A stream may be silent between writes.
 func (c *pacedClient) hurry() (done func()) {

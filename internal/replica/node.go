@@ -24,6 +24,7 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"strings"
 	"time"
 
 	"github.com/sealbox-dev/sealbox/internal/kube"
@@ -47,7 +48,9 @@ type Node struct {
 	listener  net.Listener
 	server    *http.Server
 	transport *http.Transport
-	peers     peers
+	// unshared gives each request a connection, as one whose body nobody reads would hold up all others on it.
+	unshared *http.Transport
+	peers    peers
 }
 
 // Listen opens the port that other replicas forward to. They must be able to
@@ -92,6 +95,10 @@ func Listen(address, keyFile string, log *slog.Logger) (*Node, error) {
 			IdleConnTimeout:     time.Minute,
 		},
 	}
+	n.unshared = &http.Transport{
+		DialContext: n.transport.DialContext, TLSClientConfig: secure.Clone(), TLSHandshakeTimeout: n.transport.TLSHandshakeTimeout,
+		DisableCompression: true, IdleConnTimeout: n.transport.IdleConnTimeout, MaxIdleConnsPerHost: 32,
+	}
 	n.peers = peers{transport: n.transport, log: log, known: map[string]*finding{}}
 	if pod, ok := kube.Self(); ok {
 		self.pod, self.podUID = pod.Name, pod.UID
@@ -130,7 +137,7 @@ func (n *Node) Name() string { return n.name }
 func (n *Node) Serve(handler http.Handler) error {
 	n.server.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch {
-		case r.Header.Get(headerHolder) != n.name:
+		case strings.TrimSpace(r.Header.Get(headerHolder)) != strings.TrimSpace(n.name): // HTTP/1.1 trims a header
 			w.WriteHeader(http.StatusMisdirectedRequest)
 		case r.Header.Get(headerPing) != "":
 			w.WriteHeader(http.StatusNoContent)
@@ -158,6 +165,7 @@ func (n *Node) Shutdown(ctx context.Context) {
 	}
 	n.listener.Close()
 	n.transport.CloseIdleConnections()
+	n.unshared.CloseIdleConnections()
 }
 
 // ErrElsewhere reaches a client only if its request could not be forwarded.

@@ -21,6 +21,7 @@ type trip struct {
 
 	mu       sync.Mutex
 	answered bool    // the client has been sent something
+	duplex   bool    // the body may go on beside the answer, at any pace
 	to       *holder // set once diverted
 	status   int
 	header   http.Header
@@ -127,6 +128,11 @@ func (t *trip) FlushError() error {
 }
 
 func (t *trip) Flush() { _ = t.FlushError() }
+
+func (t *trip) EnableFullDuplex() error {
+	t.duplex = true
+	return http.NewResponseController(t.client).EnableFullDuplex()
+}
 
 // Unwrap lets an http.ResponseController set deadlines.
 func (t *trip) Unwrap() http.ResponseWriter { return t.client }

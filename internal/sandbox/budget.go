@@ -59,7 +59,7 @@ func (s *Sandbox) cost() admission.Cost {
 		return admission.Frozen
 	case !s.is(live):
 		return admission.Copy
-	case s.running.Load() > 0:
+	case s.running.Load() > 0, s.ports.inUse():
 		return admission.Working
 	}
 	return admission.Idle
@@ -128,6 +128,10 @@ func (s *Sandbox) whyLost(reason string) string {
 
 // restrainBackground freezes an idle sandbox that has used up its processor time. The next call thaws it. It needs the turn.
 func (s *Sandbox) restrainBackground(ctx context.Context) {
+	if s.ports.inUse() {
+		s.thawForConnections(ctx)
+		return
+	}
 	r := s.registry
 	allowed := cmp.Or(time.Duration(limits.Fill(s.Limits, r.Limits.Defaults).CPUSeconds*float64(time.Second)), r.Background)
 	// A footprint from before the last call says nothing of now.

@@ -59,6 +59,7 @@ func (s *Sandbox) makeCopy(ctx context.Context) error {
 	if s.lease, err = r.Pool.Lease(ctx, s.owner, env, spec, s); err != nil {
 		return err
 	}
+	s.ports.moveTo(s.lease)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.on(copyMade)
@@ -74,6 +75,7 @@ func (s *Sandbox) dropCopy(cause error) {
 	if s.lease == nil {
 		return
 	}
+	s.ports.moveTo(nil)
 	s.lease.End(cause)
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -39,8 +39,10 @@ func (s *Sandbox) Pause(ctx context.Context, filesOnly bool) (err error) {
 	}
 	if err != nil {
 		s.thaw(ctx)
+		return err
 	}
-	return err
+	s.ports.closeAll()
+	return nil
 }
 
 func (s *Sandbox) freeze(ctx context.Context, reason string) error {

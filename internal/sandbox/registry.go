@@ -56,6 +56,7 @@ type Registry struct {
 	saving            sync.Map     // by tenant, a channel with a place for each save that may run
 	upkeep            sync.WaitGroup
 	nextSweep         time.Time
+	connections       tally // to ports, by tenant
 
 	mu        sync.Mutex
 	held      map[string]*Sandbox

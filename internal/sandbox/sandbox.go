@@ -95,6 +95,7 @@ type Sandbox struct {
 	uploads  atomic.Int32 // under way
 	tidying  atomic.Bool
 	samples  samples
+	ports    ports
 
 	running        atomic.Int32 // processes
 	weight         atomic.Int64 // see weigh

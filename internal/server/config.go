@@ -4,6 +4,7 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/sealbox-dev/sealbox/internal/api"
 	"github.com/sealbox-dev/sealbox/internal/engine"
 	"github.com/sealbox-dev/sealbox/internal/keys"
 )
@@ -25,6 +26,7 @@ type Config struct {
 	Listen          string
 	TLSCert, TLSKey string
 	ClientTimeout   time.Duration
+	PreviewDomain   api.PreviewDomain
 
 	ReplicaListen, ReplicaKey string
 

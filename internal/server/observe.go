@@ -101,7 +101,7 @@ func (o *observer) recovered(w *reply, r *http.Request, cause any) (abort bool) 
 
 func (o *observer) logRequest(ctx context.Context, visit *api.Visit, status int, took time.Duration) {
 	level := slog.LevelDebug
-	if p := visit.Problem; p != nil && p.Status >= http.StatusInternalServerError && ctx.Err() == nil {
+	if p := visit.Problem; p != nil && p.Status >= http.StatusInternalServerError && p.Code != client.CodePortUnreachable && ctx.Err() == nil {
 		level = slog.LevelWarn
 	} else if p != nil && p.Code == client.CodePolicyDenied {
 		level = slog.LevelInfo

@@ -1,9 +1,11 @@
 package server
 
 import (
+	"bufio"
 	"cmp"
 	"errors"
 	"io"
+	"net"
 	"net/http"
 	"os"
 	"time"
@@ -28,9 +30,13 @@ type pacedBody struct {
 	patience time.Duration
 	lag      time.Duration // how far the client is behind slowestRate
 	err      error
+	duplex   bool // see reply.EnableFullDuplex
 }
 
 func (b *pacedBody) Read(p []byte) (int, error) {
+	if b.duplex {
+		return b.ReadCloser.Read(p)
+	}
 	if b.err != nil {
 		return 0, b.err
 	}
@@ -48,7 +54,7 @@ func (b *pacedBody) Read(p []byte) (int, error) {
 
 // abandon bounds net/http's own wait for the rest of a body that the handler has left.
 func (b *pacedBody) abandon() {
-	if b != nil && b.err == nil {
+	if b != nil && b.err == nil && !b.duplex {
 		_ = b.control.SetReadDeadline(time.Now().Add(min(b.patience, time.Second)))
 	}
 }
@@ -76,6 +82,20 @@ func pace(w http.ResponseWriter, r *http.Request, patience time.Duration) *reply
 }
 
 func (w *reply) Unwrap() http.ResponseWriter { return w.ResponseWriter }
+
+// EnableFullDuplex leaves the pace of the body to the handler, as a body that goes on beside its reply may well be quiet.
+func (w *reply) EnableFullDuplex() error {
+	if w.body != nil {
+		w.body.duplex = true
+	}
+	return w.control.EnableFullDuplex()
+}
+
+// Hijack is for a WebSocket.
+func (w *reply) Hijack() (net.Conn, *bufio.ReadWriter, error) {
+	w.status = http.StatusSwitchingProtocols
+	return w.control.Hijack()
+}
 
 func (w *reply) WriteHeader(status int) {
 	if w.status == 0 && status >= http.StatusOK {

@@ -156,9 +156,8 @@ func (s *Server) listen(context.Context) error {
 	if err != nil {
 		return err
 	}
-	routes := append(Doors(&api.Service{
-		Engine: s.engine, Auth: api.NewAuth(s.Store), Keys: c.Keys, Version: c.Version, Log: c.Log,
-	}), s.probes()...)
+	service := &api.Service{Engine: s.engine, Auth: api.NewAuth(s.Store), Keys: c.Keys, Version: c.Version, Log: c.Log, Previews: c.PreviewDomain}
+	routes := append(Doors(service), s.probes()...)
 	if c.MetricsListen == "" {
 		routes = append(routes, s.metrics.route())
 	} else {
@@ -169,7 +168,7 @@ func (s *Server) listen(context.Context) error {
 		c.Log.Info("serving metrics", "url", "http://"+at.String()+"/metrics")
 	}
 
-	var handler http.Handler = &observer{newRouter(routes), c.ClientTimeout, c.Log, s.metrics, s.tracing}
+	var handler http.Handler = &observer{withPreviews(service, newRouter(routes)), c.ClientTimeout, c.Log, s.metrics, s.tracing}
 	if s.node != nil {
 		go func(local http.Handler) { s.fail(s.node.Serve(s.metered(local))) }(handler)
 		handler = s.node.Wrap(handler)

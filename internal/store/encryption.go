@@ -5,6 +5,9 @@ import (
 	"context"
 	"crypto/aes"
 	"crypto/cipher"
+	"crypto/hkdf"
+	"crypto/hmac"
+	"crypto/sha256"
 	"database/sql"
 	"errors"
 	"fmt"
@@ -40,6 +43,9 @@ func (s *Store) UseKey(ctx context.Context, key []byte) error {
 		if err == nil {
 			s.aead, err = cipher.NewGCMWithRandomNonce(block)
 		}
+		if err == nil {
+			s.signingKey, err = hkdf.Key(sha256.New, key, nil, "sealbox claims 1", sha256.Size)
+		}
 		if err != nil {
 			return err
 		}
@@ -53,6 +59,16 @@ func (s *Store) UseKey(ctx context.Context, key []byte) error {
 		}
 	}
 	return nil
+}
+
+// Sign returns an HMAC under a key that is derived from the database's, and so is the same for all replicas.
+func (s *Store) Sign(claim string) []byte {
+	if s.signingKey == nil {
+		panic("store: Sign before UseKey") // anybody could forge it
+	}
+	mac := hmac.New(sha256.New, s.signingKey)
+	mac.Write([]byte(claim))
+	return mac.Sum(nil)
 }
 
 func (s *Store) encrypt(value []byte) []byte {

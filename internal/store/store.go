@@ -73,13 +73,14 @@ type Types struct {
 // Store is an open database. It is safe for concurrent use, also by several
 // processes.
 type Store struct {
-	db      *sql.DB
-	dialect Dialect
-	reader  *statements
-	group   *group      // nil unless the database is embedded
-	aead    cipher.AEAD // nil until UseKey
-	tokens  tokenCache
-	close   func() error
+	db         *sql.DB
+	dialect    Dialect
+	reader     *statements
+	group      *group      // nil unless the database is embedded
+	aead       cipher.AEAD // nil until UseKey
+	signingKey []byte      // likewise
+	tokens     tokenCache
+	close      func() error
 }
 
 // Open brings db's schema up to date and returns a store that owns db.

@@ -21,7 +21,7 @@ func TestMain(m *testing.M) { testkit.Main(m) }
 // shared returns the server of the tests that do it no harm. It logs each request.
 func shared(t *testing.T) *testkit.Server {
 	t.Helper()
-	return testkit.SharedServer(t, testkit.ServerOptions{Args: []string{"--log-level", "debug"}})
+	return testkit.SharedServer(t, testkit.ServerOptions{Args: []string{"--log-level", "debug", "--preview-domain", "localhost"}})
 }
 
 func start(t *testing.T, flags ...string) *testkit.Server {

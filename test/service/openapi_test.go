@@ -49,6 +49,9 @@ func TestRepliesMatchTheOpenAPIDocument(t *testing.T) {
 		}
 	}
 	for route, prepare := range nativeOwnerCases() {
+		if strings.HasPrefix(route, "/") {
+			continue // a port, whose replies are the guest's
+		}
 		p := prepare(t, c)
 		check(route, p.send(caller{server: c.server}))
 		check(route, p.send(c))

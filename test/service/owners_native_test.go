@@ -53,6 +53,14 @@ func nativeOwnerCases() map[string]ownerCase {
 	add("GET /api/v1/keys", "", tokenless, "")
 	add("GET /api/v1/openapi.json", "", tokenless, "")
 
+	add("POST /api/v1/sandboxes/{id}/previews", `{"port": 8000}`, named, "{sandbox}")
+	for _, route := range []string{"/api/v1/sandboxes/{id}/ports/{port}", "/api/v1/sandboxes/{id}/ports/{port}/{path...}"} {
+		cases[route] = func(t *testing.T, owner caller) probe {
+			line := strings.NewReplacer("{id}", owner.site(t).id, "{port}", "8000", "{path...}", "echo").Replace("GET " + route)
+			return probe{secret: "localhost:8000", send: func(c caller) reply { return c.send(t, line, "") }}
+		}
+	}
+
 	// An idempotency key names an answer, and is its owner's too.
 	cases["POST /api/v1/executions"] = func(t *testing.T, owner caller) probe {
 		send := func(c caller) reply {

@@ -47,7 +47,7 @@ func (r *request) grant(update engine.SandboxUpdate) (access, error) {
 	mac.Write([]byte("sealbox e2b access " + claim))
 	token := claim + "." + api.TokenPrefix + hex.EncodeToString(mac.Sum(nil)) // with the prefix, logs redact it
 	update.SetLabels = map[string]string{labelAccess + r.caller.TokenID: receipt.Digest([]byte(token))}
-	return access{identify(r.sandbox), token, token}, r.update(update)
+	return access{r.identify(r.sandbox), token, token}, r.update(update)
 }
 
 func (r *request) admit(status int, update engine.SandboxUpdate) error {

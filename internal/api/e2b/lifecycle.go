@@ -217,8 +217,16 @@ func paused() error { return problem.Conflict(errPaused, "the sandbox is paused:
 
 // enterAwake is enterSandbox for the routes that need it running.
 func (r *request) enterAwake() error {
-	if err := r.enterSandbox(); err != nil || r.sandbox.Status != client.Paused {
+	if err := r.enterSandbox(); err != nil {
 		return err
+	}
+	return r.wake()
+}
+
+// wake resumes a paused sandbox, if it was made to be woken by traffic.
+func (r *request) wake() error {
+	if r.sandbox.Status != client.Paused {
+		return nil
 	}
 	labels := r.sandbox.Labels
 	if labels[labelAutoResume] == "" || labels[labelFilesOnly] != "" {

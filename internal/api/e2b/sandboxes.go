@@ -34,10 +34,11 @@ type identity struct {
 	TemplateID    string `json:"templateID"`
 	ClientID      string `json:"clientID"`
 	DaemonVersion string `json:"envdVersion"`
+	Domain        string `json:"domain"` // without one, getHost names a host of E2B's
 }
 
-func identify(s sandbox.Info) identity {
-	return identity{s.ID, cmp.Or(s.Labels[labelTemplate], s.Environment), "sealbox", daemonVersion}
+func (r *request) identify(s sandbox.Info) identity {
+	return identity{s.ID, cmp.Or(s.Labels[labelTemplate], s.Environment), "sealbox", daemonVersion, r.service.Previews.Domain(r.Request)}
 }
 
 type detail struct {
@@ -61,7 +62,7 @@ func (r *request) describe(s sandbox.Info) detail {
 		expires = new(s.ExpiresAt.UTC())
 	}
 	return detail{
-		identity: identify(s), StartedAt: s.CreatedAt.UTC(), EndAt: endOf(s).UTC(), State: s.Status,
+		identity: r.identify(s), StartedAt: s.CreatedAt.UTC(), EndAt: endOf(s).UTC(), State: s.Status,
 		Lifecycle: lifecycleOf(s.Labels), Retention: r.longestLife(), ExpiresAt: expires,
 		CPUs: engine.CPUs(), MemoryMB: s.Limits.MemoryMiB, DiskMB: s.Limits.WorkspaceMiB, Metadata: labelled(s, labelMetadata),
 	}
@@ -126,7 +127,8 @@ func (r *request) create() error {
 	if err := r.read(&asked); err != nil {
 		return err
 	}
-	if err := asked.check(); err != nil {
+	portLabels, err := r.takePortSettings(asked.Network)
+	if err = cmp.Or(err, asked.check()); err != nil {
 		return err
 	}
 	wanted, err := r.fromTemplate(cmp.Or(asked.TemplateID, "base"))
@@ -134,6 +136,7 @@ func (r *request) create() error {
 		return err
 	}
 	labels := wanted.Labels
+	maps.Copy(labels, portLabels)
 	for key, value := range asked.Metadata {
 		labels[labelMetadata+key] = value
 	}

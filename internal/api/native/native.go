@@ -59,6 +59,10 @@ func operations() []operation {
 		define(put, "/sandboxes/{id}/archive", "putArchive", "Unpack a tar, plain or gzipped, into a folder", putArchive, inFolder, asTar),
 		define(get, "/sandboxes/{id}/archive", "getArchive", "Read a folder as a tar", getArchive, inFolder, asTar),
 
+		define(anyMethod, portPath, "reachPortRoot", "Reach the path / of a port in a memory sandbox", reachPort),
+		define(anyMethod, portPath+"/{path...}", "reachPort", "Reach a port in a memory sandbox, by HTTP or a WebSocket", reachPort),
+		define(post, "/sandboxes/{id}/previews", "createPreview", "Make an expiring link to a port, for a browser", createPreview, creates),
+
 		define(get, "/environments", "listEnvironments", "List the environments, with their packages and digests", listEnvironments),
 		define(get, "/keys", "listKeys", "List the public keys, the active one first", listKeys, public),
 		define(get, "/openapi.json", "getOpenAPI", "Get this document", getDocument, public),

@@ -20,6 +20,10 @@ func Document() []byte {
 		if paths[path] == nil {
 			paths[path] = object{}
 		}
+		if op.method == anyMethod {
+			op.describePort(paths[path], types)
+			continue
+		}
 		paths[path][strings.ToLower(op.method)] = op.describe(types)
 	}
 	document, err := json.MarshalIndent(object{
@@ -105,6 +109,9 @@ func (op operation) parameters() []object {
 	}
 	if strings.Contains(op.path, "{id}") {
 		add("path", "id", "string", "As the server gave it.")
+	}
+	if strings.Contains(op.path, "{port}") {
+		add("path", "port", "integer", "On the sandbox's loopback.")
 	}
 	if strings.Contains(op.path, "{path...}") {
 		add("path", "path", "string", "Relative to the workspace, or absolute with its first slash sent as %2F. Other slashes may be sent as they are.")
