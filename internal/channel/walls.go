@@ -35,7 +35,8 @@ const (
 // UserDir is a link to the workspace. In a sandbox with Spec.user_home it is the
 // workspace itself, and the home of a guest who is named user. For that a backend's
 // root has UserCovers, whose home, passwd and group are mounted over the usual ones.
-// Its homes then shows the usual /home, which may hold the environment.
+// Its homes then shows the usual /home, which may hold the environment. With WallMount
+// such a sandbox also has a boot id of its own.
 const (
 	UserDir    = "/home/user"
 	UserCovers = "/.sealbox/user"

@@ -4,6 +4,7 @@ import (
 	"net/http/httptest"
 	"net/http/httputil"
 	"net/url"
+	"os"
 	"path"
 	"strings"
 	"testing"
@@ -19,7 +20,7 @@ func TestOldestE2BClient(t *testing.T) { suite(t, "e2b.js", "TEST_PACKAGE=code-i
 
 func TestE2BSandboxes(t *testing.T) {
 	t.Parallel() // it waits for metrics
-	suite(t, "e2b_sandbox.js")
+	suite(t, "e2b_sandbox.js", "TEST_BACKEND="+os.Getenv("SEALBOX_TEST_BACKEND"))
 }
 
 func TestE2BLifecycle(t *testing.T) {

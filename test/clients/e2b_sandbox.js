@@ -38,6 +38,7 @@ describe("a sandbox", { concurrency: 2 }, () => {
     assert.equal((await sandbox.commands.run(line)).stdout, want);
     assert.equal(stdout(await sandbox.runCode(line, { language: "bash" })), want);
     assert.equal(stdout(await sandbox.runCode(`!${line}`)), want);
+    assert.deepEqual((await sandbox.runCode("\n    import sys\n    print('a', 1, file=sys.stderr)")).logs.stderr, ["a 1\n"]);
     const python = "import getpass, os, pathlib\nprint(getpass.getuser(), pathlib.Path().owner(), pathlib.Path.cwd(), os.path.expanduser('~'))";
     assert.equal(stdout(await sandbox.runCode(python)), "user user /home/user /home/user\n");
 
@@ -46,6 +47,33 @@ describe("a sandbox", { concurrency: 2 }, () => {
     const [fork] = await sandbox.fork();
     t.after(() => fork.kill());
     assert.equal(stdout(await fork.runCode("print(kept.n, os.getcwd())\n!whoami")), "7 /home/user/sub\nuser\n");
+  });
+
+  test("a sandbox boots anew after a pause without memory", { skip: process.env.TEST_BACKEND === "gvisor" }, async (t) => {
+    const sandbox = await open(t);
+    const ids = [];
+    for (const keepMemory of [true, false, true]) {
+      ids.push((await sandbox.commands.run("cat /proc/sys/kernel/random/boot_id; ls /dev/shm")).stdout);
+      await sandbox.pause({ keepMemory });
+      await sandbox.connect();
+    }
+    assert.match(ids[0], /^[-0-9a-f]{36}\n$/);
+    assert.deepEqual([ids[1] === ids[0], ids[2] === ids[0]], [true, false]);
+  });
+
+  test("git works on uploads, with a daemon in the background", async (t) => {
+    const { commands, files, git } = await open(t);
+    await git.configureUser("Ann", "ann@example.com");
+    await git.init("/tmp/g/one", { initialBranch: "main" });
+    await files.write("/tmp/g/one/a", "1");
+    await git.add("/tmp/g/one");
+    await git.commit("/tmp/g/one", "first");
+    await files.write("/tmp/g/one/a", "2");
+    assert.deepEqual((await git.status("/tmp/g/one")).fileStatus.map((file) => file.name), ["a"]);
+    const daemon = await commands.run("git daemon --verbose --base-path=/tmp/g --export-all --listen=127.0.0.1", { background: true });
+    await eventually(() => daemon.stderr.includes("Ready"));
+    await git.clone("git://127.0.0.1/one", { path: "two" });
+    assert.deepEqual([await files.read("two/a"), await files.exists(".gitconfig"), await daemon.kill()], ["1", true, true]);
   });
 
   test("files have their modes, links and names", async (t) => {

@@ -110,6 +110,7 @@ SANDBOX: "list[Step]" = [
     ("making namespaces", "", lambda w, g: check(linux.unshare(w.namespaces)) if w.namespaces else None),
     ("mounting the workspace", "mount_namespace", lambda w, g: mount_workspace(g.kept, g.user_home)),
     ("mounting scratch space", "mount_namespace", lambda w, g: mount_scratch(w, g.scratch_bytes, g.kept)),
+    ("drawing a boot id", "mount_namespace", lambda w, g: mount_boot_id() if g.user_home else None),
     ("raising loopback", "network_namespace", lambda w, g: raise_loopback()),
     ("entering a Landlock domain", "landlock", lambda w, g: landlock.restrict(w.landlock) if w.landlock else None),
 ]
@@ -222,6 +223,15 @@ def mount_scratch(walls: Walls, size: int, kept: bool = False) -> None:
         for target, link in walls.links:
             if link.startswith(folder):
                 os.symlink(target, link)
+
+
+def mount_boot_id() -> None:
+    """Programs that expect a machine to themselves compare it to learn that their processes are gone."""
+    source = b"/dev/shm/boot_id"
+    with open(b"/proc/sys/kernel/random/uuid", "rb") as drawn, open(source, "wb") as file:
+        file.write(drawn.read())
+    check(linux.mount(source, b"/proc/sys/kernel/random/boot_id", None, linux.MS_BIND, None))
+    os.unlink(source)
 
 
 def raise_loopback() -> None:
