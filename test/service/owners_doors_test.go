@@ -129,6 +129,7 @@ func e2bOwnerCases() map[string]ownerCase {
 		add("GET "+sandboxes, "", probe{kind: unnamed, secret: "{id}"})
 		add("GET "+sandboxes+"/{id}", "", probe{secret: "{id}"})
 		add("DELETE "+sandboxes+"/{id}", "", probe{})
+		add("GET "+sandboxes+"/{id}/metrics", "", probe{secret: "memUsed"})
 		add("POST "+sandboxes+"/{id}/connect", "{}", probe{secret: "envdAccessToken"})
 		add("POST "+sandboxes+"/{id}/timeout", `{"timeout": 900}`, probe{})
 		add("POST "+sandboxes+"/{id}/pause", "{}", probe{})
