@@ -53,11 +53,12 @@ func describe(f *files, executable, version string, variables []string) (*Enviro
 		Library:   path.Base(in.stdlib),
 		Digest:    hex.EncodeToString(digest.Sum(nil)),
 		Root:      f.root,
+		Links:     map[string]string{},
 		Variables: in.variables(executable, variables),
 		Packages:  contents.sortedPackages(),
 		stamps:    f.stamps,
 	}
-	env.Paths, env.Links = in.exposed(contents.folders)
+	env.show(in.exposed(contents.folders), f.links)
 	return env, nil
 }
 

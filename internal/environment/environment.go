@@ -8,13 +8,13 @@ import (
 	"strings"
 )
 
-// Environment is a Python with its packages.
+// Environment is a Python with its packages, and perhaps a Node.js with its own.
 type Environment struct {
 	Name    string
 	Python  string // the interpreter's path, as a guest sees it
 	Version string // such as 3.12.1
 	Library string // the name of its folder below lib: python3.12, or python3.14t if it is free-threaded
-	Digest  string // lower-case hex SHA-256; changes when the interpreter or a package does
+	Digest  string // lower-case hex SHA-256; changes when an interpreter or a package does
 
 	// Root is an unpacked image that stands in for the host's system folders,
 	// or empty for the host's own.
@@ -28,6 +28,7 @@ type Environment struct {
 	// Variables are the NAME=value pairs that the interpreter needs, PATH among them.
 	Variables []string
 	Packages  []Package
+	Node      *Node // nil if a guest would find no Node.js
 
 	stamps stamps
 	reload func(context.Context) (*Environment, error)

@@ -2,14 +2,15 @@ package environment
 
 import (
 	"io/fs"
+	"maps"
 	"os"
 	"path"
 	"slices"
 )
 
 // exposed returns the least that a guest must see to run this Python with the
-// given folders of packages, and the links that lead there.
-func (in *installation) exposed(folders []string) (paths []string, links map[string]string) {
+// given folders of packages.
+func (in *installation) exposed(folders []string) []string {
 	wanted := append([]string{in.binary, in.follow(in.stdlib)}, folders...)
 	if in.root != "" {
 		// All that an image holds was put there for guests.
@@ -31,23 +32,24 @@ func (in *installation) exposed(folders []string) (paths []string, links map[str
 			wanted[i] = in.follow(name)
 		}
 	}
-	slices.Sort(wanted)
-	shown := SystemFolders(in.root)
-	isShown := func(name string) bool {
-		return slices.ContainsFunc(shown, func(folder string) bool { return Within(folder, name) })
-	}
-	for _, name := range wanted {
-		if name != "" && name != "/" && !isShown(name) {
-			paths, shown = append(paths, name), append(shown, name)
+	return wanted
+}
+
+// shows reports whether a guest sees a path that has no link in it.
+func (e *Environment) shows(name string) bool {
+	return name != "" && slices.ContainsFunc(append(SystemFolders(e.Root), e.Paths...), func(folder string) bool { return Within(folder, name) })
+}
+
+// show adds to what a guest sees, with as few paths and links as will do.
+func (e *Environment) show(paths []string, links map[string]string) {
+	paths, e.Paths = slices.Sorted(slices.Values(append(paths, e.Paths...))), nil
+	for _, name := range paths {
+		if name != "" && name != "/" && !e.shows(name) {
+			e.Paths = append(e.Paths, name)
 		}
 	}
-	links = map[string]string{}
-	for name, target := range in.links {
-		if !isShown(name) {
-			links[name] = target
-		}
-	}
-	return slices.Compact(paths), links
+	maps.Copy(e.Links, links)
+	maps.DeleteFunc(e.Links, func(name, _ string) bool { return e.shows(name) })
 }
 
 // prefixParts returns what to show of a prefix. One that holds nothing else is

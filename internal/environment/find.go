@@ -38,7 +38,11 @@ func Find(ctx context.Context, python, cacheDir string) (*Environment, error) {
 		if err != nil {
 			return nil, err
 		}
-		return describe(files, executable, version, nil)
+		env, err := describe(files, executable, version, nil)
+		if err != nil {
+			return nil, err
+		}
+		return env, env.addNode("", "")
 	})
 	if err != nil {
 		return nil, err

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"path"
 	"path/filepath"
 	"strings"
 	"time"
@@ -35,6 +34,10 @@ type Record struct {
 	// has had a hand in. It is the trusted interpreter that this was made from.
 	// Nothing in such a folder has a say in what a guest sees of the host.
 	Base string `json:"base,omitempty"`
+	// Node is the Node.js to use in place of the first on a guest's PATH, and
+	// NodeModules a folder of npm packages. Both are paths as Python is.
+	Node        string `json:"node,omitempty"`
+	NodeModules string `json:"node_modules,omitempty"`
 	// PythonVersion is used where the files do not tell the whole version.
 	PythonVersion string    `json:"python_version,omitempty"`
 	Variables     []string  `json:"variables,omitempty"` // NAME=value
@@ -136,21 +139,32 @@ func Describe(folder string, record Record) (*Environment, error) {
 	if err != nil {
 		return nil, err
 	}
-	absolute := func(name string) string {
-		if filepath.IsAbs(name) {
-			return filepath.Clean(name)
+	root := ""
+	if record.Root != "" {
+		if root, err = filepath.EvalSymlinks(absolute(folder, record.Root)); err != nil {
+			return nil, err
 		}
-		return filepath.Join(folder, name)
+		folder = "/"
 	}
-	if record.Root == "" && record.Base != "" {
-		return describeBuilt(absolute(record.Python), absolute(record.Base), record.PythonVersion, record.Variables)
+	var env *Environment
+	if python := absolute(folder, record.Python); root == "" && record.Base != "" {
+		env, err = describeBuilt(python, absolute(folder, record.Base), record.PythonVersion, record.Variables)
+	} else {
+		env, err = describe(newFiles(root), python, record.PythonVersion, record.Variables)
 	}
-	if record.Root == "" {
-		return describe(newFiles(""), absolute(record.Python), record.PythonVersion, record.Variables)
-	}
-	root, err := filepath.EvalSymlinks(absolute(record.Root))
 	if err != nil {
 		return nil, err
 	}
-	return describe(newFiles(root), path.Join("/", record.Python), record.PythonVersion, record.Variables)
+	return env, env.addNode(absolute(folder, record.Node), absolute(folder, record.NodeModules))
+}
+
+// absolute leaves an empty name empty.
+func absolute(folder, name string) string {
+	switch {
+	case name == "":
+		return ""
+	case filepath.IsAbs(name):
+		return filepath.Clean(name)
+	}
+	return filepath.Join(folder, name)
 }
