@@ -58,6 +58,9 @@ const LimitServerMemory = "server_memory"
 const (
 	Python = "python"
 	Bash   = "bash"
+	// These need an environment with Node.js.
+	JavaScript = "javascript"
+	TypeScript = "typescript"
 )
 
 // A Request asks for one execution. Only the code is required. Of a field and
@@ -238,6 +241,13 @@ type Environment struct {
 	Python   string    `json:"python"` // its version
 	Digest   string    `json:"digest"`
 	Packages []Package `json:"packages"`
+	Node     *Node     `json:"node,omitempty"` // nil if it runs no JavaScript
+}
+
+// Node is an environment's Node.js.
+type Node struct {
+	Version  string    `json:"version,omitempty"` // empty where its files do not tell
+	Packages []Package `json:"packages"`          // from npm
 }
 
 // Package is an installed distribution.

@@ -18,6 +18,10 @@ func languageOf(file string, code []byte) string {
 		return client.Python
 	case extension == ".sh", extension == ".bash", interpreter == "sh", interpreter == "bash", interpreter == "dash":
 		return client.Bash
+	case extension == ".ts", extension == ".mts", extension == ".cts":
+		return client.TypeScript
+	case extension == ".js", extension == ".mjs", extension == ".cjs", interpreter == "node", interpreter == "nodejs":
+		return client.JavaScript
 	}
 	return client.Python
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/sealbox-dev/sealbox/internal/engine"
 	"github.com/sealbox-dev/sealbox/internal/policy"
 	"github.com/sealbox-dev/sealbox/receipt"
 )
@@ -43,7 +44,7 @@ func policyCommand() *cobra.Command {
 	flags.StringVar(&c.stdin, "stdin", "", "a `FILE` that is the call's standard input")
 	flags.StringArrayVar(&c.files, "file", nil, "the `PATH` of an upload; repeatable")
 	flags.StringArrayVar(&c.variables, "var", nil, "a variable, as `NAME=VALUE`; repeatable")
-	choiceVar(flags, &c.input.Language, "language", "", "`python` or bash (default: as for run)")
+	choiceVar(flags, &c.input.Language, "language", "", "`python`, bash, javascript or typescript (default: as for run)")
 	flags.StringVar(&c.input.Tenant, "tenant", "", "the tenant's `NAME`")
 	flags.StringVar(&c.input.Subject, "subject", "", "the end user's `NAME`")
 	choiceVar(flags, &c.input.State, "state", "none", "the sandbox's state: `none`, files, variables or memory")
@@ -62,8 +63,8 @@ func (c *policyCheck) run(cmd *cobra.Command, args []string) error {
 		return usageError(cmd, errors.New("name the policy with --policy FILE"))
 	case len(args) > 1 || len(args) == 1 && hasCode:
 		return usageError(cmd, errors.New("give one file of code, or -c"))
-	case c.input.Language != "" && c.input.Language != "python" && c.input.Language != "bash":
-		return usageError(cmd, fmt.Errorf("the language %q is neither python nor bash", c.input.Language))
+	case c.input.Language != "" && engine.CheckLanguage(c.input.Language) != nil:
+		return usageError(cmd, engine.CheckLanguage(c.input.Language))
 	}
 	loaded, err := policy.Load(c.policy)
 	if err != nil {

@@ -35,7 +35,7 @@ func (f *requestFlags) add(cmd *cobra.Command) {
 	flags.StringVar(&f.stdin, "stdin", "", "give the code this `FILE` as stdin, or yours with -")
 	flags.StringArrayVar(&f.variables, "var", nil, "set an environment variable, as `NAME=VALUE`; repeatable")
 	flags.StringVar(&f.cwd, "cwd", "", "run the code in this `DIR` of the sandbox (default: the workspace)")
-	choiceVar(flags, &f.language, "language", "", "the code's `LANGUAGE`, python or bash (default: by its extension or #! line, else python)")
+	choiceVar(flags, &f.language, "language", "", "the code's `LANGUAGE`: python, bash, javascript or typescript (default: by its extension or #! line, else python)")
 	flags.StringVar(&f.nonce, "nonce", "", "put this `NONCE` in the receipt")
 	f.limits = limitFlags{}
 	for _, l := range limits.All {

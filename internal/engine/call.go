@@ -78,7 +78,10 @@ func (x *execution) prepare(ctx context.Context) (done func(), err error) {
 			x.sandbox, x.job.Asked.Sandbox, x.job.Asked.State = s, s.ID, state
 		}
 	}
-	if err = x.unpack(&r, settings); err == nil && x.sandbox == nil {
+	if err = x.unpack(&r, settings); err == nil && x.guest.Language.UsesNode() {
+		err = x.findNode(ctx)
+	}
+	if err == nil && x.sandbox == nil {
 		x.job.Preloaded = x.guest.WantsPreload(x.engine.config.Preload)
 		err = x.engine.sandboxes.CheckOneShot(ctx, &x.job)
 	}
@@ -91,7 +94,7 @@ func (x *execution) prepare(ctx context.Context) (done func(), err error) {
 func (x *execution) unpack(r *client.Request, settings sandbox.Settings) (err error) {
 	config, job, asked := &x.engine.config, &x.job, &x.job.Asked
 	live := asked.State == client.StateMemory
-	job.Saves = asked.State == client.StateVariables && r.Language != client.Bash
+	job.Saves = asked.State == client.StateVariables && cmp.Or(r.Language, client.Python) == client.Python
 	switch {
 	case r.Environment != "" && r.Environment != settings.Environment:
 		return problem.Invalid("the sandbox's environment is %q, and a call cannot change it", settings.Environment)
@@ -154,8 +157,6 @@ func (b *Bounds) check(r *client.Request, g *guest.Call) error {
 		return problem.Invalid("give code or code_base64, not both")
 	case r.Stdin != "" && len(r.StdinBase64) > 0:
 		return problem.Invalid("give stdin or stdin_base64, not both")
-	case g.Language != guest.Python && g.Language != guest.Bash:
-		return problem.Invalid("the language %.40q is not supported: use python or bash", r.Language)
 	case int64(len(g.Code)) > b.CodeBytes:
 		return problem.TooLarge(nil, "the code has %d bytes, above the limit of %d", len(g.Code), b.CodeBytes)
 	case int64(len(g.Stdin)) > b.InlineBytes:
@@ -169,7 +170,7 @@ func (b *Bounds) check(r *client.Request, g *guest.Call) error {
 	case r.Filename != "" && (name == "" || name == "." || name == ".." || len(name) > 255 || len(r.Filename) > 4096 || strings.ContainsRune(r.Filename, 0)):
 		return problem.Invalid("the filename %.80q cannot be a file's name", r.Filename)
 	}
-	return cmp.Or(checkName("the nonce", r.Nonce), checkVariables(g.Language, g.Variables))
+	return cmp.Or(CheckLanguage(string(g.Language)), checkName("the nonce", r.Nonce), checkVariables(g.Language, g.Variables))
 }
 
 func checkVariables(language guest.Language, variables map[string]string) error {

@@ -18,11 +18,23 @@ func (e *Engine) Environment(ctx context.Context, name string) (client.Environme
 	if err != nil {
 		return client.Environment{}, err
 	}
-	packages := make([]client.Package, len(env.Packages))
-	for i, p := range env.Packages {
-		packages[i] = client.Package(p)
+	return DescribeEnvironment(name, env), nil
+}
+
+// DescribeEnvironment returns an environment as callers are told of it.
+func DescribeEnvironment(name string, env *environment.Environment) client.Environment {
+	listed := func(packages []environment.Package) []client.Package {
+		all := make([]client.Package, len(packages))
+		for i, p := range packages {
+			all[i] = client.Package(p)
+		}
+		return all
 	}
-	return client.Environment{Name: name, Python: env.Version, Digest: env.Digest, Packages: packages}, nil
+	described := client.Environment{Name: name, Python: env.Version, Digest: env.Digest, Packages: listed(env.Packages)}
+	if env.Node != nil {
+		described.Node = &client.Node{Version: env.Node.Version, Packages: listed(env.Node.Packages)}
+	}
+	return described
 }
 
 // Environments describes those that calls can name, the default first.

@@ -21,6 +21,10 @@
 //	saved                      keys, joined by newlines
 //	count, saved_bytes,
 //	save_room, save_seconds    numbers, in decimal
+//	node                       bytes
+//	node_file                  a list of NAME=SOURCE
+//	memory_mib                 a number, in decimal
+//	name_variables             a flag
 //
 // The orchestrator puts the whole call's length, in eight bytes, before it.
 //
@@ -50,16 +54,21 @@ type Language string
 
 // The languages. The zero value means Python.
 const (
-	Python Language = "python"
-	Bash   Language = "bash"
+	Python     Language = "python"
+	Bash       Language = "bash"
+	JavaScript Language = "javascript"
+	TypeScript Language = "typescript"
 )
+
+// UsesNode says whether Node.js runs the language.
+func (l Language) UsesNode() bool { return l == JavaScript || l == TypeScript }
 
 // Call is what a guest is asked to run.
 type Call struct {
 	// Code is a script as its file holds it, with any BOM or coding line.
 	Code []byte
 	// Name is the script's file name, of which the last element is used.
-	// Without one it is main.py or main.sh.
+	// Without one it is main.py, main.sh, main.js or main.ts.
 	Name     string
 	Language Language
 	// Cell runs the code as a notebook's cell. It must be set in memory sandboxes,
@@ -87,6 +96,19 @@ type Call struct {
 	Context *Context
 	// Saved is set for a call that may load and save variables.
 	Saved *Saved
+	// Node is set if the language uses it.
+	Node *Node
+}
+
+// Node is what a guest needs in order to start Node.js.
+type Node struct {
+	Path string
+	// Runner has the files of the JavaScript runner, each as NAME=SOURCE. They come
+	// with the call, so that the zygote of Python calls need not hold them.
+	Runner    []string
+	MemoryMiB int64 // the call's limit, which V8 cannot find out
+	// NameVariables asks a script to name its variables as lost, as the caller expects them to be saved.
+	NameVariables bool
 }
 
 // A Context is a set of variables, with a working folder and a count of its
@@ -131,6 +153,12 @@ func (c Call) Encode() []byte {
 	}
 	if c.Saved != nil {
 		c.Saved.encode(&h)
+	}
+	if c.Node != nil {
+		h.text("node", c.Node.Path)
+		h.list("node_file", c.Node.Runner...)
+		h.text("memory_mib", strconv.FormatInt(c.Node.MemoryMiB, 10))
+		h.flag("name_variables", c.Node.NameVariables)
 	}
 	binary.LittleEndian.PutUint32(h, uint32(len(h)-4))
 	return append(h, c.Stdin...)

@@ -27,7 +27,7 @@ var wantsColdImport = []string{
 // zygote that has imported the modules in preload. A wrong guess costs only
 // time. A memory sandbox cannot know its later cells, and should always use it.
 func (c Call) WantsPreload(preload []string) bool {
-	if c.Language == Bash || !bytes.Contains(c.Code, []byte("import")) {
+	if c.Language == Bash || c.Language.UsesNode() || !bytes.Contains(c.Code, []byte("import")) {
 		return false
 	}
 	named := func(module string) bool {

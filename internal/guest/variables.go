@@ -26,6 +26,11 @@ var loadIntoBash = []string{
 	"BASH_ENV", "BASH_FUNC_*", "BASH_LOADABLES_PATH", "SHELLOPTS", "BASHOPTS", "PS4", "PROMPT_COMMAND",
 }
 
+// loadIntoNode are refused besides where Node.js runs the code.
+var loadIntoNode = []string{
+	"NODE_OPTIONS", "NODE_PATH", "NODE_COMPILE_CACHE", "NODE_REPL_EXTERNAL_MODULE", "OPENSSL_CONF", "OPENSSL_ENGINES", "OPENSSL_MODULES",
+}
+
 // refused lists what Python calls cannot set besides. The first match counts.
 var refused = []struct {
 	reason string
@@ -46,7 +51,7 @@ var refused = []struct {
 
 // CheckVariables returns an error that names the first variable which is
 // malformed, would load code, or cannot be honoured by a warm interpreter.
-// Bash is a new process, and only passes on what concerns other programs.
+// Bash and Node.js only pass on what concerns other programs.
 func CheckVariables(language Language, variables map[string]string) error {
 	for _, name := range slices.Sorted(maps.Keys(variables)) {
 		if reason := objection(language, name, variables[name]); reason != "" {
@@ -64,9 +69,9 @@ func objection(language Language, name, value string) string {
 		return "its value holds a NUL"
 	case len(name)+1+len(value) > maxVariable:
 		return "it is longer than 128 KiB"
-	case matchesAny(loadIntoBash, name):
+	case matchesAny(loadIntoBash, name), language.UsesNode() && matchesAny(loadIntoNode, name):
 		return loadsCode
-	case language == Bash, slices.Contains(honoured, name), name == "PYTHONUTF8" && value == "1":
+	case language == Bash, language.UsesNode(), slices.Contains(honoured, name), name == "PYTHONUTF8" && value == "1":
 		return ""
 	case name == "PYTHONIOENCODING" && isUTF8(value):
 		return ""

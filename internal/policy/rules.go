@@ -136,8 +136,11 @@ type facts struct {
 func newFacts(in Input) *facts {
 	f := &facts{Input: in, textLeft: maxText}
 	f.imports = sync.OnceValue(func() []string {
-		if in.Language == "bash" {
+		switch in.Language {
+		case "bash":
 			return []string{}
+		case "javascript", "typescript":
+			return nodeImports(in.Code)
 		}
 		return Imports(in.Code)
 	})

@@ -105,7 +105,7 @@ func (s schemas) ofStruct(t reflect.Type, request bool) object {
 	case reflect.TypeFor[client.Request]():
 		delete(schema, "required")
 		schema["anyOf"] = []object{{"required": []string{"code"}}, {"required": []string{"code_base64"}}}
-		properties["language"] = object{"type": "string", "enum": []string{client.Python, client.Bash}}
+		properties["language"] = object{"type": "string", "enum": []string{client.Python, client.Bash, client.JavaScript, client.TypeScript}}
 	case reflect.TypeFor[client.Problem]():
 		properties["code"] = object{"type": "string", "enum": slices.Sorted(maps.Keys(api.Statuses()))}
 	}

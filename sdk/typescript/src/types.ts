@@ -20,7 +20,7 @@ export interface Limits {
 
 /** What the `on` functions are given is not yet verified. */
 export interface RunOptions {
-  language?: "python" | "bash";
+  language?: "python" | "bash" | "javascript" | "typescript";
   environment?: string;
   stdin?: string | Uint8Array;
   files?: Record<string, string | Uint8Array>;
@@ -262,4 +262,6 @@ export interface Environment {
   python: string;
   digest: string;
   packages: { name: string; version: string }[];
+  /** Absent if it runs no JavaScript. */
+  node?: { version?: string; packages: { name: string; version: string }[] };
 }

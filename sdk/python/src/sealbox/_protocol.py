@@ -39,7 +39,7 @@ class Limits(TypedDict, total=False):
 class Options(TypedDict, total=False):
     """The keyword arguments of `run`. What the on_ functions are given is not yet verified."""
 
-    language: Literal["python", "bash"]
+    language: Literal["python", "bash", "javascript", "typescript"]
     environment: str
     stdin: Content
     files: Mapping[str, Content] | Mapping[Path, Content] | Mapping[SandboxPath, Content]
@@ -115,7 +115,16 @@ class FileInfo(_FileExtras):
     sha256: str
 
 
-class Environment(TypedDict):
+class Node(TypedDict, total=False):
+    version: str
+    packages: list[dict[str, str]]
+
+
+class _MayHaveNode(TypedDict, total=False):
+    node: Node
+
+
+class Environment(_MayHaveNode):
     name: str
     python: str
     digest: str

@@ -17,10 +17,12 @@ class Call:
     """The class's values stand for the fields that a header leaves out."""
 
     code = b""
-    name = cwd = context = context_folder = saved = sandbox = task = ""
-    bash = cell = rollback = shared = context_reset = False
+    name = cwd = context = context_folder = saved = sandbox = task = language = ""
+    node = ""  # The program, if it is to run the code.
+    node_files: tuple[bytes, ...] = ()
+    bash = cell = rollback = shared = context_reset = name_variables = False
     cpus = count = 1
-    saved_bytes = save_room = 0
+    saved_bytes = save_room = memory_mib = 0
     save_seconds = 0.0
 
     def __init__(self, header: bytes, stdin_fd: int | None) -> None:
@@ -36,14 +38,14 @@ class Call:
                 case b"code":
                     self.code = value
                 case b"language":
-                    self.bash = value == b"bash"
-                case b"cpus" | b"count" | b"saved_bytes" | b"save_room":
+                    self.language, self.bash = decode(value), value == b"bash"
+                case b"cpus" | b"count" | b"saved_bytes" | b"save_room" | b"memory_mib":
                     setattr(self, name.decode(), int(value))
                 case b"save_seconds":
                     self.save_seconds = float(value)
-                case b"cell" | b"rollback" | b"shared" | b"context_reset":
+                case b"cell" | b"rollback" | b"shared" | b"context_reset" | b"name_variables":
                     setattr(self, name.decode(), True)
-                case b"name" | b"cwd" | b"context" | b"context_folder" | b"saved" | b"sandbox" | b"task":
+                case b"name" | b"cwd" | b"context" | b"context_folder" | b"saved" | b"sandbox" | b"task" | b"node":
                     setattr(self, name.decode(), decode(value))
                 case b"argument":
                     self.argv.append(decode(value))
@@ -52,6 +54,8 @@ class Call:
                 case b"variable":
                     key, _, text = decode(value).partition("=")
                     self.variables[key] = text
+                case b"node_file":
+                    self.node_files += (value,)
 
 
 def field(header: bytes, at: int) -> tuple[bytes, int]:

@@ -151,6 +151,8 @@ def run_and_report(call: Call) -> None:
         session.explain(error)
     if error is None:
         report.end()
+    elif type(error) is errors.Thrown:
+        report.exception(*error.args)
     elif isinstance(error, SystemExit):
         report.exit_code(errors.exit_code(error))
     else:
@@ -219,6 +221,12 @@ def run(call: Call, main: "ModuleType") -> None:
     """Run a call's code with main as __main__, and report its value. Its exception is raised."""
     if session.before_cell:
         session.before_cell(call.context, main)
+    if session.name_node_losses:
+        session.name_node_losses()
+    if call.node:
+        from .node import cells
+
+        return cells.run(call)
     if call.bash:
         from . import commands
 

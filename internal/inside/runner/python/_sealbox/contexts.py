@@ -50,6 +50,8 @@ def entered(call: Call) -> Iterator[ModuleType]:
 
 def reset(name: str) -> None:
     contexts.pop(name, None)
+    if cells := sys.modules.get("_sealbox.node.cells"):
+        cells.reset(name)
     if session.before_cell:
         from . import lookups
 

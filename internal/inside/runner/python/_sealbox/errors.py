@@ -15,6 +15,10 @@ MAGIC_RUNNERS = ("IPython.core.interactiveshell", "IPython.core.magic", "IPython
 print_exception = sys.__excepthook__
 
 
+class Thrown(Exception):
+    """What a JavaScript cell did not catch: its name, message and stack."""
+
+
 def exit_code(leaving: SystemExit) -> int:
     """Do what Python does with SystemExit's argument."""
     code = leaving.code

@@ -47,7 +47,7 @@ def serve(kind: bytes, rehearse: bool, first: call.Call | None = None) -> "NoRet
         if not first.cell:
             os.close(call.CALL_FD)
         runs_once = first.shared or not first.cell
-        if first.inputs and runs_once and not first.bash and "_sealbox.libraries" in sys.modules:
+        if first.inputs and runs_once and not (first.bash or first.node) and "_sealbox.libraries" in sys.modules:
             from . import restart
 
             restart.if_shadowed(first)

@@ -1,4 +1,4 @@
-"""Runs a call as `python file.py` or `bash file.sh` would."""
+"""Runs a call as `python file.py`, `bash file.sh` or `node file.js` would."""
 
 import _signal
 import os
@@ -21,6 +21,10 @@ AUDITED = frozenset(("open", "import", "ctypes.dlsym", *STARTING, *TRACING))
 def run(call: Call) -> "NoReturn":
     try:
         path = set_up(call)
+        if call.node:
+            from .node import script
+
+            script.replace_process(call, path)
     except OSError as refusal:
         os._exit(fail(refusal))
     if call.bash:
@@ -65,6 +69,10 @@ def set_up(call: Call) -> str:
     if call.bash:
         children.prepare()
         return bash.save(file_name(call, "main.sh"), call.code)
+    if call.node:
+        from .node import script
+
+        return script.place(folder, file_name(call, "main"), call)
     paths.begin_script(call, folder)
     return script_file.place(folder, file_name(call, "main.py"), call.code)
 

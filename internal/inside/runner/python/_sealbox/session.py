@@ -14,6 +14,9 @@ around: "Callable[[str], AbstractContextManager[None]] | None" = None  # What ma
 # Saved variables that a load has put in the place of IPython's own. A magic such as %timeit puts those back as it ends.
 displacing: dict[str, object] = {}
 
+# This is set once a JavaScript cell has run. It reports the variables of each Node.js that has died.
+name_node_losses: "Callable[[], None] | None" = None
+
 # These are set only where some variables are saved or lost.
 before_cell: "Callable[[str, ModuleType], None] | None" = None  # Is given the context and its variables.
 review: "Callable[[Module, CodeType], bool] | None" = None  # Sees a cell compiled, and says if it changed the tree.

@@ -5,7 +5,7 @@ import fcntl
 import os
 import sys
 
-from . import others, report
+from . import others, report, session
 from .call import memory_file
 
 FIRST_FREE_FD = 8
@@ -84,8 +84,10 @@ def await_turn() -> None:
         fcntl.lockf(life_fd, fcntl.LOCK_EX)
         others.kill(-1)
         os.setpgid(0, 0)
+        report.claim()
+        if session.name_node_losses:
+            session.name_node_losses()
         report.mark(report.TAKING_OVER, os.getpid())
         _signal.sigwait((_signal.SIGUSR1,))
-        report.claim()
     except BaseException:
         os._exit(1)

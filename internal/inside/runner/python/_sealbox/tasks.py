@@ -30,13 +30,18 @@ def run(call: Call) -> None:
 def save(call: Call) -> None:
     layers.begin_saving()
     places = {name: (context.folder, context.count) for name, context in contexts.contexts.items()}
+    unsaved, untold = {}, unreported
+    if cells := sys.modules.get("_sealbox.node.cells"):
+        unsaved = cells.unsaved()
+        untold = [*unreported, *cells.as_reported(unsaved)]
     # It comes first, so that it is saved even if the variables use up the room.
-    namespaces = {SESSION: {"session": (session.count, session.flags, places, unreported)}, "": vars(session.main)}
+    namespaces = {SESSION: {"session": (session.count, session.flags, places, untold)}, "": vars(session.main)}
     for name, context in contexts.contexts.items():
         if context.main is not session.main:
             namespaces[name] = vars(context.main)
     # If this interpreter lives on, it has lost nothing.
     reasons = dict(saved.reasons)
+    saved.reasons.update(unsaved)
     try:
         layers.save(call, namespaces, whole=True, reported=False)
     finally:

@@ -1,0 +1,123 @@
+// Runs cells one after another, for _sealbox/node/process.py. Its arguments are the three pipes.
+"use strict";
+
+const { Buffer } = require("node:buffer");
+const { Socket } = require("node:net");
+const process = require("node:process");
+const { createInterface } = require("node:readline");
+const { setImmediate: nextTurn } = require("node:timers/promises");
+const { inspect, types } = require("node:util");
+const vm = require("node:vm");
+const errors = require("./errors.cjs");
+const interrupts = require("./interrupts.cjs");
+const modules = require("./modules.cjs");
+const { rewrite } = require("./rewrite.cjs");
+const surroundings = require("./surroundings.cjs");
+const { stripTypes } = require("./syntax.cjs");
+const variables = require("./variables.cjs");
+
+const { parse, stringify } = JSON;
+const INTERRUPTED = ["Interrupted", "the cell was interrupted", "Interrupted: the cell was interrupted\n"];
+const UNSETTLED = "the cell awaits a promise that nothing is left to settle";
+
+const [requestFd, replyFd, interruptFd] = process.argv.slice(2).map(Number);
+const requests = new Socket({ fd: requestFd, writable: false });
+const interrupter = interrupts.watch(interruptFd, interrupt);
+const compiled = new Map(); // By each cell's name. A script that is collected can no longer import.
+
+let running = null;
+let lastInterrupted = 0;
+
+async function run(request) {
+  const cell = (running = { ...request, takeBack() {} });
+  requests.unref(); // So that the event loop runs dry if the cell can never end.
+  let outcome;
+  try {
+    outcome = cell.number === lastInterrupted ? { error: INTERRUPTED } : await evaluate(cell);
+  } catch (thrown) {
+    outcome = { error: describe(thrown) };
+  }
+  await nextTurn(); // Only then is a rejection known to be unhandled.
+  if (running === cell) finish(outcome);
+}
+
+async function evaluate(cell) {
+  surroundings.enter(cell);
+  const { name, code } = cell;
+  const parts = rewrite(cell.typescript ? stripTypes(code, name) : code, name);
+  const options = { filename: name, lineOffset: -1, importModuleDynamically: (specifier, _, attributes) => modules.load(specifier, attributes) };
+  const scripts = [parts.functions, parts.body].map((text) => new vm.Script(text, options));
+  compiled.set(name, { scripts, column: parts.column });
+
+  // A cell that has been given up must not go on when what it awaits arrives.
+  const never = () => new Promise(() => {});
+  const gate = (awaited) =>
+    running === cell && typeof awaited?.then !== "function"
+      ? awaited
+      : Promise.resolve(awaited).then(
+          (value) => (running === cell ? value : never()),
+          (reason) => (running === cell ? Promise.reject(reason) : never()),
+        );
+  for (const statement of parts.imports) await modules.runImport(statement, gate);
+  cell.takeBack = variables.declare(parts.declared, parts.assigned);
+  const [, body] = scripts.map((script) => script.runInThisContext());
+  let [value, isStored] = (await body(gate)) ?? [];
+  if (types.isPromise(value) && !isStored) value = await gate(value);
+  return value === undefined ? {} : { value: inspect(value) };
+}
+
+function describe(thrown) {
+  const lost = running?.lost ?? {};
+  errors.explainMissing(thrown, (name) => Object.hasOwn(lost, name) && `, as it was lost: ${lost[name]}`);
+  const [name, message, stack] = errors.describe(thrown);
+  const asWritten = (place, cell, line, column) => (compiled.has(cell) ? `${cell}:${line}:${compiled.get(cell).column(+line, +column)}` : place);
+  return [name, message, stack.replace(/(<cell-\d+>):(\d+):(\d+)/g, asWritten)];
+}
+
+function finish(outcome) {
+  const cell = running;
+  interrupter.end(cell.number);
+  running = null;
+  cell.takeBack();
+  if (cell.uncaught && outcome.error) warn(cell.uncaught);
+  const exit = Number(process.exitCode ?? 0) || undefined;
+  process.exitCode = undefined;
+  const reply = { error: cell.uncaught, exit, ...outcome, ...surroundings.leave(cell), names: variables.names() };
+  surroundings.writeAll(replyFd, Buffer.from(`${stringify(reply)}\n`));
+  requests.ref();
+}
+
+function interrupt(number) {
+  lastInterrupted = number;
+  if (running?.number === number) finish({ error: INTERRUPTED });
+}
+
+/** What would end a script is the error of the cell that is running, and ends nothing. */
+function onUncaught(thrown) {
+  if (process.listenerCount("uncaughtException") > 1) return; // The code handles it.
+  if (running && !running.uncaught) running.uncaught = describe(thrown);
+  else warn(describe(thrown));
+}
+
+function warn([, , stack]) {
+  surroundings.writeAll(2, Buffer.from(stack));
+}
+
+function onDrained() {
+  if (!running) process.kill(process.pid, "SIGKILL"); // The interpreter has gone.
+  else finish(running.uncaught ? {} : { error: ["Error", UNSETTLED, `Error: ${UNSETTLED}\n`] });
+}
+
+/** Leaves the cell, and keeps the variables. */
+function exit(code) {
+  if (running) finish({ exit: Number(code ?? process.exitCode ?? 0) || 0 });
+  interrupts.stopHere();
+}
+
+process.execArgv = []; // A child of fork() would be given them.
+process.exit = exit;
+process.on("uncaughtException", onUncaught);
+process.on("beforeExit", onDrained);
+surroundings.takeStreams();
+modules.offer();
+createInterface(requests).on("line", (line) => run(parse(line)));

@@ -1,0 +1,60 @@
+// Interrupts a cell. A thread waits for that, as the main one may never come back to its event loop.
+"use strict";
+
+const { Session } = require("node:inspector");
+const { Socket } = require("node:net");
+const { createInterface } = require("node:readline");
+const { setTimeout: sleep } = require("node:timers/promises");
+const threads = require("node:worker_threads");
+
+// How long the main thread has to notice by itself.
+const GRACE_MS = 50;
+// The threads share one number: how many cells have ended, or this while the main thread is being stopped.
+const STOPPING = -1;
+
+/** In the main thread: calls onInterrupt with the number of each cell that is to stop, counted from 1. */
+function watch(fd, onInterrupt) {
+  const ended = new Int32Array(new SharedArrayBuffer(4));
+  const worker = new threads.Worker(__filename, { workerData: { fd, ended }, execArgv: [], stdout: true, stderr: true });
+  worker.on("message", onInterrupt);
+  worker.on("error", () => {}); // With no room for the thread, an interrupt kills the process.
+  worker.unref();
+  return {
+    /** Returns only once no interrupt can stop the main thread for this cell. */
+    end(number) {
+      while (Atomics.compareExchange(ended, 0, number - 1, number) === STOPPING);
+    },
+  };
+}
+
+/** Ends the JavaScript that calls this, past any catch or finally. */
+function stopHere() {
+  const session = new Session();
+  session.connect();
+  session.post("Runtime.terminateExecution");
+  for (;;);
+}
+
+async function serve({ fd, ended }) {
+  for await (const line of createInterface(new Socket({ fd, writable: false }))) {
+    const number = Number(line);
+    for (;;) {
+      threads.parentPort.postMessage(number);
+      await sleep(GRACE_MS);
+      if (Atomics.compareExchange(ended, 0, number - 1, STOPPING) !== number - 1) break;
+      await stopMainThread();
+      Atomics.store(ended, 0, number - 1);
+    }
+  }
+}
+
+async function stopMainThread() {
+  const session = new Session();
+  session.connectToMainThread();
+  await new Promise((resolve) => session.post("Runtime.terminateExecution", resolve));
+  session.disconnect();
+}
+
+if (!threads.isMainThread) serve(threads.workerData);
+
+module.exports = { stopHere, watch };
