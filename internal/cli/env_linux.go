@@ -7,11 +7,13 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 	"text/tabwriter"
 
 	"github.com/spf13/cobra"
 
 	"github.com/sealbox-dev/sealbox/client"
+	"github.com/sealbox-dev/sealbox/internal/engine"
 	"github.com/sealbox-dev/sealbox/internal/envbuild"
 	"github.com/sealbox-dev/sealbox/internal/environment"
 	"github.com/sealbox-dev/sealbox/internal/home"
@@ -38,6 +40,7 @@ func envCreateCommand() *cobra.Command {
 		Short: "Make an environment from a Python, packages or an image, or replace the one of that name",
 		Example: "  sealbox env create mine --python .venv/bin/python\n" +
 			"  sealbox env create data --pip pandas --pip matplotlib\n" +
+			"  sealbox env create web --npm lodash --npm zod@4\n" +
 			"  sealbox env create offline --wheels ./wheels\n" +
 			"  sealbox env create slim --image python:3.12-slim",
 		Args: checked(cobra.ExactArgs(1)),
@@ -50,6 +53,9 @@ func envCreateCommand() *cobra.Command {
 	flags.StringVar(&o.Wheels, "wheels", "", "a `DIR` of wheels to use in place of an index; alone, install them all")
 	flags.StringVar(&o.Image, "image", "", "an OCI image: a registry's `REF`, a tarball or a layout folder")
 	flags.StringVar(&o.Index, "index-url", "", "the package index's `URL` (default: $PIP_INDEX_URL, or PyPI)")
+	flags.StringVar(&o.Node, "node", "", "the `PATH` of the Node.js to use; with --image, inside it (default: the system's, if it has one)")
+	flags.StringArrayVar(&o.NPM, "npm", nil, "a `PACKAGE` to install, as npm names it, or the path of a .tgz; repeatable")
+	flags.StringVar(&o.Registry, "npm-registry", "", "the npm registry's `URL` (default: $NPM_CONFIG_REGISTRY, or npm's own)")
 	flags.Var(&c.maxSize, "max-size", "the most that it may take on disk (default 16GiB)")
 	choiceVar(flags, &c.backend, "backend", cmp.Or(os.Getenv("SEALBOX_BACKEND"), "namespaces"), "what confines the build: `namespaces` or gvisor")
 	flags.BoolVarP(&c.quiet, "quiet", "q", false, "show no progress")
@@ -70,6 +76,7 @@ func (c *envCreate) run(cmd *cobra.Command, args []string) error {
 	o.Dir, o.Name, o.MaxBytes = h.Environments(), args[0], int64(c.maxSize)
 	o.Allow = func(ctx context.Context) error { return c.guard.check(ctx, h, o.Name) }
 	o.Index = cmp.Or(o.Index, os.Getenv("PIP_INDEX_URL"))
+	o.Registry = cmp.Or(o.Registry, os.Getenv("NPM_CONFIG_REGISTRY"), os.Getenv("npm_config_registry"))
 	if c.requirements != "" {
 		if o.Requirements, err = readText(c.requirements, maxRequirements); err != nil {
 			return err
@@ -97,7 +104,11 @@ func (c *envCreate) run(cmd *cobra.Command, args []string) error {
 	if err != nil {
 		return withHint(err, buildHint(err))
 	}
-	_, err = fmt.Fprintf(cmd.OutOrStdout(), "%s %s: Python %s, %d packages, sha256 %s\n", verb, env.Name, env.Version, len(env.Packages), env.Digest)
+	node := ""
+	if env.Node != nil && (o.Node != "" || len(o.NPM) > 0) {
+		node = fmt.Sprintf("%s, %d packages, ", strings.TrimSpace("Node.js "+env.Node.Version), len(env.Node.Packages))
+	}
+	_, err = fmt.Fprintf(cmd.OutOrStdout(), "%s %s: Python %s, %d packages, %ssha256 %s\n", verb, env.Name, env.Version, len(env.Packages), node, env.Digest)
 	return err
 }
 
@@ -113,6 +124,12 @@ func buildHint(err error) string {
 		return "--index-url names another index, and --wheels DIR needs no network"
 	case errors.Is(err, envbuild.ErrPip):
 		return "check the package's name and version, and what pip said above"
+	case errors.Is(err, envbuild.ErrNoNPM):
+		return "install both in /usr/bin or /usr/local/bin, or name a Node.js that has npm beside it with --node"
+	case errors.Is(err, envbuild.ErrRegistry):
+		return "--npm-registry names another registry"
+	case errors.Is(err, envbuild.ErrNPM):
+		return "check the package's name and version, and what npm said above"
 	}
 	return ""
 }
@@ -142,7 +159,8 @@ func envListCommand() *cobra.Command {
 			table := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 2, ' ', 0)
 			fmt.Fprintln(table, "NAME\tPYTHON\tPACKAGES\tDIGEST\tFROM")
 			for _, env := range listed {
-				fmt.Fprintf(table, "%s\t%s\t%d\t%.12s\t%s\n", env.Name, printable(cmp.Or(env.Python, "-")), len(env.Packages),
+				count := len(env.Packages) + len(cmp.Or(env.Node, new(client.Node)).Packages)
+				fmt.Fprintf(table, "%s\t%s\t%d\t%.12s\t%s\n", env.Name, printable(cmp.Or(env.Python, "-")), count,
 					cmp.Or(env.Digest, "broken"), printable(cmp.Or(env.Error, env.Source)))
 			}
 			return table.Flush()
@@ -169,10 +187,7 @@ func listEnvironments() ([]listedEnvironment, error) {
 			entry.Error = err.Error()
 			continue
 		}
-		entry.Python, entry.Digest = env.Version, env.Digest
-		for _, p := range env.Packages {
-			entry.Packages = append(entry.Packages, client.Package(p))
-		}
+		entry.Environment = engine.DescribeEnvironment(name, env)
 	}
 	return listed, err
 }

@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"slices"
@@ -27,6 +28,9 @@ var (
 	ErrNoPip    = errors.New("this Python has neither pip nor ensurepip")
 	ErrIndex    = errors.New("cannot read the package index")
 	ErrPip      = errors.New("pip failed")
+	ErrNoNPM    = errors.New("npm packages need Node.js and npm, and a sandbox of this environment finds no npm")
+	ErrRegistry = errors.New("cannot read the npm registry")
+	ErrNPM      = errors.New("npm failed")
 )
 
 // Options describe an environment to make.
@@ -45,6 +49,11 @@ type Options struct {
 	// Requirements, all that it holds is installed.
 	Wheels string
 	Index  string // DefaultIndex if empty
+
+	// Node is on the host, or in Image. Without it, the first on a guest's PATH is used, if there is one.
+	Node     string
+	NPM      []string // packages as npm names them, or files that npm pack made
+	Registry string   // DefaultRegistry if empty
 
 	// Allow may be nil. It is asked before the build, and again before the
 	// result takes the name. Its error ends Create.
@@ -114,37 +123,49 @@ func Create(ctx context.Context, options Options) (*environment.Environment, err
 
 // build returns a record whose paths hold in folder, and in the final one.
 func (b *builder) build(ctx context.Context, folder string) (environment.Record, error) {
-	var job *pipJob
+	// Faults in the request are reported before a long download.
+	var pip, npm *job
 	var err error
 	if b.installs() {
-		// Faults in the request are reported before a long download.
-		if job, err = b.planPip(); err != nil {
-			return environment.Record{}, err
-		}
+		pip, err = b.planPip()
+	}
+	if len(b.NPM) > 0 && err == nil {
+		npm, err = b.planNPM()
+	}
+	if err != nil {
+		return environment.Record{}, err
 	}
 	record, err := b.base(ctx)
 	if err != nil {
+		return record, err
+	}
+	if record.Node, err = b.findNode(); err != nil {
 		return record, err
 	}
 	env, err := environment.Describe(folder, record)
 	if err != nil {
 		return record, err
 	}
-	if job != nil {
+	if npm != nil {
+		if record.NodeModules, err = b.addNPMPackages(ctx, env, npm); err != nil {
+			return record, err
+		}
+	}
+	if pip != nil {
 		base := record.Python
-		if record.Python, err = b.addPackages(ctx, env, base, job); err != nil {
+		if record.Python, err = b.addPackages(ctx, env, base, pip); err != nil {
 			return record, err
 		}
 		if record.Root == "" {
 			record.Base = base // so that no package has a say in what guests see of the host
 		}
-		if env, err = environment.Describe(folder, record); err != nil {
-			return record, err
-		}
+	}
+	if env, err = environment.Describe(folder, record); err != nil {
+		return record, err
 	}
 	b.say("Trying it in a sandbox")
 	if record.PythonVersion, err = b.try(ctx, env); err != nil {
-		return record, fmt.Errorf("its Python does not work in a sandbox: %w", err)
+		return record, err
 	}
 	record.Source, record.Created = b.source(), time.Now().UTC().Truncate(time.Second)
 	return record, nil
@@ -171,9 +192,10 @@ func (b *builder) base(ctx context.Context) (environment.Record, error) {
 }
 
 func (b *builder) try(ctx context.Context, env *environment.Environment) (version string, err error) {
+	const broken = "its Python does not work in a sandbox: %w"
 	session, err := b.startSession(ctx, env)
 	if err != nil {
-		return "", err
+		return "", fmt.Errorf(broken, err)
 	}
 	defer session.close()
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Minute)
@@ -183,11 +205,19 @@ func (b *builder) try(ctx context.Context, env *environment.Environment) (versio
 	if err == nil && (out.Len() == 0 || strings.Trim(out.String(), "0123456789.") != "") {
 		err = fmt.Errorf("it gives its version as %q", out.String())
 	}
-	return out.String(), err
+	if err != nil {
+		return "", fmt.Errorf(broken, err)
+	}
+	if b.Node != "" {
+		if err := session.run(ctx, tryNode, nil, 64, io.Discard); err != nil {
+			return "", fmt.Errorf("its Node.js does not work in a sandbox: %w", err)
+		}
+	}
+	return out.String(), nil
 }
 
 func (b *builder) source() string {
-	parts := slices.Concat([]string{b.Image, b.Python, b.Wheels}, b.Pip)
+	parts := slices.Concat([]string{b.Image, b.Python, b.Node, b.Wheels}, b.Pip, b.NPM)
 	if b.Requirements != nil {
 		parts = append(parts, "a requirements file")
 	}

@@ -1,8 +1,8 @@
 // Package envbuild makes and removes named environments.
 //
 // Images and packages are hostile input, and none of their code runs on the
-// host. An image is only unpacked. pip runs in a sandbox with no network, asks
-// the host for index pages and files, and hands back what it installed as an
+// host. An image is only unpacked. pip and npm run in a sandbox with no network,
+// ask the host for pages and files, and hand back what they installed as an
 // archive.
 //
 // An environment is built in a hidden folder, tried in a sandbox, moved to a
@@ -10,5 +10,5 @@
 //
 //	DIR/.build-ID/             a build; its maker holds a lock on it
 //	DIR/NAME/environment.json  the record
-//	DIR/NAME/v-ID/             the files of one version: root/ or venv/
+//	DIR/NAME/v-ID/             the files of one version: root/, or venv/ and npm/
 package envbuild

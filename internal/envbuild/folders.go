@@ -164,7 +164,8 @@ func versions(folder string) []string {
 func dropOldVersions(folder string) {
 	record, _ := environment.ReadRecord(folder)
 	for _, version := range versions(folder) {
-		if !strings.HasPrefix(record.Python, version) && !strings.HasPrefix(record.Root, version) && !mounted(version) {
+		isIn := func(name string) bool { return strings.HasPrefix(name, version) }
+		if !slices.ContainsFunc([]string{record.Python, record.Root, record.NodeModules}, isIn) && !mounted(version) {
 			_ = os.RemoveAll(filepath.Join(folder, version))
 		}
 	}

@@ -36,6 +36,8 @@ var projectName = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompi
 type mirror struct {
 	index    *url.URL // nil with no network
 	client   *http.Client
+	accept   string // the media type of its pages
+	errRead  error  // for an index that cannot be read
 	maxBytes int64
 	watch    func(context.Context, io.Reader) io.Reader
 
@@ -46,6 +48,13 @@ type mirror struct {
 }
 
 const folderPage = "/folder/"
+
+func (b *builder) newMirror(accept string, errRead error) *mirror {
+	return &mirror{
+		client: &http.Client{Transport: b.transport()}, accept: accept, errRead: errRead, maxBytes: b.MaxBytes, watch: b.watch,
+		local: map[string]string{}, remote: map[string]*url.URL{},
+	}
+}
 
 func (m *mirror) newLink(file string) string {
 	return fmt.Sprintf("/files/%d/%s", len(m.local)+len(m.remote), file)
@@ -122,7 +131,7 @@ func (m *mirror) serve(ctx context.Context, link string, to io.Writer) error {
 		return m.copy(ctx, to, source)
 	}
 	if address, ok := m.remote[link]; ok {
-		return m.get(ctx, address, func(body io.Reader, _ *url.URL) error { return m.copy(ctx, to, body) })
+		return m.download(ctx, address, to)
 	}
 	project, ok := strings.CutPrefix(strings.TrimSuffix(link, "/"), "/simple/")
 	if !ok || m.index == nil || !projectName().MatchString(project) {
@@ -142,6 +151,10 @@ func writePage(to io.Writer, links string) error {
 	return err
 }
 
+func (m *mirror) download(ctx context.Context, address *url.URL, to io.Writer) error {
+	return m.get(ctx, address, func(body io.Reader, _ *url.URL) error { return m.copy(ctx, to, body) })
+}
+
 func (m *mirror) copy(ctx context.Context, to io.Writer, from io.Reader) error {
 	n, err := io.Copy(to, io.LimitReader(m.watch(ctx, from), m.maxBytes-m.fetched+1))
 	if m.fetched += n; m.fetched > m.maxBytes {
@@ -155,14 +168,14 @@ func (m *mirror) get(ctx context.Context, address *url.URL, read func(body io.Re
 	if err != nil {
 		return err
 	}
-	request.Header.Set("Accept", "text/html, */*;q=0.1")
+	request.Header.Set("Accept", m.accept+", */*;q=0.1")
 	if user := m.index.User; user != nil && address.Host == m.index.Host && address.Scheme == m.index.Scheme {
 		password, _ := user.Password()
 		request.SetBasicAuth(user.Username(), password)
 	}
 	response, err := m.client.Do(request)
 	if err != nil {
-		return fmt.Errorf("%w at %s: %w", ErrIndex, address.Host, errors.Unwrap(err))
+		return fmt.Errorf("%w at %s: %w", m.errRead, address.Host, errors.Unwrap(err))
 	}
 	defer response.Body.Close()
 	switch response.StatusCode {
@@ -171,7 +184,7 @@ func (m *mirror) get(ctx context.Context, address *url.URL, read func(body io.Re
 	case http.StatusNotFound:
 		return errNotListed
 	}
-	return fmt.Errorf("%w at %s: status %d for %q", ErrIndex, address.Host, response.StatusCode, address.Path)
+	return fmt.Errorf("%w at %s: status %d for %q", m.errRead, address.Host, response.StatusCode, address.Path)
 }
 
 // rewrite turns a project's page into links to this mirror, keeping the

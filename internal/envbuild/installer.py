@@ -1,6 +1,6 @@
-"""Runs pip inside a memory sandbox, which has no network.
+"""Runs pip or npm inside a memory sandbox, which has no network.
 
-pip is pointed at a server on the sandbox's loopback. That server holds each
+It is pointed at a server on the sandbox's loopback. That server holds each
 request until the host has seen it in one call of turn() and answered it in
 another. Package code runs beside this, so the host trusts nothing printed here.
 """
@@ -11,6 +11,7 @@ import importlib.util
 import json
 import os
 import queue
+import shlex
 import shutil
 import site
 import subprocess
@@ -23,6 +24,7 @@ import zipfile
 
 BUILD = "/dev/shm/build"  # A sandbox sends what is in /tmp to the server after each cell.
 VENV = f"{BUILD}/venv"
+NPM = f"{BUILD}/npm"
 ANSWER = "/workspace/answer"
 
 events: "queue.Queue[dict[str, object]]" = queue.Queue()
@@ -63,10 +65,10 @@ def find_pip() -> str | None:
     return None
 
 
-def install(arguments: list[str], inherit: bool, address: str) -> int:
+def install_pip(arguments: list[str], inherit: bool, address: str) -> int:
     pip = find_pip()
     if pip is None:
-        events.put({"no_pip": True})
+        events.put({"missing": True})
         return 1
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", VENV], check=True)
     with open(inherited := f"{site_packages()}/inherited.pth", "w", encoding="utf-8") as file:
@@ -83,11 +85,28 @@ def install(arguments: list[str], inherit: bool, address: str) -> int:
         "PYTHONUNBUFFERED": "1",
     }
     variables = {name: value for name, value in os.environ.items() if not name.startswith("PIP_")} | settings
+    status = run(command, variables, BUILD, address)
+    os.unlink(inherited)
+    return status
+
+
+def install_npm(arguments: list[str], address: str) -> int:
+    npm = shutil.which("npm")
+    if npm is None:
+        events.put({"missing": True})
+        return 1
+    os.makedirs(f"{NPM}/node_modules")
+    with open(f"{NPM}/package.json", "w", encoding="utf-8") as file:
+        file.write("{}")
+    variables = {name: value for name, value in os.environ.items() if not name.lower().startswith("npm_config_")}
+    return run([npm, "install", *arguments], variables, NPM, address)
+
+
+def run(command: list[str], variables: dict[str, str], cwd: str, address: str) -> int:
     variables["HOME"] = variables["TMPDIR"] = os.path.dirname(BUILD)
-    with subprocess.Popen(command, env=variables, cwd=BUILD, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as child:
+    with subprocess.Popen(command, env=variables, cwd=cwd, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as child:
         for line in child.stdout or ():
             events.put({"say": line.decode(errors="replace").rstrip().replace(address, "")[:2000]})
-    os.unlink(inherited)
     return child.returncode
 
 
@@ -97,7 +116,7 @@ def site_packages() -> str:
 
 
 def start() -> None:
-    """Start pip on the job that stdin holds."""
+    """Start the job that stdin holds."""
     job = json.load(sys.stdin)
     os.mkdir(BUILD)
     for name in os.listdir("/workspace"):
@@ -105,9 +124,12 @@ def start() -> None:
     server = http.server.HTTPServer(("127.0.0.1", job["port"]), Relay)
 
     def work() -> None:
-        code = 1
+        code, address = 1, f"http://127.0.0.1:{server.server_port}"
         try:
-            code = install(job["arguments"], job["inherit"], f"http://127.0.0.1:{server.server_port}")
+            if job["tool"] == "npm":
+                code = install_npm(job["arguments"], address)
+            else:
+                code = install_pip(job["arguments"], job["inherit"], address)
         except Exception as error:
             events.put({"say": f"ERROR: {error}"})
         events.put({"exit": code})
@@ -130,7 +152,7 @@ def turn() -> None:
     print(json.dumps(happened))
 
 
-def export() -> None:
+def export_pip() -> None:
     """Write what pip installed to stdout, without what ties it to this folder."""
     for script in glob.glob(f"{VENV}/bin/*"):
         name = os.path.basename(script)
@@ -146,6 +168,23 @@ def export() -> None:
     os.unlink(f"{VENV}/pyvenv.cfg")
     if os.path.islink(f"{VENV}/lib64"):
         os.unlink(f"{VENV}/lib64")
+    write_archive(VENV)
+
+
+def export_npm() -> None:
+    """Write node_modules to stdout. The host takes no links, and a copy of a command would not find its package."""
+    for command in glob.glob(f"{NPM}/node_modules/**/.bin/*", recursive=True):
+        if os.path.islink(command):
+            target = shlex.quote(os.readlink(command))
+            os.unlink(command)
+            with open(command, "w", encoding="utf-8") as file:
+                file.write(f'#!/bin/sh\nexec "${{0%/*}}"/{target} "$@"\n')
+            os.chmod(command, 0o755)
+    os.unlink(f"{NPM}/package.json")
+    write_archive(NPM)
+
+
+def write_archive(folder: str) -> None:
     with tarfile.open(fileobj=sys.stdout.buffer, mode="w|", bufsize=1 << 18, dereference=True) as archive:
-        archive.add(VENV, ".")
+        archive.add(folder, ".")
     sys.stdout.buffer.flush()

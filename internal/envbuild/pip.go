@@ -3,43 +3,17 @@
 package envbuild
 
 import (
-	"bytes"
 	"cmp"
-	"context"
-	_ "embed"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
-	"net/http"
 	"net/url"
-	"os"
 	"path/filepath"
 	"strings"
 )
 
-//go:embed installer.py
-var installer string
-
-// The sandbox has a loopback of its own, so the port is always free. Keeping it
-// fixed keeps the digests of two like builds alike, as pip records some URLs.
-const (
-	relayPort = 8399
-	relay     = "http://127.0.0.1:8399"
-)
-
-type pipJob struct {
-	Arguments []string `json:"arguments"`
-	Inherit   bool     `json:"inherit"`
-	Port      int      `json:"port"`
-
-	mirror    *mirror
-	lastError string
-}
-
-func (b *builder) planPip() (*pipJob, error) {
-	m := &mirror{client: &http.Client{Transport: b.transport()}, maxBytes: b.MaxBytes, watch: b.watch, local: map[string]string{}, remote: map[string]*url.URL{}}
-	job := &pipJob{mirror: m, Port: relayPort, Inherit: b.Python != "" || b.Image != ""}
+func (b *builder) planPip() (*job, error) {
+	m := b.newMirror("text/html", ErrIndex)
+	job := &job{Tool: "pip", Inherit: b.Python != "" || b.Image != "", serve: m.serve, explain: explainPip, errMissing: ErrNoPip, errFailed: ErrPip}
 	job.Arguments = []string{"--no-warn-script-location", "--index-url=" + relay + "/simple/"}
 	if b.Wheels != "" {
 		all, err := m.offerFolder(b.Wheels)
@@ -58,6 +32,7 @@ func (b *builder) planPip() (*pipJob, error) {
 	}
 	if b.Requirements != nil {
 		job.Arguments = append(job.Arguments, "--requirement=requirements.txt")
+		job.files = map[string][]byte{"requirements.txt": b.Requirements}
 	}
 	for _, requirement := range b.Pip {
 		argument, err := m.argument(strings.TrimSpace(requirement))
@@ -87,83 +62,16 @@ func (m *mirror) argument(requirement string) (string, error) {
 	return requirement, nil
 }
 
-// runPip installs the job's packages in the session, where they then wait.
-func (b *builder) runPip(ctx context.Context, s *session, job *pipJob) error {
-	if b.Requirements != nil {
-		if err := s.sandbox.Put(ctx, "requirements.txt", int64(len(b.Requirements)), bytes.NewReader(b.Requirements)); err != nil {
-			return err
-		}
-	}
-	stdin, err := json.Marshal(job)
-	if err != nil {
-		return err
-	}
-	for code := installer + "\nstart()\n"; ; stdin = nil {
-		var out bytes.Buffer
-		if err := s.run(ctx, code+"turn()", stdin, 8<<20, &out); err != nil {
-			return err
-		}
-		var events []struct {
-			Say, Get string
-			NoPip    bool `json:"no_pip"`
-			Exit     *int
-		}
-		if json.Unmarshal(out.Bytes(), &events) != nil {
-			return errors.New("a package interfered with the build")
-		}
-		code = ""
-		for _, event := range events {
-			switch {
-			case event.NoPip:
-				return ErrNoPip
-			case event.Exit != nil && *event.Exit == 0:
-				return nil
-			case event.Exit != nil:
-				return fmt.Errorf("%w: %s", ErrPip, cmp.Or(job.lastError, fmt.Sprint("exit code ", *event.Exit)))
-			case event.Get != "":
-				if code, err = b.answer(ctx, s, job.mirror, event.Get); err != nil {
-					return err
-				}
-			default:
-				b.say("  %s", event.Say)
-				job.note(event.Say)
-			}
-		}
-	}
-}
-
-// note keeps the line of pip's output that best says why it failed.
-func (job *pipJob) note(line string) {
+func explainPip(best, line string) string {
 	line = strings.TrimSpace(line)
 	// The first only points at pip's manual, and what follows the second only repeats it more vaguely.
-	if strings.HasPrefix(line, "ERROR: ResolutionImpossible") || strings.HasPrefix(job.lastError, "No matching distribution") {
-		return
+	if strings.HasPrefix(line, "ERROR: ResolutionImpossible") || strings.HasPrefix(best, "No matching distribution") {
+		return best
 	}
 	for _, prefix := range []string{"ERROR: ", "× "} {
 		if reason, ok := strings.CutPrefix(line, prefix); ok && !strings.HasPrefix(reason, "Encountered error") {
-			job.lastError = fmt.Sprintf("%.300s", reason)
+			return reason
 		}
 	}
-}
-
-// answer puts what pip asked for into the sandbox, and returns the code that hands it over.
-func (b *builder) answer(ctx context.Context, s *session, m *mirror, link string) (string, error) {
-	file, err := os.CreateTemp(b.scratch, "")
-	if err != nil {
-		return "", err
-	}
-	defer file.Close()
-	if err := os.Remove(file.Name()); err != nil {
-		return "", err
-	}
-	if err := m.serve(ctx, link, file); errors.Is(err, errNotListed) {
-		return "answer(False)\n", nil
-	} else if err != nil {
-		return "", err
-	}
-	length, err := file.Seek(0, io.SeekCurrent)
-	if err != nil {
-		return "", err
-	}
-	return "answer(True)\n", s.sandbox.Put(ctx, "answer", length, io.NewSectionReader(file, 0, length))
+	return best
 }

@@ -180,13 +180,13 @@ func TestMirrorServesOnlyWhatIsListed(t *testing.T) {
 	defer server.Close()
 	job := testkit.Must((&builder{Options: Options{Index: server.URL + "/simple/", MaxBytes: 1 << 20}}).planPip())
 	for _, link := range []string{"/", "/simple/", "/simple/../admin/", "/simple/a/b/", "/simple/a?b/", "/files/0/a-1.whl", "/etc/passwd", server.URL} {
-		if err := job.mirror.serve(t.Context(), link, io.Discard); !errors.Is(err, errNotListed) {
+		if err := job.serve(t.Context(), link, io.Discard); !errors.Is(err, errNotListed) {
 			t.Errorf("%s: %v", link, err)
 		}
 	}
 	var page strings.Builder
-	testkit.Check(t, job.mirror.serve(t.Context(), "/simple/a/", &page))
-	testkit.Check(t, job.mirror.serve(t.Context(), "/files/0/a-1.whl", io.Discard))
+	testkit.Check(t, job.serve(t.Context(), "/simple/a/", &page))
+	testkit.Check(t, job.serve(t.Context(), "/files/0/a-1.whl", io.Discard))
 	const want = "<body>\n" + `<a href="/files/0/a-1.whl#sha256=00" data-requires-python="&gt;=3.9"></a>` + "\n</body>"
 	if !strings.Contains(page.String(), want) || !slices.Equal(asked, []string{"/simple/a/", "/simple/a/a-1.whl"}) {
 		t.Errorf("asked for %q, and made %s", asked, &page)

@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"path"
 	"path/filepath"
@@ -15,13 +14,10 @@ import (
 	"github.com/sealbox-dev/sealbox/internal/environment"
 )
 
-// imageVenv is where packages that are added to an image go.
-const imageVenv = "/opt/sealbox-venv"
-
 // addPackages makes a virtual environment over base, whose interpreter is at
 // python, and returns the new interpreter's path for the record.
-func (b *builder) addPackages(ctx context.Context, base *environment.Environment, python string, job *pipJob) (string, error) {
-	dir, recorded, err := b.venvFolder(base)
+func (b *builder) addPackages(ctx context.Context, base *environment.Environment, python string, job *job) (string, error) {
+	dir, recorded, err := b.folderFor(base, "venv")
 	if err != nil {
 		return "", err
 	}
@@ -31,25 +27,16 @@ func (b *builder) addPackages(ctx context.Context, base *environment.Environment
 	}
 	defer root.Close()
 
-	b.say("Installing packages in a sandbox with no network")
-	s, err := b.startSession(ctx, base)
-	if err != nil {
-		return "", err
-	}
-	defer s.close()
-	if err := b.runPip(ctx, s, job); err != nil {
-		return "", err
-	}
-	b.say("Saving the packages")
-	if err := b.export(ctx, s, root); err != nil {
+	if err := b.install(ctx, base, job, root); err != nil {
 		return "", err
 	}
 	return path.Join(recorded, "bin/python3"), finishVenv(root, base, python, job.Inherit)
 }
 
-func (b *builder) venvFolder(base *environment.Environment) (dir, recorded string, err error) {
+// folderFor returns where packages that are added go: on the host, and as the record has it.
+func (b *builder) folderFor(base *environment.Environment, name string) (dir, recorded string, err error) {
 	if base.Root == "" {
-		return filepath.Join(b.version, "venv"), filepath.Join(filepath.Base(b.version), "venv"), nil
+		return filepath.Join(b.version, name), filepath.Join(filepath.Base(b.version), name), nil
 	}
 	root, err := os.OpenRoot(base.Root)
 	if err != nil {
@@ -57,24 +44,8 @@ func (b *builder) venvFolder(base *environment.Environment) (dir, recorded strin
 	}
 	defer root.Close()
 	// The image's /opt may be a link.
-	parent, err := (&unpacker{root: root}).folder(path.Dir(imageVenv[1:]))
-	return filepath.Join(base.Root, parent, path.Base(imageVenv)), imageVenv, err
-}
-
-func (b *builder) export(ctx context.Context, s *session, root *os.Root) error {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	archive, stdout := io.Pipe()
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		stdout.CloseWithError(s.run(ctx, "export()", nil, b.MaxBytes, stdout))
-	}()
-	err := (&unpacker{root: root, maxBytes: b.MaxBytes, noLinks: true}).unpack(ctx, b.watch(ctx, archive))
-	cancel()
-	_ = archive.Close()
-	<-done
-	return err
+	parent, err := (&unpacker{root: root}).folder("opt")
+	return filepath.Join(base.Root, parent, "sealbox-"+name), "/opt/sealbox-" + name, err
 }
 
 // finishVenv writes the parts that tie a virtual environment to its base.
