@@ -53,7 +53,7 @@ test("runCode", async (t) => {
   assert.deepEqual([error.name, error.value], ["KeyError", "'region'"]);
   assert.match(error.traceback, /\{\}\['region'\]/);
   assert.equal((await sandbox.runCode("raise SystemExit(2)")).error.name, "SystemExit");
-  assert.match((await sandbox.runCode("1", { language: "javascript" })).error.value, /"javascript" is not supported/);
+  assert.match((await sandbox.runCode("1", { language: "java" })).error.value, /"java" is not supported/);
 
   assert.deepEqual((await sandbox.runCode("{'a': [1, None]}")).results[0].json, { a: [1, null] });
   const [figure] = (await sandbox.runCode(plot)).results;
@@ -74,6 +74,23 @@ test("output streams, a hang-up interrupts, and a kill is reported", async (t) =
   await assert.rejects(sandbox.runCode(forever, { onStdout: () => sandbox.kill() }), /killed/);
 });
 
+test("JavaScript", async (t) => {
+  const sandbox = await open(t);
+  const run = (code, more) => sandbox.runCode(code, { language: "js", ...more });
+  assert.equal(stdout(await run("import os from 'node:os'; const x = await Promise.resolve('a'); console.log(os.EOL.length)")), "1\n");
+  assert.equal((await run("x", { language: "JavaScript" })).text, "a");
+  assert.equal((await run("process.env.A", { envs: { A: "once" } })).text, "once");
+  assert.equal((await run("process.env.A ?? 'unset'")).text, "unset");
+  const { error } = await run("null.x");
+  assert.deepEqual([error.name, /<cell-\d+>:1:6/.test(error.traceback)], ["TypeError", true]);
+
+  const context = await sandbox.createCodeContext({ language: "js", cwd: "/tmp/own" });
+  assert.equal((await sandbox.runCode("[typeof x, process.cwd()].join()", { context })).text, "undefined,/tmp/own");
+  await sandbox.runCode("x = 'python'");
+  await sandbox.restartCodeContext("default-javascript");
+  assert.deepEqual([(await run("typeof x")).text, (await sandbox.runCode("x")).text], ["undefined", "python"]);
+});
+
 test("contexts", async (t) => {
   const sandbox = await open(t);
   const context = await sandbox.createCodeContext({ cwd: "/home/user/sub" });
@@ -81,7 +98,7 @@ test("contexts", async (t) => {
   await sandbox.runCode("x = 'own'\nopen('here', 'w')", { context });
   assert.deepEqual([(await sandbox.runCode("x")).text, (await sandbox.runCode("x", { context })).text], ["default", "own"]);
   assert.ok(await sandbox.files.exists("sub/here"));
-  assert.deepEqual((await sandbox.listCodeContexts()).map((c) => c.id), ["default", context.id]);
+  assert.deepEqual((await sandbox.listCodeContexts()).map((c) => c.id), ["default", "default-javascript", context.id]);
   await sandbox.restartCodeContext(context);
   assert.equal((await sandbox.runCode("x", { context })).error.name, "NameError");
   await sandbox.removeCodeContext(context);

@@ -62,12 +62,12 @@ func TestVertexTakesPythonsHabits(t *testing.T) {
 
 	create := sandbox[:strings.LastIndex(sandbox, "/")]
 	for body, want := range map[string]string{
-		`{"spec": {"code_execution_environment": {"code_language": "LANGUAGE_JAVASCRIPT"}}}`: "not supported",
-		`{"spec": {"shell_environment": {}}}`:                                                "not supported",
-		`{"sandbox_environment_template": "t"}`:                                              "not supported",
-		`{"ttl": "1h"}`:                                                                      "ttl",
-		`{"ttl": 60}`:                                                                        "ttl",
-		`{`:                                                                                  "JSON",
+		`{"spec": {"code_execution_environment": {"code_language": "LANGUAGE_COBOL"}}}`: "not supported",
+		`{"spec": {"shell_environment": {}}}`:                                           "not supported",
+		`{"sandbox_environment_template": "t"}`:                                         "not supported",
+		`{"ttl": "1h"}`:                                                                 "ttl",
+		`{"ttl": 60}`:                                                                   "ttl",
+		`{`:                                                                             "JSON",
 	} {
 		post(t, create, body, "x-goog-api-key", s.Token).want(t, 400, "INVALID_ARGUMENT", want)
 	}
@@ -109,16 +109,17 @@ func TestSandboxFusion(t *testing.T) {
 	verify(t, s, got.Body, "--fresh")
 
 	for body, want := range map[string][]string{
-		`{"code": "1/0", "stdin": null}`:                                   {`"Failed"`, `"Finished"`, `"return_code":1,`, "ZeroDivisionError"},
-		`{"code": "raise SystemExit(0)", "memory_limit_MB": -1}`:           {`"Success"`},
-		`{"code": "exit 7", "language": "bash"}`:                           {`"Failed"`, `"return_code":7,`},
-		`{"code": "import os; os.kill(os.getpid(), 9)"}`:                   {`"Failed"`, `"return_code":-9,`},
-		`{"code": "while True: pass", "run_timeout": 0.2}`:                 {`"Failed"`, `"TimeLimitExceeded"`, `"return_code":null`},
-		`{"code": "x = b'x' * 2**30\nwhile 1: 0", "memory_limit_MB": 128}`: {`"Failed"`, "emory"},
-		`{"code": "", "language": "cpp"}`:                                  {`"SandboxError"`, "not supported"},
-		`{"code": "", "run_timeout": 1e6}`:                                 {`"SandboxError"`, "above the server's limit"},
-		`{"code": "", "stdin": "FORBIDDEN"}`:                               {`"SandboxError"`, "policy_denied"},
-		`{"code": "", "fetch_files": ["/etc/passwd"]}`:                     {`"SandboxError"`, "outside"},
+		`{"code": "1/0", "stdin": null}`:                                                                 {`"Failed"`, `"Finished"`, `"return_code":1,`, "ZeroDivisionError"},
+		`{"code": "raise SystemExit(0)", "memory_limit_MB": -1}`:                                         {`"Success"`},
+		`{"code": "exit 7", "language": "bash"}`:                                                         {`"Failed"`, `"return_code":7,`},
+		`{"code": "import os; os.kill(os.getpid(), 9)"}`:                                                 {`"Failed"`, `"return_code":-9,`},
+		`{"code": "while True: pass", "run_timeout": 0.2}`:                                               {`"Failed"`, `"TimeLimitExceeded"`, `"return_code":null`},
+		`{"code": "x = b'x' * 2**30\nwhile 1: 0", "memory_limit_MB": 128}`:                               {`"Failed"`, "emory"},
+		`{"code": "console.log(require('fs').readFileSync(0) * 7)", "language": "nodejs", "stdin": "6"}`: {`"Success"`, `"stdout":"42\n"`},
+		`{"code": "", "language": "cpp"}`:                                                                {`"SandboxError"`, "not supported"},
+		`{"code": "", "run_timeout": 1e6}`:                                                               {`"SandboxError"`, "above the server's limit"},
+		`{"code": "", "stdin": "FORBIDDEN"}`:                                                             {`"SandboxError"`, "policy_denied"},
+		`{"code": "", "fetch_files": ["/etc/passwd"]}`:                                                   {`"SandboxError"`, "outside"},
 		`{"code": "open('b', 'w').write(open('d/a').read() * 2); open('c', 'w'); open('unasked', 'w')",
 		  "files": {"d/a": "aGk=", "x": null}, "fetch_files": ["./b", "c", "d/a", "absent"]}`: {`"files":{"./b":"aGloaQ==","c":"","d/a":"aGk="}`},
 	} {

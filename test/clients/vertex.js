@@ -118,7 +118,7 @@ test("refusals", async () => {
   await assert.rejects(run("1", { a: "FORBIDDEN" }), /PERMISSION_DENIED/);
   await assert.rejects(run("1", { "../a": "" }), /INVALID_ARGUMENT/);
   const create = (spec) => engines.sandboxes.createInternal({ name: engine, spec });
-  await assert.rejects(create({ codeExecutionEnvironment: { codeLanguage: "LANGUAGE_JAVASCRIPT" } }), /LANGUAGE_JAVASCRIPT.* is not supported/);
+  await assert.rejects(create({ codeExecutionEnvironment: { codeLanguage: "LANGUAGE_COBOL" } }), /LANGUAGE_COBOL.* is not supported/);
   await assert.rejects(create({ computerUseEnvironment: {} }), /computerUseEnvironment is not supported/);
   await assert.rejects(engines.queryInternal({ name: engine }), /:query is not supported/);
   await assert.rejects(enginesOf("e2b_00").listInternal({}), /invalid_grant/);

@@ -17,22 +17,35 @@ import (
 
 const labelContext = "e2b.context." // and its id; the value is "LANGUAGE FOLDER"
 
-// A codeContext has its own variables and working directory, in the sandbox's one interpreter.
+// A codeContext has its own variables and working directory.
 type codeContext struct {
 	ID       string `json:"id"`
 	Language string `json:"language"`
 	Folder   string `json:"cwd"`
 }
 
+// languageNamed returns sealbox's name for a language as a client gives it.
+func languageNamed(name string) string {
+	name = strings.ToLower(name)
+	return cmp.Or(map[string]string{"js": client.JavaScript, "ts": client.TypeScript}[name], name, client.Python)
+}
+
 func defaultContext(language string) codeContext {
-	if language == client.Bash {
-		return codeContext{"default-bash", language, home}
+	if language == client.Python {
+		return codeContext{"default", language, home}
 	}
-	return codeContext{"default", cmp.Or(language, client.Python), home}
+	return codeContext{"default-" + language, language, home}
+}
+
+func (r *request) checkRuns(language string) error {
+	return r.service.Engine.CheckRuns(r.Context(), r.sandbox.Environment, language)
 }
 
 func (r *request) contexts() []codeContext {
-	all, made := []codeContext{defaultContext("")}, labelled(r.sandbox, labelContext)
+	all, made := []codeContext{defaultContext(client.Python)}, labelled(r.sandbox, labelContext)
+	if r.checkRuns(client.JavaScript) == nil {
+		all = append(all, defaultContext(client.JavaScript))
+	}
 	for _, id := range slices.Sorted(maps.Keys(made)) {
 		language, folder, _ := strings.Cut(made[id], " ")
 		all = append(all, codeContext{id, language, folder})
@@ -41,7 +54,7 @@ func (r *request) contexts() []codeContext {
 }
 
 func (r *request) context(id string) (codeContext, error) {
-	for _, found := range r.contexts() {
+	for _, found := range append(r.contexts(), defaultContext(client.TypeScript)) {
 		if found.ID == id {
 			return found, nil
 		}
@@ -56,10 +69,10 @@ func (r *request) createContext() error {
 	if err := r.read(&made); err != nil {
 		return err
 	}
-	made = codeContext{ids.New(), cmp.Or(strings.ToLower(made.Language), client.Python), absolute(made.Folder)}
-	switch {
-	case made.Language != client.Python && made.Language != client.Bash:
-		return door.Invalidf("the language %.40q is not supported: use python or bash", made.Language)
+	made = codeContext{ids.New(), languageNamed(made.Language), absolute(made.Folder)}
+	switch err := r.checkRuns(made.Language); {
+	case err != nil:
+		return err
 	case strings.ContainsRune(made.Folder, 0):
 		return door.Invalidf("cwd has a NUL byte")
 	case r.state != client.StateMemory:

@@ -66,7 +66,7 @@ func (r *request) cell(asked *executeRequest) (engine.Call, error) {
 	case asked.ContextID != "" && asked.Language != "":
 		return engine.Call{}, door.Invalidf("give context_id or language, not both")
 	}
-	in := defaultContext(strings.ToLower(asked.Language)) // the engine refuses a language that it lacks
+	in := defaultContext(languageNamed(asked.Language)) // the engine refuses a language that it lacks
 	if asked.ContextID != "" {
 		var err error
 		if in, err = r.context(asked.ContextID); err != nil {

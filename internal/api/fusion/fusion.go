@@ -31,6 +31,9 @@ func Routes(s *api.Service) (routes []api.Route) {
 
 func ping(w http.ResponseWriter, _ *http.Request) { api.WriteJSON(w, http.StatusOK, "pong") }
 
+// languages has those that SandboxFusion calls by another name.
+var languages = map[string]string{"nodejs": client.JavaScript}
+
 type request struct {
 	Code       *string                `json:"code"`
 	Language   string                 `json:"language"`
@@ -101,7 +104,7 @@ func (h handler) run(r *http.Request, caller api.Caller, req *request) (*client.
 		}
 	}
 	call := engine.Call{Principal: caller.Principal, Wait: true, Detach: true, Request: client.Request{
-		Code: *req.Code, Language: req.Language, Stdin: req.Stdin, Nonce: req.Nonce,
+		Code: *req.Code, Language: cmp.Or(languages[req.Language], req.Language), Stdin: req.Stdin, Nonce: req.Nonce,
 		Limits: limits, InlineFiles: new(len(req.FetchFiles) > 0),
 	}}
 	for _, name := range slices.Sorted(maps.Keys(req.Files)) {

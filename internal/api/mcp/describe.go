@@ -42,6 +42,8 @@ You get back what the code printed, the value of its last expression, any traceb
 	deleteFileText = `Delete a file from a sandbox's working directory.`
 )
 
+const npmBudget = 120
+
 // packageBudget keeps the description within the 2 KB that some clients show.
 const packageBudget = 900
 
@@ -107,7 +109,24 @@ func (t *tools) describeExecute(environment client.Environment) string {
 	if t.options.Workspace != "" {
 		parts = append(parts, workspaceText)
 	}
-	return strings.Join(append(parts, describePackages(environment)), "\n")
+	return strings.Join(append(parts, describePackages(environment)), "\n") + describeNode(environment.Node)
+}
+
+func describeNode(node *client.Node) string {
+	if node == nil {
+		return ""
+	}
+	text := "\n" + strings.TrimSpace("Node.js "+node.Version) + " runs language=javascript"
+	var names []string
+	for _, p := range node.Packages {
+		names = append(names, p.Name)
+	}
+	if list := strings.Join(names, ", "); len(list) > npmBudget {
+		text += fmt.Sprintf(", with the %d packages in /node_modules", len(names))
+	} else if list != "" {
+		text += ", with " + list
+	}
+	return text + "."
 }
 
 func describePackages(environment client.Environment) string {

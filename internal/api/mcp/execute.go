@@ -16,7 +16,7 @@ type executeInput struct {
 	NewSandbox     bool    `json:"new_sandbox,omitempty" jsonschema:"Run it in a new sandbox that keeps variables and files. Pass the sandbox_id of the reply from then on."`
 	Fresh          bool    `json:"fresh,omitempty" jsonschema:"Run it in a new sandbox that no earlier call has touched, and keep no variables. Use this for a check whose answer must be trusted. It overrides sandbox_id."`
 	TimeoutSeconds float64 `json:"timeout_seconds,omitempty" jsonschema:"Stop the code after this long. Usually 30 by default."`
-	Language       string  `json:"language,omitempty" jsonschema:"python (the default) or bash."`
+	Language       string  `json:"language,omitempty" jsonschema:"python (the default), bash, or with Node.js javascript or typescript."`
 	Nonce          string  `json:"nonce,omitempty" jsonschema:"Text to bind into the call's signed receipt. Leave it out unless you were given one."`
 }
 

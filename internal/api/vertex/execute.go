@@ -66,6 +66,9 @@ func (r *request) execute(in sandbox.Info) (any, error) {
 		return nil, err
 	}
 	asked.Limits.TimeoutSeconds = door.Timeout(r.service.Engine.Settings(), timeoutSeconds)
+	if in.Labels[labelLanguage] == javaScript {
+		asked.Language = client.JavaScript
+	}
 	call := door.NewCall(r.caller, in, asked)
 	if state, _ := r.caller.StateIn(in); state == client.StateNone && asked.Code == "" && len(asked.Files) > 0 {
 		return nil, door.Invalidf("nothing is kept between this token's calls: send files together with the code that reads them")

@@ -3,6 +3,7 @@ package vertex
 import (
 	"cmp"
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -20,9 +21,10 @@ const (
 	labelDisplayName = "vertex.displayName"
 	labelDescription = "vertex.description"
 	labelMachine     = "vertex.machineConfig"
-	labelOwner       = "vertex.owner"    // a name of the client's own, within sealbox's owner
-	labelSnapshot    = "vertex.snapshot" // the whole name of the one that a sandbox began as
-	labelSource      = "vertex.source"   // the whole name of the sandbox that a snapshot was taken of
+	labelLanguage    = "vertex.codeLanguage" // empty for Python
+	labelOwner       = "vertex.owner"        // a name of the client's own, within sealbox's owner
+	labelSnapshot    = "vertex.snapshot"     // the whole name of the one that a sandbox began as
+	labelSource      = "vertex.source"       // the whole name of the sandbox that a snapshot was taken of
 )
 
 type sandboxEnvironment struct {
@@ -48,6 +50,11 @@ type spec struct {
 	Code codeEnvironment `json:"codeExecutionEnvironment"`
 }
 
+const (
+	python     = "LANGUAGE_PYTHON"
+	javaScript = "LANGUAGE_JAVASCRIPT"
+)
+
 type codeEnvironment struct {
 	Language string `json:"codeLanguage,omitempty"`
 	Machine  string `json:"machineConfig,omitempty"`
@@ -61,7 +68,7 @@ func describe(s sandbox.Info) sandboxEnvironment {
 	return sandboxEnvironment{
 		Name:        s.Labels[labelEngine] + "/sandboxEnvironments/" + digits(s.ID),
 		DisplayName: s.Labels[labelDisplayName], Description: s.Labels[labelDescription],
-		Spec:  spec{codeEnvironment{"LANGUAGE_PYTHON", s.Labels[labelMachine]}},
+		Spec:  spec{codeEnvironment{cmp.Or(s.Labels[labelLanguage], python), s.Labels[labelMachine]}},
 		Owner: s.Labels[labelOwner], Snapshot: s.Labels[labelSnapshot],
 		State: state, CreateTime: s.CreatedAt.UTC(), UpdateTime: s.CreatedAt.UTC(), expiration: expiration{ExpireTime: s.ExpiresAt.UTC()},
 	}
@@ -136,6 +143,7 @@ func (r *request) createSandbox() (any, error) {
 		labelEngine: parent.Name, labelDisplayName: asked.DisplayName, labelDescription: asked.Description, labelMachine: asked.Spec.Code.Machine,
 		labelOwner: asked.Owner,
 	}}
+	language := asked.Spec.Code.Language
 	if asked.Snapshot != "" {
 		from, err := r.snapshotFor(asked)
 		if err != nil {
@@ -143,9 +151,18 @@ func (r *request) createSandbox() (any, error) {
 		}
 		wanted.Request.Snapshot, wanted.Labels[labelSnapshot] = from.ID, describeSnapshot(from).Name
 		wanted.Labels[labelMachine] = cmp.Or(asked.Spec.Code.Machine, from.Labels[labelMachine])
+		if language != python {
+			language = cmp.Or(from.Labels[labelLanguage], language)
+		}
 	} else if r.caller.AnyState {
 		// An agent's users often share a sandbox, and its client reads no receipts.
 		wanted.Request.State = client.StateVariables
+	}
+	if language == javaScript {
+		wanted.Labels[labelLanguage] = language
+		if err := r.service.Engine.CheckRuns(r.Context(), "", client.JavaScript); err != nil {
+			return nil, err
+		}
 	}
 	if wanted.Request.TTLSeconds, err = asked.life(r.service.Engine.Settings().Bounds.MaxTTL); err != nil {
 		return nil, err
@@ -174,8 +191,8 @@ func (r *request) readSandbox() (asked sandboxEnvironment, err error) {
 	if door.IsSet(body["sandboxEnvironmentTemplate"]) {
 		return asked, door.Invalidf("sandboxEnvironmentTemplate is not supported")
 	}
-	if language := asked.Spec.Code.Language; language != "" && language != "LANGUAGE_UNSPECIFIED" && language != "LANGUAGE_PYTHON" {
-		return asked, door.Invalidf("the codeLanguage %.80q is not supported: use LANGUAGE_PYTHON", language)
+	if language := asked.Spec.Code.Language; !slices.Contains([]string{"", "LANGUAGE_UNSPECIFIED", python, javaScript}, language) {
+		return asked, door.Invalidf("the codeLanguage %.80q is not supported: use %s or %s", language, python, javaScript)
 	}
 	return asked, nil
 }

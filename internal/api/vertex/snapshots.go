@@ -46,7 +46,7 @@ func (r *request) createSnapshot(of sandbox.Info) (any, error) {
 	}
 	wanted := engine.NewSnapshot{Labels: map[string]string{
 		labelEngine: of.Labels[labelEngine], labelMachine: of.Labels[labelMachine], labelSource: describe(of).Name,
-		labelDisplayName: asked.DisplayName, labelOwner: asked.Owner,
+		labelDisplayName: asked.DisplayName, labelOwner: asked.Owner, labelLanguage: of.Labels[labelLanguage],
 	}}
 	if wanted.Request.TTLSeconds, err = asked.life(r.service.Engine.Settings().Bounds.MaxTTL); err != nil {
 		return nil, err
