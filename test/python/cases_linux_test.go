@@ -11,30 +11,22 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
-	"strings"
 	"testing"
-
-	"github.com/BurntSushi/toml"
 
 	"github.com/sealbox-dev/sealbox/client"
 	"github.com/sealbox-dev/sealbox/internal/testkit"
+	"github.com/sealbox-dev/sealbox/internal/testkit/calls"
 	"github.com/sealbox-dev/sealbox/internal/testkit/jupyter"
-	"github.com/sealbox-dev/sealbox/receipt"
 )
 
 var plainPython = flag.String("python", "", "another Python for the cases that need no library")
 
 func TestMain(m *testing.M) { testkit.Main(m) }
 
-// A testCase is calls that run in order, in one sandbox or as one-shots.
 type testCase struct {
-	Name     string
-	State    client.State
-	Rollback bool
-	Memory   int64  // the sandbox's, in MiB
-	Backend  string // the one backend to run on
-	Data     bool   // it needs numpy, pandas and matplotlib
-	Call     []call
+	calls.Case
+	Backend string // the one backend to run on
+	Data    bool   // it needs numpy, pandas and matplotlib
 
 	NeedsFont   bool `toml:"needs_font"`
 	OneBuild    bool `toml:"one_build"` // it depends on the data environment's builds of Python and numpy
@@ -71,7 +63,7 @@ func (p place) server(t *testing.T) *testkit.Server {
 		options.Args = []string{"--preload", "none"}
 		return testkit.SharedServer(t, options)
 	}
-	return testkit.SharedServer(t, options, func(s *testkit.Server) { awaitPreloading(t, connect(t, s)) })
+	return testkit.SharedServer(t, options, func(s *testkit.Server) { awaitPreloading(t, calls.Connect(t, s)) })
 }
 
 // awaitPreloading waits for the second zygote. Until it is warm, calls get the bare one.
@@ -80,38 +72,16 @@ func awaitPreloading(t *testing.T, c *client.Client) {
 	testkit.Eventually(t, func() error {
 		execution, err := c.Run(t.Context(), client.Request{Code: code})
 		if err == nil && execution.Stdout != "True\n" {
-			err = fmt.Errorf("nothing is preloaded: %s", summary(execution.Result))
+			err = fmt.Errorf("nothing is preloaded: %s", calls.Summary(execution.Result))
 		}
 		return err
 	})
 }
 
-func connect(t *testing.T, server *testkit.Server) *client.Client {
-	keys, err := receipt.ParseKeys(server.PublicKey)
-	testkit.Check(t, err)
-	c, err := client.New(server.URL, client.Options{Token: server.Token, Keys: keys})
-	testkit.Check(t, err)
-	return c
-}
-
-func load(t *testing.T, paths ...string) (cases []testCase) {
-	for _, path := range paths {
-		var file struct{ Case []testCase }
-		meta, err := toml.DecodeFile(path, &file)
-		testkit.Check(t, err)
-		unknown := slices.DeleteFunc(meta.Undecoded(), func(key toml.Key) bool { return slices.Contains(key, "files") })
-		if len(unknown) > 0 || len(file.Case) == 0 {
-			t.Fatalf("%s has %d cases, and the unknown keys %v", path, len(file.Case), unknown)
-		}
-		cases = append(cases, file.Case...)
-	}
-	return cases
-}
-
 func ownCases(t *testing.T) []testCase {
 	paths, err := filepath.Glob("testdata/*.toml")
 	testkit.Check(t, err)
-	return load(t, paths...)
+	return calls.Load[testCase](t, paths...)
 }
 
 func TestCases(t *testing.T) { onEachBackend(t, ownCases(t)) }
@@ -164,7 +134,7 @@ func casesBesideTheCheckout(t *testing.T) (cases []testCase) {
 		}
 		testkit.Check(t, err)
 		needy := needsPackages.FindAllStringSubmatch(string(text), -1)
-		for _, c := range load(t, path) {
+		for _, c := range calls.Load[testCase](t, path) {
 			c.Data = c.Data || slices.ContainsFunc(needy, func(match []string) bool { return match[1] == c.Name })
 			for i := range c.Call {
 				c.Call[i].Status = cmp.Or(c.Call[i].Status, client.StatusOK)
@@ -193,16 +163,7 @@ func (c testCase) check(t *testing.T, p place) {
 	if c.NeedsFont {
 		needCJKFont(t)
 	}
-	// On a busy machine a short timeout may end a call before the line that it is meant for.
-	timed := slices.ContainsFunc(c.Call, func(one call) bool { return one.Timeout+one.Limits.TimeoutSeconds > 0 })
-	results, faults := c.run(t, p, 1)
-	for patience := 4.0; timed && len(faults) > 0 && patience <= 16; patience *= 4 {
-		t.Logf("again with longer timeouts, after: %s", strings.Join(faults, "\n"))
-		results, faults = c.run(t, p, patience)
-	}
-	for _, fault := range faults {
-		t.Error(fault)
-	}
+	results := c.Check(t, p.server(t))
 	switch {
 	case c.Distinct:
 		printed := map[string]bool{}
@@ -214,51 +175,19 @@ func (c testCase) check(t *testing.T, p place) {
 		}
 	case c.LikePython:
 		for i, one := range c.Call {
-			compare(t, one, "python", effectsOf(results[i]), runOutside(t, p.python(t), one))
+			calls.Compare(t, one, "python", calls.EffectsOf(results[i]), calls.RunOutside(t, one, p.python(t), "-B", "main.py"))
 		}
 	case c.LikeJupyter && p.data:
 		for i, want := range jupyter.Run(t, p.python(t), c.Call) {
-			compare(t, c.Call[i], "Jupyter", jupyter.OutcomeOf(results[i]), want)
+			calls.Compare(t, c.Call[i], "Jupyter", jupyter.OutcomeOf(results[i]), want)
 		}
 	case c.BothZygotes:
 		p.bare = true
-		bare, _ := c.run(t, p, 1)
+		bare := c.Check(t, p.server(t))
 		for i, one := range c.Call {
-			compare(t, one, "the bare zygote", allOf(results[i]), allOf(bare[i]))
+			calls.Compare(t, one, "the bare zygote", calls.AllOf(results[i]), calls.AllOf(bare[i]))
 		}
 	}
-}
-
-func (c testCase) run(t *testing.T, p place, patience float64) (results []*client.Result, faults []string) {
-	server, where := connect(t, p.server(t)), client.Call{}
-	if c.State != "" {
-		sandbox, err := server.CreateSandbox(t.Context(), client.SandboxRequest{
-			State: c.State, Rollback: c.Rollback, Limits: client.Limits{MemoryMiB: c.Memory},
-		})
-		testkit.Check(t, err)
-		defer func() { testkit.Check(t, server.DeleteSandbox(t.Context(), sandbox.ID)) }()
-		where.Sandbox = sandbox.ID
-	}
-	for _, one := range c.Call {
-		var events transcript
-		execution, err := server.Do(t.Context(), one.request(t, patience), events.of(one, where))
-		if problem := new(client.Problem); one.Refused != "" {
-			if !errors.As(err, &problem) || problem.Code != client.CodeInvalidRequest || !strings.Contains(problem.Detail, one.Refused) {
-				faults = append(faults, fmt.Sprintf("want a refusal that names %s, got %v", one.Refused, err))
-			}
-			continue
-		}
-		if err != nil {
-			t.Fatalf("%s\n%v", one.Code, err)
-		}
-		results = append(results, execution.Result)
-		wrong := one.faults(execution.Result)
-		equal(&wrong, "the order of events", events.text.String(), one.Events)
-		if len(wrong) > 0 {
-			faults = append(faults, fmt.Sprintf("%s\n-> %s\n%s", one.Code, strings.Join(wrong, "\n-> "), summary(execution.Result)))
-		}
-	}
-	return results, faults
 }
 
 func needCJKFont(t *testing.T) {

@@ -8,17 +8,18 @@ import (
 
 	"github.com/sealbox-dev/sealbox/client"
 	"github.com/sealbox-dev/sealbox/internal/testkit"
+	"github.com/sealbox-dev/sealbox/internal/testkit/calls"
 )
 
 func TestAScriptThatCannotBeSavedDoesNotRun(t *testing.T) {
-	server := connect(t, place{backend: "namespaces"}.server(t))
+	server := calls.Connect(t, place{backend: "namespaces"}.server(t))
 	for language, code := range map[string]string{client.Python: "print('ran')", client.Bash: "echo ran"} {
 		execution, err := server.Run(t.Context(), client.Request{
 			Language: language, Code: code + "\n#" + strings.Repeat("x", 1<<20), Limits: client.Limits{WorkspaceMiB: 1},
 		})
 		testkit.Check(t, err)
 		if execution.Status == client.StatusOK || execution.Stdout != "" || !strings.Contains(execution.Stderr, "cannot save the script") {
-			t.Errorf("%s: %s", language, summary(execution.Result))
+			t.Errorf("%s: %s", language, calls.Summary(execution.Result))
 		}
 	}
 }
@@ -29,9 +30,9 @@ func TestInstallingIntoAVirtualEnvironment(t *testing.T) {
 	if out, err := exec.CommandContext(t.Context(), testkit.Python(t), "-m", "venv", venv).CombinedOutput(); err != nil {
 		testkit.Missing(t, "Python cannot make a virtual environment: %s", out)
 	}
-	server := connect(t, testkit.StartServer(t, testkit.ServerOptions{Backend: "namespaces", Python: venv + "/bin/python"}))
+	server := calls.Connect(t, testkit.StartServer(t, testkit.ServerOptions{Backend: "namespaces", Python: venv + "/bin/python"}))
 	ran := 0
-	for _, c := range load(t, "testdata/imports.toml") {
+	for _, c := range calls.Load[testCase](t, "testdata/imports.toml") {
 		if !strings.HasPrefix(c.Name, "a wheel that pip installs") {
 			continue
 		}
@@ -41,10 +42,10 @@ func TestInstallingIntoAVirtualEnvironment(t *testing.T) {
 		for _, one := range c.Call {
 			// Here the hook has no other way in than this variable.
 			one.Code = strings.ReplaceAll(one.Code, "PYTHONPATH=", "PYTHONPATH=$PYTHONPATH:")
-			execution, err := server.Do(t.Context(), one.request(t, 1), client.Call{Sandbox: sandbox.ID})
+			execution, err := server.Do(t.Context(), one.Request(t, 1), client.Call{Sandbox: sandbox.ID})
 			testkit.Check(t, err)
-			if wrong := one.faults(execution.Result); len(wrong) > 0 {
-				t.Errorf("%s\n-> %s\n%s", one.Code, strings.Join(wrong, "\n-> "), summary(execution.Result))
+			if wrong := one.Faults(execution.Result); len(wrong) > 0 {
+				t.Errorf("%s\n-> %s\n%s", one.Code, strings.Join(wrong, "\n-> "), calls.Summary(execution.Result))
 			}
 		}
 	}

@@ -1,4 +1,6 @@
-package python_test
+// Package calls runs the calls that tables of test cases list, and compares their
+// results with what the tables and the real interpreters give.
+package calls
 
 import (
 	"cmp"
@@ -14,12 +16,14 @@ import (
 	"github.com/sealbox-dev/sealbox/internal/testkit"
 )
 
-// A call is a request, and what is expected of its result. With no status,
+// A Call is a request, and what is expected of its result. With no status,
 // error or exit code given, the status must be "ok".
-type call struct {
+type Call struct {
 	Code     string
 	CodeHex  string `toml:"code_hex"`
 	Language string
+	Filename string
+	Args     []string
 	Stdin    string
 	Cwd      string
 	Env      map[string]string
@@ -47,10 +51,12 @@ type call struct {
 	Displays       *[]string
 	Images         *int // PNG displays
 	Outputs        *[]string
-	StateLost      *bool   `toml:"state_lost"`
-	RolledBack     *bool   `toml:"rolled_back"`
-	Events         *string // streamed: stdout as it is, stderr in upper case, and * for a display
-	Within         float64 // not checked, as no test asserts a time
+	StateLost      *bool     `toml:"state_lost"`
+	RolledBack     *bool     `toml:"rolled_back"`
+	Lost           *[]string // the names in variables_lost
+	LimitHit       *string   `toml:"limit_hit"`
+	Events         *string   // streamed: stdout as it is, stderr in upper case, and * for a display
+	Within         float64   // not checked, as no test asserts a time
 }
 
 // files are contents by path. They are written as a table, or as a list of path and content.
@@ -70,18 +76,19 @@ func (f *files) UnmarshalTOML(value any) error {
 	return nil
 }
 
-func (c call) source(t *testing.T) []byte {
+func (c Call) source(t *testing.T) []byte {
 	raw, err := hex.DecodeString(c.CodeHex)
 	testkit.Check(t, err)
 	return append(raw, c.Code...)
 }
 
-func (c call) request(t *testing.T, patience float64) client.Request {
+// Request returns the call with a timeout that is so many times as long.
+func (c Call) Request(t *testing.T, patience float64) client.Request {
 	request := client.Request{Code: string(c.source(t)), Language: c.Language, Stdin: c.Stdin, Env: c.Env, Limits: client.Limits{
 		TimeoutSeconds: cmp.Or(c.Timeout*patience, c.Limits.TimeoutSeconds, 120),
 		MemoryMiB:      cmp.Or(c.Memory, c.Limits.MemoryMiB),
 	}}
-	request.Cwd = c.Cwd
+	request.Cwd, request.Filename, request.Args = c.Cwd, c.Filename, c.Args
 	for _, path := range slices.Sorted(maps.Keys(c.Files)) {
 		request.Files = append(request.Files, client.InputFile{Path: path, Content: c.Files[path]})
 	}
@@ -98,7 +105,7 @@ func (u upperCase) Write(text []byte) (int, error) {
 }
 
 // of streams a call whose events are to be checked.
-func (s *transcript) of(c call, where client.Call) client.Call {
+func (s *transcript) of(c Call, where client.Call) client.Call {
 	if c.Events != nil {
 		where.Stdout, where.Stderr = &s.text, upperCase{&s.text}
 		where.Display = func(client.Bundle) { s.text.WriteByte('*') }
@@ -128,7 +135,8 @@ func (f *faults) forms(what string, bundle client.Bundle, types []string) {
 	}
 }
 
-func (c call) faults(r *client.Result) (f faults) {
+// Faults lists what is not as expected.
+func (c Call) Faults(r *client.Result) (f faults) {
 	stdout, _ := r.Output()
 	exception := *cmp.Or(r.Error, new(client.Exception))
 	value, _ := r.Value.Text("text/plain")
@@ -159,6 +167,12 @@ func (c call) faults(r *client.Result) (f faults) {
 	equal(&f, "the files", outputs, c.Outputs)
 	equal(&f, "state_lost", r.StateLost, c.StateLost)
 	equal(&f, "rolled_back", r.RolledBack, c.RolledBack)
+	lost := []string{}
+	for _, variable := range r.VariablesLost {
+		lost = append(lost, variable.Name)
+	}
+	equal(&f, "the lost variables", lost, c.Lost)
+	equal(&f, "limit_hit", r.LimitHit, c.LimitHit)
 	f.has("stdout", r.Stdout, c.StdoutHas, true)
 	f.has("stderr", r.Stderr, c.StderrHas, true)
 	f.has("the traceback", exception.Traceback, c.TracebackHas, true)
@@ -177,6 +191,7 @@ func compact(value any) string {
 	return strings.TrimSpace(text.String())
 }
 
-func summary(r *client.Result) string {
+// Summary describes a result in a line.
+func Summary(r *client.Result) string {
 	return fmt.Sprintf("status %s, stdout %.300q, stderr %.1500q, error %.1500s", r.Status, r.Stdout, r.Stderr, compact(r.Error))
 }

@@ -1,4 +1,4 @@
-package python_test
+package calls
 
 import (
 	"bytes"
@@ -17,8 +17,8 @@ import (
 	"github.com/sealbox-dev/sealbox/internal/testkit"
 )
 
-// compare names each field in which two structs differ.
-func compare[T any](t *testing.T, c call, peer string, got, want T) {
+// Compare names each field in which two structs differ.
+func Compare[T any](t *testing.T, c Call, peer string, got, want T) {
 	t.Helper()
 	for field, value := range reflect.ValueOf(got).Fields() {
 		ours, theirs := fmt.Sprint(value), fmt.Sprint(reflect.ValueOf(want).FieldByIndex(field.Index))
@@ -28,34 +28,35 @@ func compare[T any](t *testing.T, c call, peer string, got, want T) {
 	}
 }
 
-// effects are all that a script leaves behind. A signal's exit code is -1.
-type effects struct {
+// Effects are all that a script leaves behind. A signal's exit code is -1.
+type Effects struct {
 	Stdout, Stderr string
 	ExitCode       int
 	Files          map[string]string
 }
 
-func effectsOf(r *client.Result) effects {
+// EffectsOf takes them from a result.
+func EffectsOf(r *client.Result) Effects {
 	stdout, stderr := r.Output()
 	here := strings.NewReplacer("/dev/shm/.script/", "", "/workspace/", "")
-	e := effects{here.Replace(string(stdout)), here.Replace(string(stderr)), *cmp.Or(r.ExitCode, new(-1)), map[string]string{}}
+	e := Effects{here.Replace(string(stdout)), here.Replace(string(stderr)), *cmp.Or(r.ExitCode, new(-1)), map[string]string{}}
 	for _, file := range r.Files {
 		e.Files[file.Path] = string(file.Content)
 	}
 	return e
 }
 
-// runOutside runs a call as main.py, with no sandbox.
-func runOutside(t *testing.T, python string, c call) effects {
+// RunOutside runs a call with no sandbox, as the script that ends a command.
+func RunOutside(t *testing.T, c Call, command ...string) Effects {
 	dir := t.TempDir()
-	inputs := files{"main.py": string(c.source(t))}
+	inputs := files{command[len(command)-1]: string(c.source(t))}
 	maps.Copy(inputs, c.Files)
 	for path, content := range inputs {
 		testkit.Check(t, os.MkdirAll(filepath.Dir(filepath.Join(dir, path)), 0o755))
 		testkit.Check(t, os.WriteFile(filepath.Join(dir, path), []byte(content), 0o644))
 	}
 	var stdout, stderr bytes.Buffer
-	cmd := exec.CommandContext(t.Context(), python, "-B", "main.py")
+	cmd := exec.CommandContext(t.Context(), command[0], append(command[1:], c.Args...)...)
 	cmd.Dir, cmd.Stdin, cmd.Stdout, cmd.Stderr = dir, strings.NewReader(c.Stdin), &stdout, &stderr
 	cmd.Env = []string{"PATH=/usr/bin:/bin", "LANG=C.UTF-8", "HOME=" + t.TempDir()}
 	for name, value := range c.Env {
@@ -65,7 +66,7 @@ func runOutside(t *testing.T, python string, c call) effects {
 		t.Fatal(err)
 	}
 	here := strings.NewReplacer(dir+"/", "")
-	e := effects{here.Replace(stdout.String()), here.Replace(stderr.String()), cmd.ProcessState.ExitCode(), map[string]string{}}
+	e := Effects{here.Replace(stdout.String()), here.Replace(stderr.String()), cmd.ProcessState.ExitCode(), map[string]string{}}
 	testkit.Check(t, fs.WalkDir(os.DirFS(dir), ".", func(path string, entry fs.DirEntry, err error) error {
 		if err != nil || !entry.Type().IsRegular() || !cmd.ProcessState.Exited() && strings.HasPrefix(path, "core") {
 			return err
@@ -79,13 +80,14 @@ func runOutside(t *testing.T, python string, c call) effects {
 	return e
 }
 
-// whole is all of a result that two servers must agree on.
-type whole struct {
-	Effects                effects
+// Whole is all of a result that two servers must agree on.
+type Whole struct {
+	Effects                Effects
 	Status                 client.Status
 	Value, Displays, Error string
 }
 
-func allOf(r *client.Result) whole {
-	return whole{effectsOf(r), r.Status, compact(r.Value), compact(r.Displays), compact(r.Error)}
+// AllOf takes that from a result.
+func AllOf(r *client.Result) Whole {
+	return Whole{EffectsOf(r), r.Status, compact(r.Value), compact(r.Displays), compact(r.Error)}
 }
