@@ -19,10 +19,10 @@ function enginesOf(token) {
   return new Client({ project: "demo", location: "us-central1", apiEndpoint: url }).agentEnginesInternal;
 }
 
-async function open(token, config = {}) {
+async function open(token, config = {}, codeExecutionEnvironment = {}) {
   const engines = enginesOf(token);
   const engine = (await engines.createInternal({ config: { displayName: "agent" } })).response.name;
-  const operation = await engines.sandboxes.createInternal({ name: engine, spec: { codeExecutionEnvironment: {} }, config });
+  const operation = await engines.sandboxes.createInternal({ name: engine, spec: { codeExecutionEnvironment }, config });
   const name = operation.response.name;
   async function run(code, files = {}) {
     const inputs = Object.entries(files).map(([path, data]) => ({
@@ -110,6 +110,15 @@ test("a validator stays right after any earlier call, unless the token shares th
       }
     });
   }
+});
+
+test("a JavaScript sandbox", async () => {
+  const { engines, name, run } = await open(tokens.plain, {}, { codeLanguage: "LANGUAGE_JAVASCRIPT" });
+  assert.equal((await engines.sandboxes.getInternal({ name })).spec.codeExecutionEnvironment.codeLanguage, "LANGUAGE_JAVASCRIPT");
+  const first = await run("const fs = require('fs'); fs.writeFileSync('b', fs.readFileSync('a') + '!'); console.log(6 * 7)", { a: "hi" });
+  assert.deepEqual([first.console.exit_status_int, first.console.msg_out, text(first.files.b.data)], [0, "42\n", "hi!"]);
+  assert.match(first.console.msg_err, /could not be kept: "fs"/);
+  assert.match((await run("null.x")).console.msg_err, /TypeError/);
 });
 
 test("refusals", async () => {

@@ -17,6 +17,7 @@ const { stripTypes } = require("./syntax.cjs");
 const variables = require("./variables.cjs");
 
 const { parse, stringify } = JSON;
+const { Promise } = globalThis; // A cell may declare this name.
 const INTERRUPTED = ["Interrupted", "the cell was interrupted", "Interrupted: the cell was interrupted\n"];
 const UNSETTLED = "the cell awaits a promise that nothing is left to settle";
 
@@ -26,14 +27,15 @@ const interrupter = interrupts.watch(interruptFd, interrupt);
 const compiled = new Map(); // By each cell's name. A script that is collected can no longer import.
 
 let running = null;
-let lastInterrupted = 0;
+// Once a timer's callback may have been stopped half-way, Node.js no longer knows whether timers are waiting.
+let mayHaveStopped = false;
 
 async function run(request) {
   const cell = (running = { ...request, takeBack() {} });
-  requests.unref(); // So that the event loop runs dry if the cell can never end.
+  if (!mayHaveStopped) requests.unref(); // So that the event loop runs dry if the cell can never end.
   let outcome;
   try {
-    outcome = cell.number === lastInterrupted ? { error: INTERRUPTED } : await evaluate(cell);
+    outcome = interrupter.isInterrupted(cell.number) ? { error: INTERRUPTED } : await evaluate(cell);
   } catch (thrown) {
     outcome = { error: describe(thrown) };
   }
@@ -63,7 +65,12 @@ async function evaluate(cell) {
   const [, body] = scripts.map((script) => script.runInThisContext());
   let [value, isStored] = (await body(gate)) ?? [];
   if (types.isPromise(value) && !isStored) value = await gate(value);
-  return value === undefined ? {} : { value: inspect(value) };
+  return value === undefined ? {} : { value: show(value) };
+}
+
+/** Text is shown whole, and as one literal. */
+function show(value) {
+  return inspect(value, typeof value === "string" ? { maxStringLength: null, breakLength: Infinity } : {});
 }
 
 function describe(thrown) {
@@ -87,9 +94,9 @@ function finish(outcome) {
   requests.ref();
 }
 
-function interrupt(number) {
-  lastInterrupted = number;
-  if (running?.number === number) finish({ error: INTERRUPTED });
+function interrupt() {
+  mayHaveStopped = true;
+  if (running && interrupter.isInterrupted(running.number)) finish({ error: INTERRUPTED });
 }
 
 /** What would end a script is the error of the cell that is running, and ends nothing. */
@@ -103,13 +110,16 @@ function warn([, , stack]) {
   surroundings.writeAll(2, Buffer.from(stack));
 }
 
-function onDrained() {
+async function onDrained() {
   if (!running) process.kill(process.pid, "SIGKILL"); // The interpreter has gone.
-  else finish(running.uncaught ? {} : { error: ["Error", UNSETTLED, `Error: ${UNSETTLED}\n`] });
+  await nextTurn(); // To be stopped within beforeExit would end the process.
+  if (running && interrupter.isInterrupted(running.number)) interrupt();
+  else if (running) finish(running.uncaught ? {} : { error: ["Error", UNSETTLED, `Error: ${UNSETTLED}\n`] });
 }
 
 /** Leaves the cell, and keeps the variables. */
 function exit(code) {
+  mayHaveStopped = true;
   if (running) finish({ exit: Number(code ?? process.exitCode ?? 0) || 0 });
   interrupts.stopHere();
 }

@@ -9,20 +9,23 @@ const threads = require("node:worker_threads");
 
 // How long the main thread has to notice by itself.
 const GRACE_MS = 50;
-// The threads share one number: how many cells have ended, or this while the main thread is being stopped.
+// The threads share two numbers: how many cells have ended, and the last that was interrupted, counted from 1.
+const [ENDED, INTERRUPTED] = [0, 1];
+// The first is this while the main thread is being stopped.
 const STOPPING = -1;
 
-/** In the main thread: calls onInterrupt with the number of each cell that is to stop, counted from 1. */
+/** In the main thread: calls onInterrupt when a cell may have to stop. */
 function watch(fd, onInterrupt) {
-  const ended = new Int32Array(new SharedArrayBuffer(4));
-  const worker = new threads.Worker(__filename, { workerData: { fd, ended }, execArgv: [], stdout: true, stderr: true });
+  const cells = new Int32Array(new SharedArrayBuffer(8));
+  const worker = new threads.Worker(__filename, { workerData: { fd, cells }, execArgv: [], stdout: true, stderr: true });
   worker.on("message", onInterrupt);
   worker.on("error", () => {}); // With no room for the thread, an interrupt kills the process.
   worker.unref();
   return {
+    isInterrupted: (number) => Atomics.load(cells, INTERRUPTED) === number,
     /** Returns only once no interrupt can stop the main thread for this cell. */
     end(number) {
-      while (Atomics.compareExchange(ended, 0, number - 1, number) === STOPPING);
+      while (Atomics.compareExchange(cells, ENDED, number - 1, number) === STOPPING);
     },
   };
 }
@@ -35,15 +38,16 @@ function stopHere() {
   for (;;);
 }
 
-async function serve({ fd, ended }) {
+async function serve({ fd, cells }) {
   for await (const line of createInterface(new Socket({ fd, writable: false }))) {
     const number = Number(line);
+    Atomics.store(cells, INTERRUPTED, number);
     for (;;) {
-      threads.parentPort.postMessage(number);
+      threads.parentPort.postMessage(null);
       await sleep(GRACE_MS);
-      if (Atomics.compareExchange(ended, 0, number - 1, STOPPING) !== number - 1) break;
+      if (Atomics.compareExchange(cells, ENDED, number - 1, STOPPING) !== number - 1) break;
       await stopMainThread();
-      Atomics.store(ended, 0, number - 1);
+      Atomics.store(cells, ENDED, number - 1);
     }
   }
 }

@@ -35,7 +35,8 @@ function offer() {
     [META]: () => here().meta,
   };
   for (const [name, get] of Object.entries(getters)) {
-    Object.defineProperty(globalThis, name, { get, set: (value) => variables.define(name, value, false), configurable: true });
+    const set = (value) => variables.define(name, value, false);
+    Object.defineProperty(globalThis, name, { get, set, configurable: true });
   }
 }
 

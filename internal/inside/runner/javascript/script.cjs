@@ -29,7 +29,7 @@ function main(file) {
   }
   if (shared?.namesLost) nameVariables(source, typescript);
   const detectsModules = "require_module" in process.features;
-  const mayNeedHelp = !detectsModules || /\b(require|__dirname|__filename)\b/.test(source);
+  const mayNeedHelp = !detectsModules || /\b(require\s*[(.]|__dirname|__filename)/.test(source);
   if (mayNeedHelp && isModule(file, source, typescript)) {
     offerRequire(file);
     if (!detectsModules && file.endsWith(".js")) runAsModule(file, source);

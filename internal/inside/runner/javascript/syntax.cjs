@@ -4,6 +4,8 @@
 const Module = require("node:module");
 const process = require("node:process");
 
+const { Map } = globalThis; // A cell may declare this name.
+
 function refuseTypeScript() {
   throw new Error(
     `typescript needs a Node.js that strips types (22.18, 23.6 or later), and this build of ${process.version} does not: ` +

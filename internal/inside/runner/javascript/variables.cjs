@@ -2,6 +2,7 @@
 "use strict";
 
 const global = globalThis;
+const { Map, Set } = global; // A cell may declare these names.
 const { defineProperty, deleteProperty, getOwnPropertyDescriptor } = Reflect;
 
 const builtIn = new Set(Object.keys(global));
