@@ -54,6 +54,7 @@ var apart = []measurement[*bench]{
 	{"growth", (*bench).growth},
 	{"ledger", (*bench).ledger},
 	{"crowd", (*bench).crowd},
+	{"ports", (*bench).ports},
 }
 
 type measurement[T any] struct {

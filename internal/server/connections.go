@@ -23,6 +23,8 @@ const (
 	perHeader     = 128
 	// unreadBytes is how much of a body HTTP/2 takes in before the handler asks for it.
 	unreadBytes = 1 << 20
+	// unreadBodies is how many such a connection can have, as for ports that do not read, before its other bodies wait.
+	unreadBodies = 16
 )
 
 // A listener counts each new connection against the limit for those with no tenant yet: see lobby.go.

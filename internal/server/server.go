@@ -175,7 +175,7 @@ func (s *Server) listen(context.Context) error {
 	}
 	at, err := s.serve(c.Listen, &http.Server{
 		Handler: s.metered(discardLateBody(handler, c.ClientTimeout)), TLSConfig: secure,
-		HTTP2: &http.HTTP2Config{MaxReadFrameSize: 64 << 10, MaxReceiveBufferPerStream: unreadBytes},
+		HTTP2: &http.HTTP2Config{MaxReadFrameSize: 64 << 10, MaxReceiveBufferPerStream: unreadBytes, MaxReceiveBufferPerConnection: unreadBodies * unreadBytes},
 	})
 	if err != nil {
 		return err

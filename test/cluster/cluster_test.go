@@ -29,6 +29,7 @@ func TestCluster(t *testing.T) {
 		t.Run("python", r.plainPython)
 		t.Run("limits", r.plainLimits)
 		t.Run("forwarding", r.forwarding)
+		t.Run("ports", r.plainPorts)
 		t.Run("conformance", func(t *testing.T) { r.conformance(t, "TestPromises") })
 		t.Run("cost", r.plainCost)
 		t.Run("faults", r.faults)
@@ -36,6 +37,7 @@ func TestCluster(t *testing.T) {
 	t.Run("shared", func(t *testing.T) {
 		r.upgrade(t)
 		t.Run("pods", r.sharedPods)
+		t.Run("ports", r.sharedPorts)
 		t.Run("conformance", func(t *testing.T) { r.conformance(t, "TestPromises") })
 		t.Run("doctor", func(t *testing.T) {
 			kubectl(t, "exec", "deploy/sealbox", "--", "sealbox", "doctor", "--deep", "--backend", "kubernetes")
