@@ -102,27 +102,29 @@ func wantNoStart(t *testing.T, serve *exec.Cmd, cause string) {
 	}
 }
 
+// issueCertificate writes a new one with its key, and returns a client that trusts it.
+func issueCertificate(t *testing.T, cert, key string) *http.Client {
+	out, err := exec.Command(testkit.Need(t, "openssl"), "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes",
+		"-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", cert).CombinedOutput()
+	if err != nil {
+		t.Fatalf("%v: %s", err, out)
+	}
+	roots := x509.NewCertPool()
+	roots.AppendCertsFromPEM(testkit.Must(os.ReadFile(cert)))
+	return &http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots}, ForceAttemptHTTP2: true}}
+}
+
 func TestTLSWithRenewal(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
 	cert, key := filepath.Join(dir, "cert.pem"), filepath.Join(dir, "key.pem")
-	issue := func() *http.Client {
-		out, err := exec.Command(testkit.Need(t, "openssl"), "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes",
-			"-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", cert).CombinedOutput()
-		if err != nil {
-			t.Fatalf("%v: %s", err, out)
-		}
-		roots := x509.NewCertPool()
-		roots.AppendCertsFromPEM(testkit.Must(os.ReadFile(cert)))
-		return &http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots}, ForceAttemptHTTP2: true}}
-	}
-	secure := issue()
+	secure := issueCertificate(t, cert, key)
 	c := callerOf(start(t, "--tls-cert", cert, "--tls-key", key))
 	response, err := secure.Do(c.request(t, "POST /api/v1/executions", strings.NewReader(codeBody("print(6*7)")), "Accept", "text/event-stream"))
 	if got := whole(t, response, err); response.ProtoMajor != 2 || !strings.Contains(got.body, `"stdout":"42\n"`) {
 		t.Errorf("got %v over %s", got, response.Proto)
 	}
-	renewed := issue()
+	renewed := issueCertificate(t, cert, key)
 	testkit.Eventually(t, func() error {
 		response, err := renewed.Get(c.server.URL + "/healthz")
 		if err == nil {

@@ -6,6 +6,7 @@ import (
 	"context"
 	"crypto/rand"
 	_ "embed"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -317,6 +318,28 @@ func TestAStalledReaderDelaysNoOtherStream(t *testing.T) {
 	tenant(t, shared(t)).site(t).stallsAlone(t)
 }
 
+func TestAStalledUploadDelaysNoOtherOverHTTP2(t *testing.T) {
+	t.Parallel()
+	cert, key := filepath.Join(t.TempDir(), "cert.pem"), filepath.Join(t.TempDir(), "key.pem")
+	secure := issueCertificate(t, cert, key)
+	c := callerOf(start(t, "--tls-cert", cert, "--tls-key", key, "--preload", "none"))
+	sender := testkit.Must(client.New(c.server.URL, client.Options{Token: c.token, Keys: testkit.Must(receipt.ParseKeys(c.server.PublicKey)), HTTP: secure}))
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	id := testkit.Must(sender.CreateSandbox(ctx, memory)).ID
+	testkit.Must(sender.RunIn(ctx, id, client.Request{Code: siteCode + "serve(8000)"}))
+
+	upload := new(zeros)
+	deaf := testkit.Must(sender.Fetch(ctx, id, 8000, "POST", "/deaf", nil, upload))
+	defer deaf.Body.Close()
+	awaitStall(t, upload.read.Load)
+	body := strings.Repeat("x", 4<<20)
+	response, err := sender.Fetch(ctx, id, 8000, "POST", "/echo", nil, strings.NewReader(body))
+	if got := decode[echoed](t, whole(t, response, err), 200); got.Digest != receipt.Digest([]byte(body)) || response.ProtoMajor != 2 {
+		t.Errorf("the guest got %+v over %s", got, response.Proto)
+	}
+}
+
 func TestConnectionsAreBoundedAndCharged(t *testing.T) {
 	t.Parallel()
 	server := start(t, "--server-memory", "4GiB", "--preload", "none")
@@ -381,12 +404,32 @@ func TestTrafficWakesASandbox(t *testing.T) {
 		ws.Close()
 		testkit.Eventually(t, func() error {
 			if !frozen() || !strings.Contains(s.chainText(t), "background_cpu") {
-				return fmt.Errorf("it was never frozen")
+				return errors.New("it was never frozen")
 			}
 			return nil
 		})
 		s.socket(t)
 	})
+}
+
+func TestAPortWaitsForNoCellThatResumesItsSandbox(t *testing.T) {
+	t.Parallel()
+	server := start(t, "--slots", "1", "--max-running", "1", "--preload", "none")
+	s := callerOf(server).site(t)
+	testkit.Must(s.client().Pause(t.Context(), s.id))
+	inTheWay := s.begin(t, "", sleeper)
+	go s.client().RunIn(t.Context(), s.id, client.Request{Code: sleeper, Limits: patient}) //nolint:errcheck // the test's end cancels it
+	awaitMetric(t, server, "sealbox_executions_queued", 1)
+	answered := make(chan error)
+	go func() {
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
+		_, err := s.client().Fetch(ctx, s.id, 8000, "GET", "/", nil, nil)
+		answered <- err
+	}()
+	awaitMetric(t, server, "sealbox_executions_queued", 2)
+	testkit.Check(t, s.client().Cancel(t.Context(), inTheWay.id))
+	testkit.Check(t, <-answered)
 }
 
 func (s site) chainText(t *testing.T) (text string) {

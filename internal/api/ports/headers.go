@@ -79,7 +79,9 @@ func (x *exchange) confine(header http.Header) {
 		return neverOut.has(name) || x.Prefix != "" && !apiOut.has(name) || strings.Contains(name, " ")
 	})
 	header.Set(client.HeaderPort, strconv.Itoa(int(x.Port)))
-	header.Set("Cross-Origin-Resource-Policy", "same-origin")
+	if x.Host == "" { // a link's cookie also comes with what other pages embed
+		header.Set("Cross-Origin-Resource-Policy", "same-origin")
+	}
 	if x.Prefix == "" {
 		x.confineToHost(header)
 	} else {
