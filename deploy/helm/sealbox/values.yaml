@@ -13,6 +13,7 @@ autoscaling:
   cpuPercent: 70
 
 # Flags of `sealbox serve`, such as {max-queue: 2048, log-level: debug}.
+# For previews of ports in shared Pods: {preview-domain: "https://previews.example"}, with *.previews.example routed to the Service.
 settings: {}
 # A content policy's TOML: --set-file policy=policy.toml
 policy: ""
