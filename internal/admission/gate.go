@@ -62,7 +62,8 @@ func newGate(quotas Quotas, idle func() bool) *Gate {
 	return &Gate{quotas: quotas, idle: idle, tenants: map[string]*share{}}
 }
 
-// Enter waits for a sandbox's turn, unless that is nil, and then for a slot.
+// Enter waits for a sandbox's turn, unless that is zero, and then for a slot.
+// Meanwhile it lends the turn.
 // With an error it holds neither. A patient call is never refused.
 func (g *Gate) Enter(ctx context.Context, tenant string, turn Turn, patient bool) (Slot, error) {
 	g.mu.Lock()
@@ -95,22 +96,24 @@ func (g *Gate) Enter(ctx context.Context, tenant string, turn Turn, patient bool
 			return Slot{}, err
 		}
 	}
-	if err := g.await(ctx, s); err != nil {
+	if err := g.await(ctx, s, turn); err != nil {
 		turn.Release()
 		return Slot{}, err
 	}
 	return Slot{s, time.Now()}, nil
 }
 
-func (g *Gate) await(ctx context.Context, s *share) error {
+func (g *Gate) await(ctx context.Context, s *share, turn Turn) error {
 	admitted := make(chan struct{})
 	place := s.queue.PushBack(admitted)
 	g.dispatch()
 	g.mu.Unlock()
+	reclaim := turn.Lend()
 	select {
 	case <-admitted:
 	case <-ctx.Done():
 	}
+	reclaim()
 	g.mu.Lock()
 	select {
 	case <-admitted:

@@ -18,7 +18,7 @@ func neverIdle() bool { return false }
 
 func mustEnter(t *testing.T, g *Gate, tenant string) Slot {
 	t.Helper()
-	held, err := g.Enter(t.Context(), tenant, nil, false)
+	held, err := g.Enter(t.Context(), tenant, Turn{}, false)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -30,7 +30,7 @@ func queue(t *testing.T, g *Gate, tenant, name string, served chan<- string) {
 	t.Helper()
 	_, before := g.Counts()
 	go func() {
-		if held, err := g.Enter(t.Context(), tenant, nil, false); err == nil {
+		if held, err := g.Enter(t.Context(), tenant, Turn{}, false); err == nil {
 			served <- name
 			g.Leave(held)
 		}
@@ -66,7 +66,7 @@ func TestFloodLeavesOthersAPlaceInTheQueue(t *testing.T) {
 		queue(t, g, tenant, tenant, nil)
 	}
 	for _, tenant := range []string{"a", "b"} {
-		if _, err := g.Enter(t.Context(), tenant, nil, false); err == nil || problem.Of(err).Code != client.CodeBusy {
+		if _, err := g.Enter(t.Context(), tenant, Turn{}, false); err == nil || problem.Of(err).Code != client.CodeBusy {
 			t.Errorf("%s past the queue got %v", tenant, err)
 		}
 	}
@@ -82,7 +82,7 @@ func TestSleepingCallsDoNotHoldTheSlots(t *testing.T) {
 
 func TestGateKeepsItsBoundsAndForgetsNothing(t *testing.T) {
 	quotas := Quotas{Slots: 2, Running: 3, TenantRunning: 2, Queue: 8, TenantQueue: 4}
-	g, turns := newGate(quotas, func() bool { return true }), []Turn{nil, NewTurn(), NewTurn()}
+	g, turns := newGate(quotas, func() bool { return true }), []Turn{{}, NewTurn(), NewTurn()}
 	var (
 		running atomic.Int32
 		callers sync.WaitGroup
@@ -114,7 +114,7 @@ func TestGateKeepsItsBoundsAndForgetsNothing(t *testing.T) {
 	callers.Wait()
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if left := g.running + g.waiting + g.bounded + len(g.tenants) + len(turns[1]) + len(turns[2]); left != 0 {
+	if left := g.running + g.waiting + g.bounded + len(g.tenants) + len(turns[1].held) + len(turns[2].held); left != 0 {
 		t.Errorf("the gate is not empty: %+v", g)
 	}
 }

@@ -17,10 +17,10 @@ const (
 	maxValues = 500_000
 )
 
-// readBody returns a request's body, or a problem if it is longer than limit, too
+// ReadBody returns a request's body, or a problem if it is longer than limit, too
 // slow or cut short. A declared length past the limit is refused unread. Memory
 // is taken as the bytes come, whatever was declared: the account is left holding cap(body).
-func readBody(r *http.Request, limit int64) (body []byte, err error) {
+func ReadBody(r *http.Request, limit int64) (body []byte, err error) {
 	most := limit + 1 // to see the end, or that there is more
 	if r.ContentLength > limit {
 		return nil, tooLarge(limit)
@@ -52,7 +52,7 @@ func readBody(r *http.Request, limit int64) (body []byte, err error) {
 // ReadJSON passes decode a request's body of at most limit bytes, which it must not
 // keep. What that decodes to is charged to the request until its end.
 func ReadJSON(r *http.Request, limit int64, decode func(body []byte) error) error {
-	body, err := readBody(r, limit)
+	body, err := ReadBody(r, limit)
 	if err != nil {
 		return err
 	}

@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"math"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -14,13 +16,14 @@ import (
 )
 
 // Command describes a process for a memory sandbox. It runs beside the
-// interpreter, behind the same walls and within the same limits, and ends with it.
+// interpreter, behind the same walls and within the same limits.
 type Command struct {
 	Argv      []string
 	Variables map[string]string // over the environment's own
 	Cwd       string            // an absolute path; ErrBadPath if it is no folder
 	Stdin     bool              // without it, stdin is empty
-	// Limits has the process's own timeout, which ends its whole session, and its limit on output.
+	Terminal  *channel.Terminal // with one, there is always a stdin, and never a stderr
+	// Limits has the process's own timeout and processor time. Either ends all that descends from it.
 	Limits receipt.Limits
 	// KeepState is as for a Call.
 	KeepState bool
@@ -42,9 +45,9 @@ func (c Command) encode() (string, error) {
 // A Process is a command that has started. Its streams are flow-controlled: it waits for
 // whoever reads them, and holds up nothing else. Both must be read, side by side, to their end.
 type Process struct {
-	PID            int            // as the sandbox knows it
-	Stdin          io.WriteCloser // nil unless the Command asked for it
-	Stdout, Stderr io.Reader      // each ends soon after the process, even if a child still holds it
+	PID            int       // as the sandbox knows it
+	Stdin          *Stdin    // nil unless the Command asked for it
+	Stdout, Stderr io.Reader // each ends soon after the process, even if a child still holds it
 
 	request *request
 	done    chan struct{}
@@ -59,7 +62,7 @@ func (s *Sandbox) Start(ctx context.Context, command Command) (*Process, error) 
 	if err == nil {
 		err = context.Cause(ctx)
 	}
-	if err == nil {
+	if err == nil && !s.beside {
 		err = s.box.limit(s.spec.Limits)
 	}
 	if err != nil {
@@ -67,6 +70,7 @@ func (s *Sandbox) Start(ctx context.Context, command Command) (*Process, error) 
 	}
 	r, err := s.ask(&channel.Request{Kind: &channel.Request_Start{Start: &channel.Start{
 		Limits: wireLimits(command.Limits), Size: uint64(len(encoded)), KeepState: command.KeepState, Stdin: command.Stdin,
+		Terminal: command.Terminal,
 	}}})
 	if err != nil {
 		return nil, err
@@ -82,13 +86,13 @@ func (s *Sandbox) Start(ctx context.Context, command Command) (*Process, error) 
 	}
 
 	p := &Process{PID: int(first.GetStarted()), request: r, done: make(chan struct{})}
-	if command.Stdin {
-		p.Stdin = stdin{r.stream}
+	if command.Stdin || command.Terminal != nil {
+		p.Stdin = &Stdin{r.stream}
 	}
 	var stdout, stderr *io.PipeWriter
 	p.Stdout, stdout = io.Pipe()
 	p.Stderr, stderr = io.Pipe()
-	r.outputLimit, r.outputs = command.Limits.OutputBytes, []func([]byte){r.relay(stdout), r.relay(stderr)}
+	r.outputLimit, r.outputs = math.MaxInt64, []func([]byte){r.relay(stdout), r.relay(stderr)}
 	s.box.expect(r, command.Limits.Timeout())
 	go func(started time.Time) {
 		p.outcome, p.err = r.result(started, r.await())
@@ -106,24 +110,46 @@ func (r *request) relay(to io.Writer) func([]byte) {
 	}
 }
 
-type stdin struct{ stream *channel.Stream }
+// Stdin is a process's.
+type Stdin struct{ stream *channel.Stream }
 
-func (s stdin) Write(p []byte) (int, error) {
+// Send waits while the process does not read, until ctx ends.
+func (s *Stdin) Send(ctx context.Context, data []byte) error {
 	defer s.stream.Flush()
-	return s.stream.Write(p)
+	for piece := range slices.Chunk(data, channel.MaxChunk) {
+		for !s.stream.AwaitRoom(time.Now().Add(time.Second)) {
+			if ctx.Err() != nil {
+				return context.Cause(ctx)
+			}
+		}
+		if _, err := s.stream.Write(piece); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
-func (s stdin) Close() error {
+// Close follows all that was sent.
+func (s *Stdin) Close() error {
 	defer s.stream.Flush()
 	return s.stream.Send(&channel.Frame{Body: &channel.Frame_Data{Data: []byte{}}})
 }
 
-// Signal signals the process's group. It does nothing once the process has ended.
+// Signal signals the process's group, or kills all that descends from it. It does nothing once the process has ended.
 func (p *Process) Signal(number syscall.Signal) error {
 	if number < 1 || number > 64 {
 		return fmt.Errorf("there is no signal %d", number)
 	}
-	signal := &channel.Signal{Stream: p.request.stream.ID, Number: uint32(number)}
+	return p.tell(&channel.Signal{Number: uint32(number)})
+}
+
+// Resize sets the size of the process's terminal.
+func (p *Process) Resize(columns, rows int) error {
+	return p.tell(&channel.Signal{Resize: &channel.Terminal{Columns: uint32(columns), Rows: uint32(rows)}})
+}
+
+func (p *Process) tell(signal *channel.Signal) error {
+	signal.Stream = p.request.stream.ID
 	r, err := p.request.box.ask(&channel.Request{Kind: &channel.Request_Signal{Signal: signal}})
 	if err != nil {
 		return err

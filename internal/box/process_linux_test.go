@@ -1,6 +1,7 @@
 package box_test
 
 import (
+	"bufio"
 	"cmp"
 	"errors"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 	"testing"
 
 	"github.com/sealbox-dev/sealbox/internal/box"
+	"github.com/sealbox-dev/sealbox/internal/channel"
 	"github.com/sealbox-dev/sealbox/internal/testkit"
 	"github.com/sealbox-dev/sealbox/receipt"
 )
@@ -23,6 +25,13 @@ func python(code string) box.Command {
 	command := bash(`exec python3 -c "$CODE"`)
 	command.Variables = map[string]string{"CODE": code}
 	return command
+}
+
+// nextCell is one that needs the interpreter of the last.
+func nextCell(code string) box.Call {
+	call := cell(code, false)
+	call.KeepState = true
+	return call
 }
 
 func launch(t *testing.T, s *box.Sandbox, command box.Command) *box.Process {
@@ -70,6 +79,7 @@ func TestProcesses(t *testing.T) {
 			for name, test := range map[string]func(*testing.T, *box.Sandbox){
 				"endings": processEndings, "walls": processWalls, "neighbours": processNeighbours, "streams": processStreams,
 				"interpreter": processAndInterpreter, "files": processFiles, "limits": processLimits,
+				"terminal": processTerminal, "beside": processBesideACell,
 			} {
 				t.Run(name, func(t *testing.T) { test(t, open(t, b, receipt.StateMemory)) })
 			}
@@ -104,11 +114,11 @@ func processEndings(t *testing.T, s *box.Sandbox) {
 	wait(t, p).wantEnd(t, 0, 15, box.NotStopped)
 	testkit.Check(t, p.Signal(syscall.SIGKILL))
 
-	// The child is in the session, but in a group of its own.
-	command = bash("set -m; sleep 600 & echo $! >child; wait")
+	// One child is in a group of its own, and one has left the session and its parent.
+	command = bash("set -m; sleep 600 & echo $! >child; set +m; (setsid sleep 600 & echo $! >daemon); wait")
 	command.Limits.TimeoutSeconds = 2
 	wait(t, launch(t, s, command)).wantEnd(t, 0, 9, box.StopTimeout)
-	wait(t, launch(t, s, bash("while kill -0 $(<child); do sleep 0.1; done"))).wantEnd(t, 0, 0, box.NotStopped)
+	wait(t, launch(t, s, bash("while kill -0 $(<child) || kill -0 $(<daemon); do sleep 0.1; done"))).wantEnd(t, 0, 0, box.NotStopped)
 
 	for program, exit := range map[string]int{"no-such-program": 127, "/workspace/child": 126} {
 		command.Argv, command.Limits = []string{program}, limits
@@ -139,11 +149,17 @@ if os.path.exists("/proc/self/ns/mnt"):
     print([os.readlink("/proc/self/ns/" + name) for name in sorted(os.listdir("/proc/self/ns"))])
 `
 	other := launch(t, s, bash("sleep 600")) // so that init has a descriptor to leak
+	const descriptors = "import os; print(os.listdir('/proc/self/fd'))"
+	first := run(t, s, cell(descriptors, false)).stdout.String()
 	inCell := run(t, s, cell(describe, false))
 	if inCell.stdout.Len() == 0 || !strings.Contains(inCell.stdout.String(), "\n-1 1 ") {
 		t.Fatalf("the cell has no seccomp: %s%s", inCell.stdout.String(), inCell.stderr.String())
 	}
 	wait(t, launch(t, s, python(describe))).wantStdout(t, inCell.stdout.String())
+	// An interpreter that takes a dead one's place has no more than the first had.
+	run(t, s, cell("os._exit(0)", false))
+	run(t, s, nextCell(descriptors)).wantStdout(t, first)
+	run(t, s, nextCell(describe)).wantStdout(t, inCell.stdout.String())
 	wait(t, launch(t, s, bash("ls /proc/$$/fd; true"))).wantStdout(t, "0\n1\n2\n")
 	wait(t, launch(t, s, bash("yes | head -c 1; echo ${PIPESTATUS[0]}"))).wantStdout(t, "y141\n")
 	testkit.Check(t, other.Signal(syscall.SIGKILL))
@@ -174,11 +190,10 @@ func processStreams(t *testing.T, s *box.Sandbox) {
 	command := bash("until [ -e go ]; do sleep 0.1; done; cat")
 	command.Stdin = true
 	p := launch(t, s, command)
-	_, err := p.Stdin.Write(make([]byte, 3<<20))
-	testkit.Check(t, errors.Join(err, p.Stdin.Close()))
+	testkit.Check(t, errors.Join(p.Stdin.Send(t.Context(), make([]byte, 3<<20)), p.Stdin.Close()))
 	// Nobody reads the process yet.
 	run(t, s, cell("open('go', 'w').close(); import time; time.sleep(0.3)", false))
-	if r := wait(t, p); int64(r.stdout.Len()) != limits.OutputBytes || r.StdoutTotal != 3<<20 {
+	if r := wait(t, p); r.stdout.Len() != 3<<20 || r.StdoutTotal != 3<<20 {
 		t.Fatalf("kept %d of %d", r.stdout.Len(), r.StdoutTotal)
 	}
 
@@ -202,14 +217,70 @@ func processAndInterpreter(t *testing.T, s *box.Sandbox) {
 		t.Fatalf("%+v", r.Outcome)
 	}
 	run(t, s, cell(fmt.Sprintf("import os; print(os.getsid(%d) > 0)", p.PID), false)).wantStdout(t, "True\n")
-	// The interpreter dies while no request is there to see it.
-	launch(t, s, bash("kill -9 "+strings.TrimSpace(run(t, s, cell("print(os.getpid())", false)).stdout.String())))
-	wait(t, p).wantEnd(t, 0, 9, box.NotStopped)
-	command := bash("true")
-	command.KeepState = true
-	if _, err := s.Start(t.Context(), command); !errors.Is(err, box.ErrStateLost) {
+
+	// The interpreter dies in a cell, and then while no request is there to see it. Its own children go with it.
+	const child = "import os, subprocess; child = subprocess.Popen(['sleep', '600'], start_new_session=True).pid; print(child, flush=True)\n"
+	crash := run(t, s, nextCell(child+"os._exit(3)"))
+	if crash.wantEnd(t, 3, 0, box.NotStopped); !crash.StateLost || !crash.NewInterpreter {
+		t.Fatalf("%+v", crash.Outcome)
+	}
+	pids := strings.Fields(crash.stdout.String() + run(t, s, nextCell(child+"print(os.getpid())")).stdout.String())
+	wait(t, launch(t, s, bash(fmt.Sprintf("kill -9 %s; while kill -0 %[1]s; do sleep 0.05; done", pids[2]))))
+	if _, err := s.Exec(t.Context(), nextCell("pass"), new(result)); !errors.Is(err, box.ErrNewInterpreter) {
 		t.Fatal(err)
 	}
+	run(t, s, nextCell("print('child' in globals())")).wantStdout(t, "False\n")
+	wait(t, launch(t, s, bash(fmt.Sprintf("while kill -0 %s || kill -0 %s; do sleep 0.05; done", pids[0], pids[1])))).wantEnd(t, 0, 0, box.NotStopped)
+	testkit.Check(t, p.Signal(syscall.SIGTERM))
+	wait(t, p).wantEnd(t, 0, 15, box.NotStopped)
+}
+
+func processTerminal(t *testing.T, s *box.Sandbox) {
+	command := bash(`trap 'stty size; exit 4' INT; stty -echo size; test -t 0 -a -t 2 && echo ready; read -r word; echo "got-$word" >&2; while :; do sleep 0.05; done`)
+	command.Terminal = &channel.Terminal{Columns: 100, Rows: 30}
+	p := launch(t, s, command)
+	lines := bufio.NewScanner(p.Stdout)
+	expect := func(want string) {
+		t.Helper()
+		if !lines.Scan() || strings.TrimSpace(lines.Text()) != want {
+			t.Fatalf("the terminal shows %q, not %q", lines.Text(), want)
+		}
+	}
+	expect("30 100")
+	expect("ready")
+	testkit.Check(t, p.Stdin.Send(t.Context(), []byte("word\r")))
+	expect("got-word")
+	testkit.Check(t, errors.Join(p.Resize(120, 40), p.Signal(syscall.SIGINT)))
+	expect("40 120")
+	wait(t, p).wantEnd(t, 4, 0, box.NotStopped)
+}
+
+func processBesideACell(t *testing.T, s *box.Sandbox) {
+	sent, ended := make(chan struct{}), make(chan *result)
+	call := cell("import os, time\nopen('log', 'w').write('half')\nwhile not os.path.exists('reply'): time.sleep(0.02)\nprint(open('reply').read())", false)
+	call.Sent = func() { close(sent) }
+	go func() {
+		r := new(result)
+		r.Outcome, _ = s.Exec(t.Context(), call, r)
+		ended <- r
+	}()
+	<-sent
+	s.SetBeside(true)
+	wait(t, launch(t, s, bash("until [ -s log ]; do sleep 0.02; done; cat log"))).wantStdout(t, "half")
+	saved := new(result)
+	if testkit.Check(t, s.Save(t.Context(), false, saved)); saved.files["log"].String() != "half" {
+		t.Fatalf("saved %q", saved.changes)
+	}
+	testkit.Check(t, s.Put(t.Context(), "upload", 2, strings.NewReader("up")))
+	wait(t, launch(t, s, bash("mv upload reply")))
+	r := <-ended
+	if r.wantStdout(t, "up\n"); slices.Contains(r.changes, "log") {
+		t.Errorf("the cell's changes repeat what was saved: %q", r.changes)
+	}
+	if err := s.Put(t.Context(), "late", 0, nil); !errors.Is(err, box.ErrCallEnded) {
+		t.Errorf("a write after the cell's changes: %v", err)
+	}
+	s.SetBeside(false)
 }
 
 func processFiles(t *testing.T, s *box.Sandbox) {
@@ -222,7 +293,7 @@ for line in sys.stdin:
 	command.Stdin = true
 	p := launch(t, s, command)
 	for _, letter := range []string{"b", "c"} {
-		fmt.Fprintln(p.Stdin, letter)
+		testkit.Check(t, p.Stdin.Send(t.Context(), []byte(letter+"\n")))
 		awaitLine(t, p)
 		saved := new(result)
 		testkit.Check(t, s.Save(t.Context(), false, saved))
@@ -236,7 +307,7 @@ for line in sys.stdin:
 
 func processLimits(t *testing.T, s *box.Sandbox) {
 	hog := python("import time; x = [b'x' * 10**7 + b'y' for _ in range(30)]; time.sleep(600)")
-	if r := wait(t, launch(t, s, hog)); r.Signal != 9 || r.Stop == box.StopTimeout {
+	if r := wait(t, launch(t, s, hog)); r.Signal != 9 || r.Stop != box.StopMemory {
 		t.Fatalf("%+v", r.Outcome)
 	}
 	var started []*box.Process

@@ -176,7 +176,7 @@ func (r *request) takeEnded(ended *channel.Ended) error {
 		Signal: int(ended.Signal), Stop: ended.Stop,
 		Wall: time.Duration(bounded(ended.WallNs)), CPU: time.Duration(bounded(ended.CpuNs)), PeakMemoryBytes: bounded(ended.PeakMemoryBytes),
 		StdoutTotal: bounded(ended.Totals[0]), StderrTotal: bounded(ended.Totals[1]), ReportTotal: bounded(ended.Totals[2]),
-		StateLost: ended.StateLost, RolledBack: ended.RolledBack,
+		StateLost: ended.StateLost, NewInterpreter: ended.NewInterpreter, RolledBack: ended.RolledBack,
 		ProcessesHit: ended.ProcessesHit, BytesHit: ended.BytesHit, EntriesHit: ended.EntriesHit,
 	}
 	if ended.ExitCode != nil {
@@ -210,10 +210,12 @@ func (r *request) result(started time.Time, err error) (Outcome, error) {
 
 func failure(failed *channel.Failed) error {
 	kind := map[channel.Reason]error{
-		channel.Reason_REASON_NO_SPACE:   ErrNoSpace,
-		channel.Reason_REASON_BAD_PATH:   ErrBadPath,
-		channel.Reason_REASON_STATE_LOST: ErrStateLost,
-		channel.Reason_REASON_NO_PROCESS: ErrNoProcess,
+		channel.Reason_REASON_NO_SPACE:        ErrNoSpace,
+		channel.Reason_REASON_BAD_PATH:        ErrBadPath,
+		channel.Reason_REASON_STATE_LOST:      ErrStateLost,
+		channel.Reason_REASON_NO_PROCESS:      ErrNoProcess,
+		channel.Reason_REASON_CALL_ENDED:      ErrCallEnded,
+		channel.Reason_REASON_NEW_INTERPRETER: ErrNewInterpreter,
 	}[failed.Reason]
 	if kind != nil {
 		return kind

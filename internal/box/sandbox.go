@@ -17,13 +17,14 @@ import (
 
 const sigkill = 9
 
-// Sandbox is a sandbox in a box. It takes one request at a time.
+// Sandbox is a sandbox in a box. It takes one request at a time, but see SetBeside.
 type Sandbox struct {
 	box     *Box
 	id      uint64
 	spec    Spec
 	created bool
 	closed  bool
+	beside  bool
 
 	postpone atomic.Pointer[func()] // gives the running call its whole time again before its box is late
 }
@@ -125,6 +126,9 @@ func (s *Sandbox) Exec(ctx context.Context, call Call, sink Sink) (Outcome, erro
 	r.longerBy = int64(exec.DialogueBytes)
 	s.postpone.Store(new(func() { s.box.expect(r, call.Limits.Timeout()) }))
 	defer s.postpone.Store(nil)
+	if call.Sent != nil {
+		call.Sent()
+	}
 	var answering sync.WaitGroup
 	during, over := context.WithCancel(ctx)
 	err = r.finish(ctx, call.Limits.Timeout(), func() error {
@@ -142,6 +146,10 @@ func (s *Sandbox) Exec(ctx context.Context, call Call, sink Sink) (Outcome, erro
 	}
 	return outcome, failed
 }
+
+// SetBeside lets Write, Save and Start be called, one at a time, while a memory
+// sandbox's Exec runs. They fail with ErrCallEnded once the call's changes are on their way.
+func (s *Sandbox) SetBeside(beside bool) { s.beside = beside }
 
 // A Guest is the other side of a Dialogue.
 type Guest struct{ request *request }
@@ -184,7 +192,7 @@ func (s *Sandbox) ask(message *channel.Request) (*request, error) {
 	if s.closed {
 		return nil, fmt.Errorf("%w: the sandbox is closed", ErrFailed)
 	}
-	if message.Sandbox = s.id; !s.created {
+	if message.Sandbox, message.Beside = s.id, s.beside; !s.created {
 		s.created = true
 		message.Create = &channel.Spec{
 			State: wireStates[s.spec.State], Limits: wireLimits(s.spec.Limits), Rollback: s.spec.Rollback, Preloaded: s.spec.Preloaded,

@@ -3,6 +3,7 @@ package box
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"time"
 
@@ -22,6 +23,9 @@ var (
 	ErrNoProcess  = errors.New("the sandbox is at its limit of processes")
 	ErrBadCommand = errors.New("the command is empty, too large, or has a NUL byte")
 	ErrStateLost  = errors.New("the interpreter has died") // see Call.KeepState; nothing ran
+	// ErrNewInterpreter is an ErrStateLost after which the sandbox's processes go on, beside a new interpreter.
+	ErrNewInterpreter = fmt.Errorf("%w, and there is a new one", ErrStateLost)
+	ErrCallEnded      = errors.New("the call has ended") // see Sandbox.SetBeside; nothing was done
 )
 
 // Options say what a box is to hold.
@@ -51,6 +55,8 @@ type Call struct {
 	KeepState bool
 	// Dialogue, if set, lets the server answer what the guest asks in its report.
 	Dialogue *Dialogue
+	// Sent, if set, is called once requests can be made beside the call.
+	Sent func()
 }
 
 // A Dialogue is the server's side of a call that goes both ways.
@@ -104,9 +110,10 @@ type Outcome struct {
 
 	StdoutTotal, StderrTotal, ReportTotal int64 // written, kept or not
 
-	StateLost    bool // a memory sandbox's interpreter died in this call
-	RolledBack   bool // it died, and its standby took over
-	ProcessesHit bool
-	BytesHit     bool // the workspace is full
-	EntriesHit   bool
+	StateLost      bool // a memory sandbox's interpreter died in this call
+	NewInterpreter bool // it died, and the processes go on beside a new one
+	RolledBack     bool // it died, and its standby took over
+	ProcessesHit   bool
+	BytesHit       bool // the workspace is full
+	EntriesHit     bool
 }

@@ -184,12 +184,14 @@ func (Stop) EnumDescriptor() ([]byte, []int) {
 type Reason int32
 
 const (
-	Reason_REASON_INTERNAL    Reason = 0
-	Reason_REASON_NO_SPACE    Reason = 1
-	Reason_REASON_BAD_PATH    Reason = 2
-	Reason_REASON_STATE_LOST  Reason = 3
-	Reason_REASON_NO_PROCESS  Reason = 4
-	Reason_REASON_UNREACHABLE Reason = 20
+	Reason_REASON_INTERNAL        Reason = 0
+	Reason_REASON_NO_SPACE        Reason = 1
+	Reason_REASON_BAD_PATH        Reason = 2
+	Reason_REASON_STATE_LOST      Reason = 3
+	Reason_REASON_NO_PROCESS      Reason = 4
+	Reason_REASON_UNREACHABLE     Reason = 20
+	Reason_REASON_CALL_ENDED      Reason = 5
+	Reason_REASON_NEW_INTERPRETER Reason = 6 // as in Ended
 )
 
 // Enum value maps for Reason.
@@ -201,14 +203,18 @@ var (
 		3:  "REASON_STATE_LOST",
 		4:  "REASON_NO_PROCESS",
 		20: "REASON_UNREACHABLE",
+		5:  "REASON_CALL_ENDED",
+		6:  "REASON_NEW_INTERPRETER",
 	}
 	Reason_value = map[string]int32{
-		"REASON_INTERNAL":    0,
-		"REASON_NO_SPACE":    1,
-		"REASON_BAD_PATH":    2,
-		"REASON_STATE_LOST":  3,
-		"REASON_NO_PROCESS":  4,
-		"REASON_UNREACHABLE": 20,
+		"REASON_INTERNAL":        0,
+		"REASON_NO_SPACE":        1,
+		"REASON_BAD_PATH":        2,
+		"REASON_STATE_LOST":      3,
+		"REASON_NO_PROCESS":      4,
+		"REASON_UNREACHABLE":     20,
+		"REASON_CALL_ENDED":      5,
+		"REASON_NEW_INTERPRETER": 6,
 	}
 )
 
@@ -600,6 +606,9 @@ type Request struct {
 	Sandbox uint64                 `protobuf:"varint,1,opt,name=sandbox,proto3" json:"sandbox,omitempty"`
 	// Set in a sandbox's first request. If it cannot be made, all its requests fail.
 	Create *Spec `protobuf:"bytes,2,opt,name=create,proto3" json:"create,omitempty"`
+	// A Write, Save or Start is not to wait for the sandbox's last Exec. It is
+	// done before that call's changes are sent, or fails with REASON_CALL_ENDED.
+	Beside bool `protobuf:"varint,13,opt,name=beside,proto3" json:"beside,omitempty"`
 	// Types that are valid to be assigned to Kind:
 	//
 	//	*Request_Setup
@@ -660,6 +669,13 @@ func (x *Request) GetCreate() *Spec {
 		return x.Create
 	}
 	return nil
+}
+
+func (x *Request) GetBeside() bool {
+	if x != nil {
+		return x.Beside
+	}
+	return false
 }
 
 func (x *Request) GetKind() isRequest_Kind {
@@ -1330,7 +1346,7 @@ type Exec struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Limits *Limits                `protobuf:"bytes,1,opt,name=limits,proto3" json:"limits,omitempty"`
 	Size   uint64                 `protobuf:"varint,2,opt,name=size,proto3" json:"size,omitempty"`
-	// Fail with REASON_STATE_LOST if the interpreter has died since the last call.
+	// Fail with REASON_STATE_LOST or REASON_NEW_INTERPRETER if the interpreter has died since the last call.
 	KeepState bool `protobuf:"varint,3,opt,name=keep_state,json=keepState,proto3" json:"keep_state,omitempty"`
 	// If not 0, the call is a dialogue. Its report may be so much longer, and is
 	// sent without delay. Further data follows the call to the guest.
@@ -1668,14 +1684,15 @@ func (x *Footprints) GetAll() []*Footprint {
 }
 
 // Start is followed by a command as data, which the new process gets unread.
-// The box sends started, then output, then ended. Further data is for stdin,
-// and empty data closes that.
+// The box sends started, then all of the output, then ended. Further data is
+// for stdin, and empty data closes that.
 type Start struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Limits        *Limits                `protobuf:"bytes,1,opt,name=limits,proto3" json:"limits,omitempty"`
 	Size          uint64                 `protobuf:"varint,2,opt,name=size,proto3" json:"size,omitempty"`
 	KeepState     bool                   `protobuf:"varint,3,opt,name=keep_state,json=keepState,proto3" json:"keep_state,omitempty"`
 	Stdin         bool                   `protobuf:"varint,4,opt,name=stdin,proto3" json:"stdin,omitempty"`
+	Terminal      *Terminal              `protobuf:"bytes,5,opt,name=terminal,proto3" json:"terminal,omitempty"` // takes the place of all three pipes
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1738,18 +1755,79 @@ func (x *Start) GetStdin() bool {
 	return false
 }
 
-// Signal is for the group of a process that still runs. The answer is done.
+func (x *Start) GetTerminal() *Terminal {
+	if x != nil {
+		return x.Terminal
+	}
+	return nil
+}
+
+type Terminal struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Columns       uint32                 `protobuf:"varint,1,opt,name=columns,proto3" json:"columns,omitempty"`
+	Rows          uint32                 `protobuf:"varint,2,opt,name=rows,proto3" json:"rows,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Terminal) Reset() {
+	*x = Terminal{}
+	mi := &file_channel_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Terminal) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Terminal) ProtoMessage() {}
+
+func (x *Terminal) ProtoReflect() protoreflect.Message {
+	mi := &file_channel_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Terminal.ProtoReflect.Descriptor instead.
+func (*Terminal) Descriptor() ([]byte, []int) {
+	return file_channel_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *Terminal) GetColumns() uint32 {
+	if x != nil {
+		return x.Columns
+	}
+	return 0
+}
+
+func (x *Terminal) GetRows() uint32 {
+	if x != nil {
+		return x.Rows
+	}
+	return 0
+}
+
+// Signal is for the group of a process that still runs. SIGKILL is for all
+// that descends from it. The answer is done.
 type Signal struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Stream        uint64                 `protobuf:"varint,1,opt,name=stream,proto3" json:"stream,omitempty"` // of its Start
 	Number        uint32                 `protobuf:"varint,2,opt,name=number,proto3" json:"number,omitempty"`
+	Resize        *Terminal              `protobuf:"bytes,3,opt,name=resize,proto3" json:"resize,omitempty"` // in the place of a number
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Signal) Reset() {
 	*x = Signal{}
-	mi := &file_channel_proto_msgTypes[17]
+	mi := &file_channel_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1761,7 +1839,7 @@ func (x *Signal) String() string {
 func (*Signal) ProtoMessage() {}
 
 func (x *Signal) ProtoReflect() protoreflect.Message {
-	mi := &file_channel_proto_msgTypes[17]
+	mi := &file_channel_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1774,7 +1852,7 @@ func (x *Signal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Signal.ProtoReflect.Descriptor instead.
 func (*Signal) Descriptor() ([]byte, []int) {
-	return file_channel_proto_rawDescGZIP(), []int{17}
+	return file_channel_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Signal) GetStream() uint64 {
@@ -1791,6 +1869,13 @@ func (x *Signal) GetNumber() uint32 {
 	return 0
 }
 
+func (x *Signal) GetResize() *Terminal {
+	if x != nil {
+		return x.Resize
+	}
+	return nil
+}
+
 // Connect opens a TCP connection to a memory sandbox's loopback, and waits for no
 // other request. The box sends connected. Then data goes both ways, and empty data
 // closes one of them. The answer is done, or REASON_UNREACHABLE with the cause.
@@ -1803,7 +1888,7 @@ type Connect struct {
 
 func (x *Connect) Reset() {
 	*x = Connect{}
-	mi := &file_channel_proto_msgTypes[18]
+	mi := &file_channel_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1815,7 +1900,7 @@ func (x *Connect) String() string {
 func (*Connect) ProtoMessage() {}
 
 func (x *Connect) ProtoReflect() protoreflect.Message {
-	mi := &file_channel_proto_msgTypes[18]
+	mi := &file_channel_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1828,7 +1913,7 @@ func (x *Connect) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Connect.ProtoReflect.Descriptor instead.
 func (*Connect) Descriptor() ([]byte, []int) {
-	return file_channel_proto_rawDescGZIP(), []int{18}
+	return file_channel_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Connect) GetPort() uint32 {
@@ -1848,7 +1933,7 @@ type Output struct {
 
 func (x *Output) Reset() {
 	*x = Output{}
-	mi := &file_channel_proto_msgTypes[19]
+	mi := &file_channel_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1860,7 +1945,7 @@ func (x *Output) String() string {
 func (*Output) ProtoMessage() {}
 
 func (x *Output) ProtoReflect() protoreflect.Message {
-	mi := &file_channel_proto_msgTypes[19]
+	mi := &file_channel_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1873,7 +1958,7 @@ func (x *Output) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Output.ProtoReflect.Descriptor instead.
 func (*Output) Descriptor() ([]byte, []int) {
-	return file_channel_proto_rawDescGZIP(), []int{19}
+	return file_channel_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Output) GetPipe() Pipe {
@@ -1909,7 +1994,7 @@ type Change struct {
 
 func (x *Change) Reset() {
 	*x = Change{}
-	mi := &file_channel_proto_msgTypes[20]
+	mi := &file_channel_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1921,7 +2006,7 @@ func (x *Change) String() string {
 func (*Change) ProtoMessage() {}
 
 func (x *Change) ProtoReflect() protoreflect.Message {
-	mi := &file_channel_proto_msgTypes[20]
+	mi := &file_channel_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1934,7 +2019,7 @@ func (x *Change) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Change.ProtoReflect.Descriptor instead.
 func (*Change) Descriptor() ([]byte, []int) {
-	return file_channel_proto_rawDescGZIP(), []int{20}
+	return file_channel_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Change) GetOp() uint32 {
@@ -2017,15 +2102,17 @@ type Ended struct {
 	RolledBack   bool `protobuf:"varint,9,opt,name=rolled_back,json=rolledBack,proto3" json:"rolled_back,omitempty"`
 	ProcessesHit bool `protobuf:"varint,10,opt,name=processes_hit,json=processesHit,proto3" json:"processes_hit,omitempty"`
 	// The workspace ran out of bytes, or of entries.
-	BytesHit      bool `protobuf:"varint,11,opt,name=bytes_hit,json=bytesHit,proto3" json:"bytes_hit,omitempty"`
-	EntriesHit    bool `protobuf:"varint,12,opt,name=entries_hit,json=entriesHit,proto3" json:"entries_hit,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	BytesHit   bool `protobuf:"varint,11,opt,name=bytes_hit,json=bytesHit,proto3" json:"bytes_hit,omitempty"`
+	EntriesHit bool `protobuf:"varint,12,opt,name=entries_hit,json=entriesHit,proto3" json:"entries_hit,omitempty"`
+	// The interpreter died, but the processes go on, beside a new one.
+	NewInterpreter bool `protobuf:"varint,13,opt,name=new_interpreter,json=newInterpreter,proto3" json:"new_interpreter,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Ended) Reset() {
 	*x = Ended{}
-	mi := &file_channel_proto_msgTypes[21]
+	mi := &file_channel_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2037,7 +2124,7 @@ func (x *Ended) String() string {
 func (*Ended) ProtoMessage() {}
 
 func (x *Ended) ProtoReflect() protoreflect.Message {
-	mi := &file_channel_proto_msgTypes[21]
+	mi := &file_channel_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2050,7 +2137,7 @@ func (x *Ended) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ended.ProtoReflect.Descriptor instead.
 func (*Ended) Descriptor() ([]byte, []int) {
-	return file_channel_proto_rawDescGZIP(), []int{21}
+	return file_channel_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Ended) GetExitCode() int32 {
@@ -2137,6 +2224,13 @@ func (x *Ended) GetEntriesHit() bool {
 	return false
 }
 
+func (x *Ended) GetNewInterpreter() bool {
+	if x != nil {
+		return x.NewInterpreter
+	}
+	return false
+}
+
 type Failed struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Reason        Reason                 `protobuf:"varint,1,opt,name=reason,proto3,enum=sealbox.channel.Reason" json:"reason,omitempty"`
@@ -2147,7 +2241,7 @@ type Failed struct {
 
 func (x *Failed) Reset() {
 	*x = Failed{}
-	mi := &file_channel_proto_msgTypes[22]
+	mi := &file_channel_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2159,7 +2253,7 @@ func (x *Failed) String() string {
 func (*Failed) ProtoMessage() {}
 
 func (x *Failed) ProtoReflect() protoreflect.Message {
-	mi := &file_channel_proto_msgTypes[22]
+	mi := &file_channel_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2172,7 +2266,7 @@ func (x *Failed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Failed.ProtoReflect.Descriptor instead.
 func (*Failed) Descriptor() ([]byte, []int) {
-	return file_channel_proto_rawDescGZIP(), []int{22}
+	return file_channel_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Failed) GetReason() Reason {
@@ -2216,10 +2310,11 @@ const file_channel_proto_rawDesc = "" +
 	"footprints\x121\n" +
 	"\x06failed\x18\x0e \x01(\v2\x17.sealbox.channel.FailedH\x00R\x06failedB\x06\n" +
 	"\x04body\"\a\n" +
-	"\x05Empty\"\xff\x04\n" +
+	"\x05Empty\"\x97\x05\n" +
 	"\aRequest\x12\x18\n" +
 	"\asandbox\x18\x01 \x01(\x04R\asandbox\x12-\n" +
-	"\x06create\x18\x02 \x01(\v2\x15.sealbox.channel.SpecR\x06create\x12.\n" +
+	"\x06create\x18\x02 \x01(\v2\x15.sealbox.channel.SpecR\x06create\x12\x16\n" +
+	"\x06beside\x18\r \x01(\bR\x06beside\x12.\n" +
 	"\x05setup\x18\x03 \x01(\v2\x16.sealbox.channel.SetupH\x00R\x05setup\x12.\n" +
 	"\x05write\x18\x04 \x01(\v2\x16.sealbox.channel.WriteH\x00R\x05write\x12+\n" +
 	"\x04save\x18\x05 \x01(\v2\x15.sealbox.channel.SaveH\x00R\x04save\x12+\n" +
@@ -2290,16 +2385,21 @@ const file_channel_proto_rawDesc = "" +
 	"filesBytes\":\n" +
 	"\n" +
 	"Footprints\x12,\n" +
-	"\x03all\x18\x01 \x03(\v2\x1a.sealbox.channel.FootprintR\x03all\"\x81\x01\n" +
+	"\x03all\x18\x01 \x03(\v2\x1a.sealbox.channel.FootprintR\x03all\"\xb8\x01\n" +
 	"\x05Start\x12/\n" +
 	"\x06limits\x18\x01 \x01(\v2\x17.sealbox.channel.LimitsR\x06limits\x12\x12\n" +
 	"\x04size\x18\x02 \x01(\x04R\x04size\x12\x1d\n" +
 	"\n" +
 	"keep_state\x18\x03 \x01(\bR\tkeepState\x12\x14\n" +
-	"\x05stdin\x18\x04 \x01(\bR\x05stdin\"8\n" +
+	"\x05stdin\x18\x04 \x01(\bR\x05stdin\x125\n" +
+	"\bterminal\x18\x05 \x01(\v2\x19.sealbox.channel.TerminalR\bterminal\"8\n" +
+	"\bTerminal\x12\x18\n" +
+	"\acolumns\x18\x01 \x01(\rR\acolumns\x12\x12\n" +
+	"\x04rows\x18\x02 \x01(\rR\x04rows\"k\n" +
 	"\x06Signal\x12\x16\n" +
 	"\x06stream\x18\x01 \x01(\x04R\x06stream\x12\x16\n" +
-	"\x06number\x18\x02 \x01(\rR\x06number\"\x1d\n" +
+	"\x06number\x18\x02 \x01(\rR\x06number\x121\n" +
+	"\x06resize\x18\x03 \x01(\v2\x19.sealbox.channel.TerminalR\x06resize\"\x1d\n" +
 	"\aConnect\x12\x12\n" +
 	"\x04port\x18\x01 \x01(\rR\x04port\"G\n" +
 	"\x06Output\x12)\n" +
@@ -2314,7 +2414,7 @@ const file_channel_proto_rawDesc = "" +
 	"\x0emodified_nanos\x18\x06 \x01(\rR\rmodifiedNanos\x12\x12\n" +
 	"\x04size\x18\a \x01(\x04R\x04size\x12\x16\n" +
 	"\x06target\x18\b \x01(\fR\x06target\x12\x16\n" +
-	"\x06reason\x18\t \x01(\tR\x06reason\"\x91\x03\n" +
+	"\x06reason\x18\t \x01(\tR\x06reason\"\xba\x03\n" +
 	"\x05Ended\x12 \n" +
 	"\texit_code\x18\x01 \x01(\x05H\x00R\bexitCode\x88\x01\x01\x12\x16\n" +
 	"\x06signal\x18\x02 \x01(\x05R\x06signal\x12)\n" +
@@ -2331,7 +2431,8 @@ const file_channel_proto_rawDesc = "" +
 	" \x01(\bR\fprocessesHit\x12\x1b\n" +
 	"\tbytes_hit\x18\v \x01(\bR\bbytesHit\x12\x1f\n" +
 	"\ventries_hit\x18\f \x01(\bR\n" +
-	"entriesHitB\f\n" +
+	"entriesHit\x12'\n" +
+	"\x0fnew_interpreter\x18\r \x01(\bR\x0enewInterpreterB\f\n" +
 	"\n" +
 	"_exit_code\"S\n" +
 	"\x06Failed\x12/\n" +
@@ -2352,14 +2453,16 @@ const file_channel_proto_rawDesc = "" +
 	"\bSTOP_CPU\x10\x02\x12\x0f\n" +
 	"\vSTOP_MEMORY\x10\x03\x12\x0f\n" +
 	"\vSTOP_CANCEL\x10\x04\x12\x16\n" +
-	"\x12STOP_SERVER_MEMORY\x10\x05*\x8d\x01\n" +
+	"\x12STOP_SERVER_MEMORY\x10\x05*\xc0\x01\n" +
 	"\x06Reason\x12\x13\n" +
 	"\x0fREASON_INTERNAL\x10\x00\x12\x13\n" +
 	"\x0fREASON_NO_SPACE\x10\x01\x12\x13\n" +
 	"\x0fREASON_BAD_PATH\x10\x02\x12\x15\n" +
 	"\x11REASON_STATE_LOST\x10\x03\x12\x15\n" +
 	"\x11REASON_NO_PROCESS\x10\x04\x12\x16\n" +
-	"\x12REASON_UNREACHABLE\x10\x14B1Z/github.com/sealbox-dev/sealbox/internal/channelb\x06proto3"
+	"\x12REASON_UNREACHABLE\x10\x14\x12\x15\n" +
+	"\x11REASON_CALL_ENDED\x10\x05\x12\x1a\n" +
+	"\x16REASON_NEW_INTERPRETER\x10\x06B1Z/github.com/sealbox-dev/sealbox/internal/channelb\x06proto3"
 
 var (
 	file_channel_proto_rawDescOnce sync.Once
@@ -2374,7 +2477,7 @@ func file_channel_proto_rawDescGZIP() []byte {
 }
 
 var file_channel_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_channel_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
+var file_channel_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
 var file_channel_proto_goTypes = []any{
 	(State)(0),         // 0: sealbox.channel.State
 	(Pipe)(0),          // 1: sealbox.channel.Pipe
@@ -2397,37 +2500,38 @@ var file_channel_proto_goTypes = []any{
 	(*Footprint)(nil),  // 18: sealbox.channel.Footprint
 	(*Footprints)(nil), // 19: sealbox.channel.Footprints
 	(*Start)(nil),      // 20: sealbox.channel.Start
-	(*Signal)(nil),     // 21: sealbox.channel.Signal
-	(*Connect)(nil),    // 22: sealbox.channel.Connect
-	(*Output)(nil),     // 23: sealbox.channel.Output
-	(*Change)(nil),     // 24: sealbox.channel.Change
-	(*Ended)(nil),      // 25: sealbox.channel.Ended
-	(*Failed)(nil),     // 26: sealbox.channel.Failed
+	(*Terminal)(nil),   // 21: sealbox.channel.Terminal
+	(*Signal)(nil),     // 22: sealbox.channel.Signal
+	(*Connect)(nil),    // 23: sealbox.channel.Connect
+	(*Output)(nil),     // 24: sealbox.channel.Output
+	(*Change)(nil),     // 25: sealbox.channel.Change
+	(*Ended)(nil),      // 26: sealbox.channel.Ended
+	(*Failed)(nil),     // 27: sealbox.channel.Failed
 }
 var file_channel_proto_depIdxs = []int32{
 	5,  // 0: sealbox.channel.Frame.ping:type_name -> sealbox.channel.Empty
 	6,  // 1: sealbox.channel.Frame.open:type_name -> sealbox.channel.Request
 	5,  // 2: sealbox.channel.Frame.cancel:type_name -> sealbox.channel.Empty
-	24, // 3: sealbox.channel.Frame.change:type_name -> sealbox.channel.Change
-	23, // 4: sealbox.channel.Frame.output:type_name -> sealbox.channel.Output
+	25, // 3: sealbox.channel.Frame.change:type_name -> sealbox.channel.Change
+	24, // 4: sealbox.channel.Frame.output:type_name -> sealbox.channel.Output
 	5,  // 5: sealbox.channel.Frame.connected:type_name -> sealbox.channel.Empty
 	9,  // 6: sealbox.channel.Frame.ready:type_name -> sealbox.channel.Ready
-	25, // 7: sealbox.channel.Frame.ended:type_name -> sealbox.channel.Ended
+	26, // 7: sealbox.channel.Frame.ended:type_name -> sealbox.channel.Ended
 	5,  // 8: sealbox.channel.Frame.done:type_name -> sealbox.channel.Empty
 	19, // 9: sealbox.channel.Frame.footprints:type_name -> sealbox.channel.Footprints
-	26, // 10: sealbox.channel.Frame.failed:type_name -> sealbox.channel.Failed
+	27, // 10: sealbox.channel.Frame.failed:type_name -> sealbox.channel.Failed
 	11, // 11: sealbox.channel.Request.create:type_name -> sealbox.channel.Spec
 	7,  // 12: sealbox.channel.Request.setup:type_name -> sealbox.channel.Setup
 	12, // 13: sealbox.channel.Request.write:type_name -> sealbox.channel.Write
 	13, // 14: sealbox.channel.Request.save:type_name -> sealbox.channel.Save
 	14, // 15: sealbox.channel.Request.exec:type_name -> sealbox.channel.Exec
 	20, // 16: sealbox.channel.Request.start:type_name -> sealbox.channel.Start
-	21, // 17: sealbox.channel.Request.signal:type_name -> sealbox.channel.Signal
+	22, // 17: sealbox.channel.Request.signal:type_name -> sealbox.channel.Signal
 	5,  // 18: sealbox.channel.Request.close:type_name -> sealbox.channel.Empty
 	15, // 19: sealbox.channel.Request.freeze:type_name -> sealbox.channel.Freeze
 	17, // 20: sealbox.channel.Request.measure:type_name -> sealbox.channel.Measure
 	16, // 21: sealbox.channel.Request.restrain:type_name -> sealbox.channel.Restrain
-	22, // 22: sealbox.channel.Request.connect:type_name -> sealbox.channel.Connect
+	23, // 22: sealbox.channel.Request.connect:type_name -> sealbox.channel.Connect
 	8,  // 23: sealbox.channel.Setup.runner:type_name -> sealbox.channel.Runner
 	10, // 24: sealbox.channel.Setup.limits:type_name -> sealbox.channel.Limits
 	0,  // 25: sealbox.channel.Spec.state:type_name -> sealbox.channel.State
@@ -2435,14 +2539,16 @@ var file_channel_proto_depIdxs = []int32{
 	10, // 27: sealbox.channel.Exec.limits:type_name -> sealbox.channel.Limits
 	18, // 28: sealbox.channel.Footprints.all:type_name -> sealbox.channel.Footprint
 	10, // 29: sealbox.channel.Start.limits:type_name -> sealbox.channel.Limits
-	1,  // 30: sealbox.channel.Output.pipe:type_name -> sealbox.channel.Pipe
-	2,  // 31: sealbox.channel.Ended.stop:type_name -> sealbox.channel.Stop
-	3,  // 32: sealbox.channel.Failed.reason:type_name -> sealbox.channel.Reason
-	33, // [33:33] is the sub-list for method output_type
-	33, // [33:33] is the sub-list for method input_type
-	33, // [33:33] is the sub-list for extension type_name
-	33, // [33:33] is the sub-list for extension extendee
-	0,  // [0:33] is the sub-list for field type_name
+	21, // 30: sealbox.channel.Start.terminal:type_name -> sealbox.channel.Terminal
+	21, // 31: sealbox.channel.Signal.resize:type_name -> sealbox.channel.Terminal
+	1,  // 32: sealbox.channel.Output.pipe:type_name -> sealbox.channel.Pipe
+	2,  // 33: sealbox.channel.Ended.stop:type_name -> sealbox.channel.Stop
+	3,  // 34: sealbox.channel.Failed.reason:type_name -> sealbox.channel.Reason
+	35, // [35:35] is the sub-list for method output_type
+	35, // [35:35] is the sub-list for method input_type
+	35, // [35:35] is the sub-list for extension type_name
+	35, // [35:35] is the sub-list for extension extendee
+	0,  // [0:35] is the sub-list for field type_name
 }
 
 func init() { file_channel_proto_init() }
@@ -2481,14 +2587,14 @@ func file_channel_proto_init() {
 		(*Request_Restrain)(nil),
 		(*Request_Connect)(nil),
 	}
-	file_channel_proto_msgTypes[21].OneofWrappers = []any{}
+	file_channel_proto_msgTypes[22].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_channel_proto_rawDesc), len(file_channel_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   23,
+			NumMessages:   24,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -68,7 +68,7 @@ type execution struct {
 	call    *Call
 	claim   *store.Answer    // nil without an idempotency key
 	sandbox *sandbox.Sandbox // nil in a one-shot
-	noCell  bool             // its end saves no files: it starts a process, pauses or forks
+	beside  bool             // it starts a process, and so does not wait for the sandbox's turn
 	cancel  context.CancelCauseFunc
 
 	// The policy judges, the receipt names and the box is sent these same bytes.
@@ -133,12 +133,14 @@ func (x *execution) queued(ctx context.Context, check, work func(context.Context
 	}
 	var turn admission.Turn
 	if s := x.sandbox; s != nil {
-		leave, err := s.Join(x.cancel, !x.noCell)
+		leave, err := s.Join(x.cancel)
 		if err != nil {
 			return err
 		}
 		defer leave()
-		turn = s.Turn
+		if !x.beside {
+			turn = s.Turn
+		}
 	}
 	slot, err := e.gate.Enter(ctx, x.call.Principal.Tenant, turn, x.call.Wait)
 	if err != nil {

@@ -69,6 +69,11 @@ func (e *Engine) GetArchive(ctx context.Context, who Principal, id, path string,
 	return err
 }
 
+// WatchFiles begins to gather the changes in a folder. The caller closes the watcher.
+func (e *Engine) WatchFiles(ctx context.Context, who Principal, id, path string, recursive bool) (*sandbox.FileWatcher, error) {
+	return withFiles(ctx, e, who, id, func(s *sandbox.Sandbox) (*sandbox.FileWatcher, error) { return s.WatchFiles(ctx, path, recursive) })
+}
+
 // PutFile writes a file and makes its folders.
 func (e *Engine) PutFile(ctx context.Context, who Principal, id string, upload sandbox.Upload) (workspace.Entry, error) {
 	return withFiles(ctx, e, who, id, func(s *sandbox.Sandbox) (workspace.Entry, error) { return s.PutFile(ctx, upload) })

@@ -41,7 +41,7 @@ func inTurn[T any](ctx context.Context, e *Engine, who Principal, id string, wor
 	}
 	defer s.Done()
 	x := e.newExecution(&Call{Principal: who})
-	x.sandbox, x.noCell = s, true
+	x.sandbox = s
 	err = x.queued(ctx, nil, func(ctx context.Context) (err error) {
 		value, err = work(ctx, s, state)
 		return err

@@ -15,12 +15,13 @@ import (
 	"github.com/sealbox-dev/sealbox/receipt"
 )
 
-func (r rig) start(id, code string) *sandbox.Watcher {
-	return testkit.Must(r.Start(r.t.Context(), engine.Call{Principal: ann, Sandbox: id, Request: client.Request{Code: code}}, true, nil))
+func (r rig) start(id, command string) *sandbox.Process {
+	return testkit.Must(r.Start(r.t.Context(), ann, id, client.ProcessRequest{Command: command}, nil))
 }
 
-func follow(ctx context.Context, w *sandbox.Watcher) (*receipt.Receipt, error) {
-	return w.Follow(ctx, func(string, []byte) {})
+func follow(ctx context.Context, p *sandbox.Process) (client.Process, error) {
+	p.Wait(ctx)
+	return p.Info(ctx)
 }
 
 func TestAnEndedProcessesFilesShowAmongOtherProcesses(t *testing.T) {
@@ -50,7 +51,7 @@ func TestOrdersForStdinWaitTheirTurn(t *testing.T) {
 	var senders sync.WaitGroup
 	for range 200 {
 		senders.Go(func() {
-			if err := r.Tell(t.Context(), ann, id, w.Process, sandbox.Order{Stdin: []byte("x")}); err != nil {
+			if err := r.Tell(t.Context(), ann, id, w, sandbox.Order{Stdin: []byte("x")}); err != nil {
 				t.Error(err)
 			}
 		})
@@ -71,7 +72,7 @@ func TestADrainLetsAWatchedProcessEnd(t *testing.T) {
 	end, err := follow(t.Context(), w)
 	r.ok(err)
 	r.ok(<-drained)
-	r.equal("the end", []any{end.Observed.Status, r.sibling().read(id, "f")}, "[exited whole]")
+	r.equal("the end", []any{end.Status, r.sibling().read(id, "f")}, "[exited whole]")
 }
 
 func TestAFailingStoreLosesNothingOfAProcess(t *testing.T) {

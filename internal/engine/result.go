@@ -16,16 +16,8 @@ const sigint = 2
 
 // status says how a call ended. What was observed overrides what was reported.
 func status(seen *box.Outcome, said *guest.Report) client.Status {
-	switch seen.Stop {
-	case box.StopTimeout, box.StopCPU:
-		return client.StatusTimeout
-	case box.StopMemory:
-		return client.StatusOutOfMemory
-	case box.StopCancel:
-		return client.StatusCancelled
-	case box.StopServerMemory:
-		return client.StatusKilled
-	case box.NotStopped:
+	if stopped, _ := sandbox.Stopped(seen.Stop); stopped != "" {
+		return stopped
 	}
 	failed := seen.ExitCode != nil && *seen.ExitCode != 0
 	switch {
@@ -43,15 +35,9 @@ func status(seen *box.Outcome, said *guest.Report) client.Status {
 
 // limitHit names the limit that ended a call, or else one that it ran into.
 func limitHit(seen *box.Outcome, ofFiles string, outputCut bool) string {
-	switch {
-	case seen.Stop == box.StopTimeout:
-		return "timeout_seconds"
-	case seen.Stop == box.StopCPU:
-		return "cpu_seconds"
-	case seen.Stop == box.StopMemory:
-		return "memory_mib"
-	case seen.Stop == box.StopServerMemory:
-		return client.LimitServerMemory
+	switch _, limit := sandbox.Stopped(seen.Stop); {
+	case limit != "":
+		return limit
 	case seen.ProcessesHit:
 		return "processes"
 	case seen.EntriesHit:

@@ -55,6 +55,6 @@ func TestATokensStateIsEnforced(t *testing.T) {
 		got := testkit.Must(r.try(ctx, engine.Call{Principal: who, Sandbox: id, Request: client.Request{Code: "print('x' in dir())"}}))
 		r.equal("a call that keeps nothing", []any{got.Stdout, got.signed.Observed.Fresh, got.signed.Requested.Sandbox}, "[False\n true ]")
 		r.refused(second(r.PutFile(ctx, who, id, sandbox.Upload{Path: "f", Content: strings.NewReader("")})), client.CodeInvalidRequest, "no files")
-		r.refused(second(r.Start(ctx, engine.Call{Principal: who, Sandbox: id}, false, nil)), client.CodeInvalidRequest, "keeps its processes")
+		r.refused(second(r.Start(ctx, who, id, client.ProcessRequest{Command: "true"}, nil)), client.CodeInvalidRequest, "state is memory")
 	}
 }

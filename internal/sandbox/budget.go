@@ -81,6 +81,7 @@ func (s *Sandbox) evict(ctx context.Context) {
 	if s.is(live) || s.is(frozen) {
 		s.registry.Log.InfoContext(ctx, "memory is short, so an idle sandbox is moved to the disk", "tenant", s.owner.Tenant, "sandbox", s.ID)
 	}
+	s.endProcesses(lostToMemory)
 	s.save(ctx, true)
 	s.dropCopy(nil)
 	s.mu.Lock()
@@ -110,8 +111,8 @@ func (s *Sandbox) noticeKill(ctx context.Context) {
 		return
 	}
 	if s.is(live) {
-		s.save(ctx, true)          // the kill may still be on its way
-		_ = s.loseInterpreter(ctx) // what is not stored now is deferred
+		s.save(ctx, true)                 // the kill may still be on its way
+		_ = s.loseInterpreter(ctx, false) // what is not stored now is deferred
 	}
 	s.dropCopy(nil) // its files are memory too
 	s.killed.Store(false)
@@ -150,6 +151,7 @@ func (s *Sandbox) takeDisk(bytes int64) error { return s.registry.Disk.TakeData(
 // AddSizes adds the bytes of each tenant's sandboxes and snapshots to its total.
 func (r *Registry) AddSizes(ctx context.Context, byTenant map[string]int64) error {
 	const folderSize = 4096
+	r.processes.addSizes(byTenant)
 	folders, err := r.Ledger.Store.Folders(ctx)
 	for _, folder := range folders {
 		blobs := r.blobsOf(folder.Name)

@@ -72,6 +72,10 @@ func (s *Sandbox) makeCopy(ctx context.Context) error {
 
 // dropCopy ends the box's copy, and with it any variables.
 func (s *Sandbox) dropCopy(cause error) {
+	if k := s.cell.Load(); k != nil {
+		k.spoiled = cmp.Or(cause, box.ErrFailed) // the copy is the running cell's to drop
+		return
+	}
 	if s.lease == nil {
 		return
 	}
@@ -79,7 +83,7 @@ func (s *Sandbox) dropCopy(cause error) {
 	s.lease.End(cause)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.lease, s.stale, s.ranProcess = nil, nil, false
+	s.lease, s.stale, s.writesStay, s.unrestored = nil, nil, false, false
 	s.on(copyDropped)
 	s.chain.DeferLoss(s.requested(), s.whyLost(lostBox))
 	s.killed.Store(false)
@@ -112,21 +116,31 @@ func (s *Sandbox) noteInterpreter() {
 }
 
 // loseInterpreter declares that it has died between calls, once its last writes are saved.
-func (s *Sandbox) loseInterpreter(ctx context.Context) error {
+// replaced says that the box has a new one, for the sake of the processes beside it.
+func (s *Sandbox) loseInterpreter(ctx context.Context, replaced bool) error {
 	if s.save(ctx, false); s.lease == nil {
 		return box.ErrFailed
 	}
 	return s.locked(func() error {
-		s.on(interpreterLost)
+		s.noteDeath(replaced)
 		s.chain.DeferLoss(s.requested(), s.whyLost(lostInterpreter))
 		s.killed.Store(false)
 		return s.flush(ctx)
 	})
 }
 
-// replaceInterpreter is loseInterpreter, and then starts again from the last save if there is one.
-func (s *Sandbox) replaceInterpreter(ctx context.Context) error {
-	if err := s.loseInterpreter(ctx); err != nil {
+// noteDeath needs mu. A sandbox whose processes go on stays live.
+func (s *Sandbox) noteDeath(replaced bool) {
+	if s.unrestored = replaced; replaced {
+		s.on(interpreterStarted)
+	} else {
+		s.on(interpreterLost)
+	}
+}
+
+// replaceInterpreter is loseInterpreter for an ErrStateLost, and then starts again from the last save if there is one.
+func (s *Sandbox) replaceInterpreter(ctx context.Context, lost error) error {
+	if err := s.loseInterpreter(ctx, errors.Is(lost, box.ErrNewInterpreter)); err != nil {
 		return err
 	}
 	return s.restore(ctx)

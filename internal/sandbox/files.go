@@ -54,7 +54,7 @@ func findFolder(files *workspace.Manifest, given string) (workspace.Entry, error
 
 // read is locked, once the manifest has what was written in the background.
 func (s *Sandbox) read(ctx context.Context, f func() error) error {
-	s.exchangeIfIdle(ctx)
+	s.exchange(ctx)
 	return s.locked(f)
 }
 

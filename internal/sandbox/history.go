@@ -75,6 +75,7 @@ func (s *Sandbox) appendEdit(ctx context.Context, n *ledger.Entry, next store.Pr
 	s.freed, s.logged = append(s.freed, edit.Unnamed(newBlobs)...), logged
 	s.removeFreed()
 	s.weigh()
+	s.announce(edit, &n.Requested)
 	return nil
 }
 

@@ -27,8 +27,14 @@ type keptRun struct {
 	s          *Sandbox
 	placed     time.Time       // when the inputs were written
 	staged     workspace.Delta // what they changed in the box
+	unplaced   []Input         // those that the manifest is yet to be given
+	replaced   []string        // the links that gave way to the others
 	inputBlobs []string
 	limits     client.Limits // those asked for, less the room that saved variables have
+
+	// What those who borrowed its turn have left for it to see to.
+	spoiled  error // why the copy must be dropped
+	unstored []*change
 
 	// What came of a keeper's work.
 	variables *workspace.Variables
@@ -38,7 +44,7 @@ type keptRun struct {
 
 // Begin readies the sandbox for a job. The caller holds its turn until the Run is over.
 func (s *Sandbox) Begin(ctx context.Context, job *Job) (Run, error) {
-	k := &keptRun{run: run{Job: job, registry: s.registry, changes: s.newChanges()}, s: s}
+	k := &keptRun{run: run{Job: job, registry: s.registry, changes: s.newChanges()}, s: s, unplaced: job.Inputs}
 	wasLive := s.is(live)
 	err := k.stage(ctx)
 	// Retry once in a new copy: a background process may have filled the old one.
@@ -59,7 +65,7 @@ func (k *keptRun) stage(ctx context.Context) error {
 	if k.Cwd != "" {
 		s.save(ctx, false) // a process may have made the folder
 	}
-	if err := cmp.Or(s.ready(ctx), k.checkGeneration()); err != nil {
+	if err := cmp.Or(s.ready(ctx), k.checkGeneration(), k.checkSharedLimits()); err != nil {
 		return diedEarly(err)
 	}
 
@@ -119,6 +125,18 @@ func (k *keptRun) checkGeneration() error {
 	})
 }
 
+// checkSharedLimits refuses a call's own lower limits if they would end processes that are within the sandbox's.
+func (k *keptRun) checkSharedLimits() error {
+	if k.s.running.Load() == 0 {
+		return nil
+	}
+	own, _ := k.s.registry.Limits.ForCall(client.Limits{}, k.s.Limits) // nothing is asked, so nothing is refused
+	if asked := k.Asked.Limits; asked.MemoryMiB < own.MemoryMiB || asked.Processes < own.Processes {
+		return problem.Conflict(nil, "a call cannot lower limits.memory_mib or limits.processes while processes run, as they share those")
+	}
+	return nil
+}
+
 func (k *keptRun) Exec(ctx context.Context, call guest.Call, out Output) (outcome box.Outcome, err error) {
 	s := k.s
 	defer k.finish()
@@ -126,10 +144,9 @@ func (k *keptRun) Exec(ctx context.Context, call guest.Call, out Output) (outcom
 	if k.entry.With.Finished == "" {
 		defer time.AfterFunc(markAfter, func() { _ = k.mark(ctx, s.registry.MaxTTL) }).Stop()
 	}
-	outcome, err = k.exec(ctx, call, box.Call{Limits: k.limits, KeepState: s.is(live)}, out)
-	if errors.Is(err, box.ErrStateLost) { // it had died before the call
-		if err = cmp.Or(s.replaceInterpreter(ctx), k.checkGeneration()); err == nil {
-			outcome, err = k.exec(ctx, call, box.Call{Limits: k.limits, KeepState: s.is(live)}, out)
+	if outcome, err = k.execLending(ctx, call, out); errors.Is(err, box.ErrStateLost) { // it had died before the call
+		if err = cmp.Or(s.replaceInterpreter(ctx, err), k.checkGeneration()); err == nil {
+			outcome, err = k.execLending(ctx, call, out)
 		}
 	}
 	if errors.Is(err, problem.ErrDraining) && k.outcome != nil && !s.shared() {
@@ -190,8 +207,8 @@ func (k *keptRun) commit(ctx context.Context, conclude func(*ledger.Entry, *Outp
 		return err
 	}
 	var replaced []string
-	m := s.merge(func(edit *workspace.Edit) { replaced = placeInputs(edit, k.Inputs, k.placed) }, k.changes.all, false)
-	for _, link := range replaced {
+	m := s.merge(func(edit *workspace.Edit) { replaced = placeInputs(edit, k.unplaced, k.placed) }, k.changes.all, false)
+	for _, link := range slices.Concat(k.replaced, replaced) {
 		m.skip(link, workspace.ReasonReplaced)
 	}
 	s.listSaved(m)
@@ -217,8 +234,10 @@ func (k *keptRun) commit(ctx context.Context, conclude func(*ledger.Entry, *Outp
 	if err := s.appendEdit(ctx, k.entry, next, m.edit, made); err != nil {
 		return err
 	}
-	if s.on(interpreterLost); next.Live {
+	if next.Live {
 		s.on(interpreterStarted)
+	} else {
+		s.noteDeath(!s.shared() && k.outcome.NewInterpreter)
 	}
 	m.settleCopy()
 	clear(s.unlisted)
@@ -236,7 +255,7 @@ func (k *keptRun) abandon(ctx context.Context, cause error) {
 		return
 	}
 	undone := k.changes.all
-	if s.ranProcess {
+	if s.writesStay {
 		// A process's writes cannot be told from the call's, so all stay, and are saved later.
 		if s.askAgain(context.WithoutCancel(ctx), undone); s.lease == nil {
 			return

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/sealbox-dev/sealbox/client"
+	"github.com/sealbox-dev/sealbox/internal/box"
 	"github.com/sealbox-dev/sealbox/internal/guest"
 	"github.com/sealbox-dev/sealbox/internal/workspace"
 	"github.com/sealbox-dev/sealbox/receipt"
@@ -94,6 +95,24 @@ func (o *Outputs) Describe(result *client.Result, said *guest.Report) (limit str
 	Truncate(&result.Truncated, "files", int64(len(result.Files)), total)
 	Truncate(&result.Truncated, "not_kept", int64(len(result.NotKept)), int64(len(o.notKept)))
 	return o.limit
+}
+
+// Stopped returns the status of a call or a process that was ended from outside, and the limit that did it. Both are empty if it was not.
+func Stopped(why box.Stop) (status client.Status, limit string) {
+	switch why {
+	case box.StopTimeout:
+		return client.StatusTimeout, "timeout_seconds"
+	case box.StopCPU:
+		return client.StatusTimeout, "cpu_seconds"
+	case box.StopMemory:
+		return client.StatusOutOfMemory, "memory_mib"
+	case box.StopServerMemory:
+		return client.StatusKilled, client.LimitServerMemory
+	case box.StopCancel:
+		return client.StatusCancelled, ""
+	case box.NotStopped:
+	}
+	return "", ""
 }
 
 // Truncate notes that a field has less than there was, if it has.

@@ -26,6 +26,7 @@ func (s *Sandbox) Pause(ctx context.Context, filesOnly bool) (err error) {
 	}
 	ctx = context.WithoutCancel(ctx)
 	if filesOnly {
+		s.endProcesses(lostAtPause)
 		s.save(ctx, true)
 		s.mu.Lock()
 		s.forgetVariables(lostAtPause)

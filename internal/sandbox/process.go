@@ -1,14 +1,14 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
 	"io"
-	"maps"
-	"slices"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -21,296 +21,292 @@ import (
 	"github.com/sealbox-dev/sealbox/receipt"
 )
 
-// tenantProcesses bounds the buffers that one tenant's processes hold in the server.
-const tenantProcesses = 1024
-
 // pidLimit is above any pid that Linux gives.
 const pidLimit = 1 << 22
+
+// Why the server ends a process, besides the reasons for which variables are lost.
+const (
+	EndedWithSandbox = "sandbox_deleted"
+	endedAtStop      = "server_stopped"
+)
 
 // A Process runs in a memory sandbox, beside its cells and after the request
 // that started it. Its start, its input and its end are entries in the chain.
 type Process struct {
-	ID   string // the execution of its first entry
-	Note any    // its starter's own
-	// PID never names another process of the sandbox. A new interpreter counts
-	// from the start again, so a pid that may have been given out is replaced
-	// by a number above all real ones.
+	ID string // the execution of its first entry
+	// PID never names another process of the sandbox. A new copy counts from the
+	// start again, so a pid that may have been given out is replaced by a number
+	// above all real ones.
 	PID int
 
+	sandboxID, tenant string
+	listed            client.Process // what never changes
+	outputs           map[string]*heldOutput
+	waiting           atomic.Int32 // callers, for its end
+	live              atomic.Pointer[liveProcess]
+
+	done chan struct{} // closed once it has ended
+	end  *ledger.Entry // from then on
+
+	// The table's lock guards these.
+	endedAt    time.Time
+	endedBytes int64
+}
+
+// A liveProcess is what a Process has only until its end is stored.
+type liveProcess struct {
+	*box.Process
 	sandbox *Sandbox
-	running *box.Process
+	note    any
 	input   admission.Turn // keeps the chain's order of input that of stdin
-
-	mu       sync.Mutex
-	watchers map[*Watcher]struct{}
-
-	// Once done is closed:
-	done chan struct{}
-	end  *receipt.Receipt
-	err  error
+	// Once the server has ended the process this ends too, with the reason as its cause.
+	wanted  context.Context
+	dismiss context.CancelCauseFunc
 }
 
-// A Watcher is given a process's output from when it began to watch. The process waits for it.
-type Watcher struct {
-	*Process
-	output chan chunk
-	left   chan struct{}
+// A Launch is a process to start.
+type Launch struct {
+	box.Command
+	Shown string // see client.Process.Command
+	Note  any    // its starter's own, which Process.Note returns
 }
 
-type chunk struct {
-	stream string
-	data   []byte
-}
-
-// Start runs a command. The caller holds the sandbox's turn, and must Follow the watcher.
-func (s *Sandbox) Start(ctx context.Context, job *Job, command box.Command, note any) (*Watcher, error) {
-	if !s.registry.countProcess(s, 1) {
-		return nil, problem.Busy("the tenant has %d processes running: end some", tenantProcesses)
-	}
-	running, err := s.start(ctx, &job.Asked, command)
-	if err != nil {
-		s.registry.countProcess(s, -1)
+// Start runs a command, beside any cell that is running.
+func (s *Sandbox) Start(ctx context.Context, job *Job, launch Launch) (p *Process, err error) {
+	table := &s.registry.processes
+	if err := table.reserve(s.owner.Tenant); err != nil {
 		return nil, err
 	}
-	p := &Process{
-		ID: job.ID, PID: running.PID, Note: note, sandbox: s, running: running,
-		input: admission.NewTurn(), watchers: map[*Watcher]struct{}{}, done: make(chan struct{}),
+	err = s.visit(ctx, func() error {
+		running, err := s.start(ctx, &job.Asked, launch.Command)
+		if err == nil {
+			p = s.adopt(job, launch, running)
+		}
+		return err
+	})
+	if err != nil {
+		table.unreserve(s.owner.Tenant)
+		return nil, err
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if p.PID > s.lastPID {
-		s.lastPID = p.PID
-	} else {
-		p.PID = pidLimit + int(s.chain.Sequence)
+	if err := s.locked(func() error { return s.flush(ctx) }); err != nil {
+		p.kill("not_recorded") // nobody would know that it runs
+		return nil, err
 	}
-	s.ranProcess = true
-	s.noteInterpreter()
-	s.processes[p] = struct{}{}
-	s.running.Add(1)
-	s.chain.Defer(p.newEntry(receipt.KindProcessStart, job.ID, job.Asked))
-	var first *Watcher
-	if err = s.flush(ctx); err == nil {
-		first = p.Watch()
-	} else {
-		_ = running.Signal(syscall.SIGKILL) // nobody would know that it runs
-	}
-	go p.attend(job.Asked.Limits.OutputBytes)
-	return first, err
+	return p, nil
 }
 
-func (s *Sandbox) start(ctx context.Context, asked *receipt.Requested, command box.Command) (*box.Process, error) {
-	err := s.ready(ctx)
+func (s *Sandbox) start(ctx context.Context, asked *receipt.Requested, command box.Command) (running *box.Process, err error) {
+	if s.cell.Load() == nil {
+		err = s.ready(ctx)
+	}
 	if err == nil && s.lastPID == 0 {
 		err = s.Update(ctx, time.Time{}, func(tags *Tags) error { tags.GavePIDs = true; return nil })
 	}
-	if err == nil {
-		err = s.push(ctx, asked)
-	}
-	if err != nil {
-		return nil, err
-	}
-	ctx = context.WithoutCancel(ctx)
-	command.KeepState = s.is(live)
-	running, err := s.lease.Start(ctx, command)
-	if errors.Is(err, box.ErrStateLost) {
-		if err = s.replaceInterpreter(ctx); err == nil {
+	try := func() {
+		if err == nil {
 			err = s.push(ctx, asked)
 		}
 		if command.KeepState = s.is(live); err == nil {
-			running, err = s.lease.Start(ctx, command)
+			running, err = s.lease.Start(context.WithoutCancel(ctx), command)
 		}
+	}
+	if try(); errors.Is(err, box.ErrStateLost) {
+		err = s.replaceInterpreter(context.WithoutCancel(ctx), err)
+		try()
 	}
 	switch {
 	case errors.Is(err, box.ErrBadPath):
-		return nil, problem.Invalid("the working directory %.200s does not exist", command.Cwd)
+		return nil, problem.Invalid("the working directory %.200q does not exist", command.Cwd)
 	case errors.Is(err, box.ErrBadCommand):
 		return nil, problem.Invalid("%v", err)
 	case errors.Is(err, box.ErrNoProcess):
-		return nil, problem.Busy("the command could not start: the sandbox is at its limit of processes")
+		return nil, problem.Busy("the command could not start: the sandbox is at its limit of processes or of terminals")
 	case isBroken(err):
 		s.dropCopy(err)
 	}
 	return running, err
 }
 
-func (r *Registry) countProcess(s *Sandbox, n int) bool {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	count := r.processes[s.owner.Tenant] + n
-	if count > tenantProcesses {
-		return false
+// adopt lists a process that the box has started, and defers its entry.
+func (s *Sandbox) adopt(job *Job, launch Launch, running *box.Process) *Process {
+	l := &liveProcess{Process: running, sandbox: s, note: launch.Note, input: admission.NewTurn()}
+	l.wanted, l.dismiss = context.WithCancelCause(context.Background())
+	p := &Process{ID: job.ID, PID: running.PID, sandboxID: s.ID, tenant: s.owner.Tenant, outputs: map[string]*heldOutput{}, done: make(chan struct{})}
+	p.live.Store(l)
+	for _, stream := range []string{client.EventStdout, client.EventStderr} {
+		p.outputs[stream] = &heldOutput{
+			folder: s.registry.BlobDir, takeDisk: s.takeDisk, hurry: l.wanted.Done(),
+			capacity: job.Asked.Limits.OutputBytes, expected: time.Now().Add(firstReaderPatience),
+		}
 	}
-	if r.processes == nil {
-		r.processes = map[string]int{}
-	}
-	if r.processes[s.owner.Tenant] = count; count == 0 {
-		delete(r.processes, s.owner.Tenant)
-	}
-	return true
-}
-
-// Processes lists those that are running, oldest first.
-func (s *Sandbox) Processes() []*Process {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return slices.SortedFunc(maps.Keys(s.processes), func(a, b *Process) int { return a.running.PID - b.running.PID })
+	if p.PID > s.lastPID {
+		s.lastPID = p.PID
+	} else {
+		s.renumbered = max(s.renumbered+1, int(s.chain.Sequence))
+		p.PID = pidLimit + s.renumbered
+	}
+	s.writesStay = true
+	s.noteInterpreter()
+	s.running.Add(1)
+	first, last := newEntry(receipt.KindProcessStart, p.ID, job.Asked, s.lease), newEntry(receipt.KindProcessEnd, ids.New(), job.Asked, s.lease)
+	first.Observed.Process, last.Observed.Process = p.ID, p.ID
+	s.chain.Defer(first)
+	p.listed = client.Process{ID: p.ID, PID: p.PID, Command: launch.Shown, Terminal: launch.Terminal != nil, StartedAt: first.Observed.Started}
+	s.registry.processes.add(p)
+	go p.attend(l, last)
+	return p
 }
 
-// hasWatcher reports whether anyone waits for a process. It needs mu.
-func (s *Sandbox) hasWatcher() (watched bool) {
-	for p := range s.processes {
-		p.mu.Lock()
-		watched = watched || len(p.watchers) > 0
-		p.mu.Unlock()
-	}
-	return watched
-}
-
-func (p *Process) newEntry(kind receipt.Kind, id string, asked receipt.Requested) *ledger.Entry {
-	n := ledger.NewEntry(kind, asked)
-	if kind == receipt.KindProcessStart {
-		n = newEntry(kind, id, asked, p.sandbox.lease)
-	}
-	n.Execution, n.Observed.Process = id, p.ID
-	return n
-}
-
-// attend passes the process's output on until its end, and records that.
-func (p *Process) attend(outputLimit int64) {
-	s, ctx := p.sandbox, context.Background()
-	n := p.newEntry(receipt.KindProcessEnd, ids.New(), s.requested())
-	var pumps sync.WaitGroup
-	pumps.Go(func() { n.Observed.Stdout = p.pump(client.EventStdout, p.running.Stdout) })
-	pumps.Go(func() { n.Observed.Stderr = p.pump(client.EventStderr, p.running.Stderr) })
-	pumps.Wait()
-	outcome, err := p.running.Wait()
-
-	if err == nil { // else the loss of its box is in the chain
-		seen := &n.Observed
-		seen.ExitCode, seen.Signal, seen.Status = outcome.ExitCode, outcome.Signal, client.StatusExited
-		if outcome.Stop == box.StopTimeout {
-			seen.Status, seen.LimitHit = client.StatusTimeout, "timeout_seconds"
-		} else if outcome.Signal != 0 {
-			seen.Status = client.StatusKilled
-		}
-		Truncate(&seen.Truncated, client.EventStdout, outputLimit, outcome.StdoutTotal)
-		Truncate(&seen.Truncated, client.EventStderr, outputLimit, outcome.StderrTotal)
-		s.exchangeIfIdle(ctx)
-		// Deferred, it is stored later if it cannot be now.
-		err = s.locked(func() error { s.chain.Defer(n); return s.flush(ctx) })
-	}
-	s.mu.Lock()
-	delete(s.processes, p)
-	s.running.Add(-1)
-	s.mu.Unlock()
-	s.registry.countProcess(s, -1)
-	p.end, p.err = &n.Receipt, problem.Wrap(err)
-	close(p.done)
-}
-
-// pump gives a stream to the watchers, and returns its digest.
-func (p *Process) pump(stream string, from io.Reader) string {
-	sum, buf := sha256.New(), make([]byte, 32<<10)
-	for {
-		n, err := from.Read(buf)
-		if sum.Write(buf[:n]); n > 0 {
-			p.mu.Lock()
-			watchers := slices.Collect(maps.Keys(p.watchers))
-			p.mu.Unlock()
-			for _, w := range watchers {
-				select {
-				case w.output <- chunk{stream, slices.Clone(buf[:n])}:
-				case <-w.left:
-				}
-			}
-		}
-		if err != nil {
-			return hex.EncodeToString(sum.Sum(nil))
-		}
-	}
-}
-
-// Watch adds a watcher, which the caller must Follow.
-func (p *Process) Watch() *Watcher {
-	w := &Watcher{p, make(chan chunk), make(chan struct{})}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.watchers[w] = struct{}{}
-	return w
-}
-
-// Follow delivers output until the process ends, and returns the receipt of
-// that. If ctx ends first, the process runs on.
-func (w *Watcher) Follow(ctx context.Context, deliver func(stream string, data []byte)) (*receipt.Receipt, error) {
-	defer func() {
-		close(w.left)
-		w.mu.Lock()
-		defer w.mu.Unlock()
-		delete(w.watchers, w)
-	}()
-	for {
-		select {
-		case c := <-w.output:
-			deliver(c.stream, c.data)
-		case <-w.done:
-			return w.end, w.err
-		case <-ctx.Done():
-			return nil, problem.Wrap(ctx.Err())
-		}
-	}
-}
-
-// ErrNoStdin is wrapped by the error for input that a process cannot be given.
-var ErrNoStdin = errors.New("the command's stdin is closed: start it with the option stdin")
-
-// tellPatience bounds an order's wait for earlier input to be read, or for a kill to take effect.
-const tellPatience = 5 * time.Second
-
-// An Order is one thing to tell a process.
-type Order struct {
-	Stdin  []byte
-	Close  bool // its stdin
-	Signal syscall.Signal
-}
-
-// Tell records an order that the policy has passed, and carries it out. It waits while stdin is full.
-func (p *Process) Tell(ctx context.Context, id string, asked receipt.Requested, order Order) (err error) {
-	n := p.newEntry(receipt.KindProcessInput, id, asked)
-	if n.Observed.Signal = int(order.Signal); order.Signal != 0 {
-		if err = p.sandbox.Record(ctx, n); err == nil {
-			err = p.running.Signal(order.Signal)
-		}
-		if err == nil && order.Signal == syscall.SIGKILL {
-			p.awaitEnd(ctx) // so that the next list does not have it
-		}
-		return err
-	}
-	patience, cancel := context.WithTimeout(ctx, tellPatience)
-	defer cancel()
-	if p.input.Take(patience) != nil {
-		return problem.Busy("the command has not read what it was sent before")
-	}
-	defer p.input.Release()
-	if p.running.Stdin == nil {
-		return problem.Conflict(ErrNoStdin, "%v", ErrNoStdin)
-	}
-	if err := p.sandbox.Record(ctx, n); err != nil {
-		return err
-	}
-	if _, err = p.running.Stdin.Write(order.Stdin); err == nil && order.Close {
-		err, p.running.Stdin = p.running.Stdin.Close(), nil
-	}
+// attend holds the process's output until its end, and records that in n.
+func (p *Process) attend(l *liveProcess, n *ledger.Entry) {
+	s, seen := l.sandbox, &n.Observed
+	var stderr sync.WaitGroup
+	stderr.Go(func() { seen.Stderr = hold(p.outputs[client.EventStderr], l.Stderr) })
+	seen.Stdout = hold(p.outputs[client.EventStdout], l.Stdout)
+	stderr.Wait()
+	outcome, err := l.Wait()
+	describeEnd(seen, outcome)
 	if err != nil {
-		return problem.Conflict(ErrNoStdin, "%v", ErrNoStdin)
+		seen.Status, seen.Reason = client.StatusKilled, lostBox
+	} else if why := context.Cause(l.wanted); why != nil && seen.Status == client.StatusKilled {
+		seen.Reason = why.Error()
 	}
-	return nil
+	s.exchange(l.wanted)
+	// Deferred, it is stored later if it cannot be now.
+	if s.locked(func() error { s.chain.Defer(n); return s.flush(context.Background()) }) == nil {
+		p.live.Store(nil)
+	}
+	l.dismiss(nil)
+	s.running.Add(-1)
+	s.registry.processes.end(p)
+	p.end = n
+	close(p.done)
+	for _, output := range p.outputs {
+		output.end() // only now, so that whoever has read it all finds the process ended
+	}
 }
 
-func (p *Process) awaitEnd(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, tellPatience)
-	defer cancel()
+// hold copies a stream to its end, and returns its digest.
+func hold(to *heldOutput, from io.Reader) string {
+	sum := sha256.New()
+	_, _ = io.Copy(io.MultiWriter(sum, to), from) // neither side fails
+	return hex.EncodeToString(sum.Sum(nil))
+}
+
+func describeEnd(seen *receipt.Observed, outcome box.Outcome) {
+	seen.ExitCode, seen.Signal, seen.Status = outcome.ExitCode, outcome.Signal, client.StatusExited
+	if seen.Signal != 0 {
+		seen.Status = client.StatusKilled
+	}
+	if status, limit := Stopped(outcome.Stop); status != "" {
+		seen.Status, seen.LimitHit = status, limit
+	}
+}
+
+// Running reports whether the process has yet to end.
+func (p *Process) Running() bool {
+	select {
+	case <-p.done:
+		return false
+	default:
+		return true
+	}
+}
+
+// Note returns what its starter gave it, while it runs.
+func (p *Process) Note() any { return cmp.Or(p.live.Load(), new(liveProcess)).note }
+
+// Wait returns once the process has ended, or ctx has.
+func (p *Process) Wait(ctx context.Context) {
+	p.waiting.Add(1)
+	defer p.waiting.Add(-1)
 	select {
 	case <-p.done:
 	case <-ctx.Done():
 	}
+}
+
+// AsStarted describes the process as one that runs.
+func (p *Process) AsStarted() client.Process {
+	info := p.listed
+	info.Status, info.Output = client.StatusRunning, map[string]client.HeldOutput{}
+	for stream, output := range p.outputs {
+		info.Output[stream] = output.held()
+	}
+	return info
+}
+
+// Info describes the process as it is now. It fails for one whose end cannot be stored.
+func (p *Process) Info(ctx context.Context) (client.Process, error) {
+	running := p.Running()
+	info := p.AsStarted()
+	if running {
+		return info, nil
+	}
+	if l := p.live.Load(); l != nil {
+		if err := l.sandbox.locked(func() error { return l.sandbox.flush(ctx) }); err != nil {
+			return info, problem.Wrap(err)
+		}
+		p.live.Store(nil)
+	}
+	seen := &p.end.Observed
+	info.Status, info.ExitCode, info.Signal, info.LimitHit, info.Reason = seen.Status, seen.ExitCode, seen.Signal, seen.LimitHit, seen.Reason
+	info.Receipt = &p.end.Envelope
+	return info, nil
+}
+
+// EndID is the execution of its last entry, once it has ended.
+func (p *Process) EndID() string { return p.end.Execution }
+
+// Output opens one of its streams. ctx bounds the reader's waits.
+func (p *Process) Output(ctx context.Context, query OutputQuery) (*OutputReader, error) {
+	output := p.outputs[query.Stream]
+	if output == nil {
+		return nil, problem.Invalid("the stream %.40q is not known: use stdout or stderr", query.Stream)
+	}
+	return output.open(ctx, query)
+}
+
+func (p *Process) onDisk() int64 {
+	return p.outputs[client.EventStdout].onDisk() + p.outputs[client.EventStderr].onDisk()
+}
+
+func (p *Process) free() {
+	for _, output := range p.outputs {
+		output.free()
+	}
+}
+
+// kill ends a process for a reason of the server's. It does not wait.
+func (p *Process) kill(reason string) {
+	if l := p.live.Load(); l != nil && p.Running() {
+		l.dismiss(errors.New(reason))
+		go l.Signal(syscall.SIGKILL) //nolint:errcheck // if the box has failed, the process has ended
+	}
+}
+
+// endProcesses kills all that run, and waits for their entries. It needs the turn.
+func (s *Sandbox) endProcesses(reason string) {
+	ctx, cancel := context.WithTimeout(context.Background(), tellPatience)
+	defer cancel()
+	all := s.Processes()
+	for _, p := range all {
+		p.kill(reason)
+	}
+	for _, p := range all {
+		p.Wait(ctx)
+	}
+}
+
+// hasWatcher reports whether anyone waits for a process, or is about to.
+func (s *Sandbox) hasWatcher() bool {
+	for _, p := range s.Processes() {
+		followed := p.outputs[client.EventStdout].hasReader() || p.outputs[client.EventStderr].hasReader()
+		if p.Running() && (followed || p.waiting.Load() > 0 || time.Since(p.listed.StartedAt) < firstReaderPatience) {
+			return true
+		}
+	}
+	return false
 }

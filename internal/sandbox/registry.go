@@ -58,9 +58,11 @@ type Registry struct {
 	nextSweep         time.Time
 	connections       tally // to ports, by tenant
 
-	mu        sync.Mutex
-	held      map[string]*Sandbox
-	processes map[string]int // by tenant
+	processes processTable
+	watching  watching
+
+	mu   sync.Mutex
+	held map[string]*Sandbox
 }
 
 // stripes are locks by name, of which unrelated names may share one.
@@ -92,7 +94,7 @@ func (r *Registry) newSandbox(record store.Sandbox, spec Spec, deltas []workspac
 		Settings: spec.Settings, ID: record.ID, Turn: admission.NewTurn(),
 		registry: r, owner: record.Owner, created: record.CreatedAt, expires: record.ExpiresAt, blobs: r.blobsOf(record.ID),
 		tags: spec.Tags, files: workspace.Load(deltas...),
-		calls: map[*context.CancelCauseFunc]bool{}, processes: map[*Process]struct{}{}, unlisted: map[string]string{},
+		calls: map[*context.CancelCauseFunc]struct{}{}, unlisted: map[string]string{},
 	}
 	if spec.GavePIDs {
 		s.lastPID = pidLimit

@@ -97,10 +97,12 @@ type Sandbox struct {
 	samples  samples
 	ports    ports
 
-	running        atomic.Int32 // processes
-	weight         atomic.Int64 // see weigh
-	killed         atomic.Bool  // by the server, for memory
-	unsavableUntil atomic.Int64 // Unix seconds
+	cell           atomic.Pointer[keptRun] // the one that has lent its turn
+	nextLook       atomic.Int64            // when files are next saved for a watcher, in Unix nanoseconds
+	running        atomic.Int32            // processes
+	weight         atomic.Int64            // see weigh
+	killed         atomic.Bool             // by the server, for memory
+	unsavableUntil atomic.Int64            // Unix seconds
 
 	// The registry's lock guards these.
 	users             int
@@ -110,15 +112,17 @@ type Sandbox struct {
 	lease             *pool.Lease // nil while no box has a copy
 	savedAt, calledAt time.Time
 	failedRestores    int
-	ranProcess        bool // in this copy
+	unrestored        bool // the interpreter is new since a crash, and has yet to be given the saved variables
+	writesStay        bool // in this copy a call's writes cannot be told from others', or have been saved
 	lastPID           int  // the highest that was given out, or pidLimit if that is not known
+	renumbered        int  // the last number above pidLimit
 
-	mu        sync.Mutex // held across each commit
-	chain     ledger.Chain
-	tags      Tags
-	closedBy  error
-	calls     map[*context.CancelCauseFunc]bool // true for one that saves files at its end
-	processes map[*Process]struct{}
+	mu       sync.Mutex // held across each commit
+	chain    ledger.Chain
+	tags     Tags
+	closedBy error
+	calls    map[*context.CancelCauseFunc]struct{}
+	watchers []*FileWatcher
 
 	files  *workspace.Manifest
 	logged int                 // paths in its stored deltas
@@ -191,12 +195,12 @@ func (s *Sandbox) Update(ctx context.Context, expires time.Time, change func(*Ta
 }
 
 // Join lists a call as waiting for the sandbox or running in it, until leave. The sandbox's end cancels it.
-func (s *Sandbox) Join(cancel context.CancelCauseFunc, saves bool) (leave func(), err error) {
+func (s *Sandbox) Join(cancel context.CancelCauseFunc) (leave func(), err error) {
 	err = s.locked(func() error {
 		if s.is(ending) {
 			return problem.ErrNoSandbox
 		}
-		s.calls[&cancel] = saves
+		s.calls[&cancel] = struct{}{}
 		return nil
 	})
 	return func() {
@@ -222,6 +226,7 @@ func (s *Sandbox) Delete(ctx context.Context) error {
 		return err
 	}
 	defer s.Turn.Release()
+	s.endProcesses(EndedWithSandbox)
 	var entries int
 	err := s.locked(func() error {
 		entries = s.files.Usage().Entries
@@ -234,6 +239,7 @@ func (s *Sandbox) Delete(ctx context.Context) error {
 		return err
 	}
 	s.dropCopy(nil)
+	s.registry.processes.prune(s.ID)
 	remove := func() { _ = s.blobs.Destroy() } // what stays is collected later
 	if entries >= manyBlobs {
 		go remove()
@@ -258,6 +264,7 @@ func (s *Sandbox) release(patience context.Context) {
 					s.registry.Log.WarnContext(ctx, "a sandbox's variables are lost at this stop", "sandbox", s.ID, "error", err)
 				}
 			}
+			s.endProcesses(endedAtStop)
 			s.save(ctx, true)
 			_ = s.locked(func() error {
 				// What is not stored now, the next holder finds and declares.
@@ -289,6 +296,9 @@ func (s *Sandbox) close(why error) {
 	s.closedBy = why
 	s.on(released)
 	s.cancelCalls(why)
+	for _, w := range s.watchers {
+		w.fail(why)
+	}
 	s.registry.forget(s, true)
 	go func() {
 		_ = s.Turn.Take(context.Background())

@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"maps"
-	"slices"
 	"time"
 
 	"github.com/sealbox-dev/sealbox/internal/box"
@@ -15,59 +15,64 @@ import (
 	"github.com/sealbox-dev/sealbox/receipt"
 )
 
-// This file saves what threads and processes write between calls.
+// This file saves what threads and processes write between calls, or beside one.
 
 // saveEvery bounds what is lost with a box when nobody calls or reads.
 const saveEvery = 30 * time.Second
 
-// exchangeIfIdle is exchange unless a cell is under way, whose end does the same.
-// It waits for any other holder of the turn. If it fails the files are only older.
-func (s *Sandbox) exchangeIfIdle(ctx context.Context) {
-	for s.is(live) && !s.hasCell() && ctx.Err() == nil {
-		// A cell may take the turn first, so the wait is in short spells.
-		spell, cancel := context.WithTimeout(ctx, 50*time.Millisecond)
-		err := s.Turn.Take(spell)
-		if cancel(); err == nil {
-			s.exchange(ctx)
-			s.Turn.Release()
-			return
-		}
-	}
-}
-
-func (s *Sandbox) hasCell() bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return slices.Contains(slices.Collect(maps.Values(s.calls)), true)
-}
-
-// exchange saves what the sandbox's processes have written, and shows them what was uploaded. It needs the turn.
+// exchange saves what the sandbox's code has written, and shows it what was uploaded.
+// It waits for no cell. If it fails the files are only older.
 func (s *Sandbox) exchange(ctx context.Context) {
-	if s.save(ctx, false); s.is(live) {
-		_ = s.push(context.WithoutCancel(ctx), nil) // the next call tries again, and tells
+	if s.is(live) || s.cell.Load() != nil {
+		_ = s.visit(ctx, func() error { return s.exchangeNow(ctx) })
 	}
 }
 
-// uploadsWait reports whether processes are running that have yet to see an upload.
-func (s *Sandbox) uploadsWait() bool {
+// exchangeNow needs the turn.
+func (s *Sandbox) exchangeNow(ctx context.Context) (err error) {
+	ctx = context.WithoutCancel(ctx)
+	if k := s.cell.Load(); k != nil {
+		s.savedAt, s.writesStay = time.Now(), true
+		if err = k.commitInputs(ctx); err == nil {
+			err = s.collect(ctx, false)
+		}
+	} else if s.save(ctx, false); !s.is(live) {
+		return nil
+	}
+	if err == nil {
+		err = s.push(ctx, nil) // the next call tries again, and tells
+	}
+	return err
+}
+
+// exchangeIfDue does one if the last was long ago, or an upload waits for code that is running. It needs the turn.
+func (s *Sandbox) exchangeIfDue(ctx context.Context) error {
 	s.mu.Lock()
-	defer s.mu.Unlock()
-	return len(s.processes) > 0 && len(s.stale) > 0
+	processes, cell, uploaded := s.running.Load() > 0, s.cell.Load() != nil, len(s.stale) > 0
+	s.mu.Unlock()
+	// A cell by itself is saved at its end, with its result.
+	late := time.Since(s.savedAt) >= min(saveEvery, s.registry.Sizes.Idle) && (processes || !cell)
+	if late || uploaded && (processes || cell) {
+		return s.exchangeNow(ctx)
+	}
+	return nil
 }
 
 // save needs the turn. With last it ends the sandbox's processes first.
 func (s *Sandbox) save(ctx context.Context, last bool) {
 	if s.savedAt = time.Now(); s.is(live) && !s.lease.Dead() {
-		s.collect(ctx, last)
+		_ = s.collect(ctx, last) // it has logged that
 	}
 }
 
 // collect is save, in any copy.
-func (s *Sandbox) collect(ctx context.Context, last bool) {
+func (s *Sandbox) collect(ctx context.Context, last bool) error {
 	ctx = context.WithoutCancel(ctx)
 	out := new(s.newChanges())
 	err := s.lease.Save(ctx, last, out)
-	if err != nil {
+	if errors.Is(err, box.ErrCallEnded) {
+		return err
+	} else if err != nil {
 		out.drop()
 		s.dropCopy(err)
 	} else if err = s.commitSaved(ctx, out); err != nil && !last {
@@ -76,6 +81,7 @@ func (s *Sandbox) collect(ctx context.Context, last bool) {
 	if err != nil && !errors.Is(err, problem.ErrNoSandbox) {
 		s.registry.Log.WarnContext(ctx, "what a sandbox wrote in the background could not be saved", "sandbox", s.ID, "error", err)
 	}
+	return err
 }
 
 // commitSaved stores changes that belong to no result, with an entry of their own.
@@ -126,6 +132,15 @@ func (s *Sandbox) listSaved(m *merge) {
 
 // askAgain has the box send changes that could not be stored with its next ones.
 func (s *Sandbox) askAgain(ctx context.Context, unstored []*change) {
+	if k := s.cell.Load(); k != nil {
+		k.unstored = append(k.unstored, unstored...)
+	} else if s.forget(ctx, unstored) != nil {
+		s.dropCopy(box.ErrFailed)
+	}
+}
+
+// forget has the box forget that it has sent some changes.
+func (s *Sandbox) forget(ctx context.Context, unstored []*change) error {
 	var forgotten []workspace.Change
 	s.mu.Lock()
 	for _, c := range unstored {
@@ -141,6 +156,7 @@ func (s *Sandbox) askAgain(ctx context.Context, unstored []*change) {
 	}
 	s.mu.Unlock()
 	if err := s.lease.Write(ctx, forgotten, nil); err != nil {
-		s.dropCopy(box.ErrFailed)
+		return fmt.Errorf("%w: %w", box.ErrFailed, err)
 	}
+	return nil
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"runtime"
+	"slices"
 	"syscall"
 	"time"
 
@@ -45,7 +46,7 @@ func (s *Sandbox) runTask(ctx context.Context, name guest.Task, timeout time.Dur
 	t.keeper = s.newKeeper(name, timeout)
 	s.mu.Unlock()
 	call := guest.Call{Cell: true, Rollback: s.Rollback, CPUs: s.registry.CPUs}
-	_, err := t.exec(ctx, call, box.Call{Limits: allowed, KeepState: s.is(live)}, t)
+	_, err := t.exec(ctx, call, box.Call{Limits: allowed, KeepState: name == guest.Save}, t)
 	if err == nil {
 		err = s.commitSaved(ctx, &t.changes)
 	} else {
@@ -66,6 +67,11 @@ func (s *Sandbox) runTask(ctx context.Context, name guest.Task, timeout time.Dur
 // captureVariables has a live interpreter save its variables to a blob, which
 // nothing names yet. Where the guest is why it could not, the error is a conflict.
 func (s *Sandbox) captureVariables(ctx context.Context) (variables workspace.Variables, made []string, err error) {
+	if s.unrestored {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		return slices.Clone(s.chain.Variables), nil, nil
+	}
 	// All at once, as at a stop, a tenant's saves would each run out of time.
 	places, _ := s.registry.saving.LoadOrStore(s.owner.Tenant, make(chan struct{}, 2*runtime.NumCPU()))
 	places.(chan struct{}) <- struct{}{}
@@ -73,7 +79,7 @@ func (s *Sandbox) captureVariables(ctx context.Context) (variables workspace.Var
 	// An interrupt could end the interpreter, so a caller that goes away stops nothing.
 	t, err := s.runTask(context.WithoutCancel(ctx), guest.Save, mostSaveTime)
 	if errors.Is(err, box.ErrStateLost) || err == nil && t.died() {
-		_ = s.loseInterpreter(ctx) // what is not stored now is deferred
+		_ = s.loseInterpreter(ctx, errors.Is(err, box.ErrNewInterpreter) || err == nil && t.outcome.NewInterpreter) // what is not stored now is deferred
 		err = cannotSave(errors.New("the interpreter has died"))
 	}
 	var saved *workspace.Variables
@@ -120,7 +126,8 @@ func (s *Sandbox) restore(ctx context.Context) error {
 	s.mu.Lock()
 	saved := s.chain.Variables
 	s.mu.Unlock()
-	if s.shared() || len(saved) == 0 || s.is(live) {
+	if s.shared() || len(saved) == 0 || s.is(live) && !s.unrestored {
+		s.unrestored = false
 		return nil
 	}
 	if err := s.push(ctx, nil); err != nil {
@@ -139,12 +146,16 @@ func (s *Sandbox) restore(ctx context.Context) error {
 	if whole {
 		return s.locked(func() error {
 			s.noteInterpreter()
-			s.restored = true
+			s.restored, s.unrestored = true, false
 			return nil
 		})
 	}
 	if s.lease != nil {
-		s.collect(ctx, true) // the interpreter may have a part of them, or have yet to read the rest
+		s.endProcesses(lostAtRestore)
+		_ = s.collect(ctx, true) // the interpreter may have a part of them, or have yet to read the rest
+		s.mu.Lock()
+		s.noteDeath(false)
+		s.mu.Unlock()
 	}
 	if err = cmp.Or(err, context.Cause(ctx)); err != nil {
 		return err

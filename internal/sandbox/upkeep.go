@@ -21,6 +21,7 @@ const (
 // so that one whose box or commit is stuck holds up no other.
 func (r *Registry) Tidy(ctx context.Context) {
 	r.unloadSurplus()
+	r.processes.prune("")
 	var surplus []*Sandbox
 	if r.Pool.BoxForEach() {
 		spare := r.idleIn(copied, "")
@@ -67,6 +68,9 @@ func (s *Sandbox) tidy(ctx context.Context) {
 		return
 	}
 	if !s.Turn.Try() {
+		if s.cell.Load() != nil {
+			_ = s.visit(ctx, func() error { return s.exchangeIfDue(ctx) })
+		}
 		return
 	}
 	defer s.Turn.Release()
@@ -78,9 +82,7 @@ func (s *Sandbox) tidy(ctx context.Context) {
 	switch {
 	case s.checkCopy(ctx) != nil, s.is(frozen):
 	case s.is(live):
-		if time.Since(s.savedAt) >= min(saveEvery, r.Sizes.Idle) || s.uploadsWait() {
-			s.exchange(ctx)
-		}
+		_ = s.exchangeIfDue(ctx)
 	case idle:
 		// All that it has is in the store, from where the next request loads it.
 		s.dropCopy(nil)

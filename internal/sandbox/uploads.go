@@ -30,7 +30,7 @@ func (s *Sandbox) changing(ctx context.Context, f func() error) error {
 	if s.registry.draining.Load() {
 		return problem.ErrDraining
 	}
-	defer s.exchangeIfIdle(ctx)
+	defer s.exchange(ctx)
 	return f()
 }
 
@@ -192,7 +192,7 @@ func (r uploadReader) Read(p []byte) (int, error) {
 // RemoveFile deletes a file or a link, or a folder with all in it.
 func (s *Sandbox) RemoveFile(ctx context.Context, path string) error {
 	return s.changing(ctx, func() error {
-		s.exchangeIfIdle(ctx)
+		s.exchange(ctx)
 		_, err := s.change(ctx, nil, func(edit *workspace.Edit) (receipt.Change, []workspace.Entry, error) {
 			file, err := findMovable(edit.Manifest, path)
 			if err == nil {
@@ -237,7 +237,7 @@ func (s *Sandbox) MakeFolder(ctx context.Context, path string) (folder workspace
 // replace a file. The policy judges the files under their new names.
 func (s *Sandbox) MoveFile(ctx context.Context, from, to string) (moved workspace.Entry, err error) {
 	err = s.changing(ctx, func() error {
-		s.exchangeIfIdle(ctx)
+		s.exchange(ctx)
 		placed, err := s.change(ctx, nil, func(edit *workspace.Edit) (receipt.Change, []workspace.Entry, error) { return move(edit, from, to) })
 		if err == nil {
 			moved = placed[0]

@@ -2,6 +2,7 @@ package workspace
 
 import (
 	"crypto/rand"
+	"iter"
 	"maps"
 	"slices"
 	"time"
@@ -125,14 +126,29 @@ func (d Delta) Size() (bytes int64) {
 
 // Delta returns what the edit has changed so far, in the order of paths.
 func (e *Edit) Delta() (delta Delta) {
-	for _, path := range slices.Sorted(maps.Keys(e.before)) {
-		if entry, ok := e.Get(path); ok {
-			delta.Put = append(delta.Put, entry)
-		} else if e.before[path] != nil {
-			delta.Removed = append(delta.Removed, path)
+	for old, now := range e.Changes() {
+		if now != nil {
+			delta.Put = append(delta.Put, *now)
+		} else if old != nil {
+			delta.Removed = append(delta.Removed, old.Path)
 		}
 	}
 	return delta
+}
+
+// Changes yields what was at each path that the edit has touched, and what is now, in the order of paths. nil stands for nothing.
+func (e *Edit) Changes() iter.Seq2[*Entry, *Entry] {
+	return func(yield func(old, now *Entry) bool) {
+		for _, path := range slices.Sorted(maps.Keys(e.before)) {
+			var now *Entry
+			if entry, ok := e.Get(path); ok {
+				now = &entry
+			}
+			if !yield(e.before[path], now) {
+				return
+			}
+		}
+	}
 }
 
 // Unnamed returns the blobs that no entry names now, among those that one did

@@ -19,7 +19,13 @@ func nativeOwnerCases() map[string]ownerCase {
 			if strings.Contains(route, "v1/snapshots") {
 				snapshot = decode[client.Snapshot](t, owner.send(t, "POST /api/v1/sandboxes/"+sandbox+"/snapshots", ""), 201)
 			}
+			var process command
+			if strings.Contains(route, "/processes") {
+				process = owner.launch(t, sandbox, client.ProcessRequest{Command: "cat notes.txt -", Terminal: &client.Terminal{Cols: 80, Rows: 24}})
+				awaitText(t, process.follow(t), "hiddenhidden")
+			}
 			fill := strings.NewReplacer(
+				"{process}", process.ID,
 				"snapshots/{id}", "snapshots/"+snapshot.ID,
 				"sandboxes/{id}", "sandboxes/"+sandbox, "executions/{id}", "executions/"+run.ID, "receipts/{id}", "receipts/"+run.Verified.ID,
 				"{path...}", "notes.txt", "{sandbox}", sandbox,
@@ -49,6 +55,13 @@ func nativeOwnerCases() map[string]ownerCase {
 	add("DELETE /api/v1/sandboxes/{id}/files/{path...}", "", named, "")
 	add("GET /api/v1/sandboxes/{id}/archive", "", named, "hiddenhidden")
 	add("PUT /api/v1/sandboxes/{id}/archive", string(make([]byte, 1024)), named, "") // an empty tar
+	add("POST /api/v1/sandboxes/{id}/processes", `{"command": "true"}`, named, "running")
+	add("GET /api/v1/sandboxes/{id}/processes", "", named, "{process}")
+	add("GET /api/v1/sandboxes/{id}/processes/{process}", "", named, "cat notes")
+	add("GET /api/v1/sandboxes/{id}/processes/{process}/output", "", named, "hiddenhidden")
+	add("POST /api/v1/sandboxes/{id}/processes/{process}/input", "text", named, "")
+	add("POST /api/v1/sandboxes/{id}/processes/{process}/signal", `{"signal": "KILL"}`, named, "")
+	add("POST /api/v1/sandboxes/{id}/processes/{process}/resize", `{"cols": 9, "rows": 9}`, named, "")
 	add("GET /api/v1/environments", "", unnamed, "")
 	add("GET /api/v1/keys", "", tokenless, "")
 	add("GET /api/v1/openapi.json", "", tokenless, "")
@@ -67,6 +80,12 @@ func nativeOwnerCases() map[string]ownerCase {
 			return c.send(t, "POST /api/v1/executions", codeBody("1"), "Idempotency-Key", "same")
 		}
 		return probe{kind: unnamed, send: send, secret: decode[client.Result](t, send(owner), 200).ID}
+	}
+	// A watch has no end, so this one is of a file, which only its owner is told.
+	cases["GET /api/v1/sandboxes/{id}/watch"] = func(t *testing.T, owner caller) probe {
+		sandbox := owner.sandbox(t, files)
+		owner.put(t, sandbox, "a", "")
+		return probe{status: 409, send: func(c caller) reply { return c.send(t, "GET /api/v1/sandboxes/"+sandbox+"/watch?path=a", "") }}
 	}
 	cases["POST /api/v1/executions/{id}/cancel"] = func(t *testing.T, owner caller) probe {
 		call := owner.begin(t, "", sleeper)

@@ -7,11 +7,11 @@ import (
 	"path"
 	"slices"
 	"strconv"
-	"strings"
 	"syscall"
 
 	"github.com/sealbox-dev/sealbox/client"
 	"github.com/sealbox-dev/sealbox/internal/api/door"
+	"github.com/sealbox-dev/sealbox/internal/engine"
 	"github.com/sealbox-dev/sealbox/internal/sandbox"
 )
 
@@ -28,20 +28,14 @@ type processConfig struct {
 	Folder string            `json:"cwd,omitempty"`
 }
 
-// script returns the command as bash. From E2B's clients that is the user's own text.
-func (c *processConfig) script() string {
-	if n := len(c.Args); path.Base(c.Cmd) == "bash" && n > 0 &&
+// request returns the command as sealbox's. From E2B's clients it is the user's own line for bash.
+func (c *processConfig) request() client.ProcessRequest {
+	if n := len(c.Args); path.Base(c.Cmd) == "bash" && n > 0 && c.Args[n-1] != "" &&
 		(slices.Equal(c.Args[:n-1], []string{"-l", "-c"}) || slices.Equal(c.Args[:n-1], []string{"-c"})) {
-		return c.Args[n-1]
+		return client.ProcessRequest{Command: c.Args[n-1]}
 	}
-	words := []string{"exec"}
-	for _, word := range append([]string{c.Cmd}, c.Args...) {
-		words = append(words, quoted(word))
-	}
-	return strings.Join(words, " ")
+	return client.ProcessRequest{Argv: append([]string{c.Cmd}, c.Args...)}
 }
-
-func quoted(word string) string { return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'" }
 
 type startRequest struct {
 	Process processConfig
@@ -61,7 +55,8 @@ func (r *request) start() error {
 	case in.Process.Cmd == "":
 		return door.Invalidf("process.cmd is required")
 	}
-	call := r.newCall(client.Request{Code: in.Process.script(), Language: client.Bash, Env: in.Process.Envs, Cwd: absolute(in.Process.Folder)})
+	asked := in.Process.request()
+	call := r.newCall(client.Request{Code: cmp.Or(asked.Command, "exec "+engine.ShellLine(asked.Argv)), Language: client.Bash, Env: in.Process.Envs, Cwd: absolute(in.Process.Folder)})
 	// On E2B the home is where the files are.
 	env := call.Request.Env
 	env["HOME"], env["PWD"] = cmp.Or(env["HOME"], home), call.Request.Cwd
@@ -75,11 +70,12 @@ func (r *request) start() error {
 	if encoded, _ := json.Marshal(listed); len(encoded) > maxListed {
 		listed.Config = processConfig{Cmd: in.Process.Cmd}
 	}
-	watcher, err := r.service.Engine.Start(r.Context(), call, in.Stdin, listed)
+	asked.Env, asked.Cwd, asked.TimeoutSeconds, asked.CloseStdin = env, call.Request.Cwd, call.Request.Limits.TimeoutSeconds, !in.Stdin
+	running, err := r.service.Engine.Start(r.Context(), r.caller.Principal, r.sandbox.ID, asked, listed)
 	if err != nil {
 		return err
 	}
-	return r.follow(watcher)
+	return r.follow(running, 0)
 }
 
 // maxListed bounds what the server holds of a command to repeat in a list.
@@ -98,14 +94,19 @@ type commandRequest struct {
 }
 
 func listing(running *sandbox.Process) process {
-	listed, _ := running.Note.(process)
+	listed, _ := running.Note().(process)
 	listed.PID = running.PID
 	return listed
 }
 
+func (r *request) runningCommands() ([]*sandbox.Process, error) {
+	all, err := r.service.Engine.Processes(r.Context(), r.caller.Principal, r.sandbox.ID)
+	return slices.DeleteFunc(all, func(p *sandbox.Process) bool { return !p.Running() }), err
+}
+
 // find returns the command that a request means, by its tag or else by its pid.
 func (r *request) find(in commandRequest) (*sandbox.Process, error) {
-	all, err := r.service.Engine.Processes(r.Context(), r.caller.Principal, r.sandbox.ID)
+	all, err := r.runningCommands()
 	for _, running := range all {
 		if want := in.Process; want.Tag != "" && want.Tag == listing(running).Tag || want.Tag == "" && want.PID == running.PID {
 			return running, nil
@@ -123,15 +124,11 @@ func (r *request) watch() error {
 	if err != nil {
 		return err
 	}
-	watcher, err := r.service.Engine.Watch(r.Context(), running)
-	if err != nil {
-		return err
-	}
-	return r.follow(watcher)
+	return r.follow(running, sandbox.FromNow)
 }
 
 func (r *request) listCommands(struct{}) (any, error) {
-	all, err := r.service.Engine.Processes(r.Context(), r.caller.Principal, r.sandbox.ID)
+	all, err := r.runningCommands()
 	listed := make([]process, len(all))
 	for i, running := range all {
 		listed[i] = listing(running)
@@ -144,10 +141,7 @@ func (r *request) tell(in commandRequest, order sandbox.Order) (any, error) {
 	if err == nil {
 		err = r.service.Engine.Tell(r.Context(), r.caller.Principal, r.sandbox.ID, running, order)
 	}
-	switch {
-	case errors.Is(err, sandbox.ErrNoStdin) && order.Close:
-		err = nil
-	case errors.Is(err, sandbox.ErrNoStdin):
+	if errors.Is(err, sandbox.ErrNoStdin) {
 		err = &refusal{"failed_precondition", err.Error()}
 	}
 	return object{}, err

@@ -3,14 +3,13 @@ package e2b
 import (
 	"cmp"
 	"fmt"
-	"maps"
-	"slices"
 	"syscall"
 
 	"github.com/sealbox-dev/sealbox/client"
 	"github.com/sealbox-dev/sealbox/internal/api"
 	"github.com/sealbox-dev/sealbox/internal/api/door"
 	"github.com/sealbox-dev/sealbox/internal/engine"
+	"github.com/sealbox-dev/sealbox/internal/problem"
 	"github.com/sealbox-dev/sealbox/internal/sandbox"
 )
 
@@ -68,21 +67,19 @@ func (c *commandStream) finish(err error) error {
 func late() error { return &refusal{"deadline_exceeded", "the command was killed at its time limit"} }
 
 // follow streams a command's output and its end. A client that goes away leaves it running.
-func (r *request) follow(watcher *sandbox.Watcher) error {
+func (r *request) follow(p *sandbox.Process, offset int64) error {
 	out := r.newCommandStream()
 	defer out.end()
-	out.executions = []string{watcher.ID}
-	out.started(watcher.PID)
-	end, err := watcher.Follow(r.Context(), out.output)
+	out.executions = []string{p.ID}
+	end, err := r.service.Engine.Follow(r.Context(), p, offset, func() { out.started(p.PID) }, out.output)
+	if end.Reason == sandbox.EndedWithSandbox {
+		err = problem.ErrNoSandbox
+	}
 	if err != nil {
 		return out.finish(err)
 	}
-	out.executions = append(out.executions, end.Execution)
-	seen := end.Observed
-	for _, name := range slices.Sorted(maps.Keys(seen.Truncated)) {
-		out.output("stderr", fmt.Appendf(nil, "\n[sealbox] Only the first %d bytes of %s were kept.\n", seen.Truncated[name].Kept, name))
-	}
-	return out.conclude(&client.Result{Status: seen.Status, ExitCode: seen.ExitCode, Signal: seen.Signal}, nil, -seen.Signal)
+	out.executions = append(out.executions, p.EndID())
+	return out.conclude(&client.Result{Status: end.Status, ExitCode: end.ExitCode, Signal: end.Signal}, nil, -end.Signal)
 }
 
 // runToEnd runs a command as one call, where no process outlives its call.

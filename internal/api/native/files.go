@@ -19,10 +19,8 @@ func (x *exchange) path() string { return x.r.PathValue("path") }
 
 func listFiles(x *exchange, _ *nothing) (page client.FilePage, err error) {
 	query := sandbox.FileQuery{Folder: x.query.Get("path")}
-	if x.query.Has("all") {
-		if query.All, err = strconv.ParseBool(x.query.Get("all")); err != nil {
-			return page, door.Invalidf("all must be true or false")
-		}
+	if query.All, err = x.flag("all"); err != nil {
+		return page, err
 	}
 	found, next, err := x.Engine.Files(x.r.Context(), x.Principal, x.id(), query, x.page)
 	page = client.FilePage{Files: make([]client.FileInfo, len(found)), NextCursor: next}
@@ -111,6 +109,34 @@ func getArchive(x *exchange, _ *nothing) (rawBytes, error) {
 		panic(http.ErrAbortHandler) // a part of an archive must not pass for the whole
 	}
 	return rawBytes{}, err
+}
+
+func watchFolder(x *exchange, _ *nothing) (rawBytes, error) {
+	recursive, err := x.flag("recursive")
+	if err != nil {
+		return rawBytes{}, err
+	}
+	ctx := x.r.Context()
+	watcher, err := x.Engine.WatchFiles(ctx, x.Principal, x.id(), x.query.Get("path"), recursive)
+	if err != nil {
+		return rawBytes{}, err
+	}
+	defer watcher.Close()
+	events := &eventStream{w: x.w}
+	defer events.close()
+	x.answered = true
+	events.send(client.EventStarted, struct{}{})
+	for err == nil {
+		var changes []sandbox.FileEvent
+		changes, err = watcher.Next(ctx)
+		for _, change := range changes {
+			events.send(client.EventChange, client.FileChange{Type: change.Type, Path: workspace.Text(change.Path)})
+		}
+	}
+	if ctx.Err() == nil {
+		events.send(client.EventProblem, api.ProblemOf(ctx, err))
+	}
+	return rawBytes{}, nil
 }
 
 func deleteFile(x *exchange, _ *nothing) (nothing, error) {

@@ -58,6 +58,20 @@ func operations() []operation {
 		define(remove, "/sandboxes/{id}/files/{path...}", "deleteFile", "Delete a file, or a folder with all in it", deleteFile),
 		define(put, "/sandboxes/{id}/archive", "putArchive", "Unpack a tar, plain or gzipped, into a folder", putArchive, inFolder, asTar),
 		define(get, "/sandboxes/{id}/archive", "getArchive", "Read a folder as a tar", getArchive, inFolder, asTar),
+		define(get, "/sandboxes/{id}/watch", "watchFolder", "Follow the changes in a folder, as events", watchFolder, inFolder, asEvents,
+			takes("recursive", "boolean", "Covers the folders below it too.")),
+
+		define(post, "/sandboxes/{id}/processes", "startProcess", "Start a process in a memory sandbox, beside its cells", startProcess, creates, waits, carriesCode),
+		define(get, "/sandboxes/{id}/processes", "listProcesses", "List the processes that run or have ended lately", listProcesses),
+		define(get, "/sandboxes/{id}/processes/{process}", "getProcess", "Describe a process, with its receipt once it has ended", getProcess, waits),
+		define(get, "/sandboxes/{id}/processes/{process}/output", "readOutput", "Read a process's output", readOutput,
+			takes("stream", "string", "stdout unless given, or stderr."),
+			takes("offset", "integer", "Where to begin: the first byte that is still held, unless given."),
+			takes("follow", "boolean", "Waits for more, until the process ends.")),
+		define(post, "/sandboxes/{id}/processes/{process}/input", "sendInput", "Write to a process's stdin", sendInput,
+			takes("close", "boolean", "Closes stdin afterwards.")),
+		define(post, "/sandboxes/{id}/processes/{process}/signal", "signalProcess", "Signal a process's group; KILL ends all that it started", signalProcess),
+		define(post, "/sandboxes/{id}/processes/{process}/resize", "resizeTerminal", "Set the size of a process's terminal", resizeTerminal),
 
 		define(anyMethod, portPath, "reachPortRoot", "Reach the path / of a port in a memory sandbox", reachPort),
 		define(anyMethod, portPath+"/{path...}", "reachPort", "Reach a port in a memory sandbox, by HTTP or a WebSocket", reachPort),
@@ -78,8 +92,8 @@ type operation struct {
 	status         int
 	handle         func(*exchange) error
 
-	public, paged, idempotent, executes bool
-	query                               []parameter
+	public, paged, idempotent, executes, carriesCode bool
+	query                                            []parameter
 }
 
 type parameter struct{ name, kind, description string }
@@ -93,12 +107,14 @@ var (
 	byMetadata = takes("metadata.KEY", "string", "Lists only those whose metadata has this value for KEY, which may be any key.")
 )
 
-func public(op *operation)     { op.public = true }
-func paged(op *operation)      { op.paged = true }
-func idempotent(op *operation) { op.idempotent = true }
-func executes(op *operation)   { op.executes = true }
-func asTar(op *operation)      { op.rawType = tarType }
-func creates(op *operation)    { op.status = http.StatusCreated }
+func public(op *operation)      { op.public = true }
+func paged(op *operation)       { op.paged = true }
+func idempotent(op *operation)  { op.idempotent = true }
+func executes(op *operation)    { op.executes, op.carriesCode = true, true }
+func carriesCode(op *operation) { op.carriesCode = true }
+func asEvents(op *operation)    { op.rawType = eventMediaType }
+func asTar(op *operation)       { op.rawType = tarType }
+func creates(op *operation)     { op.status = http.StatusCreated }
 
 type (
 	nothing  struct{} // stands for no body
@@ -182,7 +198,7 @@ func (op *operation) read(x *exchange, body any) (err error) {
 		}
 	}
 	switch {
-	case op.executes:
+	case op.carriesCode:
 		x.given, err = readJSON(x.r, x.MaxBody(), body)
 	case op.request != nil && op.request != reflect.TypeFor[rawBytes]():
 		x.given, err = readJSON(x.r, maxSmallBody, body)
@@ -215,6 +231,15 @@ func Routes(service *api.Service) []api.Route {
 }
 
 func (x *exchange) id() string { return x.r.PathValue("id") }
+
+// flag reads a parameter that is false unless it is given.
+func (x *exchange) flag(name string) (bool, error) {
+	set, err := strconv.ParseBool(x.query.Get(name))
+	if err != nil && x.query.Has(name) {
+		return false, door.Invalidf("%s must be true or false", name)
+	}
+	return set, nil
+}
 
 func executionReceipt(x *exchange, _ *nothing) (*receipt.Envelope, error) {
 	return envelope(x.Engine.ExecutionReceipt(x.r.Context(), x.Principal, x.id()))

@@ -56,7 +56,9 @@ func (op operation) describe(types schemas) object {
 	if op.reply != nil {
 		content := op.describeBody(types, op.reply, false)
 		if op.executes {
-			content["text/event-stream"] = describeEvents(types)
+			content[eventMediaType] = describeEvents(types, executionEvents)
+		} else if op.rawType == eventMediaType {
+			content[eventMediaType] = describeEvents(types, watchEvents)
 		}
 		reply["content"] = content
 	}
@@ -68,7 +70,7 @@ func (op operation) describe(types schemas) object {
 	}
 	if op.request != nil {
 		described["requestBody"] = object{
-			"required": op.status != http.StatusCreated, // all that says what to make is optional
+			"required": op.status != http.StatusCreated || op.carriesCode, // all that says what to make is optional
 			"content":  op.describeBody(types, op.request, true),
 		}
 	}
@@ -85,16 +87,25 @@ func (op operation) describeBody(types schemas, t reflect.Type, request bool) ob
 	return object{"application/json": object{"schema": types.of(t, request)}}
 }
 
-func describeEvents(types schemas) object {
-	data := object{}
-	for name, t := range map[string]reflect.Type{
+var (
+	executionEvents = map[string]reflect.Type{
 		client.EventStarted: reflect.TypeFor[client.Started](),
 		client.EventStdout:  reflect.TypeFor[client.Chunk](),
 		client.EventStderr:  reflect.TypeFor[client.Chunk](),
 		client.EventDisplay: reflect.TypeFor[client.Bundle](),
 		client.EventResult:  reflect.TypeFor[client.Result](),
 		client.EventProblem: reflect.TypeFor[client.Problem](),
-	} {
+	}
+	watchEvents = map[string]reflect.Type{
+		client.EventStarted: reflect.TypeFor[map[string]string](),
+		client.EventChange:  reflect.TypeFor[client.FileChange](),
+		client.EventProblem: reflect.TypeFor[client.Problem](),
+	}
+)
+
+func describeEvents(types schemas, events map[string]reflect.Type) object {
+	data := object{}
+	for name, t := range events {
 		data[name] = types.of(t, false)
 	}
 	return object{"schema": object{"type": "string"}, "x-event-data": data}
@@ -107,8 +118,10 @@ func (op operation) parameters() []object {
 			"in": in, "name": name, "required": in == "path", "schema": object{"type": kind}, "description": description,
 		})
 	}
-	if strings.Contains(op.path, "{id}") {
-		add("path", "id", "string", "As the server gave it.")
+	for _, name := range []string{"id", "process"} {
+		if strings.Contains(op.path, "{"+name+"}") {
+			add("path", name, "string", "As the server gave it.")
+		}
 	}
 	if strings.Contains(op.path, "{port}") {
 		add("path", "port", "integer", "On the sandbox's loopback.")

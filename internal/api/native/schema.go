@@ -106,6 +106,10 @@ func (s schemas) ofStruct(t reflect.Type, request bool) object {
 		delete(schema, "required")
 		schema["anyOf"] = []object{{"required": []string{"code"}}, {"required": []string{"code_base64"}}}
 		properties["language"] = object{"type": "string", "enum": []string{client.Python, client.Bash, client.JavaScript, client.TypeScript}}
+	case reflect.TypeFor[client.Process]():
+		properties["status"] = object{"type": "string", "enum": []client.Status{
+			client.StatusRunning, client.StatusExited, client.StatusTimeout, client.StatusOutOfMemory, client.StatusKilled,
+		}}
 	case reflect.TypeFor[client.Problem]():
 		properties["code"] = object{"type": "string", "enum": slices.Sorted(maps.Keys(api.Statuses()))}
 	}

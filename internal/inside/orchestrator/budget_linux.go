@@ -40,7 +40,7 @@ func (b *box) measure(r request) {
 
 func (s *sandbox) noteMemory(resident uint64, files fullness) {
 	s.resident.Store(resident)
-	s.files.Store(files.bytes + files.inodes*inodeSize)
+	s.files.Store(files.memory())
 }
 
 // noteCPU adds what has been used since the last reading. A new guest's readings start again from zero.
@@ -72,7 +72,7 @@ func (b *box) restrain(r request, order *channel.Restrain) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.doomed.Swap(false) && s.cells() {
-		s.dropGuest()
+		s.dropGuestFor(channel.Stop_STOP_SERVER_MEMORY)
 	}
 }
 

@@ -43,6 +43,7 @@ type call struct {
 	sandbox *sandbox
 	guest   *guest
 	limits  *channel.Limits
+	loan    *loan
 
 	unsent  []byte
 	polling bool // for room in the call pipe
@@ -60,6 +61,7 @@ type call struct {
 	oldPeak  uint64 // the cgroup's, from earlier calls
 	resident uint64 // what its interpreter holds afterwards
 	ending   *ending
+	orphaned bool   // the interpreter is dead, and processes go on
 	standby  uint32 // a standby that spoke before init did
 	ended    *channel.Ended
 }
@@ -73,6 +75,9 @@ func (c *call) run() (*channel.Ended, error) {
 	if c.request.Cancelled() && c.sandbox.cells() {
 		c.ended.Stop = channel.Stop_STOP_CANCEL
 		return c.ended, nil
+	}
+	if c.guest.hasProcesses {
+		p.limitsHit() // what they have run into is not this call's
 	}
 	if c.dialogueBytes > 0 {
 		pipe, err := c.converse()
@@ -111,7 +116,9 @@ func (c *call) follow(deadline time.Time) {
 	g := c.guest
 	g.init.poller.until(deadline)
 	for c.phase != over {
+		c.loan.guest.Unlock()
 		events := g.init.poller.wait()
+		c.loan.guest.Lock()
 		if len(events) == 0 {
 			return
 		}
@@ -155,6 +162,13 @@ func (c *call) hearInit() {
 			c.adopt()
 		}
 	default:
+		c.loseInterpreter()
+	}
+}
+
+// loseInterpreter ends a call whose guest has ended, and spares any processes.
+func (c *call) loseInterpreter() {
+	if c.orphaned, c.phase = c.guest.hasProcesses, over; !c.orphaned {
 		c.killAll()
 	}
 }
@@ -177,15 +191,12 @@ func (c *call) hearMarkers() {
 	}
 }
 
-// adopt makes the standby the interpreter, with none of the lost call left for it to read.
+// adopt makes the standby the interpreter.
 func (c *call) adopt() {
-	fd, err := unix.Open(fmt.Sprint(ownProc, "/self/fd/", c.guest.call), unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
-	if err != nil {
+	if c.guest.dropUnreadCall() != nil {
 		c.killAll()
 		return
 	}
-	_, _ = unix.Read(fd, make([]byte, pipeMost))
-	closeAll(fd)
 	c.guest.init.tell(adoptStandby, c.standby)
 	c.ended.RolledBack, c.phase = true, over
 }
@@ -202,6 +213,7 @@ func (c *call) check() {
 	c.ended.PeakMemoryBytes = max(c.ended.PeakMemoryBytes, memory)
 	c.ended.ProcessesHit = c.ended.ProcessesHit || used.tasks > c.limits.Processes
 	c.noteCPU(used.cpu - c.cpuStart)
+	c.sandbox.limitProcesses(used.cpu)
 	full := c.sandbox.volume.fullness()
 	c.noteFullness(full) // the code may clear up after a write has failed
 	c.sandbox.noteMemory(memory, full)
@@ -209,6 +221,7 @@ func (c *call) check() {
 	switch {
 	case c.sandbox.doomed.Swap(false):
 		c.ended.Stop = cmp.Or(c.ended.Stop, channel.Stop_STOP_SERVER_MEMORY)
+		c.guest.init.killedFor.Store(int32(channel.Stop_STOP_SERVER_MEMORY))
 		c.killAll()
 	case c.phase <= interrupted && !fits:
 		c.stop(channel.Stop_STOP_MEMORY)
@@ -224,6 +237,8 @@ func (c *call) check() {
 		// asyncio.run, os.system and a pool that waits for its threads each absorb one interrupt.
 		c.guest.init.tell(interruptCells, 0)
 		c.insisted = true
+	case c.phase == awaiting && late:
+		c.loseInterpreter()
 	case late:
 		c.killAll()
 	}
@@ -256,7 +271,7 @@ func (c *call) stop(why channel.Stop) {
 }
 
 func (c *call) killInterpreter() {
-	if !c.sandbox.spec.Rollback {
+	if !c.sandbox.spec.Rollback && !c.guest.hasProcesses {
 		c.killAll()
 		return
 	}
@@ -292,7 +307,7 @@ func (c *call) finish() {
 	} else {
 		ended.PeakMemoryBytes = max(ended.PeakMemoryBytes, used.memory, p.peakSince(c.oldPeak))
 	}
-	ended.StateLost = cells && p.dead
+	ended.StateLost = cells && (p.dead || c.orphaned)
 	killedFor, refusedForks := p.limitsHit()
 	ended.ProcessesHit = ended.ProcessesHit || refusedForks
 	if ended.Signal != 0 || ended.GetExitCode() != 0 {

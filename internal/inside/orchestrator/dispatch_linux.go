@@ -47,6 +47,9 @@ func (b *box) dispatch(r request) error {
 		b.open.Store(id, s)
 		b.sandboxes[id] = s
 	}
+	if r.Request.Beside {
+		return s.loan.dispatch(s, r)
+	}
 	switch r.Request.Kind.(type) {
 	case *channel.Request_Write:
 		go s.serve(r, s.write)
@@ -60,7 +63,12 @@ func (b *box) dispatch(r request) error {
 		if s.oneShot() {
 			delete(b.sandboxes, id)
 		}
-		go s.serve(r, s.exec)
+		lent := newLoan()
+		s.loan = lent
+		go func() {
+			defer lent.end()
+			s.serve(r, func(r request) error { return s.exec(r, lent) })
+		}()
 	case *channel.Request_Close:
 		delete(b.sandboxes, id)
 		go s.close(r)

@@ -18,10 +18,7 @@ const (
 )
 
 func (s *sandbox) freeze(r request) error {
-	if s.guest != nil && s.guest.disturbed() {
-		s.dropGuest()
-	}
-	if !s.cells() || s.guest == nil {
+	if s.checkInterpreter(); !s.cells() || s.guest == nil {
 		return errStateLost
 	}
 	p := s.guest.init

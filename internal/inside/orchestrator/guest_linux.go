@@ -20,6 +20,9 @@ type guest struct {
 	marker  int // in a memory sandbox
 	calls   uint32
 
+	hasProcesses bool // some were started beside it, and they or their children may still run
+	replaced     bool // it is new, and no call has been told of that
+
 	volume *volume // a one-shot's, until its sandbox takes it
 }
 
@@ -94,7 +97,8 @@ func (g *guest) fork(want spawning) error {
 			return err
 		}
 	}
-	if err := g.init.command(kind, flagsOf(want), g.init.rlimit(want.limits), want.limits.WorkspaceBytes, theirs...); err != nil {
+	fork := order{Kind: kind, Flags: flagsOf(want), Number: g.init.rlimit(want.limits), ScratchBytes: want.limits.WorkspaceBytes}
+	if err := g.init.command(fork, theirs...); err != nil {
 		// Init may have left the reason before it ended.
 		if _, why := g.init.next(); why != nil {
 			return why
@@ -171,6 +175,40 @@ func (g *guest) awaitGreeting() error {
 	}
 	return errors.New("a guest took too long to be confined")
 }
+
+// replace has init fork a new interpreter, in the place of one whose ending it has reported.
+func (g *guest) replace(limits *channel.Limits) error {
+	p := g.init
+	if err := g.dropUnreadCall(); err != nil {
+		return err
+	}
+	if err := p.command(order{Kind: newCells, Number: p.rlimit(limits), ScratchBytes: limits.WorkspaceBytes}); err != nil {
+		return err
+	}
+	for late := time.Now().Add(time.Minute); time.Now().Before(late); time.Sleep(time.Millisecond) {
+		if message, err := p.next(); err != nil || len(message) > 0 && message[0] != 'R' {
+			return errors.Join(err, errStateLost)
+		} else if len(message) > 0 {
+			empty(g.streams[channel.Pipe_PIPE_REPORT])
+			empty(g.marker)
+			g.calls, p.processes = 0, limits.Processes
+			return nil
+		}
+	}
+	return errStateLost
+}
+
+// dropUnreadCall leaves nothing of a lost call for the next interpreter to read.
+func (g *guest) dropUnreadCall() error {
+	fd, err := unix.Open(fmt.Sprint(ownProc, "/self/fd/", g.call), unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+	if err == nil {
+		empty(fd)
+		closeAll(fd)
+	}
+	return err
+}
+
+func empty(pipe int) { _, _ = unix.Read(pipe, make([]byte, pipeMost)) }
 
 // disturbed reports whether a guest that should be waiting has ended.
 func (g *guest) disturbed() bool {

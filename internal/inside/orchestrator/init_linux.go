@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -22,6 +23,7 @@ const (
 	forkProcess    = 'P'
 	killCells      = 'K'
 	adoptStandby   = 'A'
+	newCells       = 'F'
 	limitProcesses = 'L'
 	makeSocket     = 'N'
 )
@@ -35,14 +37,15 @@ const (
 
 // initProcess is a sandbox's init, with its cgroup.
 type initProcess struct {
-	zygote  *zygote
-	process *os.Process
-	control int
-	sockets socketSource
-	poller  *poller
-	group   *cgroup.Group // nil if the box has none
-	dead    bool
-	mounts  int // a script's mount namespace, which is taken apart only after the reply
+	zygote    *zygote
+	process   *os.Process
+	control   int
+	sockets   socketSource
+	poller    *poller
+	group     *cgroup.Group // nil if the box has none
+	dead      bool
+	killedFor atomic.Int32 // the channel.Stop that its processes are to be told
+	mounts    int          // a script's mount namespace, which is taken apart only after the reply
 
 	processes uint32 // the interpreter's resource limit, where there is no cgroup
 	files     uint64 // what the cgroup is charged for the workspace, which is not the guest's memory
@@ -92,47 +95,63 @@ func (p *initProcess) attach(b *box) (err error) {
 	if err != nil {
 		return err
 	}
-	return p.command(joinGroup, 0, 0, 0, fds...)
+	return p.command(order{Kind: joinGroup}, fds...)
 }
 
-func (p *initProcess) command(kind, flags byte, number uint32, size uint64, fds ...int) error {
-	record := [16]byte{kind, flags}
-	binary.LittleEndian.PutUint32(record[4:], number)
-	binary.LittleEndian.PutUint64(record[8:], size)
+// An order is init.py's COMMAND.
+type order struct {
+	Kind, Flags   byte
+	_             [2]byte
+	Number        uint32
+	ScratchBytes  uint64
+	Rows, Columns uint16
+}
+
+func (p *initProcess) command(o order, fds ...int) error {
+	record, _ := binary.Append(nil, binary.LittleEndian, o) // its size is fixed
 	var rights []byte
 	if len(fds) > 0 {
 		rights = unix.UnixRights(fds...)
 	}
-	return unix.Sendmsg(p.control, record[:], rights, nil, unix.MSG_NOSIGNAL|unix.MSG_DONTWAIT)
+	return unix.Sendmsg(p.control, record, rights, nil, unix.MSG_NOSIGNAL|unix.MSG_DONTWAIT)
 }
 
 // tell sends a command about the interpreter. If init has died, the caller will hear of it.
 func (p *initProcess) tell(kind byte, number uint32) {
-	_ = p.command(kind, 0, number, 0)
+	_ = p.command(order{Kind: kind, Number: number})
 }
 
 // next returns init's next message, or nil if there is none yet.
 func (p *initProcess) next() ([]byte, error) {
-	buf, attached := make([]byte, 512), make([]byte, unix.CmsgLen(4))
-	const flags = unix.MSG_DONTWAIT | unix.MSG_CMSG_CLOEXEC
-	n, size, _, _, err := unix.Recvmsg(p.control, buf, attached, flags)
-	if errors.Is(err, unix.ECONNRESET) {
-		// It ended with a command unread. What it said first is still there.
-		n, size, _, _, err = unix.Recvmsg(p.control, buf, attached, flags)
-	}
-	if size == len(attached) {
+	message, mounts, err := receive(p.control)
+	if mounts > 0 {
 		p.releaseMounts()
-		p.mounts = int(binary.NativeEndian.Uint32(attached[unix.CmsgLen(0):]))
+		p.mounts = mounts
 	}
 	switch {
 	case errors.Is(err, unix.EAGAIN):
 		return nil, nil
-	case err != nil || n == 0:
+	case err != nil || len(message) == 0:
 		return nil, errors.New("the sandbox's init has ended")
-	case buf[0] == 'X':
-		return nil, fmt.Errorf("confining a guest: %s", buf[1:n])
+	case message[0] == 'X':
+		return nil, fmt.Errorf("confining a guest: %s", message[1:])
 	}
-	return buf[:n], nil
+	return message, nil
+}
+
+// receive returns a message of init's without waiting, and any descriptor that came with it.
+func receive(socket int) (message []byte, fd int, err error) {
+	buf, attached := make([]byte, 512), make([]byte, unix.CmsgLen(4))
+	const flags = unix.MSG_DONTWAIT | unix.MSG_CMSG_CLOEXEC
+	n, size, _, _, err := unix.Recvmsg(socket, buf, attached, flags)
+	if errors.Is(err, unix.ECONNRESET) {
+		// It ended with a command unread. What it said first is still there.
+		n, size, _, _, err = unix.Recvmsg(socket, buf, attached, flags)
+	}
+	if size == len(attached) {
+		fd = int(binary.NativeEndian.Uint32(attached[unix.CmsgLen(0):]))
+	}
+	return buf[:max(n, 0)], fd, err
 }
 
 func (p *initProcess) releaseMounts() {

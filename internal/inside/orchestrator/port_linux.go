@@ -3,7 +3,6 @@ package orchestrator
 import (
 	"cmp"
 	"context"
-	"encoding/binary"
 	"errors"
 	"io"
 	"math"
@@ -166,7 +165,7 @@ func (p *initProcess) newSocket(ctx context.Context, family uint32) (fd int) {
 	if err != nil {
 		return 0
 	}
-	refused := p.command(makeSocket, 0, family, 0, theirs)
+	refused := p.command(order{Kind: makeSocket, Number: family}, theirs)
 	closeAll(theirs)
 	reply, err := pollable(ours, "socket")
 	defer closeFiles(reply)
@@ -179,11 +178,7 @@ func (p *initProcess) newSocket(ctx context.Context, family uint32) (fd int) {
 	}
 	_ = reply.SetReadDeadline(time.Now().Add(connectTime))
 	_ = raw.Read(func(from uintptr) bool {
-		attached := make([]byte, unix.CmsgLen(4))
-		_, size, _, _, err := unix.Recvmsg(int(from), make([]byte, 1), attached, unix.MSG_CMSG_CLOEXEC)
-		if size == len(attached) {
-			fd = int(binary.NativeEndian.Uint32(attached[unix.CmsgLen(0):]))
-		}
+		_, fd, err = receive(int(from))
 		return !errors.Is(err, unix.EAGAIN)
 	})
 	return fd

@@ -1,12 +1,14 @@
 package orchestrator
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"math"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -20,111 +22,165 @@ const (
 	lingerTime = time.Second
 	// execTime bounds the wait for a process's exec, as another process can stop it first.
 	execTime = 5 * time.Second
-	// killSession stands in for a signal's number, in a message to init.
-	killSession = 0
 )
 
-// process is a command that runs beside a sandbox's interpreter. Once started it
+// process is a command that runs beside a sandbox's interpreter. Once forked it
 // needs no lock of its sandbox.
 type process struct {
 	request request
-	limits  *channel.Limits
+	*channel.Start
+	parent *initProcess
+	pid    uint32
 
-	stdin   *os.File // nil if the command has none
-	outputs [2]*os.File
-	startup *os.File // what the process says before its exec
+	stdin   *os.File   // nil if the command has none
+	outputs []*os.File // by channel.Pipe; a terminal's master is the only one, and stdin too
+	startup *os.File   // what the process says before its exec
 	// On this socket init sends the pid and then the ending, and takes signals.
 	init *os.File
+
+	// The sandbox's counters as it started.
+	cpuStart            time.Duration
+	oomKills, limitOOMs uint64
+
+	stopped atomic.Int32 // the channel.Stop that it was killed for
 }
 
-// start answers a Start as far as its pid, and leaves the rest to a goroutine.
+func (p *process) terminal() bool { return p.Terminal != nil }
+
+// start answers a Start between calls.
 func (s *sandbox) start(r request) error {
-	start := r.Request.GetStart()
-	if !s.cells() || start.Limits == nil || start.Size > channel.MaxCall {
-		return errors.New("a process needs a memory sandbox, limits, and a command of bounded size")
+	if !s.cells() {
+		return errors.New("a process needs a memory sandbox")
 	}
-	if err := s.readyGuest(s.spec.Limits, start.KeepState); err != nil {
+	if err := s.readyGuest(s.spec.Limits, r.Request.GetStart().KeepState); err != nil {
 		return err
 	}
-	p := &process{request: r, limits: start.Limits}
-	pid, err := p.fork(s.guest.init, s.spec.Limits)
-	if err == nil {
-		err = p.awaitExec()
+	if s.guest.init.limit(s.spec.Limits) != nil {
+		return errNoProcess
 	}
-	if err != nil {
-		closeFiles(p.stdin, p.outputs[0], p.outputs[1], p.startup, p.init)
+	defer s.watchBetweenCalls()
+	return s.fork(r)
+}
+
+// fork has init make a process, and leaves the rest of the answer to a goroutine.
+func (s *sandbox) fork(r request) error {
+	p := &process{request: r, Start: r.Request.GetStart(), parent: s.guest.init}
+	if p.Limits == nil || p.Size > channel.MaxCall || s.guest.init.dead {
+		return errors.New("a process needs limits, a command of bounded size, and a live sandbox")
+	}
+	if err := p.fork(s.spec.Limits); err != nil {
+		p.close()
 		return err
 	}
+	s.guest.hasProcesses = true
 	s.box.processes.Store(r.ID, p)
-	_ = r.Send(&channel.Frame{Body: &channel.Frame_Started{Started: pid}})
-	r.Flush()
-	s.processes.Add(1)
+	s.processes.Store(p, nil)
+	s.running.Add(1)
 	s.processSockets.Add(1)
-	s.watchBetweenCalls()
 	go func() {
-		ended := p.follow(s.processSockets.Done)
+		var ended *channel.Ended
+		err := p.awaitExec()
+		if err == nil {
+			ended = p.follow(s.processSockets.Done)
+		} else {
+			p.close()
+			s.processSockets.Done()
+		}
 		s.box.processes.Delete(r.ID)
-		s.processes.Add(-1)
-		r.ended(ended)
+		s.processes.Delete(p)
+		if s.running.Add(-1); err != nil {
+			r.fail(err)
+		} else {
+			r.ended(ended)
+		}
 	}()
 	return nil
 }
 
-// fork has init make the process, and returns its pid in the sandbox.
-func (p *process) fork(init *initProcess, limits *channel.Limits) (pid uint32, err error) {
+func (p *process) close() {
+	closeFiles(p.outputs...)
+	closeFiles(p.stdin, p.startup, p.init)
+}
+
+func (p *process) fork(limits *channel.Limits) error {
+	init := p.parent
 	// Without a cgroup no limit holds init's own forks.
-	if init.limit(limits) != nil || init.sample(math.MaxUint64).tasks > limits.Processes {
-		return 0, errNoProcess
+	used := init.sample(math.MaxUint64)
+	if used.tasks > limits.Processes {
+		return errNoProcess
 	}
+	p.cpuStart = used.cpu
+	p.oomKills, p.limitOOMs = init.memoryKills()
 	theirs, err := p.connect(init.platform())
 	if err == nil {
-		err = init.command(forkProcess, 0, init.rlimit(limits), limits.WorkspaceBytes, theirs...)
+		size := p.GetTerminal()
+		err = init.command(order{
+			Kind: forkProcess, Number: init.rlimit(limits), ScratchBytes: limits.WorkspaceBytes, Rows: uint16(size.GetRows()), Columns: uint16(size.GetColumns()),
+		}, theirs...)
 	}
 	closeAll(theirs...)
 	if err != nil {
-		return 0, fmt.Errorf("asking init for a process: %w", err)
+		return fmt.Errorf("asking init for a process: %w", err)
 	}
-	_ = p.init.SetReadDeadline(time.Now().Add(time.Minute))
-	defer p.init.SetReadDeadline(time.Time{}) //nolint:errcheck // the socket is pollable
-	buf := make([]byte, 16)
-	n, _ := p.init.Read(buf)
-	if _, err := fmt.Sscan(string(buf[:n]), &pid); err != nil {
-		init.limitsHit() // so that the next call is not told of this
-		return 0, errNoProcess
+	if p.awaitPID() != nil {
+		init.refusedFork() // so that no call is told of this
+		return errNoProcess
 	}
-	return pid, nil
+	return nil
 }
 
-// connect makes the process's descriptors, and returns init's ends in the order that init.py expects.
+// awaitPID also takes the master of the process's terminal.
+func (p *process) awaitPID() error {
+	_ = p.init.SetReadDeadline(time.Now().Add(time.Minute))
+	defer p.init.SetReadDeadline(time.Time{}) //nolint:errcheck // the socket is pollable
+	raw, err := p.init.SyscallConn()
+	if err != nil {
+		return err
+	}
+	var message []byte
+	var master int
+	err = raw.Read(func(fd uintptr) bool {
+		message, master, err = receive(int(fd))
+		return !errors.Is(err, unix.EAGAIN)
+	})
+	if master > 0 {
+		if p.stdin, err = pollable(master, "terminal"); err == nil {
+			p.outputs = []*os.File{p.stdin}
+		}
+	}
+	if _, unread := fmt.Sscan(string(message), &p.pid); unread != nil || len(p.outputs) == 0 {
+		return errNoProcess
+	}
+	return err
+}
+
+// connect makes the process's descriptors, and returns init's ends in the order that processes.py expects.
 func (p *process) connect(on platform) (theirs []int, err error) {
 	keep := func(fd int, failed error) {
 		if err = errors.Join(err, failed); failed == nil {
 			theirs = append(theirs, fd)
 		}
 	}
-	pair := func(file **os.File, ours, theirs int, failed error) {
+	pair := func(ours, theirs int, failed error) (file *os.File) {
 		if keep(theirs, failed); failed == nil {
-			*file, failed = pollable(ours, "process")
+			file, failed = pollable(ours, "process")
 			err = errors.Join(err, failed)
 		}
+		return file
 	}
-	start := p.request.Request.GetStart()
-	if start.Stdin {
-		read, write, failed := on.pipe()
-		pair(&p.stdin, write, read, failed)
-	} else {
-		keep(unix.Open(os.DevNull, unix.O_RDONLY|unix.O_CLOEXEC, 0))
-	}
-	for i := range p.outputs {
-		read, write, failed := on.pipe()
-		pair(&p.outputs[i], read, write, failed)
+	if !p.terminal() {
+		if p.Stdin {
+			read, write, failed := on.pipe()
+			p.stdin = pair(write, read, failed)
+		} else {
+			keep(unix.Open(os.DevNull, unix.O_RDONLY|unix.O_CLOEXEC, 0))
+		}
+		p.outputs = []*os.File{pair(on.pipe()), pair(on.pipe())}
 	}
 	// Not a pipe, which another process could open through /proc to feign a failure.
-	ours, childs, failed := socketPair()
-	pair(&p.startup, ours, childs, failed)
-	keep(memoryFile("command", &content{request: p.request, left: int64(start.Size)}))
-	ours, inits, failed := socketPair()
-	pair(&p.init, ours, inits, failed)
+	p.startup = pair(socketPair())
+	keep(memoryFile("command", &content{request: p.request, left: int64(p.Size)}))
+	p.init = pair(socketPair())
 	return theirs, err
 }
 
@@ -144,6 +200,8 @@ func (p *process) awaitExec() error {
 
 // follow carries the process's streams until it has ended, and returns how it did.
 func (p *process) follow(socketClosed func()) *channel.Ended {
+	_ = p.request.Send(&channel.Frame{Body: &channel.Frame_Started{Started: p.pid}})
+	p.request.Flush()
 	started, ended := time.Now(), &channel.Ended{Totals: make([]uint64, len(channel.Pipe_name))}
 	var relays sync.WaitGroup
 	for pipe := range p.outputs {
@@ -152,22 +210,24 @@ func (p *process) follow(socketClosed func()) *channel.Ended {
 	if p.stdin != nil {
 		go p.feed()
 	}
-	timeout := time.AfterFunc(time.Duration(p.limits.TimeoutNs), func() { p.signal(killSession) })
+	defer time.AfterFunc(time.Duration(p.Limits.TimeoutNs), func() { p.stop(channel.Stop_STOP_TIMEOUT) }).Stop()
 	message := make([]byte, 512)
 	n, err := p.init.Read(message)
 	if errors.Is(err, unix.ECONNRESET) {
 		n, _ = p.init.Read(message) // init closed it with a signal unread
 	}
-	late := !timeout.Stop()
-	closeFiles(p.stdin, p.init)
+	if closeFiles(p.init); !p.terminal() {
+		closeFiles(p.stdin)
+	}
 	socketClosed()
 
-	// Without a report, it was killed with its interpreter or its sandbox.
+	// Without a report, it was killed with its sandbox.
 	ending, _ := parseEnding(message[:n])
 	ending.describe(ended)
-	if ended.WallNs = uint64(time.Since(started)); late && ended.Signal != 0 {
-		ended.Stop = channel.Stop_STOP_TIMEOUT
+	if ending != nil {
+		ended.CpuNs = uint64(ending.cpu)
 	}
+	ended.WallNs, ended.Stop = uint64(time.Since(started)), p.whyStopped(ended)
 	for _, output := range p.outputs {
 		_ = output.SetReadDeadline(time.Now().Add(lingerTime))
 	}
@@ -175,73 +235,57 @@ func (p *process) follow(socketClosed func()) *channel.Ended {
 	return ended
 }
 
-// relay sends what a pipe gives, until its end or its deadline.
-func (p *process) relay(pipe channel.Pipe, total *uint64) {
-	file, buf := p.outputs[pipe], make([]byte, 32<<10)
-	send := func(from io.Reader) (err error) {
-		for err == nil {
-			var n int
-			n, err = from.Read(buf)
-			p.request.sendOutput(pipe, buf[:n], total, p.limits.OutputBytes)
-			p.request.Flush()
-		}
-		return err
+// whyStopped names the limit that ended a process, if one did.
+func (p *process) whyStopped(ended *channel.Ended) channel.Stop {
+	if why := cmp.Or(p.stopped.Load(), p.parent.killedFor.Load()); why != 0 && ended.Signal != 0 {
+		return channel.Stop(why)
 	}
-	if errors.Is(send(file), os.ErrDeadlineExceeded) {
-		// Behind a slow reader, the process's own last output may still be in the pipe.
-		_ = send(io.LimitReader(withoutWaiting{file}, pipeMost))
+	// This is how a shell tells of a child that was killed.
+	const childKilled = 128 + int32(unix.SIGKILL)
+	if ended.Signal != int32(unix.SIGKILL) && ended.GetExitCode() != childKilled {
+		return channel.Stop_STOP_NONE
 	}
-	_ = file.SetReadDeadline(time.Time{})
-	go discard(file, buf)
+	return p.parent.killedSince(p.oomKills, p.limitOOMs)
 }
 
-// withoutWaiting reads a pipe that ends as soon as it is empty.
-type withoutWaiting struct{ pipe *os.File }
-
-func (w withoutWaiting) Read(buf []byte) (n int, err error) {
-	if raw, err := w.pipe.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) { n, _ = unix.Read(int(fd), buf) })
-	}
-	if n <= 0 {
-		return 0, io.EOF
-	}
-	return n, nil
-}
-
-// discard empties a pipe for as long as a child holds it, so that the child neither
-// blocks nor gets SIGPIPE. It pauses, as no limit of the sandbox's bounds this work.
-func discard(pipe *os.File, buf []byte) {
-	defer pipe.Close()
-	for {
-		if _, err := pipe.Read(buf); err != nil {
-			return
+// limitProcesses ends those during whose life the sandbox has used more processor time than they may.
+func (s *sandbox) limitProcesses(used time.Duration) {
+	for key := range s.processes.Range {
+		if p := key.(*process); uint64(max(used-p.cpuStart, 0)) > p.Limits.CpuNs {
+			p.stop(channel.Stop_STOP_CPU)
 		}
-		time.Sleep(2 * time.Millisecond)
 	}
 }
 
-// feed writes the request's data to stdin. What the process will not read is dropped.
-func (p *process) feed() {
-	defer p.stdin.Close()
-	for {
-		frame, _ := p.request.Receive()
-		if len(frame.GetData()) == 0 {
-			return
-		}
-		_, _ = p.stdin.Write(frame.GetData())
+func (p *process) stop(why channel.Stop) {
+	if p.stopped.CompareAndSwap(0, int32(why)) {
+		p.signal(unix.SIGKILL)
 	}
 }
 
 // signal goes by way of init, which knows whether the pid is still this process's.
-func (p *process) signal(number byte) {
-	_, _ = p.init.Write([]byte{number})
+func (p *process) signal(number unix.Signal) {
+	_, _ = p.init.Write([]byte{byte(number)})
+}
+
+func (p *process) resize(size *channel.Terminal) {
+	if raw, err := p.stdin.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) {
+			_ = unix.IoctlSetWinsize(int(fd), unix.TIOCSWINSZ, &unix.Winsize{Row: uint16(size.Rows), Col: uint16(size.Columns)})
+		})
+	}
 }
 
 func (b *box) signal(r request, signal *channel.Signal) {
-	if p, running := b.processes.Load(signal.Stream); running {
-		p.(*process).signal(byte(signal.Number))
+	defer r.done()
+	found, running := b.processes.Load(signal.Stream)
+	switch p, _ := found.(*process); {
+	case !running:
+	case signal.Resize == nil:
+		p.signal(unix.Signal(signal.Number))
+	case p.terminal():
+		p.resize(signal.Resize)
 	}
-	r.done()
 }
 
 // memoryFile returns a descriptor of a new file with this content.

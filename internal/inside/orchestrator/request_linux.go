@@ -91,8 +91,10 @@ func (r request) ended(ended *channel.Ended) {
 }
 
 var (
-	errStateLost = errors.New("the interpreter has died")
-	errNoProcess = errors.New("the sandbox is at its limit of processes")
+	errStateLost      = errors.New("the interpreter has died")
+	errNewInterpreter = errors.New("the interpreter has died, and there is a new one")
+	errNoProcess      = errors.New("the sandbox is at its limit of processes")
+	errCallEnded      = errors.New("the call has ended")
 )
 
 func (r request) fail(err error) {
@@ -104,6 +106,10 @@ func (r request) fail(err error) {
 		failed.Reason = channel.Reason_REASON_BAD_PATH
 	case errors.Is(err, errStateLost):
 		failed.Reason = channel.Reason_REASON_STATE_LOST
+	case errors.Is(err, errNewInterpreter):
+		failed.Reason = channel.Reason_REASON_NEW_INTERPRETER
+	case errors.Is(err, errCallEnded):
+		failed.Reason = channel.Reason_REASON_CALL_ENDED
 	case errors.Is(err, errNoProcess):
 		failed.Reason = channel.Reason_REASON_NO_PROCESS
 	}

@@ -26,6 +26,7 @@ type sandbox struct {
 	spec *channel.Spec
 	budgeted
 	network atomic.Pointer[initProcess] // the last init of a memory sandbox, for connections, which take no lock
+	loan    *loan                       // of its last call; dispatch alone uses this field
 
 	mu       sync.Mutex
 	err      error // why it cannot be used
@@ -39,7 +40,8 @@ type sandbox struct {
 	// The interpreter's processor time when it was frozen or last did what it was asked to, and when it was last looked at or counted.
 	busyCPU, seenCPU, countedCPU time.Duration
 
-	processes      atomic.Int32 // that were started, and still run
+	processes      sync.Map     // those that were started and still run, as keys
+	running        atomic.Int32 // how many they are
 	processSockets sync.WaitGroup
 }
 
@@ -72,7 +74,7 @@ func (s *sandbox) write(r request) error {
 	if err := cmp.Or(s.volume.Write(r.changes(&failed)), failed); err != nil {
 		return err
 	}
-	s.noteMemory(s.resident.Load(), s.volume.fullness())
+	s.files.Store(s.volume.fullness().memory())
 	r.done()
 	return nil
 }
@@ -81,21 +83,25 @@ func (s *sandbox) save(r request) error {
 	if r.Request.GetSave().Last {
 		s.dropGuest()
 	}
-	s.scan(r)
+	return s.scan(r, s.inspector())
+}
+
+// scan answers with what has changed in the sandbox's files.
+func (s *sandbox) scan(r request, inspect tree.Inspect) error {
+	s.volume.Scan(inspect, r.sendChange)
 	r.done()
 	return nil
 }
 
-// scan tells the server what has changed in the sandbox's files.
-func (s *sandbox) scan(r request) {
-	var inspect tree.Inspect
+// inspector returns nil if no process of the sandbox is alive.
+func (s *sandbox) inspector() tree.Inspect {
 	if s.cells() && s.guest != nil && !s.guest.init.dead {
-		inspect = s.guest.init.inspect
+		return s.guest.init.inspect
 	}
-	s.volume.Scan(inspect, r.sendChange)
+	return nil
 }
 
-func (s *sandbox) exec(r request) error {
+func (s *sandbox) exec(r request, lent *loan) error {
 	exec := r.Request.GetExec()
 	if exec.Limits == nil || exec.Size > channel.MaxCall {
 		return errors.New("the call has no limits or a bad size")
@@ -107,18 +113,29 @@ func (s *sandbox) exec(r request) error {
 	if err := s.readyGuest(exec.Limits, exec.KeepState); err != nil {
 		return err
 	}
-	c := &call{request: r, sandbox: s, guest: s.guest, limits: exec.Limits, unsent: payload, dialogueBytes: exec.DialogueBytes}
+	if s.guest.replaced {
+		if s.guest.replaced = false; exec.KeepState {
+			return errNewInterpreter
+		}
+	}
+	c := &call{request: r, sandbox: s, guest: s.guest, limits: exec.Limits, loan: lent, unsent: payload, dialogueBytes: exec.DialogueBytes}
+	lent.begin(s.inspector())
 	ended, err := c.run()
-	if err != nil {
+	if lent.end(); err != nil {
 		s.dropGuest()
 		return err
+	}
+	if c.orphaned {
+		if ended.NewInterpreter = s.guest.replace(s.spec.Limits) == nil; !ended.NewInterpreter {
+			s.guest.init.kill()
+		}
 	}
 	full := s.volume.fullness()
 	c.noteFullness(full)
 	s.noteMemory(c.resident, full)
 	s.background.Store(0)
 	s.countedCPU = -1
-	s.scan(r)
+	s.volume.Scan(s.inspector(), r.sendChange)
 	r.ended(ended)
 
 	// The caller has its answer, so the rest costs it nothing.
@@ -136,10 +153,7 @@ func (s *sandbox) exec(r request) error {
 
 // readyGuest leaves a guest in s.guest that is waiting for the call.
 func (s *sandbox) readyGuest(limits *channel.Limits, keepState bool) (err error) {
-	if s.cells() && s.guest != nil && s.guest.disturbed() {
-		s.dropGuest()
-	}
-	if s.cells() && s.guest == nil && keepState {
+	if s.checkInterpreter(); s.cells() && s.guest == nil && keepState {
 		return errStateLost
 	}
 	s.volume.resize(limits)
@@ -170,9 +184,20 @@ func (s *sandbox) readyGuest(limits *channel.Limits, keepState bool) (err error)
 	return err
 }
 
+// checkInterpreter notices one that has died between calls. Processes go on beside a new one.
+func (s *sandbox) checkInterpreter() {
+	g := s.guest
+	if !s.cells() || g == nil || !g.disturbed() {
+		return
+	}
+	if g.replaced = g.hasProcesses && g.replace(s.spec.Limits) == nil; !g.replaced {
+		s.dropGuest()
+	}
+}
+
 // watchBetweenCalls has the watchdog look at the sandbox soon.
 func (s *sandbox) watchBetweenCalls() {
-	if s.processes.Load() > 0 {
+	if s.running.Load() > 0 {
 		s.watchAfter(watchEvery)
 	} else {
 		s.watchAfter(idleWatch)
@@ -199,14 +224,19 @@ func (s *sandbox) watch() {
 	}
 	began, limits, p := time.Now(), s.spec.Limits, s.guest.init
 	used, full := p.sample(limits.MemoryBytes), s.volume.fullness()
-	if used.memory > limits.MemoryBytes || !p.spareFiles(full, limits) || s.frozen && used.cpu > s.busyCPU+frozenAllowance {
+	if used.memory > limits.MemoryBytes || !p.spareFiles(full, limits) {
+		s.dropGuestFor(channel.Stop_STOP_MEMORY)
+		return
+	}
+	if s.frozen && used.cpu > s.busyCPU+frozenAllowance {
 		s.dropGuest()
 		return
 	}
+	s.limitProcesses(used.cpu)
 	s.recount(used.cpu)
 	least := idleWatch
 	switch {
-	case s.processes.Load() > 0 && !s.frozen:
+	case s.running.Load() > 0 && !s.frozen:
 		s.busyCPU, least = used.cpu, watchEvery
 	case used.cpu-s.seenCPU > busyWatch/10:
 		least = busyWatch // whatever keeps it busy may be taking memory too
@@ -216,6 +246,13 @@ func (s *sandbox) watch() {
 	s.seenCPU = used.cpu
 	s.background.Store(uint64(max(used.cpu-s.busyCPU, 0)))
 	s.watchAfter(max(min(20*time.Since(began), idleWatch), least))
+}
+
+func (s *sandbox) dropGuestFor(why channel.Stop) {
+	if s.guest != nil {
+		s.guest.init.killedFor.Store(int32(why))
+	}
+	s.dropGuest()
 }
 
 func (s *sandbox) dropGuest() {

@@ -68,17 +68,41 @@ func (p *initProcess) limitsHit() (memory channel.Stop, processes bool) {
 		}
 		return memory, false
 	}
-	kills, _ := p.group.OOMKills()
-	refused, _ := p.group.ForksRefused()
-	if processes = refused > p.forksRefused; kills > p.oomKills {
-		own := p.group.LimitReached()
-		if memory = channel.Stop_STOP_SERVER_MEMORY; own > p.limitOOMs {
-			memory = channel.Stop_STOP_MEMORY
-		}
-		p.limitOOMs = own
+	if kills, _ := p.group.OOMKills(); kills > p.oomKills {
+		memory = p.killedSince(p.oomKills, p.limitOOMs)
+		p.oomKills, p.limitOOMs = p.memoryKills()
 	}
-	p.oomKills, p.forksRefused = kills, refused
-	return memory, processes
+	return memory, p.refusedFork()
+}
+
+// refusedFork reports whether the cgroup has refused any since it was last asked.
+func (p *initProcess) refusedFork() bool {
+	if p.group == nil {
+		return false
+	}
+	before := p.forksRefused
+	p.forksRefused, _ = p.group.ForksRefused()
+	return p.forksRefused > before
+}
+
+// memoryKills counts the processes that the kernel has killed, and the times that the cgroup's own limit was reached.
+func (p *initProcess) memoryKills() (kills, limitOOMs uint64) {
+	if p.group == nil {
+		return 0, 0
+	}
+	kills, _ = p.group.OOMKills()
+	return kills, p.group.LimitReached()
+}
+
+// killedSince says for whose memory a process was killed since memoryKills gave these counts, if one was.
+func (p *initProcess) killedSince(kills, limitOOMs uint64) channel.Stop {
+	switch now, reached := p.memoryKills(); {
+	case now <= kills:
+		return channel.Stop_STOP_NONE
+	case reached > limitOOMs:
+		return channel.Stop_STOP_MEMORY
+	}
+	return channel.Stop_STOP_SERVER_MEMORY
 }
 
 // watchEvery is the longest that a running call goes without being looked at.

@@ -111,6 +111,8 @@ type fullness struct {
 	noBytes, noMoreInodes bool
 }
 
+func (f fullness) memory() uint64 { return f.bytes + f.inodes*inodeSize }
+
 func (v *volume) fullness() fullness {
 	var fs unix.Statfs_t
 	if unix.Fstatfs(v.mount, &fs) != nil {

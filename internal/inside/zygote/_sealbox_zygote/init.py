@@ -8,6 +8,7 @@ is the orchestrator, which sends it COMMAND records:
     "S" "C"  fork a guest for a script or for cells, with these descriptors
     "I" "K"  interrupt or kill the interpreter that runs cells
     "A"      adopt this child, a standby, as that interpreter
+    "F"      once it has ended, kill what it started and fork a new one on the same pipes
     "L"      set that interpreter's limit on processes
     "P"      fork a process beside it, with these descriptors: see processes.py
     "N"      make a socket in the sandbox's network, and send it on this descriptor
@@ -27,15 +28,15 @@ import select
 
 from _sealbox import runner
 
-from . import interrupts, linux, network, processes
+from . import families, interrupts, linux, network, processes
 from .confine import WORKSPACE_FD, Guest, Walls, take_steps
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import NoReturn
 
-# The kind, flags, a pid or a limit on processes, and the size of scratch space.
-COMMAND = _struct.Struct("<cBxxIQ")
+# The kind, flags, a pid or a limit on processes, the size of scratch space, and a terminal's rows and columns.
+COMMAND = _struct.Struct("<cBxxIQI")
 PROBE, KEPT, USER_HOME = 1, 2, 4
 
 # With all below it closed, the descriptors for a guest arrive as 1, 2, 3 and
@@ -87,11 +88,11 @@ def serve(control: _socket.socket, walls: Walls) -> bytes | None:
         message, fds = receive(control)
         if not message:
             return None
-        kind, flags, most_processes, scratch_bytes = COMMAND.unpack(message)
+        kind, flags, most_processes, scratch_bytes, _ = COMMAND.unpack(message)
         guest = Guest(most_processes, scratch_bytes, bool(flags & KEPT), bool(flags & USER_HOME))
         if kind == b"C":
             take_steps(walls.sandbox_steps, walls, guest)
-        pid = os.fork()
+        pid = families.fork() if kind == b"C" else os.fork()
         # A gap in the pids means that the last guest made a process or a thread.
         # The next guest would see the gap, so this init serves no other.
         expected += 1
@@ -103,7 +104,7 @@ def serve(control: _socket.socket, walls: Walls) -> bytes | None:
         if walls.mount:
             os.close(fds.pop(WORKSPACE_FD - 1))
         if kind == b"C":
-            return attend_cells(control, walls, pid)
+            return attend_cells(control, walls, pid, fds[-1])
         while (alone := reap(control, pid, 0, reusable=walls.pid)) is None:
             pass
         if not (alone and walls.pid):
@@ -146,40 +147,46 @@ def reap(control: _socket.socket, guest: int, flags: int, reusable: bool = False
             return None
         if pid in processes.sockets:
             processes.report(pid, ending.raw)
-    processes.kill_all()
-    while (pid := linux.wait4(-1, None, os.WNOHANG, None)) > 0:
+    # A process's ending is not to be thrown away, and while there is one init is not alone.
+    while not processes.sockets and (pid := linux.wait4(-1, None, os.WNOHANG, None)) > 0:
         pass
     alone: bool = pid < 0
     ending[1], ending[2] = bytes([alone]), bytes([alone and reusable])
     control.send(ending)
     ending.raw = ENDING_BLANK
-    # Only now, so that whoever hears of a process's end finds the interpreter gone too.
-    processes.close_all()
     return alone
 
 
-def attend_cells(control: _socket.socket, walls: Walls, interpreter: int) -> bytes | None:
+def attend_cells(control: _socket.socket, walls: Walls, interpreter: int, marker_fd: int) -> bytes | None:
     """Serve a memory sandbox to its end. Return as serve does."""
     _signal.pthread_sigmask(_signal.SIG_BLOCK, [_signal.SIGCHLD])
     mask = (1 << _signal.SIGCHLD - 1).to_bytes(128, "little")
     children = linux.check(linux.libc.signalfd(-1, mask, 0), "signalfd")
+    family = interpreter, families.last_mark  # A standby belongs to it too.
     while True:
         if reap(control, interpreter or 1 << 30, os.WNOHANG) is not None:
             interpreter = 0
+            continue
         if not await_command(children):
             continue
         message, fds = receive(control)
         if not message:
             return None
-        kind, _, number, scratch_bytes = COMMAND.unpack(message)
+        kind, _, number, scratch_bytes, terminal_size = COMMAND.unpack(message)
         if kind == b"N":
             network.send_socket(number, fds)
             continue
-        if kind == b"P" and processes.fork(walls, Guest(number, scratch_bytes), fds, max(children, CONTROL_FD)):
+        guest, last_fd = Guest(number, scratch_bytes), max(children, CONTROL_FD)
+        if kind == b"P" and processes.fork(walls, guest, fds, last_fd, terminal_size):
             return b"P"
-        if not interpreter:
-            processes.kill_all()
-            processes.close_all()
+        if kind == b"F":
+            families.kill(*family)
+            interpreter = families.fork()
+            family = interpreter, families.last_mark
+            if not interpreter:
+                become_interpreter(control, walls, guest, marker_fd, max([last_fd, *processes.sockets.values()]))
+                return b"C"
+            control.send(b"R")
         try:
             if kind == b"A":
                 # The number comes from the guest. This fails unless it is init's own child.
@@ -196,6 +203,18 @@ def attend_cells(control: _socket.socket, walls: Walls, interpreter: int) -> byt
         except (OSError, OverflowError):
             if kind == b"A":
                 return None
+
+
+def become_interpreter(control: _socket.socket, walls: Walls, guest: Guest, marker_fd: int, last_fd: int) -> None:
+    """Unlike the first, this one starts among the guest's processes. So it gives up init's descriptors before all else."""
+    control.close()
+    os.dup2(marker_fd, MARKER_FD, inheritable=False)
+    os.closerange(REPORT_FD + 1, MARKER_FD)
+    os.closerange(MARKER_FD + 1, last_fd + 1)
+    os.set_inheritable(CALL_FD, False)
+    os.set_inheritable(REPORT_FD, False)
+    _signal.pthread_sigmask(_signal.SIG_UNBLOCK, [_signal.SIGCHLD])
+    take_steps(walls.process_steps, walls, guest)
 
 
 def await_command(children: int) -> bool:
