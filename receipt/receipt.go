@@ -86,6 +86,9 @@ type Observed struct {
 	Process     string    `json:"process,omitempty"`          // of a process's entries: the Execution of its first
 	Reason      string    `json:"reason,omitempty"`           // a short code, for KindFailure and KindStateLost
 
+	// Of a KindProcessEnd, whose Requested.Stdin covers all the input that it was sent: that input was ended.
+	StdinClosed bool `json:"stdin_closed,omitempty"`
+
 	// Saved identifies the sandbox's saved variables afterwards, if it has any.
 	Saved string `json:"saved_sha256,omitempty"`
 	// Of a KindForked: the sandbox that was copied, and the ID of its last receipt then, if it had any.

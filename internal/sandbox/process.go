@@ -59,6 +59,7 @@ type liveProcess struct {
 	sandbox *Sandbox
 	note    any
 	input   admission.Turn // keeps the chain's order of input that of stdin
+	given   givenInput
 	// Once the server has ended the process this ends too, with the reason as its cause.
 	wanted  context.Context
 	dismiss context.CancelCauseFunc
@@ -130,6 +131,7 @@ func (s *Sandbox) start(ctx context.Context, asked *receipt.Requested, command b
 // adopt lists a process that the box has started, and defers its entry.
 func (s *Sandbox) adopt(job *Job, launch Launch, running *box.Process) *Process {
 	l := &liveProcess{Process: running, sandbox: s, note: launch.Note, input: admission.NewTurn()}
+	l.given.sum, l.given.closed = sha256.New(), !launch.Stdin
 	l.wanted, l.dismiss = context.WithCancelCause(context.Background())
 	p := &Process{ID: job.ID, PID: running.PID, sandboxID: s.ID, tenant: s.owner.Tenant, outputs: map[string]*heldOutput{}, done: make(chan struct{})}
 	p.live.Store(l)
@@ -168,6 +170,7 @@ func (p *Process) attend(l *liveProcess, n *ledger.Entry) {
 	stderr.Wait()
 	outcome, err := l.Wait()
 	describeEnd(seen, outcome)
+	n.Requested.Stdin, seen.StdinClosed = l.given.total()
 	if err != nil {
 		seen.Status, seen.Reason = client.StatusKilled, lostBox
 	} else if why := context.Cause(l.wanted); why != nil && seen.Status == client.StatusKilled {

@@ -2,7 +2,10 @@ package sandbox
 
 import (
 	"context"
+	"encoding/hex"
 	"errors"
+	"hash"
+	"sync"
 	"syscall"
 	"time"
 
@@ -26,6 +29,26 @@ type Order struct {
 	Stdin  []byte
 	Close  bool // its stdin
 	Signal syscall.Signal
+}
+
+// givenInput sums up a process's stdin for its last entry, so that a caller can check it without the chain.
+type givenInput struct {
+	mu     sync.Mutex
+	sum    hash.Hash
+	closed bool
+}
+
+func (g *givenInput) add(order Order) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.sum.Write(order.Stdin)
+	g.closed = g.closed || order.Close
+}
+
+func (g *givenInput) total() (digest string, closed bool) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return hex.EncodeToString(g.sum.Sum(nil)), g.closed
 }
 
 // Tell records an order that the policy has passed, and carries it out. It waits while stdin is full.
@@ -63,6 +86,7 @@ func (p *Process) Tell(ctx context.Context, id string, asked receipt.Requested, 
 	if err != nil {
 		return err
 	}
+	l.given.add(order)
 	switch err = l.Stdin.Send(ctx, order.Stdin); {
 	case err != nil || !order.Close:
 	case p.listed.Terminal:
