@@ -6,31 +6,42 @@
 """
 
 from ._async import AsyncClient, AsyncSandbox
+from ._async_process import AsyncProcess
+from ._commands import ExecOptions, Log, ProcessInfo, StartOptions
 from ._errors import ArchiveError, Problem, SealboxError, TransportError, VerificationError
 from ._pack import ArchiveInfo
-from ._protocol import Environment, FileInfo, Limits, Options, SandboxInfo, SandboxOptions, SnapshotInfo
+from ._protocol import Environment, FileChange, FileInfo, Limits, Options, SandboxInfo, SandboxOptions, SnapshotInfo
 from ._receipt import Keys, Receipt, check_chain, open_receipt
-from ._result import GuestError, LostVariable, NotKept, Output, OutputFile, Result
+from ._result import CommandResult, Exit, GuestError, LostVariable, NotKept, Output, OutputFile, Result
 from ._sync import Client, Sandbox
-from ._verify import verify
+from ._sync_process import Process
+from ._verify import verify, verify_process
 
 __all__ = [
     "ArchiveError",
     "ArchiveInfo",
     "AsyncClient",
+    "AsyncProcess",
     "AsyncSandbox",
     "Client",
+    "CommandResult",
     "Environment",
+    "ExecOptions",
+    "Exit",
+    "FileChange",
     "FileInfo",
     "GuestError",
     "Keys",
     "Limits",
+    "Log",
     "LostVariable",
     "NotKept",
     "Options",
     "Output",
     "OutputFile",
     "Problem",
+    "Process",
+    "ProcessInfo",
     "Receipt",
     "Result",
     "Sandbox",
@@ -38,9 +49,11 @@ __all__ = [
     "SandboxOptions",
     "SealboxError",
     "SnapshotInfo",
+    "StartOptions",
     "TransportError",
     "VerificationError",
     "check_chain",
     "open_receipt",
     "verify",
+    "verify_process",
 ]

@@ -1,18 +1,23 @@
 from __future__ import annotations
 
 import asyncio
+import json
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Iterable, Mapping
-from contextlib import aclosing
+from contextlib import aclosing, asynccontextmanager
 from typing import TYPE_CHECKING, Any, cast
 
 import httpx
 
+from . import _ports as ports
 from . import _protocol as protocol
+from ._async_process import AsyncProcess, execute, launch
+from ._commands import Command, ExecOptions, Job, ProcessInfo, StartOptions, start_body
+from ._errors import Problem, TransportError
 from ._local import Content, Destination, LocalPath, pieces, saving
 from ._pack import ArchiveInfo, Packer
 from ._paths import SandboxPath
 from ._receipt import KeySource, Receipt, check_chain
-from ._result import Result
+from ._result import CommandResult, Result
 from ._threads import consume_in_thread, produce_in_thread
 from ._unpack import unpack
 
@@ -100,13 +105,17 @@ class AsyncClient:
                 yield item
             address = protocol.next_page(route, page)
 
-    async def _stream(self, route: str) -> AsyncGenerator[bytes, None]:
-        request = self._connection.request("GET", route)
+    async def _open(self, route: str) -> httpx.Response:
         with protocol.transport_errors():
-            async with aclosing(await self._http.send(request, stream=True)) as response:
-                if not response.is_success:
-                    await response.aread()
-                async for chunk in protocol.checked(response).aiter_bytes():
+            response = await self._http.send(self._connection.request("GET", route), stream=True)
+            if not response.is_success:
+                await response.aread()
+        return protocol.checked(response)
+
+    async def _stream(self, route: str) -> AsyncGenerator[bytes, None]:
+        with protocol.transport_errors():
+            async with aclosing(await self._open(route)) as response:
+                async for chunk in response.aiter_bytes():
                     yield chunk
 
     async def _execute(self, execution: protocol.Execution) -> Result:
@@ -136,6 +145,57 @@ class AsyncSandbox(protocol.Handle):
 
     async def run(self, code: Content, **options: Unpack[protocol.Options]) -> Result:
         return await self._client._execute(protocol.Execution(self._client._connection, self, code, options))
+
+    async def exec(self, command: Command, **options: Unpack[ExecOptions]) -> CommandResult:
+        return await execute(self, Job(command, options))
+
+    async def start(self, command: Command, **options: Unpack[StartOptions]) -> AsyncProcess:
+        return (await launch(self, start_body(command, options)))[0]
+
+    def process(self, id: str) -> AsyncProcess:
+        return AsyncProcess(self, id)
+
+    async def processes(self) -> list[ProcessInfo]:
+        return list((await self._client._call("GET", self._route + "/processes")).json()["processes"])
+
+    async def url(self, port: int, *, ttl_seconds: int | None = None) -> str:
+        try:
+            body = protocol.body_of(port=port, ttl_seconds=ttl_seconds)
+            return str((await self._client._call("POST", self._route + "/previews", json=body)).json()["url"])
+        except Problem as problem:
+            ports.excuse_no_previews(problem)
+            return self.port_url(port)
+
+    def port_url(self, port: int, path: str = "/") -> str:
+        return str(ports.request(self._client._connection, self, port, path, {}).url)
+
+    async def fetch(self, port: int, path: str = "/", **options: Unpack[ports.FetchOptions]) -> httpx.Response:
+        request = ports.request(self._client._connection, self, port, path, options)
+        with protocol.transport_errors():
+            return ports.from_guest(await self._client._http.send(request, follow_redirects=False))
+
+    async def wait_for_port(self, port: int, timeout: float = 30) -> None:
+        for pause in ports.pauses(port, timeout):
+            with ports.not_yet():
+                await self.fetch(port, method="OPTIONS", timeout=max(timeout, 1))
+                return
+            await asyncio.sleep(pause)
+
+    @asynccontextmanager
+    async def watch(
+        self, path: SandboxPath | None = None, *, recursive: bool = False
+    ) -> AsyncIterator[AsyncIterator[protocol.FileChange]]:
+        async def changes(response: httpx.Response) -> AsyncGenerator[protocol.FileChange, None]:
+            events = protocol.Events()
+            with protocol.transport_errors():
+                async for chunk in response.aiter_bytes():
+                    for name, data in events.feed(chunk):
+                        if name == "change":
+                            yield json.loads(data)
+            raise TransportError("the server ended the watch")
+
+        async with aclosing(await self._client._open(self._watch(path, recursive))) as response:
+            yield changes(response)
 
     async def info(self) -> protocol.SandboxInfo:
         return cast(protocol.SandboxInfo, (await self._client._call("GET", self._route)).json())

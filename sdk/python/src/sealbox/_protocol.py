@@ -115,6 +115,11 @@ class FileInfo(_FileExtras):
     sha256: str
 
 
+class FileChange(TypedDict):
+    type: Literal["create", "write", "chmod", "remove", "rename"]
+    path: str
+
+
 class Node(TypedDict, total=False):
     version: str
     packages: list[dict[str, str]]
@@ -151,7 +156,7 @@ class Connection:
         if self.subject is not None:
             headers["Sealbox-Subject"] = self.subject.encode()
         # The server bounds a call, which may wait its turn and then run for an hour.
-        timeout = httpx.Timeout(None, connect=30).as_dict()
+        timeout = httpx.Timeout(arguments.pop("timeout", None), connect=30).as_dict()
         return httpx.Request(method, self._base + route, headers=headers, extensions={"timeout": timeout}, **arguments)
 
     def receipt(self, document: bytes, *, id: str | None = None, execution: str | None = None) -> Receipt:
@@ -186,6 +191,9 @@ class Handle:
 
     def _archive(self, path: SandboxPath | None) -> str:
         return with_query(self._route + "/archive", {"path": path})
+
+    def _watch(self, path: SandboxPath | None, recursive: bool) -> str:
+        return with_query(self._route + "/watch", {"path": path, "recursive": "true" if recursive else None})
 
 
 def route(*segments: str) -> str:
@@ -276,6 +284,32 @@ def _body(code: Content, options: dict[str, Any]) -> dict[str, Any]:
     return body
 
 
+class Events:
+    """A reader of server-sent events."""
+
+    def __init__(self) -> None:
+        self._pending = bytearray()
+        self._event = ""
+        self._data: list[bytes] = []
+
+    def feed(self, chunk: bytes) -> Iterator[tuple[str, bytes]]:
+        """Yields the name and data of each event that these bytes complete. It raises one that is a problem."""
+        *ends, rest = chunk.split(b"\n")
+        for end in ends:
+            line, self._pending = bytes(self._pending + end).rstrip(b"\r"), bytearray()
+            name, _, value = line.partition(b":")
+            if name == b"event":
+                self._event = value.strip().decode()
+            elif name == b"data":
+                self._data.append(value.removeprefix(b" "))
+            elif not line and self._data:
+                data, self._data = b"\n".join(self._data), []
+                if self._event == "problem":
+                    raise _problem(data)
+                yield self._event, data
+        self._pending += rest
+
+
 class Execution:
     """One call: its request, and a reader of the answer, streamed or not."""
 
@@ -285,9 +319,7 @@ class Execution:
         self._body = _body(code, {name: value for name, value in options.items() if value is not None})
         self._options = options
         self._relays = {"stdout": _Relay(options.get("on_stdout")), "stderr": _Relay(options.get("on_stderr"))}
-        self._pending = bytearray()
-        self._event = ""
-        self._data: list[bytes] = []
+        self._events = Events()
         self._result: bytes | None = None
 
         headers = {}
@@ -304,24 +336,12 @@ class Execution:
 
     def feed(self, chunk: bytes) -> None:
         """Takes the next bytes of an event stream."""
-        *ends, rest = chunk.split(b"\n")
-        for end in ends:
-            line, self._pending = bytes(self._pending + end).rstrip(b"\r"), bytearray()
-            name, _, value = line.partition(b":")
-            if name == b"event":
-                self._event = value.strip().decode()
-            elif name == b"data":
-                self._data.append(value.removeprefix(b" "))
-            elif not line and self._data:
-                self._handle(self._event, b"\n".join(self._data))
-                self._data = []
-        self._pending += rest
+        for event, data in self._events.feed(chunk):
+            self._handle(event, data)
 
     def _handle(self, event: str, data: bytes) -> None:
         if event == "result":
             self._result = data
-        elif event == "problem":
-            raise _problem(data)
         elif event in self._relays:
             chunk = json.loads(data)
             self._relays[event].add(base64.b64decode(chunk.get("base64", "")) or chunk["text"].encode())

@@ -139,6 +139,35 @@ class Result:
         return f"<div>{''.join(parts)}<small>{html.escape(' · '.join(notes))}</small></div>"
 
 
+@dataclass(frozen=True)
+class Exit:
+    """How a process ended, verified. `json` is the document as it came, to save for `sealbox verify`."""
+
+    id: str
+    status: Literal["exited", "timeout", "out_of_memory", "killed"]
+    exit_code: int | None
+    signal: int | None
+    limit_hit: str | None
+    reason: str | None  # why the server ended it, if not for a limit
+    receipt: Receipt = field(repr=False)
+    json: str = field(repr=False)
+
+    @property
+    def ok(self) -> bool:
+        """It exited with 0."""
+        return self.status == "exited" and self.exit_code == 0
+
+
+@dataclass(frozen=True)
+class CommandResult(Exit):
+    """How a command ended, with all of its output, verified."""
+
+    stdout: str
+    stderr: str
+    stdout_bytes: bytes = field(repr=False)
+    stderr_bytes: bytes = field(repr=False)
+
+
 class _Stream:
     """Gives raw output out as text, a stretch at a time. A character may span two stretches."""
 

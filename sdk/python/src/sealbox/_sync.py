@@ -1,17 +1,23 @@
 from __future__ import annotations
 
+import json
+import time
 from collections.abc import Generator, Iterable, Iterator, Mapping
-from contextlib import closing
+from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING, Any, cast
 
 import httpx
 
+from . import _ports as ports
 from . import _protocol as protocol
+from ._commands import Command, ExecOptions, Job, ProcessInfo, StartOptions, start_body
+from ._errors import Problem, TransportError
 from ._local import Content, Destination, LocalPath, pieces, saving
 from ._pack import ArchiveInfo, Packer
 from ._paths import SandboxPath
 from ._receipt import KeySource, Receipt, check_chain
-from ._result import Result
+from ._result import CommandResult, Result
+from ._sync_process import Process, execute, launch
 from ._unpack import unpack
 
 if TYPE_CHECKING:
@@ -110,12 +116,17 @@ class Client:
             yield from page[name]
             address = protocol.next_page(route, page)
 
-    def _stream(self, route: str) -> Generator[bytes, None, None]:
-        request = self._connection.request("GET", route)
-        with protocol.transport_errors(), closing(self._http.send(request, stream=True)) as response:
+    def _open(self, route: str, **arguments: Any) -> httpx.Response:
+        """Returns a successful response, for the caller to read and close."""
+        with protocol.transport_errors():
+            response = self._http.send(self._connection.request("GET", route, **arguments), stream=True)
             if not response.is_success:
                 response.read()
-            yield from protocol.checked(response).iter_bytes()
+        return protocol.checked(response)
+
+    def _stream(self, route: str) -> Generator[bytes, None, None]:
+        with protocol.transport_errors(), closing(self._open(route)) as response:
+            yield from response.iter_bytes()
 
     def _execute(self, execution: protocol.Execution) -> Result:
         with protocol.transport_errors(), closing(self._http.send(execution.request, stream=True)) as response:
@@ -143,6 +154,65 @@ class Sandbox(protocol.Handle):
 
     def run(self, code: Content, **options: Unpack[protocol.Options]) -> Result:
         return self._client._execute(protocol.Execution(self._client._connection, self, code, options))
+
+    def exec(self, command: Command, **options: Unpack[ExecOptions]) -> CommandResult:
+        """Runs a line for bash, or a list of a program and its arguments, to its end. An interrupt kills it."""
+        return execute(self, Job(command, options))
+
+    def start(self, command: Command, **options: Unpack[StartOptions]) -> Process:
+        """Starts a command that runs on beside the cells, whatever becomes of this client."""
+        return launch(self, start_body(command, options))[0]
+
+    def process(self, id: str) -> Process:
+        """Returns a handle on a process that exists."""
+        return Process(self, id)
+
+    def processes(self) -> list[ProcessInfo]:
+        """Lists those that run or have ended lately, oldest first."""
+        return list(self._client._call("GET", self._route + "/processes").json()["processes"])
+
+    def url(self, port: int, *, ttl_seconds: int | None = None) -> str:
+        """Returns an expiring link to a port, for a browser. On a server without previews it is `port_url`."""
+        try:
+            body = protocol.body_of(port=port, ttl_seconds=ttl_seconds)
+            return str(self._client._call("POST", self._route + "/previews", json=body).json()["url"])
+        except Problem as problem:
+            ports.excuse_no_previews(problem)
+            return self.port_url(port)
+
+    def port_url(self, port: int, path: str = "/") -> str:
+        """Returns where the API serves a port, to HTTP and WebSocket clients that send the token."""
+        return str(ports.request(self._client._connection, self, port, path, {}).url)
+
+    def fetch(self, port: int, path: str = "/", **options: Unpack[ports.FetchOptions]) -> httpx.Response:
+        """Sends a request to a port, and returns the reply whatever its status. No receipt covers it."""
+        request = ports.request(self._client._connection, self, port, path, options)
+        with protocol.transport_errors():
+            return ports.from_guest(self._client._http.send(request, follow_redirects=False))
+
+    def wait_for_port(self, port: int, timeout: float = 30) -> None:
+        """Returns once a port answers an OPTIONS request, with any status."""
+        for pause in ports.pauses(port, timeout):
+            with ports.not_yet():
+                self.fetch(port, method="OPTIONS", timeout=max(timeout, 1))
+                return
+            time.sleep(pause)
+
+    @contextmanager
+    def watch(
+        self, path: SandboxPath | None = None, *, recursive: bool = False
+    ) -> Iterator[Iterator[protocol.FileChange]]:
+        """Gives the changes in a folder, or the workspace, from the start of the `with` block on."""
+
+        def changes(response: httpx.Response) -> Iterator[protocol.FileChange]:
+            events = protocol.Events()
+            with protocol.transport_errors():
+                for chunk in response.iter_bytes():
+                    yield from (json.loads(data) for name, data in events.feed(chunk) if name == "change")
+            raise TransportError("the server ended the watch")
+
+        with closing(self._client._open(self._watch(path, recursive))) as response:
+            yield changes(response)
 
     def info(self) -> protocol.SandboxInfo:
         return cast(protocol.SandboxInfo, self._client._call("GET", self._route).json())

@@ -8,7 +8,7 @@ from ._errors import VerificationError
 from ._json import Members, digest, parse, sha256, text_of
 from ._paths import normalized
 from ._receipt import KeySource, Receipt, open_receipt
-from ._result import Result, result_of
+from ._result import Exit, Result, result_of
 
 _SIGNED_IF_PRESENT = ("exit_code", "signal", "truncated", "limit_hit", "generation", "rolled_back")
 
@@ -39,18 +39,60 @@ def verify(
     asked = receipt.requested
     if request is not None:
         _check_request(request, asked)
-    _demand("subject", subject is None or asked.get("subject", "") == subject)
     one_shot = request is not None and not sandbox
-    if one_shot or sandbox:
-        _demand("sandbox", asked.get("sandbox", "") == (sandbox or ""))
-    if one_shot or sandbox_env is not None:
-        made_with = digest(dict(sandbox_env)) if sandbox_env else None
-        _demand("sandbox_env", asked.get("sandbox_variables_sha256") == made_with)
+    if one_shot:
+        sandbox, sandbox_env = "", sandbox_env or {}
+    _check_place(asked, subject, sandbox if one_shot else sandbox or None, sandbox_env)
     if (fresh or one_shot) and not receipt.fresh:
         raise VerificationError("fresh", "was demanded, but earlier code may have shaped the call")
     if self_contained and not receipt.self_contained:
         raise VerificationError("self_contained", "was demanded, but the call had the variables of earlier calls")
     return result_of(fields, receipt, text_of(document))
+
+
+def verify_process(
+    document: bytes | str,
+    key: KeySource,
+    *,
+    request: Mapping[str, Any] | None = None,
+    sandbox: str | None = None,
+    sandbox_env: Mapping[str, str] | None = None,
+    subject: str | None = None,
+) -> Exit:
+    """Returns how a process ended, if a trusted key signed that. `request` is the body that started it."""
+    reply = Members("", parse(document))
+    receipt = open_receipt(reply.nested("receipt").left, key)
+    reply.require(receipt.kind == "process_end", "receipt", f"records a {receipt.kind}, not the end of a process")
+    seen = receipt.observed
+    reply.equal("id", seen["process"])
+    ending: dict[str, Any] = {name: seen.get(name) for name in ("status", "exit_code", "signal", "limit_hit", "reason")}
+    for name, signed in ending.items():
+        reply.require(digest(reply.left.get(name)) == digest(signed), name)
+    if request is not None:
+        _check_command(request, receipt.requested)
+    _check_place(receipt.requested, subject, sandbox, sandbox_env)
+    return Exit(id=seen["process"], receipt=receipt, json=text_of(document), **ending)
+
+
+def _check_place(
+    asked: dict[str, Any], subject: str | None, sandbox: str | None, sandbox_env: Mapping[str, str] | None
+) -> None:
+    _demand("subject", subject in (None, asked.get("subject", "")))
+    _demand("sandbox", sandbox in (None, asked.get("sandbox", "")))
+    if sandbox_env is not None:
+        made_with = digest(dict(sandbox_env)) if sandbox_env else None
+        _demand("sandbox_env", asked.get("sandbox_variables_sha256") == made_with)
+
+
+def _check_command(request: Mapping[str, Any], asked: dict[str, Any]) -> None:
+    argv, timeout = request.get("argv"), request.get("timeout_seconds")
+    _demand("nonce", asked.get("nonce", "") == request.get("nonce", ""))
+    _demand("command", asked.get("code_sha256") == sha256(request.get("command", "")))
+    _demand("argv", asked.get("arguments_sha256") == (digest(["", *argv]) if argv else None))
+    _demand("env", asked.get("variables_sha256") == digest(request.get("env", {})))
+    _demand("cwd", asked.get("cwd", "") == request.get("cwd", ""))
+    _demand("terminal", asked.get("verb") == ("terminal" if request.get("terminal") else None))
+    _demand("timeout", not timeout or 0 < asked.get("limits", {}).get("timeout_seconds", 0) <= timeout)
 
 
 def _check_result(result: Members, receipt: Receipt) -> None:
