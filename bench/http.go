@@ -28,7 +28,7 @@ func (c *connections) post(path, token string, body []byte) []byte {
 	return append(fmt.Appendf(nil, head, path, c.address, token, len(body)), body...)
 }
 
-// send returns the whole body of the reply, which must be a 200.
+// send returns the whole body of the reply, which must be a success.
 func (c *connections) send(request []byte) (body []byte, err error) {
 	var conn *connection
 	select {
@@ -59,7 +59,7 @@ func (c *connection) exchange(request []byte) ([]byte, error) {
 	defer response.Body.Close()
 	body := make([]byte, max(response.ContentLength, 0))
 	_, err = io.ReadFull(response.Body, body)
-	if err == nil && response.StatusCode != http.StatusOK {
+	if err == nil && response.StatusCode/100 != 2 {
 		err = fmt.Errorf("%s: %s", response.Status, body)
 	}
 	return body, err

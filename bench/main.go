@@ -38,6 +38,7 @@ var served = []measurement[*server]{
 	{"pandas", (*server).pandas},
 	{"callers", (*server).callers},
 	{"cell", (*server).cell},
+	{"true", (*server).runTrue},
 	{"idle", (*server).idle},
 	{"untouched", (*server).untouched},
 	{"entries", (*server).entries},
@@ -54,6 +55,7 @@ var apart = []measurement[*bench]{
 	{"growth", (*bench).growth},
 	{"ledger", (*bench).ledger},
 	{"crowd", (*bench).crowd},
+	{"stdout", (*bench).stdout},
 	{"ports", (*bench).ports},
 }
 

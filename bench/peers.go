@@ -26,11 +26,13 @@ func expect(stdout string, command func() *exec.Cmd) task {
 	}
 }
 
+func (b *bench) inBubblewrap(argv ...string) *exec.Cmd {
+	walls := []string{"--unshare-all", "--die-with-parent", "--ro-bind", "/", "/", "--proc", "/proc", "--dev", "/dev"}
+	return exec.CommandContext(b.ctx, "bwrap", append(walls, argv...)...)
+}
+
 func (b *bench) bubblewrap(j job) task {
-	return expect(j.stdout, func() *exec.Cmd {
-		return exec.CommandContext(b.ctx, "bwrap", "--unshare-all", "--die-with-parent",
-			"--ro-bind", "/", "/", "--proc", "/proc", "--dev", "/dev", b.python, "-c", j.code)
-	})
+	return expect(j.stdout, func() *exec.Cmd { return b.inBubblewrap(b.python, "-c", j.code) })
 }
 
 func (b *bench) runscDo(j job) task {
