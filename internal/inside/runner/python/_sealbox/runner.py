@@ -19,8 +19,8 @@ if TYPE_CHECKING:
 def warm(libraries: list[str], many_forks: bool) -> None:
     """In the zygote, do once what each guest would otherwise do for itself."""
     if many_forks:
-        # To import these would take a call in state `variables` longer than all else that it does.
-        from . import reads, variables, watchers  # noqa: F401
+        # To import these would take a process, or a call in state `variables`, longer than all else that it does.
+        from . import program, reads, variables, watchers  # noqa: F401
         from .saved import classes, functions, instances, pickling, saving  # noqa: F401
     preload.warm(libraries)
     if many_forks:
