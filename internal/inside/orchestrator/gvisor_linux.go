@@ -150,7 +150,8 @@ func (v *gVisor) sampleProcesses() (used usage) {
 			break
 		}
 	}
-	v.tasks = max(v.tasks, used.tasks, uint32(len(processes)))
+	used.tasks = max(used.tasks, uint32(len(processes)))
+	v.tasks = max(v.tasks, used.tasks)
 	return used
 }
 
