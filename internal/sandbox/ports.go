@@ -2,6 +2,8 @@ package sandbox
 
 import (
 	"context"
+	"errors"
+	"io"
 	"sync"
 	"time"
 
@@ -32,7 +34,17 @@ type ports struct {
 // A Connection reaches a port. It closes when its sandbox pauses, or leaves its box.
 type Connection struct {
 	*box.Connection
+	ctx context.Context
 	end context.CancelCauseFunc
+}
+
+// Read says why, if the server has closed the connection.
+func (c *Connection) Read(p []byte) (int, error) {
+	n, err := c.Connection.Read(p)
+	if errors.Is(err, io.ErrClosedPipe) {
+		err = context.Cause(c.ctx)
+	}
+	return n, err
 }
 
 // Close gives up the connection's place too.
@@ -52,7 +64,7 @@ func (s *Sandbox) Connect(ctx context.Context, port uint16, wake func(context.Co
 		return nil, problem.Busy("the tenant has %d connections to ports: close some", tenantConnections)
 	}
 	ctx, end := context.WithCancelCause(ctx)
-	c := &Connection{end: end}
+	c := &Connection{ctx: ctx, end: end}
 	lease, err := s.ports.add(c)
 	if err == nil {
 		c.Connection, err = lease.Connect(ctx, port)

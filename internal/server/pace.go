@@ -19,6 +19,8 @@ const (
 	slowestRate = 4 << 10
 	// writePiece is how much of a reply a client must take within the patience.
 	writePiece = 128 << 10
+	// A reader may pause for so many times as long as a writer: TCP hides its progress.
+	readerPatience = 6
 )
 
 // pacedBody fails a request's body that stalls or trickles. Only time spent
@@ -72,8 +74,7 @@ type reply struct {
 
 // pace puts deadlines on a request, which must be the caller's own copy.
 func pace(w http.ResponseWriter, r *http.Request, patience time.Duration) *reply {
-	// A reader may pause for longer than a writer: TCP hides its progress.
-	paced := &reply{ResponseWriter: w, control: http.NewResponseController(w), patience: 6 * patience}
+	paced := &reply{ResponseWriter: w, control: http.NewResponseController(w), patience: readerPatience * patience}
 	if r.ContentLength != 0 {
 		paced.body = &pacedBody{ReadCloser: r.Body, control: paced.control, patience: patience}
 		r.Body = paced.body

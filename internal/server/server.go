@@ -174,7 +174,7 @@ func (s *Server) listen(context.Context) error {
 		handler = s.node.Wrap(handler)
 	}
 	at, err := s.serve(c.Listen, &http.Server{
-		Handler: s.metered(discardLateBody(handler, c.ClientTimeout)), TLSConfig: secure,
+		Handler: s.metered(paceUpgrades(discardLateBody(handler, c.ClientTimeout), readerPatience*c.ClientTimeout)), TLSConfig: secure,
 		HTTP2: &http.HTTP2Config{MaxReadFrameSize: 64 << 10, MaxReceiveBufferPerStream: unreadBytes, MaxReceiveBufferPerConnection: unreadBodies * unreadBytes},
 	})
 	if err != nil {

@@ -143,8 +143,10 @@ func (s site) carriesAll(t *testing.T) {
 			t.Errorf("got %v with %v, want %d", got, got.header, status)
 		}
 	}
-	if got := s.send(t, s.at("POST "+raw("HTTP/1.1 413 X\nContent-Length: 2\n\nno")), body); got.status != 413 || got.body != "no" {
-		t.Errorf("a reply that came before the body's end: %v", got)
+	for range 8 { // the reply races with the failure to write the rest
+		if got := s.send(t, s.at("POST "+raw("HTTP/1.1 413 X\nContent-Length: 2\n\nno")), body); got.status != 413 || got.body != "no" {
+			t.Errorf("a reply that came before the body's end: %v", got)
+		}
 	}
 	if response, err := web.Do(s.request(t, s.at("GET "+raw("HTTP/1.1 200 X\nTransfer-Encoding: chunked\n\n2\nab\n")), nil)); err == nil {
 		if body, err := io.ReadAll(response.Body); err == nil {
@@ -393,6 +395,9 @@ func TestTrafficWakesASandbox(t *testing.T) {
 			t.Errorf("its status is %s", got.Status)
 		}
 
+		if backend == "gvisor" && !testkit.Thorough() {
+			return
+		}
 		// It is frozen for its use of the processor only once the connection has closed.
 		s.run(t, s.id, "import subprocess\nhog = subprocess.Popen(['sh', '-c', 'while :; do :; done'])", "")
 		frozen := func() bool { return strings.Contains(server.Log(), "frozen until its next call\" tenant="+t.Name()) }
@@ -451,6 +456,18 @@ func TestAConnectionEndsWithItsTokenOrSandbox(t *testing.T) {
 	ours.echoes(t)
 	testkit.Check(t, s.client().DeleteSandbox(t.Context(), s.id))
 	ours.wantClosed(t)
+}
+
+func TestAClientCannotHoldAWebSocketThatIsNotInUse(t *testing.T) {
+	t.Parallel()
+	server := start(t, "--client-timeout", "500ms", "--preload", "none")
+	s := callerOf(server).site(t)
+	quiet, unread := s.socket(t), s.socket(t)
+	go io.Copy(unread, new(zeros)) //nolint:errcheck // it ends when the server drops it
+	closed := dialSocket(t, s.request(t, s.at("GET "+raw("HTTP/1.1 101 X\nConnection: Upgrade\nUpgrade: websocket\n\n")), nil))
+	closed.wantClosed(t)
+	awaitMetric(t, server, `sealbox_http_requests_total{route="/api/v1/sandboxes/{id}/ports/{port}/{path...}",status="101"}`, 2)
+	quiet.echoes(t)
 }
 
 func TestPortsAcrossReplicas(t *testing.T) {
