@@ -142,12 +142,12 @@ test("commands", async (t) => {
   assert.deepEqual([done.exitCode, done.stdout, done.stderr], [0, "ab /home/user/sub\n", "e\n"]);
   assert.equal(await files.read("made"), "made\n");
   await assert.rejects(commands.run("echo no >&2; exit 3"), (e) => e instanceof CommandExitError && e.exitCode === 3 && e.stderr === "no\n");
-  await assert.rejects(commands.run("true", { cwd: "/absent" }), /\/absent does not exist/);
+  await assert.rejects(commands.run("true", { cwd: "/absent" }), /"\/absent" does not exist/);
 
   await assert.rejects(commands.run("sleep 600", { timeoutMs: 300 }), TimeoutError);
   await eventually(async () => (await commands.list()).length === 0);
   const flood = await commands.run("head -c 9000000 /dev/zero");
-  assert.deepEqual([flood.stdout.length, flood.stderr], [8 << 20, "\n[sealbox] Only the first 8388608 bytes of stdout were kept.\n"]);
+  assert.deepEqual([flood.stdout.length, flood.stderr], [9_000_000, ""]);
 });
 
 test("background commands leave the sandbox free", async (t) => {
@@ -179,8 +179,10 @@ test("background commands leave the sandbox free", async (t) => {
   await assert.rejects(sleeper.wait(), { exitCode: -1, error: "signal: killed" });
 
   const last = await commands.run("sleep 600", background);
+  await sandbox.runCode("import os; os.kill(os.getpid(), 9)");
+  assert.deepEqual((await commands.list()).map((p) => p.pid), [last.pid], "it ended with the interpreter");
   await sandbox.kill();
-  await assert.rejects(last.wait(), TimeoutError);
+  await assert.rejects(last.wait(), (e) => e instanceof TimeoutError && /was killed or reached its end/.test(e.message));
 });
 
 test("the policy judges code, commands, their stdin, variables and uploads", async (t) => {
@@ -203,8 +205,7 @@ test("the policy judges code, commands, their stdin, variables and uploads", asy
 test("what is not supported says so", async (t) => {
   const sandbox = await open(t);
   for (const attempt of [
-    () => sandbox.files.watchDir(".", () => {}),
-    () => sandbox.pty.create({ cols: 80, rows: 24, onData: () => {} }),
+    () => sandbox.files.write("a", "", { metadata: { a: "b" } }),
     () => sandbox.commands.run("id", { user: "root" }),
     () => sandbox.files.read("a", { user: "root" }),
     () => Sandbox.create({ network: { allowOut: ["127.0.0.1"] } }),
@@ -223,6 +224,7 @@ test("a token chooses what is kept", async (t) => {
     assert.equal((await sandbox.commands.run("pwd", { cwd: "/tmp" })).stdout, "/tmp\n");
     await assert.rejects(sandbox.commands.run("exit 4"), { exitCode: 4 });
     await assert.rejects(sandbox.commands.run("cat", { stdin: true }), /keeps its processes/);
+    await assert.rejects(sandbox.pty.create({ cols: 80, rows: 24, onData: () => {} }), /keeps its processes/);
     if (apiKey === tokens.none) await assert.rejects(sandbox.files.write("a", ""), /keeps nothing/);
   }
 });

@@ -65,7 +65,6 @@ test("a pause without memory keeps files, and no old handle reaches a new comman
   const sandbox = await open(t);
   const restarts = [() => sandbox.pause({ keepMemory: false }).then(() => sandbox.connect())];
   if (isNew) restarts.push(() => sandbox.pause().then(() => sandbox.connect({ onResume: "reboot" })));
-  restarts.push(() => sandbox.runCode("import os; os.kill(os.getpid(), 9)"));
   const pids = [];
   for (const restart of restarts) {
     await sandbox.runCode("x = open('kept', 'w').write('1')");

@@ -2,7 +2,7 @@
 import assert from "node:assert/strict";
 import { describe, test } from "node:test";
 
-import { Sandbox } from "@e2b/code-interpreter";
+import { NotFoundError, Sandbox, SandboxNotRunningError } from "@e2b/code-interpreter";
 
 import { eventually, isPNG } from "./common.js";
 
@@ -92,6 +92,71 @@ describe("a sandbox", { concurrency: 2 }, () => {
     ]);
     const { mode, owner, group } = await files.getInfo("d/run");
     assert.deepEqual([mode, owner, group, (await files.getInfo("/tmp")).permissions], [0o750, "user", "user", "dtrwxrwxrwx"]);
+  });
+
+  test("terminals", async (t) => {
+    const { pty, commands } = await open(t);
+    let screen = "";
+    const onData = (data) => void (screen += Buffer.from(data));
+    const type = (pid, text) => pty.sendInput(pid, Buffer.from(text));
+    const first = await pty.create({ cols: 81, rows: 25, envs: { WORD: "kept" }, cwd: "/tmp", onData });
+    await type(first.pid, "echo $WORD:$(tput cols):$PWD:$(whoami) >&2\n");
+    await eventually(() => screen.includes("kept:81:/tmp:user\r\n"));
+    await first.disconnect();
+
+    screen = "";
+    const again = await pty.connect(first.pid, { onData });
+    await pty.resize(first.pid, { cols: 120, rows: 40 });
+    await type(first.pid, "sh -c 'stty size; exec sleep 600'\n");
+    await eventually(() => screen.includes("40 120"));
+    await type(first.pid, "\x03");
+    await eventually(() => screen.includes("^C"));
+    await type(first.pid, "exit 0\n");
+    assert.deepEqual([(await again.wait()).exitCode, again.stdout, screen.includes("kept:")], [0, "", false]);
+
+    const second = await pty.create({ cols: 80, rows: 24, onData });
+    assert.deepEqual((await commands.list()).map((p) => [p.pid, p.cmd]), [[second.pid, "/bin/bash"]]);
+    await assert.rejects(type(second.pid, "echo FORBIDDEN\n"), /not here/);
+    assert.deepEqual([await pty.kill(second.pid), await pty.kill(second.pid)], [true, false]);
+    await assert.rejects(commands.run(`kill -0 ${second.pid}`), { exitCode: 1 });
+    await assert.rejects(pty.create({ cols: 0, rows: 24, onData }), /cols and rows must be from 1/);
+  });
+
+  test("watching a folder", async (t) => {
+    const sandbox = await open(t);
+    const { files } = sandbox;
+    await files.write("w/old", "1");
+    const [near, deep] = [[], []];
+    const watch = await files.watchDir("w", (e) => void near.push(`${e.type} ${e.name}`));
+    let ending;
+    await files.watchDir("w", (e) => void deep.push(e), { recursive: true, includeEntry: true, onExit: (error) => void (ending = error) });
+    await files.write("w/old", "2");
+    await files.write("beside", "1");
+    await files.rename("w/old", "w/new");
+    await sandbox.commands.run("chmod 600 w/new");
+    await files.remove("w/new");
+    const cell = sandbox.runCode("import os, time\nos.mkdir('w/d')\nopen('w/d/log', 'w').write('abc')\nwhile not os.path.exists('go'): time.sleep(0.02)");
+    await eventually(() => deep.some((e) => e.type === "write" && e.name === "d/log" && e.entry.size === 3) && near.includes("create d"));
+    await files.write("go", "");
+    await cell;
+    assert.deepEqual(near.toSorted(), ["chmod new", "create d", "create new", "remove new", "rename old", "write new", "write old"]);
+    await watch.stop();
+
+    await assert.rejects(files.watchDir("absent", () => {}), NotFoundError);
+    await assert.rejects(files.watchDir("go", () => {}), /not a folder/);
+    await sandbox.kill();
+    await eventually(() => ending);
+    assert.ok(ending instanceof SandboxNotRunningError && /was killed/.test(ending.message), ending);
+  });
+
+  test("a command says that its sandbox was killed, or came to its end", async (t) => {
+    for (const end of [(sandbox) => sandbox.kill(), (sandbox) => sandbox.setTimeout(1000)]) {
+      const sandbox = await open(t);
+      const command = await sandbox.commands.run("sleep 600", { background: true });
+      await end(sandbox);
+      await assert.rejects(command.wait(), (error) => error instanceof SandboxNotRunningError && /was killed or reached its end/.test(error.message));
+      await assert.rejects(sandbox.files.list("."), SandboxNotRunningError);
+    }
   });
 
   test("figures have their data, and saved pictures are shown", async (t) => {

@@ -266,3 +266,19 @@ func TestQuietCommandsHoldNoSlot(t *testing.T) {
 func frame(message string) string {
 	return string(binary.BigEndian.AppendUint32([]byte{0}, uint32(len(message)))) + message
 }
+
+func TestAnE2BWatcherIsPolledThroughItsOwnSandboxAlone(t *testing.T) {
+	s := shared(t)
+	own, other := newE2BSandbox(t, s, "X-API-Key", s.Token), newE2BSandbox(t, s, "X-API-Key", s.Token)
+	ask := func(token, method, body string) reply {
+		return post(t, s.URL+"/filesystem.Filesystem/"+method, body, "X-Access-Token", token)
+	}
+	watcher := ask(own.EnvdAccessToken, "CreateWatcher", `{"path": "/tmp"}`).want(t, 200).Body
+	ask(own.EnvdAccessToken, "MakeDir", `{"path": "/tmp/new"}`).want(t, 200)
+	ask(other.EnvdAccessToken, "GetWatcherEvents", watcher).want(t, 404)
+	ask(other.EnvdAccessToken, "RemoveWatcher", watcher).want(t, 404)
+	ask(own.EnvdAccessToken, "GetWatcherEvents", watcher).want(t, 200, `{"events":[{"name":"new","type":"EVENT_TYPE_CREATE"}]}`)
+	ask(own.EnvdAccessToken, "GetWatcherEvents", watcher).want(t, 200, `{"events":[]}`)
+	ask(own.EnvdAccessToken, "RemoveWatcher", watcher).want(t, 200)
+	ask(own.EnvdAccessToken, "GetWatcherEvents", watcher).want(t, 404, "no such watcher")
+}

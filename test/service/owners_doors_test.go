@@ -203,11 +203,16 @@ func e2bInsideOwnerCases() map[string]ownerCase {
 	add(file+"MakeDir", `{"path": "new"}`, probe{})
 	add(file+"Move", `{"source": "hidden", "destination": "new"}`, probe{})
 	add(file+"Remove", `{"path": "hidden"}`, probe{})
+	add(file+"WatchDir", connectFrame(`{"path": "hidden"}`), probe{status: 400, secret: "not a folder"}) // a watch would keep the reply open
+	add(file+"CreateWatcher", `{"path": "."}`, probe{secret: "watcherId"})
+	add(file+"GetWatcherEvents", `{"watcherId": "absent"}`, probe{status: 404})
+	add(file+"RemoveWatcher", `{"watcherId": "absent"}`, probe{status: 404})
 	add(file+"{unsupported}", "{}", probe{status: 400})
 	add(command+"Start", connectFrame(`{"process": {"cmd": "cat", "args": ["hidden"]}}`), probe{secret: "aGlkZGVu"})
 	add(command+"Connect", connectFrame(`{"process": {"pid": 99999}}`), probe{status: 404}) // one that runs would keep the reply open
 	add(command+"List", `{"tag": "tagged"}`, probe{secret: "tagged"})
 	add(command+"SendInput", `{"process": {"tag": "tagged"}, "input": {"stdin": "aGk="}}`, probe{})
+	add(command+"Update", `{"process": {"tag": "tagged"}, "pty": {"size": {"cols": 9, "rows": 9}}}`, probe{status: 400, secret: "no terminal"})
 	add(command+"CloseStdin", `{"process": {"tag": "tagged"}}`, probe{})
 	add(command+"SendSignal", `{"process": {"tag": "tagged"}, "signal": "SIGNAL_SIGKILL"}`, probe{})
 	add(command+"{unsupported}", "{}", probe{status: 400})

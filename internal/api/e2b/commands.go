@@ -37,9 +37,11 @@ func (c *processConfig) request() client.ProcessRequest {
 	return client.ProcessRequest{Argv: append([]string{c.Cmd}, c.Args...)}
 }
 
+type terminal struct{ Size client.Terminal }
+
 type startRequest struct {
 	Process processConfig
-	PTY     any
+	PTY     *terminal
 	Tag     string
 	Stdin   bool
 }
@@ -50,8 +52,8 @@ func (r *request) start() error {
 		return err
 	}
 	switch {
-	case in.PTY != nil:
-		return door.Invalidf("a terminal (pty) is not supported: use commands.run")
+	case in.PTY != nil && r.state != client.StateMemory:
+		return needsMemory("a terminal")
 	case in.Process.Cmd == "":
 		return door.Invalidf("process.cmd is required")
 	}
@@ -71,6 +73,9 @@ func (r *request) start() error {
 		listed.Config = processConfig{Cmd: in.Process.Cmd}
 	}
 	asked.Env, asked.Cwd, asked.TimeoutSeconds, asked.CloseStdin = env, call.Request.Cwd, call.Request.Limits.TimeoutSeconds, !in.Stdin
+	if in.PTY != nil {
+		asked.Terminal, asked.CloseStdin = &in.PTY.Size, false
+	}
 	running, err := r.service.Engine.Start(r.Context(), r.caller.Principal, r.sandbox.ID, asked, listed)
 	if err != nil {
 		return err
@@ -86,10 +91,8 @@ type commandRequest struct {
 		PID int
 		Tag string
 	}
-	Input struct {
-		Stdin door.Bytes
-		PTY   any
-	}
+	Input  struct{ Stdin, PTY door.Bytes }
+	PTY    *terminal
 	Signal string
 }
 
@@ -100,6 +103,9 @@ func listing(running *sandbox.Process) process {
 }
 
 func (r *request) runningCommands() ([]*sandbox.Process, error) {
+	if r.state != client.StateMemory {
+		return nil, needsMemory("listing or reaching a command")
+	}
 	all, err := r.service.Engine.Processes(r.Context(), r.caller.Principal, r.sandbox.ID)
 	return slices.DeleteFunc(all, func(p *sandbox.Process) bool { return !p.Running() }), err
 }
@@ -115,7 +121,7 @@ func (r *request) find(in commandRequest) (*sandbox.Process, error) {
 	return nil, cmp.Or[error](err, &refusal{"not_found", "no such command is running"})
 }
 
-func (r *request) watch() error {
+func (r *request) attach() error {
 	var in commandRequest
 	if err := r.readFrame(&in); err != nil {
 		return err
@@ -148,10 +154,15 @@ func (r *request) tell(in commandRequest, order sandbox.Order) (any, error) {
 }
 
 func (r *request) sendInput(in commandRequest) (any, error) {
-	if in.Input.PTY != nil {
-		return nil, door.Invalidf("a terminal (pty) is not supported")
+	return r.tell(in, sandbox.Order{Stdin: append(in.Input.Stdin, in.Input.PTY...)})
+}
+
+func (r *request) resize(in commandRequest) (any, error) {
+	running, err := r.find(in)
+	if err == nil && in.PTY != nil {
+		err = r.service.Engine.Resize(running, in.PTY.Size)
 	}
-	return r.tell(in, sandbox.Order{Stdin: in.Input.Stdin})
+	return object{}, err
 }
 
 func (r *request) closeStdin(in commandRequest) (any, error) {

@@ -72,11 +72,17 @@ func Routes(s *api.Service) []api.Route {
 	inside(post, "/filesystem.Filesystem/Move", rpcError, unary((*request).move))
 	inside(post, "/filesystem.Filesystem/ListDir", rpcError, unary((*request).listDir))
 	inside(post, "/filesystem.Filesystem/Remove", rpcError, unary((*request).remove))
+	watches := new(polledWatches)
+	inside(post, "/filesystem.Filesystem/WatchDir", rpcError, (*request).watchDir)
+	inside(post, "/filesystem.Filesystem/CreateWatcher", rpcError, unary(watches.create))
+	inside(post, "/filesystem.Filesystem/GetWatcherEvents", rpcError, unary(watches.poll))
+	inside(post, "/filesystem.Filesystem/RemoveWatcher", rpcError, unary(watches.remove))
 	inside(post, "/filesystem.Filesystem/{unsupported}", rpcError, (*request).unsupported)
 	inside(post, "/process.Process/Start", rpcError, (*request).start)
-	inside(post, "/process.Process/Connect", rpcError, (*request).watch)
+	inside(post, "/process.Process/Connect", rpcError, (*request).attach)
 	inside(post, "/process.Process/List", rpcError, unary((*request).listCommands))
 	inside(post, "/process.Process/SendInput", rpcError, unary((*request).sendInput))
+	inside(post, "/process.Process/Update", rpcError, unary((*request).resize))
 	inside(post, "/process.Process/CloseStdin", rpcError, unary((*request).closeStdin))
 	inside(post, "/process.Process/SendSignal", rpcError, unary((*request).sendSignal))
 	inside(post, "/process.Process/{unsupported}", rpcError, (*request).unsupported)
@@ -133,11 +139,19 @@ func insideStatus(told *client.Problem, cause error) int {
 	return told.Status
 }
 
+// insideDetail has the words by which clients tell a sandbox that is not running from one that they cannot reach.
+func insideDetail(told *client.Problem, cause error) string {
+	if errors.Is(cause, problem.ErrNoSandbox) || errors.Is(cause, errPaused) {
+		return "a running sandbox was not found: " + told.Detail
+	}
+	return told.Detail
+}
+
 func daemonError(r *request, told *client.Problem, cause error) {
 	status := insideStatus(told, cause)
-	api.WriteJSON(r.w, status, map[string]any{"code": status, "message": told.Detail})
+	api.WriteJSON(r.w, status, map[string]any{"code": status, "message": insideDetail(told, cause)})
 }
 
 func textError(r *request, told *client.Problem, cause error) {
-	http.Error(r.w, told.Detail, insideStatus(told, cause))
+	http.Error(r.w, insideDetail(told, cause), insideStatus(told, cause))
 }

@@ -99,7 +99,7 @@ func (r *request) refuseCell(begun bool, err error) error {
 	return nil
 }
 
-// wasKilled says whether a call was cancelled for its sandbox's end, which follows at once.
+// wasKilled says whether a call or a stream was ended for its sandbox's end, which follows at once.
 func (r *request) wasKilled() bool {
 	for range 100 {
 		if _, err := r.service.Engine.Sandbox(r.Context(), r.caller.Principal, r.sandbox.ID); err != nil {

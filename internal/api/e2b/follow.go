@@ -6,7 +6,6 @@ import (
 	"syscall"
 
 	"github.com/sealbox-dev/sealbox/client"
-	"github.com/sealbox-dev/sealbox/internal/api"
 	"github.com/sealbox-dev/sealbox/internal/api/door"
 	"github.com/sealbox-dev/sealbox/internal/engine"
 	"github.com/sealbox-dev/sealbox/internal/problem"
@@ -17,6 +16,7 @@ import (
 type commandStream struct {
 	*stream
 	r          *request
+	terminal   bool
 	executions []string // the first and the last, whose receipts are the ends of its part of the chain
 }
 
@@ -35,6 +35,9 @@ func (c *commandStream) started(pid int) {
 }
 
 func (c *commandStream) output(name string, data []byte) {
+	if c.terminal {
+		name = "pty"
+	}
 	if len(data) > 0 {
 		c.send(eventFrame("data", object{name: data}))
 	}
@@ -51,17 +54,8 @@ func (c *commandStream) exited(code int) {
 	c.send(eventFrame("end", end))
 }
 
-// finish ends the stream, or returns the error if it has not begun.
 func (c *commandStream) finish(err error) error {
-	if !c.end() {
-		return err
-	}
-	last := object{"metadata": object{"sealbox-execution": append([]string{}, c.executions...)}}
-	if err != nil {
-		last["error"], _ = refusalOf(api.ProblemOf(c.r.Context(), err), err)
-	}
-	_, _ = c.w.Write(frame(flagEnd, last))
-	return nil
+	return c.r.endStream(c.stream, object{"sealbox-execution": append([]string{}, c.executions...)}, err)
 }
 
 func late() error { return &refusal{"deadline_exceeded", "the command was killed at its time limit"} }
@@ -70,7 +64,7 @@ func late() error { return &refusal{"deadline_exceeded", "the command was killed
 func (r *request) follow(p *sandbox.Process, offset int64) error {
 	out := r.newCommandStream()
 	defer out.end()
-	out.executions = []string{p.ID}
+	out.executions, out.terminal = []string{p.ID}, p.AsStarted().Terminal
 	end, err := r.service.Engine.Follow(r.Context(), p, offset, func() { out.started(p.PID) }, out.output)
 	if end.Reason == sandbox.EndedWithSandbox {
 		err = problem.ErrNoSandbox
@@ -96,6 +90,9 @@ func (r *request) runToEnd(call engine.Call, stdin bool) error {
 		out.output(event.Type, event.Data)
 	}
 	res, err := r.service.Engine.Execute(r.Context(), call)
+	if err == nil && res.Status == client.StatusCancelled && r.wasKilled() {
+		err = problem.ErrNoSandbox
+	}
 	if err != nil {
 		return out.finish(err)
 	}

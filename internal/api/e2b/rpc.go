@@ -58,7 +58,7 @@ func refusalOf(told *client.Problem, cause error) (*refusal, int) {
 	if errors.Is(cause, problem.ErrExists) {
 		code, status = "already_exists", http.StatusConflict
 	}
-	return &refusal{code, told.Detail}, status
+	return &refusal{code, insideDetail(told, cause)}, status
 }
 
 // rpcError ends a stream with the reason, which a client would not read from an HTTP error.
@@ -70,6 +70,22 @@ func rpcError(r *request, told *client.Problem, cause error) {
 	}
 	r.w.Header().Set("Content-Type", streamType)
 	_, _ = r.w.Write(frame(flagEnd, object{"error": refused}))
+}
+
+// endStream sends a stream's last frame, or returns the error if it has not begun.
+func (r *request) endStream(out *stream, metadata object, err error) error {
+	if !out.end() {
+		return err
+	}
+	if errors.Is(err, problem.ErrNoSandbox) && r.wasKilled() {
+		panic(http.ErrAbortHandler) // only then does a client ask /health why
+	}
+	last := object{"metadata": metadata}
+	if err != nil {
+		last["error"], _ = refusalOf(api.ProblemOf(r.Context(), err), err)
+	}
+	_, _ = r.w.Write(frame(flagEnd, last))
+	return nil
 }
 
 func unary[In any](answer func(*request, In) (any, error)) func(*request) error {

@@ -20,8 +20,8 @@ import (
 )
 
 const (
-	// daemonVersion tells clients which features to use. Later ones bring file metadata and options for watching.
-	daemonVersion = "0.5.7"
+	// daemonVersion tells clients which features to use. It has the options for watching.
+	daemonVersion = "0.6.4"
 
 	labelMade     = "e2b" // marks the sandboxes that this door lists
 	labelTemplate = "e2b.template"
