@@ -96,6 +96,7 @@ linters:
             - github.com/sealbox-dev/sealbox/internal/environment
             - github.com/sealbox-dev/sealbox/internal/guest
             - github.com/sealbox-dev/sealbox/internal/ids
+            - github.com/sealbox-dev/sealbox/internal/inside/runner/javascript
             - github.com/sealbox-dev/sealbox/internal/ledger
             - github.com/sealbox-dev/sealbox/internal/limits
             - github.com/sealbox-dev/sealbox/internal/machine

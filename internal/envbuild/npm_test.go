@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"slices"
@@ -82,8 +84,8 @@ func TestAVersionWithOnlyNPMPackagesIsKeptWhileItIsNamed(t *testing.T) {
 }
 
 func TestWhatIsNoNPMPackageIsRefused(t *testing.T) {
-	for _, spec := range []string{"", "--global", "user/repo", "github:user/repo", "a@file:/x", "./folder", "http://127.0.0.1/a.tgz", "absent.tgz"} {
-		b := &builder{Options: Options{NPM: []string{spec}, Registry: "http://127.0.0.1:1"}}
+	for _, spec := range []string{"", "--global", "user/repo", "github:user/repo", "a@file:/x", "./folder", envtest.Registry(t) + "/a.tgz", "absent.tgz"} {
+		b := &builder{Options: Options{NPM: []string{spec}, Registry: envtest.Registry(t)}}
 		if _, err := b.planNPM(); err == nil || !strings.Contains(err.Error(), fmt.Sprintf("%q", spec)) {
 			t.Errorf("%q: got %v", spec, err)
 		}
@@ -91,7 +93,11 @@ func TestWhatIsNoNPMPackageIsRefused(t *testing.T) {
 }
 
 func TestTheRegistryServesOnlyPagesAndWhatTheyList(t *testing.T) {
-	b := &builder{Options: Options{NPM: []string{"a@>=1 <2", "b@npm:a@1"}, MaxBytes: 1 << 20, Registry: envtest.Registry(t, envtest.NPMPackage{Name: "a", Version: "1.0.0"})}}
+	answersAll := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		fmt.Fprint(w, `{"versions": {"1.0.0": {"dist": {"tarball": "/archives/0.tgz"}}}}`)
+	}))
+	defer answersAll.Close()
+	b := &builder{Options: Options{NPM: []string{"a@>=1 <2", "b@npm:a@1"}, MaxBytes: 1 << 20, Registry: answersAll.URL}}
 	job := testkit.Must(b.planNPM())
 	for _, link := range []string{"/a/-/1.0.0.tgz", "/../archives/0.tgz", "/..", "/@a/..", "/-/whoami", "/a?write=true", "a"} {
 		if err := job.serve(t.Context(), link, io.Discard); !errors.Is(err, errNotListed) {

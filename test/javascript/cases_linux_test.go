@@ -25,7 +25,7 @@ func TestMain(m *testing.M) { testkit.Main(m) }
 type testCase struct {
 	calls.Case
 	LikeNode bool `toml:"like_node"` // each call does what `node main.js` does
-	// Quick marks the few that run everywhere. The rest run on one backend and one Node.js, unless the run is thorough.
+	// Quick marks the few that always run on gVisor too. Only a thorough run has every case on each backend and Node.js.
 	Quick bool
 }
 
@@ -70,7 +70,7 @@ func TestCases(t *testing.T) {
 		for name, p := range map[string]place{"usual": {backend, false}, "newest": {backend, true}} {
 			t.Run(name, func(t *testing.T) {
 				for _, c := range cases {
-					if c.runsIn(p) {
+					if c.canRunIn(p) && (testkit.Thorough() || c.usuallyRunsIn(p)) {
 						t.Run(c.Name, func(t *testing.T) { c.check(t, p) })
 					}
 				}
@@ -79,12 +79,17 @@ func TestCases(t *testing.T) {
 	})
 }
 
-func (c testCase) runsIn(p place) bool {
-	typed := slices.ContainsFunc(c.Call, func(one calls.Call) bool { return one.Language == client.TypeScript })
-	if typed && !p.typescript {
-		return false
+func (c testCase) hasTypes() bool {
+	return slices.ContainsFunc(c.Call, func(one calls.Call) bool { return one.Language == client.TypeScript })
+}
+
+func (c testCase) canRunIn(p place) bool { return p.typescript || !c.hasTypes() }
+
+func (c testCase) usuallyRunsIn(p place) bool {
+	if p.backend == "namespaces" {
+		return c.hasTypes() == p.typescript
 	}
-	return testkit.Thorough() || p.backend == "namespaces" && (c.Quick || typed == p.typescript) || c.Quick && !p.typescript
+	return c.Quick && !p.typescript
 }
 
 // Node's own frames differ with how the folder is reached, and its warnings have its pid.

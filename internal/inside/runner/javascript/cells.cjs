@@ -61,10 +61,12 @@ async function evaluate(cell) {
           (reason) => (running === cell ? Promise.reject(reason) : never()),
         );
   for (const statement of parts.imports) await modules.runImport(statement, gate);
+  await gate(Promise.resolve()); // This leaves the frames that read the request out of the cell's stacks.
   cell.takeBack = variables.declare(parts.declared, parts.assigned);
   const [, body] = scripts.map((script) => script.runInThisContext());
   let [value, isStored] = (await body(gate)) ?? [];
   if (types.isPromise(value) && !isStored) value = await gate(value);
+  await gate(surroundings.stdinDelivered());
   return value === undefined ? {} : { value: show(value) };
 }
 

@@ -13,9 +13,12 @@ const GRACE_MS = 50;
 const [ENDED, INTERRUPTED] = [0, 1];
 // The first is this while the main thread is being stopped.
 const STOPPING = -1;
+// With async hooks in use, Node.js aborts if it finds that a callback has begun and not ended. This global makes it forget.
+const FORGET = "$forgetCallbacks";
 
 /** In the main thread: calls onInterrupt when a cell may have to stop. */
 function watch(fd, onInterrupt) {
+  Object.defineProperty(globalThis, FORGET, { value: forgetCallbacks });
   const cells = new Int32Array(new SharedArrayBuffer(8));
   const worker = new threads.Worker(__filename, { workerData: { fd, cells }, execArgv: [], stdout: true, stderr: true });
   worker.on("message", onInterrupt);
@@ -30,10 +33,15 @@ function watch(fd, onInterrupt) {
   };
 }
 
+function forgetCallbacks() {
+  require("internal/async_hooks").clearAsyncIdStack();
+}
+
 /** Ends the JavaScript that calls this, past any catch or finally. */
 function stopHere() {
   const session = new Session();
   session.connect();
+  forgetCallbacks();
   session.post("Runtime.terminateExecution");
   for (;;);
 }
@@ -55,6 +63,7 @@ async function serve({ fd, cells }) {
 async function stopMainThread() {
   const session = new Session();
   session.connectToMainThread();
+  session.post("Runtime.evaluate", { expression: `${FORGET}()` });
   await new Promise((resolve) => session.post("Runtime.terminateExecution", resolve));
   session.disconnect();
 }

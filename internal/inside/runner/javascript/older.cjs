@@ -24,16 +24,23 @@ function isOlder(file) {
   return !(nlink === 1n && began < mtimeNs && mtimeNs <= ctimeNs);
 }
 
-/** Throws if an installed package's name has led anywhere but to that package or the call's own file. */
+function isOwn(file) {
+  return KEPT.test(file) && fs.existsSync(file) && !isOlder(file);
+}
+
+/** Throws if the name of an installed package, or of one that the call has sent, has been led elsewhere by an older file. */
 function checkPackage(specifier, importer, found) {
   const name = /^(@[^/]+\/)?[^./#][^/:]*(?=\/|$)/.exec(specifier)?.[0];
-  if (!name || !path.isAbsolute(found) || !fs.existsSync(`${INSTALLED}/${name}`)) return;
   // A library has its own versions of the packages that it needs.
-  if (!KEPT.test(importer) || importer.includes("/node_modules/")) return;
-  const isOwn = KEPT.test(found) && !isOlder(found) && (found.includes(`/node_modules/${name}/`) || !isOlder(manifestOf(importer)));
-  if (isOwn || found.startsWith(`${fs.realpathSync(`${INSTALLED}/${name}`)}/`)) return;
+  const isLibrary = !KEPT.test(importer) || (importer.includes("/node_modules/") && !isOwn(importer));
+  if (!name || !path.isAbsolute(found) || isLibrary) return;
+  const folder = `/node_modules/${name}/`;
+  const installed = fs.existsSync(folder) && `${fs.realpathSync(folder)}/`;
+  const rival = call.inputs.find((file) => file.includes(folder)) ?? (installed && `the installed ${INSTALLED}/${name}`);
+  if (!rival || (installed && found.startsWith(installed))) return;
+  if (isOwn(found) && (found.includes(folder) || isOwn(manifestOf(importer)))) return;
   const error = new Error(
-    `'${specifier}' is both ${found}, by way of a file that is older than this call, and the installed ${INSTALLED}/${name}. ` +
+    `'${specifier}' is both ${found}, by way of a file that is older than this call, and ${rival}. ` +
       "To use the first, send it with the call, or import it by its path. To use the second, rename or remove the first.",
   );
   throw Object.assign(error, { code: "ERR_AMBIGUOUS_MODULE" });
@@ -46,8 +53,7 @@ function manifestOf(file) {
 
 /** Returns the call's own module of those that a path may mean, as require() tries several endings. */
 function findOwn(stem) {
-  const isOwn = (file) => KEPT.test(file) && fs.existsSync(file) && fs.statSync(file).isFile() && !isOlder(file);
-  return ENDINGS.map((ending) => path.normalize(stem + ending)).find(isOwn);
+  return ENDINGS.map((ending) => path.normalize(stem + ending)).find((file) => isOwn(file) && fs.statSync(file).isFile());
 }
 
 function guardRequire() {
@@ -89,5 +95,5 @@ exports.resolve = async (specifier, context, next) => checkImport(specifier, con
 exports.enforce = (settings) => {
   call = settings;
   guardRequire();
-  if (fs.existsSync(INSTALLED)) guardImport();
+  if (fs.existsSync(INSTALLED) || call.inputs.some((file) => file.includes("/node_modules/"))) guardImport();
 };

@@ -61,7 +61,7 @@ function parse(source, name) {
     if (!fault.loc) throw fault;
     const { line, column } = fault.loc;
     const error = new SyntaxError(fault.message.replace(/ \(\d+:\d+\)$/, ""));
-    error.stack = `${name}:${line}\n${source.split(LINE_END)[line - 1]}\n${" ".repeat(column)}^\n\n${error}`;
+    error.stack = `${name}:${line}\n${source.split(LINE_END)[line - 1]}\n${" ".repeat(column)}^\n\n${error}\n    at ${name}:${line}:${column + 1}`;
     throw error;
   }
 }

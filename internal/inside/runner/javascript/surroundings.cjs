@@ -5,6 +5,7 @@ const { Buffer } = require("node:buffer");
 const { createReadStream, writeSync } = require("node:fs");
 const process = require("node:process");
 
+const { Promise } = globalThis; // A cell may declare this name.
 const pause = new Int32Array(new SharedArrayBuffer(4));
 
 let lastEnv = { ...process.env };
@@ -26,7 +27,9 @@ function takeStreams() {
   // A stream that an interrupt stops in the middle of a write would never write again. These keep no state.
   for (const stream of [process.stdout, process.stderr]) {
     stream._handle?.setBlocking(true); // Python writes to the same pipe.
+    const { write } = stream;
     stream.write = (chunk, ...rest) => {
+      if (typeof chunk !== "string" && !ArrayBuffer.isView(chunk)) return write.call(stream, chunk); // For its error.
       writeAll(stream.fd, typeof chunk === "string" ? Buffer.from(chunk, rest.find((each) => typeof each === "string")) : chunk);
       if (typeof rest.at(-1) === "function") queueMicrotask(rest.at(-1));
       return true;
@@ -34,6 +37,12 @@ function takeStreams() {
   }
   const get = () => (stdin ??= createReadStream(null, { fd: 0, fs: { read: require("node:fs").read, close: (fd, done) => done() } }));
   Object.defineProperty(process, "stdin", { get, configurable: true });
+}
+
+/** Resolves once listeners that the cell has left on stdin have had all of it, as the next cell has another. */
+function stdinDelivered() {
+  const isDelivering = stdin?.readableFlowing && !stdin.closed;
+  return isDelivering && new Promise((resolve) => stdin.once("close", resolve).once("pause", resolve));
 }
 
 /** Returns the variables of an environment that differ from an earlier one's. One that is gone is null. */
@@ -66,4 +75,4 @@ function leave({ cwd }) {
   }
 }
 
-module.exports = { enter, leave, takeStreams, writeAll };
+module.exports = { enter, leave, stdinDelivered, takeStreams, writeAll };

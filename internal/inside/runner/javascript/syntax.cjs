@@ -43,8 +43,10 @@ function parse(source, allowReturnOutsideFunction = false) {
 /** Calls visit(node, parent) for each node, and passes over those within one for which it returns false. */
 function walk(node, visit, parent) {
   if (visit(node, parent) === false) return;
-  for (const child of Object.values(node).flat()) {
-    if (typeof child?.type === "string") walk(child, visit, node);
+  for (const key in node) {
+    const child = node[key];
+    if (Array.isArray(child)) child.forEach((each) => each && walk(each, visit, node));
+    else if (typeof child?.type === "string") walk(child, visit, node);
   }
 }
 

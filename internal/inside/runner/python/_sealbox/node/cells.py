@@ -42,7 +42,7 @@ def run(call: Call) -> None:
     try:
         reply = node.run(request, call.stdin_fd)
     except Stuck:
-        lose(context, "Node.js did not stop when it was interrupted, and was killed")
+        lose(context, "Node.js did not stop in good order when it was interrupted")
         raise errors.Thrown("Interrupted", "the cell was interrupted", "") from None
     except Died as death:
         die_alike(death.args[0])

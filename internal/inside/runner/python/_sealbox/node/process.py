@@ -82,6 +82,10 @@ class Node:
             self.set_mark(lineage.current_mark)
             line = json.dumps(request | {"number": self.count}).encode() + b"\n"
             reply: dict[str, Any] = json.loads(self.exchange(line))
+        except Died as death:
+            if self.deadline is not None and death.args[0] == -_signal.SIGABRT:
+                raise Stuck from None  # To be stopped half-way was too much for it.
+            raise
         finally:
             self.set_mark(None)
             _signal.signal(_signal.SIGINT, handler)
