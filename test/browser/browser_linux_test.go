@@ -14,12 +14,6 @@ import (
 
 func TestMain(m *testing.M) { testkit.Main(m) }
 
-// Vite has no settings here: a preview must need none.
-const startVite = `
-import subprocess
-vite = subprocess.Popen(["node", "node_modules/vite/bin/vite.js"], stdout=subprocess.PIPE, text=True)
-assert any("Local" in line for line in vite.stdout)`
-
 func TestPreviewsInChromium(t *testing.T) {
 	node, chromium := testkit.Need(t, "node"), testkit.Need(t, "chromium")
 	if _, err := os.Stat("node_modules"); err != nil {
@@ -35,12 +29,9 @@ func TestPreviewsInChromium(t *testing.T) {
 		id := testkit.Must(c.CreateSandbox(t.Context(), client.SandboxRequest{State: client.StateMemory})).ID
 		testkit.Must(c.UploadDir(t.Context(), id, "testdata/app", ""))
 		testkit.Must(c.UploadDir(t.Context(), id, "node_modules", "node_modules"))
-		code := string(testkit.Must(os.ReadFile("testdata/neighbour.py"))) + startVite
-		run := testkit.Must(c.RunIn(t.Context(), id, client.Request{Code: code, Limits: client.Limits{TimeoutSeconds: 300}}))
-		if run.Error != nil && run.Error.Name == "FileNotFoundError" {
+		code := string(testkit.Must(os.ReadFile("testdata/neighbour.py"))) + "import shutil; print(shutil.which('node'))"
+		if run := testkit.Must(c.RunIn(t.Context(), id, client.Request{Code: code})); run.Stdout == "None\n" {
 			testkit.Missing(t, "a sandbox cannot see %s: install Node.js among the system's programs", node)
-		} else if run.Status != client.StatusOK {
-			t.Fatalf("Vite did not start: %.3000s", run.JSON)
 		}
 
 		link := func(port int) string {

@@ -10,6 +10,14 @@ const { TEST_SANDBOX: sandbox, TEST_TOKEN: token, TEST_LINK: link, TEST_NEIGHBOU
 const { origin, host } = new URL(link);
 const headers = { Authorization: `Bearer ${token}` };
 
+// Vite has no settings here: a preview must need none.
+const argv = ["node", "node_modules/vite/bin/vite.js"];
+const vite = await (await fetch(`${sandbox}/processes`, { method: "POST", headers, body: JSON.stringify({ argv }) })).json();
+while (!(await fetch(`${sandbox}/ports/5173/`, { method: "HEAD", headers })).ok) {
+  const now = await (await fetch(`${sandbox}/processes/${vite.id}?wait=0.1`, { headers })).json();
+  assert.equal(now.status, "running", JSON.stringify(now));
+}
+
 const browser = await chromium.launch({
   executablePath: process.env.TEST_CHROMIUM,
   // No name but localhost's can be looked up, so nothing leaves this machine.
@@ -37,8 +45,7 @@ test("a link opens Vite, and an edit shows with no reload", async (t) => {
   assert.equal(await page.evaluate(() => document.cookie), "");
 
   await page.evaluate(() => (window.sameDocument = true));
-  const code = `open("word.js", "w").write('export const word = "second";')`;
-  assert.ok((await fetch(`${sandbox}/executions`, { method: "POST", headers, body: JSON.stringify({ code }) })).ok);
+  assert.ok((await fetch(`${sandbox}/files/word.js`, { method: "PUT", headers, body: 'export const word = "second";' })).ok);
   await shows(page, "second");
   assert.equal(await page.evaluate(() => window.sameDocument), true);
 });

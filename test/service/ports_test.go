@@ -6,6 +6,7 @@ import (
 	"context"
 	"crypto/rand"
 	_ "embed"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -189,6 +190,18 @@ func TestAPortIsReached(t *testing.T) {
 		c.send(t, other.at("GET /"), "").problem(t, 502, "port_unreachable", "port 8000")
 		decode[echoed](t, c.send(t, "GET /api/v1/sandboxes/"+other.id+"/ports/8001", ""), 200)
 		cell.wantStatus(t, client.StatusOK)
+
+		// A process's port outlives the interpreter.
+		process := client.ProcessRequest{Argv: []string{"python3", "-c", siteCode + "listen(8000).serve_forever()"}}
+		decode[client.Process](t, c.send(t, "POST /api/v1/sandboxes/"+other.id+"/processes", string(testkit.Must(json.Marshal(process)))), 201)
+		c.awaitStatus(t, other.at("GET /"), 200)
+		ws := other.socket(t)
+		c.try(t, other.id, client.Request{Code: "import os; os.abort()"})
+		ws.echoes(t)
+		other.socket(t)
+		c.run(t, other.id, "", "")
+		ws.echoes(t)
+		other.socket(t)
 	})
 }
 
