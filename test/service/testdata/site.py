@@ -23,7 +23,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
         return urllib.parse.unquote(self.path.partition("?")[2])
 
     def answer(self, body: bytes) -> None:
-        self.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Type: text/plain\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body))
+        self.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body))
 
     def chunk(self) -> bytes:
         data = self.rfile.read(int(self.rfile.readline(), 16))
