@@ -142,7 +142,12 @@ func decode[Out any](resp *http.Response) (*Out, error) {
 }
 
 func (c *Client) do(ctx context.Context, method, path string) error {
-	resp, err := c.send(ctx, method, path, nil, nil)
+	return c.deliver(ctx, method, path, nil, nil)
+}
+
+// deliver sends a request whose answer says nothing.
+func (c *Client) deliver(ctx context.Context, method, path string, header http.Header, body io.Reader) error {
+	resp, err := c.send(ctx, method, path, header, body)
 	if err != nil {
 		return err
 	}

@@ -134,9 +134,7 @@ func (c *Client) demands(req *Request, call Call) receipt.Demands {
 		Sandbox:     &call.Sandbox,
 		Fresh:       call.Sandbox == "",
 	}
-	if len(call.SandboxEnv) > 0 {
-		d.SandboxVariables = new(receipt.VariablesDigest(call.SandboxEnv))
-	} else if call.SandboxEnv != nil || call.Sandbox == "" {
+	if d.SandboxVariables = sandboxVariables(call.SandboxEnv); d.SandboxVariables == nil && call.Sandbox == "" {
 		d.SandboxVariables = new("")
 	}
 	if d.Language == "" {
@@ -146,6 +144,17 @@ func (c *Client) demands(req *Request, call Call) receipt.Demands {
 		d.Files = append(d.Files, receipt.File{Path: path.Clean(f.Path), SHA256: receipt.Digest(f.Bytes())})
 	}
 	return d
+}
+
+// sandboxVariables demands nothing for a nil env.
+func sandboxVariables(env map[string]string) *string {
+	switch {
+	case env == nil:
+		return nil
+	case len(env) == 0:
+		return new("")
+	}
+	return new(receipt.VariablesDigest(env))
 }
 
 // subject is nil if the client names none, as the token may pin one.

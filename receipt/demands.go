@@ -17,6 +17,8 @@ type Demands struct {
 	Verb      *string
 	Cwd       *string
 
+	Stdout, Stderr string // digests, as in Observed
+
 	SandboxVariables *string // a digest, or "" for a sandbox with no env
 
 	Files     []File // each must be among the input files, with this path and digest
@@ -44,6 +46,8 @@ func (r *Receipt) Check(d Demands) error {
 		{"nonce", d.Nonce, asked.Nonce},
 		{"code", given(d.Code), asked.Code},
 		{"stdin", given(d.Stdin), asked.Stdin},
+		{"stdout", given(d.Stdout), r.Observed.Stdout},
+		{"stderr", given(d.Stderr), r.Observed.Stderr},
 		{"env", given(d.Variables), asked.Variables},
 		{"sandbox_env", d.SandboxVariables, asked.SandboxVariables},
 		{"args", d.Arguments, asked.Arguments},

@@ -85,6 +85,15 @@
 // That shows that the server gave this result to someone. [Receipt.Check] shows
 // that it answers the verifier's own request.
 //
+// # Checking a process
+//
+// The description of an ended process has a receipt of the kind process_end. Its
+// id equals o.process, and its status, exit_code, signal, limit_hit and reason are
+// as in o. Nothing else in it is signed. The receipt has the digests of all of
+// stdout and stderr, and of all the stdin that was sent, with o.stdin_closed if
+// that was ended. code_sha256 is the digest of the command, which is empty if argv
+// was given; arguments_sha256 has argv as its args.
+//
 // # Chains
 //
 // The receipts of a kept sandbox are numbered from 1 by sequence, and each after

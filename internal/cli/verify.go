@@ -13,7 +13,8 @@ type verifyFlags struct {
 	keys, files, sandboxVariables    []string
 	code, stdin, nonce, subject, cwd string
 	fresh, selfContained, json       bool
-	bundle                           string
+	bundle, stdout, stderr           string
+	args                             []string
 }
 
 func verifyCommand() *cobra.Command {
@@ -24,8 +25,8 @@ func verifyCommand() *cobra.Command {
 		Long: `Verify checks a receipt's signature, and every field of the result against it.
 It exits 0 and says what was proved, or 1 with the reason.
 
-A file may also be a bare receipt, or a reply of another protocol that carries
-a result; - is stdin. Several files are checked as a chain, oldest first, and
+A file may also be an ended process, a bare receipt, or a reply of another protocol
+that carries a result; - is stdin. Several files are checked as a chain, oldest first, and
 the demands are made of the last. A fork's chain may follow its parent's.`,
 		Example: "  sealbox verify result.json --key public.pem --code analysis.py --nonce 7f3a --fresh",
 		Args:    checked(cobra.MinimumNArgs(1)),
@@ -47,6 +48,9 @@ the demands are made of the last. A fork's chain may follow its parent's.`,
 	flags.StringVar(&f.code, "code", "", "demand that the code was this `FILE`")
 	flags.StringArrayVar(&f.files, "file", nil, "demand that this `PATH` was among the input files; repeatable")
 	flags.StringVar(&f.stdin, "stdin", "", "demand that stdin was this `FILE`")
+	flags.StringArrayVar(&f.args, "arg", nil, "demand that a process's argv was just these, each a `WORD`; repeatable")
+	flags.StringVar(&f.stdout, "stdout", "", "demand that stdout was this `FILE`")
+	flags.StringVar(&f.stderr, "stderr", "", "demand that stderr was this `FILE`")
 	flags.StringVar(&f.nonce, "nonce", "", "demand this `NONCE`")
 	flags.StringVar(&f.subject, "subject", "", "demand that the call was for the end user of this `NAME`")
 	flags.StringVar(&f.cwd, "cwd", "", "demand that the call asked for this working `DIR`")
@@ -87,7 +91,7 @@ func (f *verifyFlags) verify(cmd *cobra.Command, names []string) (*proof, error)
 		return nil, last.blame(err)
 	}
 	off := map[string]bool{"fresh": !f.fresh, "self-contained": !f.selfContained}
-	for _, name := range []string{"code", "file", "stdin", "nonce", "subject", "cwd", "sandbox-var", "fresh", "self-contained"} {
+	for _, name := range []string{"code", "file", "stdin", "arg", "stdout", "stderr", "nonce", "subject", "cwd", "sandbox-var", "fresh", "self-contained"} {
 		if cmd.Flags().Changed(name) && !off[name] {
 			p.Demands = append(p.Demands, name)
 		}
@@ -122,14 +126,19 @@ func (f *verifyFlags) demands(cmd *cobra.Command, r *receipt.Receipt) (receipt.D
 	if given("sandbox-var") {
 		d.SandboxVariables = new(receipt.VariablesDigest(variables))
 	}
-	if given("code") {
-		d.Code, err = digestFile(f.code)
+	if given("arg") {
+		// A script with these arguments has the same digest of them, but it has code.
+		d.Arguments, d.Code = new(receipt.ArgumentsDigest("", f.args)), receipt.Digest(nil)
 	}
-	if given("stdin") && err == nil {
-		d.Stdin, err = digestFile(f.stdin)
-	}
-	if err != nil {
-		return d, err
+	for _, file := range []struct {
+		flag, name string
+		digest     *string
+	}{{"code", f.code, &d.Code}, {"stdin", f.stdin, &d.Stdin}, {"stdout", f.stdout, &d.Stdout}, {"stderr", f.stderr, &d.Stderr}} {
+		if given(file.flag) {
+			if *file.digest, err = digestFile(file.name); err != nil {
+				return d, err
+			}
+		}
 	}
 	inputs, err := listInputs(f.files)
 	if err != nil {

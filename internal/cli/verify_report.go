@@ -73,6 +73,7 @@ func (s *saved) describe() []string {
 	ran := r.Kind == receipt.KindExecution
 	add(s.Stdout != "", "stdout", "%s is the signed stdout", s.Stdout)
 	add(s.foreign, "caution", "the rest of the reply is NOT checked; --json prints what is")
+	add(s.Checked == checkedProcess, "caution", "its command, pid, start and sizes are NOT checked; --code, --arg, --stdout and --stderr make demands")
 	add(true, "receipt", "%s", r.ID)
 	add(true, "key", "%s", r.KeyID)
 	add(true, "records", "%s at %s", strings.TrimSpace(string(r.Kind)+" "+r.Execution), seen.Finished.Format(time.RFC3339))
@@ -83,6 +84,8 @@ func (s *saved) describe() []string {
 	add(seen.ParentSandbox != "" && seen.Parent == "", "parent", "%s, at its start", seen.ParentSandbox)
 	add(asked.Snapshot != "", "snapshot", "%s", asked.Snapshot)
 	add(asked.Code != "", "code", "%s (%s)", asked.Code, asked.Language)
+	add(seen.Process != "", "process", "%s", seen.Process)
+	add(asked.Arguments != "", "args", "%s", asked.Arguments)
 	add(asked.Verb != "", "through", "%s", asked.Verb)
 	add(asked.Cwd != "", "cwd", "%q", asked.Cwd)
 	add(asked.SandboxVariables != "", "env", "%s (the sandbox's own)", asked.SandboxVariables)
@@ -109,6 +112,15 @@ func (s *saved) describe() []string {
 	}
 	add(seen.Reason != "", "reason", "%s", seen.Reason)
 	add(ran, "status", "%s", seen.Status)
+	if r.Kind == receipt.KindProcessEnd {
+		add(true, "status", "%s", strings.TrimSpace(string(seen.Status)+" "+seen.LimitHit))
+		if seen.ExitCode != nil {
+			add(true, "exit", "%d", *seen.ExitCode)
+		}
+		add(seen.Signal != 0, "signal", "%d", seen.Signal)
+		add(true, "stdout", "%s", seen.Stdout)
+		add(true, "stderr", "%s", seen.Stderr)
+	}
 	add(ran && seen.Fresh, "fresh", "yes")
 	add(ran && !seen.Fresh, "fresh", "no: earlier code may have shaped this result")
 	add(seen.Backend != "", "walls", "%s: %s", seen.Backend, strings.Join(seen.Protections, ", "))

@@ -16,12 +16,14 @@ const (
 	checkedResult   = "result"
 	checkedReceipt  = "receipt"
 	checkedEmbedded = "embedded_result"
+	checkedProcess  = "process"
 )
 
 var coverage = map[string]string{
 	checkedResult:   "the signature and every field of the result",
 	checkedReceipt:  "the signature of the receipt, and no result",
 	checkedEmbedded: "the signature and every field of the result inside this reply",
+	checkedProcess:  "the signature, and the process's id and ending",
 }
 
 // saved is a verified file.
@@ -82,6 +84,8 @@ func (s *saved) blame(err error) error {
 func (s *saved) open(top members, data []byte, trusted []receipt.Key) error {
 	switch {
 	case top.has("stdout") || top.has("stderr") || top.has("usage"):
+	case top.has("pid"):
+		return s.openProcess(top, data, trusted)
 	case top.has("payload"):
 		return s.openReceipt(data, trusted)
 	case top.has("dsseEnvelope"):
@@ -111,6 +115,17 @@ func (s *saved) openResult(data []byte, trusted []receipt.Key) (res *receipt.Res
 		s.envelope, s.notKept, s.lost = res.Receipt, res.NotKept, res.VariablesLost
 	}
 	return res, err
+}
+
+func (s *saved) openProcess(top members, data []byte, trusted []receipt.Key) (err error) {
+	if !top.has("receipt") {
+		return withHint(errors.New("this process has no receipt"), "it gets one when it ends: save the answer to GET .../processes/ID?wait=SECONDS")
+	}
+	if s.Receipt, err = receipt.OpenProcess(data, trusted); err == nil {
+		s.envelope, err = receipt.ParseEnvelope(top["receipt"])
+	}
+	s.Checked = checkedProcess
+	return err
 }
 
 func (s *saved) openReceipt(data []byte, trusted []receipt.Key) (err error) {
