@@ -144,7 +144,7 @@ func (f *folder) save(file client.OutputFile, replaces version, open func() (io.
 		return version{}, err
 	}
 	if hex.EncodeToString(digest.Sum(nil)) != file.SHA256 {
-		return version{}, errors.New("its bytes are not those in the receipt")
+		return version{}, errors.New("its bytes are not those that were listed, as when it is still being written")
 	}
 	info, err := f.root.Lstat(draft)
 	if err != nil {

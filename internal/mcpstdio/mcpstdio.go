@@ -8,6 +8,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"sync"
 
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
@@ -35,9 +36,12 @@ func Serve(ctx context.Context, service mcp.Service, options mcp.Options, in io.
 }
 
 // Remote is the Service of a server elsewhere. Its client verifies each result.
-func Remote(c *client.Client) mcp.Service { return remote{c} }
+func Remote(c *client.Client) mcp.Service { return remote{c, new(sync.Map)} }
 
-type remote struct{ *client.Client }
+type remote struct {
+	*client.Client
+	started *sync.Map // background commands, whose handles know what their receipts must name
+}
 
 func (r remote) Run(ctx context.Context, id string, req client.Request) (*client.Result, error) {
 	run, err := r.Do(ctx, req, client.Call{Sandbox: id})

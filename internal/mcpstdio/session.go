@@ -8,6 +8,7 @@ import (
 	"io"
 	"maps"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -25,10 +26,13 @@ type session struct {
 	wanted  client.SandboxRequest
 	folder  *folder // nil if none is shared
 	id      atomic.Pointer[string]
+	// hasCommands says that files may change without any result listing them.
+	hasCommands atomic.Bool
 
 	turn        chan struct{} // held to use what follows
 	stopRenewal func()
 	sent        map[string]version // the folder's files, as the sandbox was last given them
+	seen        map[string]string  // the digests of the sandbox's files, as they were last sent or met
 	notes       []string           // for the model, with the reply at hand
 }
 
@@ -39,6 +43,7 @@ func (s *session) close() {
 	if id := s.id.Swap(nil); id != nil {
 		ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
 		defer cancel()
+		s.collect(ctx, *id)
 		_ = s.service.DeleteSandbox(ctx, *id) // or else it expires
 	}
 }
@@ -81,6 +86,7 @@ func (s *session) Use(ctx context.Context, work func(id string) error) (notes []
 		}
 		if err == nil {
 			err = work(id)
+			s.collect(context.WithoutCancel(ctx), id)
 		}
 		return err
 	}
@@ -111,7 +117,7 @@ func (s *session) sandbox(ctx context.Context) (string, error) {
 		return "", err
 	}
 	s.id.Store(&made.ID)
-	s.sent = map[string]version{}
+	s.sent, s.seen = map[string]version{}, map[string]string{}
 	s.stopRenewal()
 	renewing, stop := context.WithCancel(context.Background())
 	s.stopRenewal = stop
@@ -191,6 +197,7 @@ func (s *session) send(ctx context.Context, id string) error {
 			return err
 		}
 		delete(s.sent, name)
+		delete(s.seen, name)
 	}
 	for _, name := range slices.Sorted(maps.Keys(found)) {
 		if sent, ok := s.sent[name]; ok && sent == found[name] {
@@ -198,9 +205,12 @@ func (s *session) send(ctx context.Context, id string) error {
 		}
 		file, err := s.folder.root.Open(name)
 		if err == nil {
-			_, err = s.service.PutFile(ctx, id, name, file)
+			var put *client.FileInfo
+			put, err = s.service.PutFile(ctx, id, name, file)
 			file.Close()
-			if err != nil && !isAboutTheFile(err) {
+			if err == nil {
+				s.seen[name] = put.SHA256
+			} else if !isAboutTheFile(err) {
 				return err
 			}
 		}
@@ -221,7 +231,30 @@ func isAboutTheFile(err error) bool {
 func (s *session) Wrote(ctx context.Context, id string, files ...client.OutputFile) {
 	if s.folder != nil {
 		s.saveOver(ctx, id, files, s.sent)
+		for _, file := range files {
+			s.seen[file.Path] = file.SHA256
+		}
 	}
+}
+
+func (s *session) ExpectWrites() { s.hasCommands.Store(true) }
+
+// collect saves to the folder what commands have written.
+func (s *session) collect(ctx context.Context, id string) {
+	if s.folder == nil || !s.hasCommands.Load() {
+		return
+	}
+	var changed []client.OutputFile
+	for file, err := range s.service.Files(ctx, id) {
+		if err != nil {
+			s.notef("Files may not have been saved to the user's folder: %v.", err)
+			break
+		}
+		if s.seen[file.Path] != file.SHA256 && !slices.ContainsFunc(strings.Split(file.Path, "/"), isPrivate) {
+			changed = append(changed, client.OutputFile{Path: file.Path, Size: file.Size, SHA256: file.SHA256, Omitted: true})
+		}
+	}
+	s.Wrote(ctx, id, changed...)
 }
 
 // saveOver replaces only the versions that the code was given, and records the new ones there.

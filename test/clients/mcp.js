@@ -93,6 +93,30 @@ test("saved variables, pauses, forks and snapshots", async (t) => {
   assert.match(text(await run("1", { new_sandbox: true, sandbox_id })), /cannot go with/);
 });
 
+test("commands over HTTP", async (t) => {
+  const { call } = await http(t);
+  const { sandbox_id } = (await call("create_sandbox")).structuredContent;
+  const run = (command, more) => call("run_command", { command, sandbox_id, ...more });
+  const failed = await run("pwd; cat; echo no >&2; exit 3", { cwd: "/tmp", nonce: "n" });
+  assert.deepEqual([text(failed), failed.isError], ["/tmp\n[stderr]\nno\n[sealbox]\nThe command exited with code 3.", true]);
+  assert.deepEqual([verified(failed).kind, verified(failed).requested.nonce], ["process_end", "n"]);
+  assert.equal(verified(failed).requested.limits.timeout_seconds, 30);
+  assert.match((await run("seq 2000000")).structuredContent.stdout, /^1\n2\n[^s]{9996}\n\[sealbox cut 14868896 of 14888896 bytes here\][^s]+\n2000000\n$/);
+  assert.match(text(await run("sleep 600", { timeout_seconds: 0.1 })), /Timeout/);
+  const { process_id } = (await run("seq 2000000", { background: true })).structuredContent;
+  assert.match(text(await call("read_command", { sandbox_id, process_id, wait_seconds: 50 })), /The 6500288 bytes of stdout before this are no longer held/);
+  assert.match(text(await call("read_command", { sandbox_id, process_id, cursor: "1,2,3" })), /cursor must be/);
+
+  const files = await http(t, tokens.files);
+  const kept = (await files.call("create_sandbox")).structuredContent.sandbox_id;
+  for (const [client, more] of [[files, { sandbox_id: kept }], [files, {}], [await http(t, tokens.none), { sandbox_id }]]) {
+    const reply = await client.call("run_command", { command: "echo hi", ...more });
+    assert.deepEqual([reply.structuredContent.stdout, verified(reply).kind], ["hi\n", "execution"]);
+    assert.match(text(await client.call("run_command", { command: "true", background: true, ...more })), /nothing outlives a call/);
+  }
+  assert.match(text(await files.call("read_command", { sandbox_id, process_id })), /keeps files only/);
+});
+
 for (const [where, args, env] of [
   ["this machine", ["--python", python], {}],
   ["a server", ["--server", url, "--key", key], { SEALBOX_TOKEN: tokens.plain }],
@@ -121,6 +145,27 @@ for (const [where, args, env] of [
     assert.equal(text(await run("print(x)")), "1,2\n");
   });
 
+  test(`commands on stdio, with ${where}`, async (t) => {
+    const shared = folder();
+    const saved = (name) => existsSync(join(shared, name)) && readFileSync(join(shared, name), "utf8");
+    writeFileSync(join(shared, "in"), "given");
+    const { call } = await stdio(t, [...args, "--workspace", shared], env);
+    const copied = await call("run_command", { command: "cp in out; echo more >>in; touch .hidden" });
+    assert.deepEqual([saved("out"), saved("in"), saved(".hidden"), verified(copied).observed.exit_code], ["given", "givenmore\n", false, 0]);
+
+    const command = "trap 'echo bye | tee last; exit' TERM; echo up; until [ -e go ]; do sleep 0.02; done; echo -n late >.t; mv .t later; sleep 600 & wait";
+    const { process_id, status, stdout, cursor } = (await call("run_command", { command, background: true })).structuredContent;
+    assert.deepEqual([status, stdout], ["running", "up\n"]);
+    writeFileSync(join(shared, "go"), "");
+    await eventually(async () => text(await call("list_commands")).includes(process_id) && saved("later") === "late");
+    assert.equal((await call("read_command", { process_id, cursor })).structuredContent.stdout, "");
+    const stopped = await call("stop_command", { process_id, cursor });
+    assert.deepEqual([stopped.structuredContent.stdout, stopped.isError, saved("last")], ["bye\n", undefined, "bye\n"]);
+
+    await assert.rejects(call("run_command", { command: "sleep 600" }, { timeout: 300 }), /timed out/);
+    assert.equal(text(await call("list_commands")), "No command is running.");
+  });
+
   test(`conversations keep apart on stdio, with ${where}`, async (t) => {
     const shared = folder();
     const { call, run } = await stdio(t, [...args, "--workspace", shared, "--state", "variables"], env);
@@ -132,6 +177,7 @@ for (const [where, args, env] of [
       assert.deepEqual([text(reply), named(reply)], [`${x}\n`, sandbox_id]);
     }
     assert.equal(named(await call("list_files")), ids[0]);
+    assert.deepEqual([named(await call("run_command", { command: "touch made" })), existsSync(join(shared, "made"))], [ids[0], true]);
     assert.equal(named(await call("write_file", { sandbox_id: ids[1], path: "a", content: "1" })), ids[1]);
     assert.equal(text(await call("read_file", { sandbox_id: ids[2], path: "a" })), "1");
 

@@ -235,11 +235,13 @@ func mcpAndFusionOwnerCases() map[string]ownerCase {
 		}
 		// A list has the sandbox's id in its snapshot's line too.
 		snapshot := testkit.Must(owner.client().CreateSnapshot(t.Context(), sandbox, client.SnapshotRequest{})).ID
+		process := fmt.Sprintf(`, "process_id": %q`, owner.shell(t, sandbox, "cat").ID)
 		return probe{kind: unnamed, secret: sandbox, send: func(c caller) reply {
 			list := call(c, "list_sandboxes", "")
 			for _, tool := range [][2]string{
 				{"execute_code", `, "code": "1"`}, {"list_files", ""}, {"read_file", `, "path": "hidden"`},
 				{"write_file", `, "path": "new", "content": ""`}, {"delete_file", `, "path": "hidden"`},
+				{"run_command", `, "command": "true"`}, {"list_commands", ""}, {"read_command", process}, {"stop_command", process},
 				{"pause_sandbox", ""}, {"fork_sandbox", ""}, {"create_snapshot", ""}, {"delete_sandbox", ""},
 			} {
 				check(c, tool[0], fmt.Sprintf(`"sandbox_id": %q%s`, sandbox, tool[1]))

@@ -27,6 +27,13 @@ You get back what the code printed, the value of its last expression, any traceb
 	workspaceText = `The working directory has a copy of the user's shared folder, without hidden files; use relative paths. ` +
 		`Files that the code makes or changes there are saved to that folder.`
 
+	runCommandText = `Run a bash command in an isolated sandbox, such as a build, tests or a server. You get back its output and exit code. ` +
+		`Each command has a new shell and an empty stdin. Long output is cut in the middle. ` +
+		`With background=true it runs on while you use other tools, and later commands can reach its ports on localhost.`
+	readCommandText  = `Get a background command's output, and whether it has ended.`
+	stopCommandText  = `Stop a background command, and get the rest of its output.`
+	listCommandsText = `List the commands that are running in a sandbox.`
+
 	createText = `Make a sandbox that keeps variables and files between calls. Pass its sandbox_id to the other tools. ` +
 		`It ends by itself at expires_at.`
 	listSandboxesText  = `List your sandboxes and snapshots, with what each keeps and when it ends.`
@@ -57,6 +64,16 @@ func (t *tools) whichSandbox() string {
 		return " sandbox_id is required."
 	}
 	return " Without a sandbox_id it is the one that execute_code uses."
+}
+
+func (t *tools) describeRunCommand() string {
+	switch {
+	case t.sessions == nil:
+		return runCommandText + "\n" + oneShotText
+	case t.options.Workspace != "":
+		return runCommandText + t.whichSandbox() + "\n" + workspaceText
+	}
+	return runCommandText + t.whichSandbox()
 }
 
 // describing fills in execute_code's description when it is asked for, so that

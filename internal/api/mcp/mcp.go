@@ -24,6 +24,8 @@ const (
 // Service is where the tools' work is done, for one owner: an engine in this
 // process, or a server elsewhere. Its errors are fit to show to a model.
 type Service interface {
+	Processes
+
 	// Run runs a request in a sandbox, or in a one-shot if that is empty.
 	Run(ctx context.Context, sandbox string, req client.Request) (*client.Result, error)
 	Environments(ctx context.Context) ([]client.Environment, error)
@@ -62,6 +64,8 @@ type Session interface {
 	Use(ctx context.Context, work func(id string) error) (notes []string, err error)
 	// Wrote is told of files that work has put there.
 	Wrote(ctx context.Context, id string, files ...client.OutputFile)
+	// ExpectWrites says that files may change from now on without any result listing them.
+	ExpectWrites()
 	Run(context.Context, client.Request) (Outcome, error)
 	// RunFresh runs a one-shot.
 	RunFresh(context.Context, client.Request) (Outcome, error)
@@ -93,8 +97,12 @@ func (t *tools) session(id string) Session {
 }
 
 // inSandbox runs a tool in the sandbox that it names, or else in the client's default one.
-func (t *tools) inSandbox(ctx context.Context, id string, tool func(id string) (*sdk.CallToolResult, error)) (reply *sdk.CallToolResult, _ any, err error) {
-	var notes []string
+func (t *tools) inSandbox(ctx context.Context, id string, tool func(id string) (*sdk.CallToolResult, error)) (*sdk.CallToolResult, any, error) {
+	reply, _, err := t.inSandboxWithNotes(ctx, id, tool)
+	return reply, nil, err
+}
+
+func (t *tools) inSandboxWithNotes(ctx context.Context, id string, tool func(id string) (*sdk.CallToolResult, error)) (reply *sdk.CallToolResult, notes []string, err error) {
 	switch session := t.session(id); {
 	case session != nil:
 		notes, err = session.Use(ctx, func(used string) (err error) {
@@ -116,7 +124,7 @@ func (t *tools) inSandbox(ctx context.Context, id string, tool func(id string) (
 	if t.sessions != nil {
 		name(reply, id)
 	}
-	return reply, nil, nil
+	return reply, notes, nil
 }
 
 // name ends a reply with its sandbox. On stdio each does, as a client's conversations share the server.
@@ -144,6 +152,10 @@ func (t *tools) server() *sdk.Server {
 		Capabilities: &sdk.ServerCapabilities{Tools: &sdk.ToolCapabilities{}},
 	})
 	add(t, server, executeTool, "", changes, t.execute)
+	add(t, server, "run_command", t.describeRunCommand(), changes, t.runCommand)
+	add(t, server, "read_command", readCommandText+t.whichSandbox(), reads, t.readCommand)
+	add(t, server, "stop_command", stopCommandText+t.whichSandbox(), changes, t.stopCommand)
+	add(t, server, "list_commands", listCommandsText+t.whichSandbox(), reads, t.listCommands)
 	add(t, server, "create_sandbox", createText, adds, t.createSandbox)
 	add(t, server, "list_sandboxes", listSandboxesText, reads, t.listSandboxes)
 	add(t, server, "delete_sandbox", deleteSandboxText, changes, t.deleteSandbox)
