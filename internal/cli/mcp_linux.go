@@ -2,76 +2,14 @@ package cli
 
 import (
 	"context"
-	"errors"
-	"os"
-	"path/filepath"
-	"syscall"
-	"time"
 
 	"github.com/sealbox-dev/sealbox/internal/api/mcp"
 	"github.com/sealbox-dev/sealbox/internal/engine"
-	"github.com/sealbox-dev/sealbox/internal/home"
 	"github.com/sealbox-dev/sealbox/internal/store"
-	"github.com/sealbox-dev/sealbox/internal/store/sqlite"
 )
 
-// local serves from an engine with a ledger of its own, so that any number of
-// clients and a `sealbox serve` can share a home.
 func (f *mcpFlags) local(ctx context.Context, serve func(mcp.Service) error) error {
-	h, err := home.Open()
-	if err != nil {
-		return err
-	}
-	folder, err := sessionFolder(h.Path("mcp"))
-	if err != nil {
-		return err
-	}
-	defer folder.Close()
-	defer os.RemoveAll(folder.Name())
-	ledger, err := sqlite.Open(ctx, filepath.Join(folder.Name(), "ledger.db"), sqlite.Options{})
-	if err != nil {
-		return err
-	}
-	defer ledger.Close()
-
-	config, _, err := f.engine.config(ctx, h)
-	if err != nil {
-		return err
-	}
-	config.Store, config.BlobDir = ledger, folder.Name()
-	e, err := engine.New(config)
-	if err != nil {
-		return errors.Join(err, config.Backend.Close())
-	}
-	defer e.Close()
-	return serve(mcp.Local(e, engine.Principal{Owner: store.Owner{Tenant: localTenant, Subject: f.server.subject}}))
-}
-
-// sessionFolder makes a folder and locks it. It removes those that killed processes have left.
-func sessionFolder(parent string) (*os.File, error) {
-	if err := os.MkdirAll(parent, 0o700); err != nil {
-		return nil, err
-	}
-	earlier, _ := os.ReadDir(parent)
-	for _, entry := range earlier {
-		// A new one may be about to be locked.
-		if info, err := entry.Info(); err != nil || time.Since(info.ModTime()) < time.Minute {
-			continue
-		}
-		if folder, err := os.Open(filepath.Join(parent, entry.Name())); err == nil {
-			if syscall.Flock(int(folder.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) == nil {
-				_ = os.RemoveAll(folder.Name())
-			}
-			folder.Close()
-		}
-	}
-	name, err := os.MkdirTemp(parent, "")
-	if err != nil {
-		return nil, err
-	}
-	folder, err := os.Open(name)
-	if err == nil {
-		_ = syscall.Flock(int(folder.Fd()), syscall.LOCK_EX) // without locks, none is ever removed
-	}
-	return folder, err
+	return f.engine.withOwnEngine(ctx, "mcp", func(*engine.Config) {}, func(own ownEngine) error {
+		return serve(mcp.Local(own.Engine, engine.Principal{Owner: store.Owner{Tenant: localTenant, Subject: f.server.subject}}))
+	})
 }

@@ -13,6 +13,7 @@ import (
 func commands() []*cobra.Command {
 	return []*cobra.Command{
 		runCommand(),
+		shellCommand(),
 		verifyCommand(),
 		mcpCommand(),
 		keyCommand(),

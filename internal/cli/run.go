@@ -134,12 +134,12 @@ func printResult(w io.Writer, run *client.Execution) error {
 	return printASCII(w, run.JSON)
 }
 
-// interruptible ends a context at the first Ctrl-C or SIGTERM, with the exit
-// code as its cause. A second one ends the process.
-func interruptible(parent context.Context) (context.Context, context.CancelCauseFunc) {
+// interruptible ends a context at the first Ctrl-C, SIGTERM or other given signal,
+// with the exit code as its cause. A second one ends the process.
+func interruptible(parent context.Context, others ...os.Signal) (context.Context, context.CancelCauseFunc) {
 	ctx, cancel := context.WithCancelCause(parent)
 	signals := make(chan os.Signal, 1)
-	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
+	signal.Notify(signals, append(others, os.Interrupt, syscall.SIGTERM)...)
 	go func() {
 		defer signal.Stop(signals)
 		select {
