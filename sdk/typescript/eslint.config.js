@@ -1,7 +1,7 @@
 import js from "@eslint/js";
 import ts from "typescript-eslint";
 
-const globals = ["AbortController", "Blob", "Buffer", "ReadableStream", "Response", "URL", "console", "fetch", "process"];
+const globals = ["AbortController", "AbortSignal", "Blob", "Buffer", "ReadableStream", "Response", "URL", "console", "fetch", "process"];
 
 export default ts.config(
   { ignores: ["dist"] },

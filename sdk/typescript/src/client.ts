@@ -1,103 +1,15 @@
-import { utf8 } from "./bytes.js";
-import { Problem, problemOf, VerificationError } from "./errors.js";
-import { chunksOf, readResult, requestBody, transported } from "./execution.js";
+import { type ClientOptions, Connection } from "./connection.js";
+import { Problem, problemOf, TransportError, VerificationError } from "./errors.js";
+import { chunksOf, events, transported } from "./execution.js";
 import { bodyOf, save } from "./local.js";
 import { pack } from "./pack.js";
-import { checkChain, Keys, openReceipt, parentOf } from "./receipt.js";
+import { exec, Process, start } from "./process.js";
+import type { Command, CommandResult, ExecOptions, FileChange, ProcessInfo, StartOptions } from "./process-types.js";
+import { checkChain, openReceipt, parentOf } from "./receipt.js";
 import { fileRoute, route, withMetadata, withQuery } from "./routes.js";
 import type { ArchiveInfo, Content, Entry, Environment, FileInfo, LocalPath, OpenFile, Receipt, Result } from "./types.js";
 import type { CopyOptions, RunOptions, SandboxInfo, SandboxOptions, SandboxPath, SnapshotInfo } from "./types.js";
 import { unpack } from "./unpack.js";
-import { type Demands, verify } from "./verify.js";
-
-export interface ClientOptions {
-  /** Defaults to SEALBOX_URL. */
-  url?: string;
-  /** Defaults to SEALBOX_TOKEN. */
-  token?: string;
-  /** The server's public key, as PEM or the path of a file. Defaults to SEALBOX_PUBLIC_KEY. */
-  key?: Keys | string;
-  /** The end user for whom you act. */
-  subject?: string;
-  fetch?: typeof fetch;
-}
-
-const defaultUrl = "http://127.0.0.1:8080";
-
-/** Where the server is, who calls it, and which keys are trusted. */
-class Connection {
-  readonly #base: string;
-  readonly #token: string;
-  readonly #key: Keys | string;
-  readonly #subject: string | undefined;
-  readonly #fetch: typeof fetch;
-  #keys: Promise<Keys> | undefined;
-
-  constructor(options: ClientOptions) {
-    const env = (globalThis as { process?: { env: Record<string, string | undefined> } }).process?.env ?? {};
-    const [token, key] = [options.token || env.SEALBOX_TOKEN, options.key || env.SEALBOX_PUBLIC_KEY];
-    if (!token) throw new TypeError("pass token or set SEALBOX_TOKEN, from `sealbox token create --tenant NAME`");
-    if (!key) throw new TypeError("pass key or set SEALBOX_PUBLIC_KEY, from `sealbox key public --all`");
-    this.#base = `${(options.url || env.SEALBOX_URL || defaultUrl).replace(/\/$/, "")}/api/v1`;
-    this.#token = token.trim();
-    this.#key = key;
-    this.#subject = options.subject;
-    this.#fetch = options.fetch ?? fetch.bind(globalThis);
-  }
-
-  keys(): Promise<Keys> {
-    return (this.#keys ??= Keys.from(this.#key));
-  }
-
-  async send(method: string, path: string, init: RequestInit = {}): Promise<Response> {
-    const headers = new Headers(init.headers);
-    headers.set("Authorization", `Bearer ${this.#token}`);
-    // A header's characters are its bytes.
-    if (this.#subject !== undefined) headers.set("Sealbox-Subject", String.fromCharCode(...utf8(this.#subject)));
-    const response = await transported(this.#fetch(this.#base + path, { ...init, method, headers, redirect: "error" }), init.signal);
-    if (!response.ok) throw problemOf(await transported(response.text()), response.status, response.headers.get("Retry-After"));
-    return response;
-  }
-
-  async text(method: string, path: string, body?: object): Promise<string> {
-    const init = body && { body: JSON.stringify(body), headers: { "Content-Type": "application/json" } };
-    return transported((await this.send(method, path, init)).text());
-  }
-
-  async json<T>(method: string, path: string, body?: object): Promise<T> {
-    return JSON.parse(await this.text(method, path, body)) as T;
-  }
-
-  async put<T>(path: string, body: unknown): Promise<T> {
-    const init = { body: body as BodyInit, duplex: "half", headers: { "Content-Type": "application/octet-stream" } };
-    return (await transported((await this.send("PUT", path, init)).json())) as T;
-  }
-
-  async stream(path: string): Promise<ReadableStream<Uint8Array>> {
-    return (await this.send("GET", path)).body ?? new Blob().stream();
-  }
-
-  async *pages<T>(path: string, name: string): AsyncGenerator<T> {
-    for (let address = path; ; ) {
-      const page = await this.json<Record<string, T[]> & { next_cursor?: string }>("GET", address);
-      yield* page[name] ?? [];
-      if (!page.next_cursor) return;
-      address = withQuery(path, { cursor: page.next_cursor });
-    }
-  }
-
-  async execute({ sandbox, sandboxEnv }: Demands, code: string | Uint8Array, options: RunOptions): Promise<Result> {
-    const [keys, request] = await Promise.all([this.keys(), requestBody(code, options)]);
-    const headers = new Headers({ "Content-Type": "application/json" });
-    if (options.idempotencyKey) headers.set("Idempotency-Key", options.idempotencyKey);
-    // Node.js gives up on an answer that is silent for 5 minutes, which a stream never is.
-    const long = (request.limits?.timeout_seconds ?? 0) > 120;
-    if (long || options.onStarted || options.onStdout || options.onStderr || options.onDisplay) headers.set("Accept", "text/event-stream");
-    const path = `${sandbox === undefined ? "" : route("sandboxes", sandbox)}/executions`;
-    const response = await this.send("POST", path, { headers, body: JSON.stringify(request), signal: options.signal });
-    return readResult(response, options, (json) => verify(json, keys, { request, sandbox, sandboxEnv, subject: this.#subject }));
-  }
-}
 
 /** A sealbox server. */
 export class Client {
@@ -197,6 +109,80 @@ export class Sandbox {
     return this.#connection.execute({ sandbox: this.id, sandboxEnv: this.#env }, code, options);
   }
 
+  /** Runs a line for bash, or a program and its arguments, to its end. */
+  exec(command: Command, options: ExecOptions = {}): Promise<CommandResult> {
+    return exec(this.#connection, this.#place(), command, options);
+  }
+
+  /** Starts a command that runs on beside the cells, whatever becomes of this client. */
+  start(command: Command, options: StartOptions = {}): Promise<Process> {
+    return start(this.#connection, this.#place(), command, options);
+  }
+
+  /** Returns a handle on a process that exists. */
+  process(id: string): Process {
+    return new Process(this.#connection, this.#place(), id);
+  }
+
+  /** Lists those that run or have ended lately, oldest first. */
+  async processes(): Promise<ProcessInfo[]> {
+    return (await this.#connection.json<{ processes: ProcessInfo[] }>("GET", `${this.#route}/processes`)).processes;
+  }
+
+  /** Returns an expiring link to a port, for a browser. On a server without previews it is `portUrl`. */
+  async url(port: number, { ttlSeconds }: { ttlSeconds?: number } = {}): Promise<string> {
+    try {
+      return (await this.#connection.json<{ url: string }>("POST", `${this.#route}/previews`, { port, ttl_seconds: ttlSeconds })).url;
+    } catch (error) {
+      if (!(error instanceof Problem && error.detail.includes("--preview-domain"))) throw error;
+      console.warn(`sealbox: this URL needs the token, so a browser cannot open it: ${error.detail}`);
+      return this.portUrl(port);
+    }
+  }
+
+  /** Returns where the API serves a port, to HTTP and WebSocket clients that send the token. */
+  portUrl(port: number, path = "/"): string {
+    const root = new URL(`${this.#connection.base}${this.#route}${route("ports", String(port))}/`).href;
+    const { href } = new URL(root + path.replace(/^\//, ""));
+    // Such a path, as from a link in the guest's page, would take the token to another route of the API.
+    if (!href.startsWith(root)) throw new TypeError(`the path ${JSON.stringify(path)} leads out of the port`);
+    return href;
+  }
+
+  /** Sends a request to a port, and returns the reply whatever its status. No receipt covers it. */
+  async fetch(port: number, path = "/", init: RequestInit = {}): Promise<Response> {
+    const response = await this.#connection.request(this.portUrl(port, path), { ...init, redirect: "manual" });
+    if (response.headers.has("Sealbox-Port")) return response;
+    throw problemOf(await transported(response.text()), response.status, response.headers.get("Retry-After"));
+  }
+
+  /** Returns once a port answers an OPTIONS request, with any status. */
+  async waitForPort(port: number, { timeoutSeconds = 30 }: { timeoutSeconds?: number } = {}): Promise<void> {
+    const deadline = performance.now() + timeoutSeconds * 1000;
+    for (let pause = 10; ; pause = Math.min(pause * 1.5, 250)) {
+      try {
+        const signal = AbortSignal.timeout(Math.ceil(Math.max(timeoutSeconds, 1) * 1000));
+        return await (await this.fetch(port, "/", { method: "OPTIONS", signal })).body?.cancel();
+      } catch (error) {
+        if (!(error instanceof Problem && error.code === "port_unreachable")) throw error;
+        if (performance.now() > deadline) throw new DOMException(`nothing answered on port ${port} in ${timeoutSeconds} s`, "TimeoutError");
+      }
+      await new Promise((resolve) => setTimeout(resolve, pause));
+    }
+  }
+
+  /** Gives the changes in a folder, or the workspace, from when it resolves until the loop is left or `signal` aborts. */
+  async watch(path?: SandboxPath, { recursive, signal }: { recursive?: boolean; signal?: AbortSignal } = {}): Promise<AsyncGenerator<FileChange>> {
+    const { body } = await this.#connection.send("GET", withQuery(`${this.#route}/watch`, { path, recursive: String(recursive === true) }), { signal });
+    return (async function* () {
+      for await (const [event, data] of events(body ?? new Blob().stream(), signal)) {
+        if (event === "problem") throw problemOf(data);
+        if (event === "change") yield JSON.parse(data) as FileChange;
+      }
+      throw new TransportError("the server ended the watch");
+    })();
+  }
+
   info(): Promise<SandboxInfo> {
     return this.#connection.json("GET", this.#route);
   }
@@ -271,6 +257,10 @@ export class Sandbox {
 
   async remove(path: SandboxPath): Promise<void> {
     await this.#connection.text("DELETE", this.#file(path));
+  }
+
+  #place(): { sandbox: string; sandboxEnv?: Record<string, string>; subject?: string } {
+    return { sandbox: this.id, sandboxEnv: this.#env, subject: this.#connection.subject };
   }
 
   #file(path: SandboxPath): string {

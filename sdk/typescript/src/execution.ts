@@ -99,7 +99,7 @@ export async function* chunksOf(body: ReadableStream<Uint8Array>, signal?: Abort
   }
 }
 
-async function* events(body: ReadableStream<Bytes>, signal?: AbortSignal): AsyncGenerator<[string, string]> {
+export async function* events(body: ReadableStream<Bytes>, signal?: AbortSignal): AsyncGenerator<[string, string]> {
   const decoder = newDecoder();
   let [pending, event] = ["", ""];
   let data: string[] = [];

@@ -196,6 +196,9 @@ export interface Receipt {
     tree_sha256?: string;
     removed?: string[];
     reason?: string;
+    /** Of a process's entries: its id. Its last says whether its stdin was ended. */
+    process?: string;
+    stdin_closed?: boolean;
     stdout_sha256?: string;
     stderr_sha256?: string;
     files?: (FileInfo & { omitted?: boolean })[];

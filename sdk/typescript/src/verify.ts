@@ -3,6 +3,7 @@
 import { either, newDecoder, sha256 } from "./bytes.js";
 import { VerificationError } from "./errors.js";
 import { digest, Members, parse } from "./json.js";
+import type { Exit, ProcessBody } from "./process-types.js";
 import { Keys, open } from "./receipt.js";
 import { normalized } from "./routes.js";
 import type { Limits, OutputFile, Receipt, RequestBody, Result } from "./types.js";
@@ -36,6 +37,37 @@ export async function verify(json: string, key: Keys | string, demands: Demands 
   result.end();
   await checkDemands(demands, receipt);
   return { ...(plain as Result), files, receipt, json };
+}
+
+export interface ProcessDemands extends Pick<Demands, "sandbox" | "sandboxEnv" | "subject"> {
+  /** The body that started it. */
+  request?: ProcessBody;
+}
+
+/** Returns how a process ended, if a trusted key signed that. */
+export async function verifyProcess(json: string, key: Keys | string, { request, ...place }: ProcessDemands = {}): Promise<Exit> {
+  const reply = new Members("", parse(json).exact);
+  const receipt = await open(reply.nested("receipt"), await Keys.from(key));
+  reply.require(receipt.kind === "process_end", "receipt", `records a ${receipt.kind}, not the end of a process`);
+  const { process: id, status, exit_code, signal, limit_hit, reason } = receipt.observed;
+  const ending = { id, status, exit_code, signal, limit_hit, reason };
+  for (const [name, signed] of Object.entries(ending)) {
+    if (signed === undefined) reply.require(!reply.left.has(name), name);
+    else reply.equal(name, signed);
+  }
+  if (request) await checkCommand(request, receipt.requested);
+  await checkDemands(place, receipt);
+  return { ...ending, receipt, json } as Exit;
+}
+
+async function checkCommand(sent: ProcessBody, asked: Receipt["requested"]): Promise<void> {
+  demand("nonce", (asked.nonce ?? "") === (sent.nonce ?? ""));
+  demand("command", asked.code_sha256 === (await sha256(sent.command ?? "")));
+  demand("argv", asked.arguments_sha256 === (sent.argv?.length ? await digest(["", ...sent.argv]) : undefined));
+  demand("env", asked.variables_sha256 === (await digest(sent.env ?? {})));
+  demand("cwd", (asked.cwd ?? "") === (sent.cwd ?? ""));
+  demand("terminal", asked.verb === (sent.terminal ? "terminal" : undefined));
+  demand("timeout", !sent.timeout_seconds || (asked.limits?.timeout_seconds ?? Infinity) <= sent.timeout_seconds);
 }
 
 async function checkObserved(result: Members, { execution, observed }: Receipt): Promise<void> {
