@@ -36,6 +36,7 @@ func TestPythonSDK(t *testing.T) {
 	}
 	for _, kind := range []string{"sync", "async"} {
 		t.Run(kind, sdk{move: scripted(u, python, "-B", source+"/tests/move.py", kind)}.test)
+		t.Run(kind+" behind a liar", func(t *testing.T) { testLies(t, scriptedExec(u, python, "-B", source+"/tests/exec.py", kind)) })
 	}
 	if got := u.run(python, "-c", snippet(t, "docs/sdks.md", "## Python", "python")); strings.ToLower(got) != documented {
 		t.Errorf("the example in the docs printed %q", got)
@@ -43,6 +44,9 @@ func TestPythonSDK(t *testing.T) {
 	const start = "import sealbox\nclient = sealbox.Client()\n"
 	if got := u.run(python, "-c", start+snippet(t, "docs/sdks.md", "## Variables, pauses and copies", "python")); got != "[3, 4, 5]\n[3, 4, 5]\nTrue\n" {
 		t.Errorf("the example of copies printed %q", got)
+	}
+	if got := u.run(python, "-c", start+snippet(t, "docs/sdks.md", "## Commands and ports", "python")); !strings.HasPrefix(got, "0 hello\nhello\nhttp://") {
+		t.Errorf("the example of commands printed %q", got)
 	}
 	if got := u.run(python, "-c", snippet(t, "README.md", "## Serve agents", "python")); got != "2\n\n" {
 		t.Errorf("the example in the README printed %q", got)
@@ -69,7 +73,8 @@ func TestTypeScriptSDK(t *testing.T) {
 		npm install ./modern-tar.tgz ./sealbox-sdk-*.tgz
 		cp "$SOURCE"/test/*.js "$SOURCE/../../receipt/testdata/vectors.json" .`)
 
-	u.run("node", "--test", "vectors.test.js", "server.test.js")
+	u.run("node", "--test", "vectors.test.js", "server.test.js", "process.test.js")
+	testLies(t, scriptedExec(u, "node", "exec.js"))
 	sdk{move: scripted(u, "node", "move.js"), onlyUTF8: true, timeGrain: 10 * time.Microsecond}.test(t)
 	u.write("example.js", snippet(t, "docs/sdks.md", "## TypeScript", "js"))
 	if got := u.run("node", "example.js"); got != documented {

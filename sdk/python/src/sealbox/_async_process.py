@@ -70,16 +70,11 @@ class AsyncProcess(ProcessHandle):
         return merge_tasks([*map(read, readings), *([feed()] if stdin else [])])
 
     async def _finish(self, job: Job, end: Exit | None) -> CommandResult:
-        if end:
-            for stream in job.written(end):
-                [reading] = self._readings(stream, 0, False)
-                for log in reading.whole((await self._client._call("GET", reading.route())).content):
-                    job.add(log)
-            return job.finish(end)
-        async with aclosing(self._read(self._readings(None, 0, True), job.stdin)) as logs:
+        readings = [Reading(self._route, name, 0, follow=not end) for name in job.written(end)]
+        async with aclosing(self._read(readings, job.stdin)) as logs:
             async for log in logs:
                 job.add(log)
-        return job.finish(await self.wait())
+        return job.finish(end or await self.wait())
 
 
 async def launch(sandbox: AsyncSandbox, body: Mapping[str, Any], wait: float = 0) -> tuple[AsyncProcess, bytes]:

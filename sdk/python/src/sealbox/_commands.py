@@ -103,13 +103,13 @@ class Reading:
 
     def __init__(self, process_route: str, stream: Stream, offset: int | None, follow: bool) -> None:
         self._route = process_route + "/output"
-        self._stream, self._offset, self._follow = stream, offset, follow
+        self._stream, self._offset, self.follow = stream, offset, follow
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self.done = False
 
     def route(self) -> str:
         offset = None if self._offset is None else str(self._offset)
-        return with_query(self._route, {"stream": self._stream, "offset": offset, "follow": str(self._follow).lower()})
+        return with_query(self._route, {"stream": self._stream, "offset": offset, "follow": str(self.follow).lower()})
 
     @contextmanager
     def attempt(self, response: httpx.Response) -> Iterator[None]:
@@ -129,10 +129,6 @@ class Reading:
         log.stream, log.data, log.end = self._stream, data, self._offset
         if log or data:
             yield log
-
-    def whole(self, data: bytes) -> Iterator[Log]:
-        self.done = True
-        return self.take(data)
 
 
 class ProcessHandle:
@@ -197,8 +193,9 @@ class Job:
         self._output = {name: bytearray() for name in STREAMS}
 
     @staticmethod
-    def written(end: Exit) -> list[Stream]:
-        return [name for name in STREAMS if end.receipt.observed[f"{name}_sha256"] != sha256(b"")]
+    def written(end: Exit | None) -> list[Stream]:
+        """Returns the streams that have output, or may yet."""
+        return [name for name in STREAMS if not end or end.receipt.observed[f"{name}_sha256"] != sha256(b"")]
 
     def add(self, log: Log) -> None:
         self._output[log.stream] += log.data

@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 from collections.abc import Generator, Mapping, Sequence
-from concurrent import futures
+from confollowed import futures
 from contextlib import closing
 from typing import TYPE_CHECKING, Any, cast
 
@@ -58,13 +58,15 @@ class Process(ProcessHandle):
         self._client._call("POST", self._route + "/resize", json={"cols": cols, "rows": rows})
 
     def _read(self, readings: Sequence[Reading], stdin: bytes = b"") -> Generator[Log, None, None]:
-        current: dict[Reading, httpx.Response] = {}
+        followed: dict[Reading, httpx.Response] = {}
         stopped = False
 
         def read(reading: Reading) -> Generator[Log, None, None]:
             while not (reading.done or stopped):
-                # No later request may use a connection that this one can hang up.
-                response = current[reading] = self._client._open(reading.route(), headers={"Connection": "close"})
+                if reading.follow:  # no later request may use a connection that this one can hang up
+                    response = followed[reading] = self._client._open(reading.route(), headers={"Connection": "close"})
+                else:
+                    response = self._client._open(reading.route())
                 with closing(response), reading.attempt(response):
                     for chunk in () if stopped else response.iter_bytes():
                         yield from reading.take(chunk)
@@ -79,20 +81,15 @@ class Process(ProcessHandle):
             yield from merge_threads([*map(read, readings), *([feed()] if stdin else [])])
         finally:
             stopped = True
-            for response in list(current.values()):
+            for response in list(followed.values()):
                 hang_up(response)
 
     def _finish(self, job: Job, end: Exit | None) -> CommandResult:
-        if end:
-            for stream in job.written(end):
-                [reading] = self._readings(stream, 0, False)
-                for log in reading.whole(self._client._call("GET", reading.route()).content):
-                    job.add(log)
-            return job.finish(end)
-        with closing(self._read(self._readings(None, 0, True), job.stdin)) as logs:
+        readings = [Reading(self._route, name, 0, follow=not end) for name in job.written(end)]
+        with closing(self._read(readings, job.stdin)) as logs:
             for log in logs:
                 job.add(log)
-        return job.finish(self.wait())
+        return job.finish(end or self.wait())
 
 
 def launch(sandbox: Sandbox, body: Mapping[str, Any], wait: float = 0) -> tuple[Process, bytes]:

@@ -1,0 +1,115 @@
+package cli_test
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"errors"
+	"io"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/sealbox-dev/sealbox/client"
+	"github.com/sealbox-dev/sealbox/internal/testkit"
+)
+
+func memorySandbox(t *testing.T, c *client.Client) string {
+	made := testkit.Must(c.CreateSandbox(t.Context(), client.SandboxRequest{State: client.StateMemory, Limits: client.Limits{OutputBytes: 100_000}}))
+	t.Cleanup(func() { _ = c.DeleteSandbox(context.WithoutCancel(t.Context()), made.ID) })
+	return made.ID
+}
+
+// A trigger is a writer that calls a function.
+type trigger func()
+
+func (f trigger) Write(p []byte) (int, error) {
+	f()
+	return len(p), nil
+}
+
+func TestGoClientRunsProcesses(t *testing.T) {
+	t.Parallel()
+	c, _ := newClient(t)
+	ctx, sandbox := t.Context(), memorySandbox(t, c)
+	watcher := testkit.Must(c.Watch(ctx, sandbox, "", true))
+	defer watcher.Close()
+
+	data := make([]byte, 3<<20)
+	_, _ = rand.Read(data)
+	large := testkit.Must(c.Exec(ctx, sandbox, client.ProcessRequest{Command: "mkdir d; tee >(cat >&2)"}, client.ExecOptions{Stdin: bytes.NewReader(data)}))
+	if !bytes.Equal(large.Stdout, data) || !bytes.Equal(large.Stderr, data) {
+		t.Errorf("got %d and %d bytes", len(large.Stdout), len(large.Stderr))
+	}
+	if change := testkit.Must(watcher.Next()); change != (client.FileChange{Type: client.ChangeCreate, Path: "d"}) {
+		t.Errorf("got %+v", change)
+	}
+	if _, err := c.Attach(sandbox, large.ID).Logs(ctx, client.LogQuery{}, io.Discard); codeOf(err) != client.CodeConflict {
+		t.Errorf("dropped output gave %v", err)
+	}
+	var held bytes.Buffer
+	if next := testkit.Must(c.Attach(sandbox, large.ID).Logs(ctx, client.LogQuery{Offset: client.FirstHeld}, &held)); next != 3<<20 || held.Len() != 100_000 {
+		t.Errorf("got %d bytes, up to %d", held.Len(), next)
+	}
+	if got := testkit.Must(c.Exec(ctx, sandbox, client.ProcessRequest{Command: "head -c 3"}, client.ExecOptions{Stdin: rand.Reader})); len(got.Stdout) != 3 {
+		t.Errorf("of endless input it read %q", got.Stdout)
+	}
+
+	leaving, leave := context.WithCancel(ctx)
+	defer leave()
+	_, err := c.Exec(leaving, sandbox, client.ProcessRequest{Command: "echo; sleep 600"}, client.ExecOptions{Stdout: trigger(leave)})
+	if last := testkit.Must(c.Processes(ctx, sandbox))[2]; !errors.Is(err, context.Canceled) || last.Status != client.StatusKilled {
+		t.Errorf("got %v, and left %+v", err, last)
+	}
+	if _, err := c.Exec(ctx, sandbox, client.ProcessRequest{Command: "true"}, client.ExecOptions{SandboxEnv: map[string]string{"A": "b"}}); !errors.Is(err, client.ErrUnverified) {
+		t.Errorf("another env gave %v", err)
+	}
+}
+
+func TestVerifyTakesAProcess(t *testing.T) {
+	t.Parallel()
+	u := newUser(t).ofServer()
+	c, _ := newClient(t)
+	sandbox := memorySandbox(t, c)
+	saved := string(testkit.Must(c.Exec(t.Context(), sandbox, client.ProcessRequest{Argv: []string{"echo", "hi"}, Nonce: "n"}, client.ExecOptions{})).JSON)
+	u.write("p.json", saved)
+	u.write("out", "hi\n")
+	u.write("failed.json", strings.Replace(saved, `"exit_code":0`, `"exit_code":1`, 1))
+	u.write("printed.json", strings.Replace(saved, `"exit_code":0`, `"exit_code":0,"stdout":"x"`, 1))
+	running := testkit.Must(c.Start(t.Context(), sandbox, client.ProcessRequest{Command: "cat"}))
+	u.write("running.json", string(testkit.Must(running.State(t.Context(), 0)).JSON))
+	if got := u.run("sealbox", "verify", "p.json", "--arg", "echo", "--arg", "hi", "--stdout", "out", "--nonce", "n"); !strings.Contains(got, "exit     0\n") ||
+		!strings.Contains(got, "demands met: arg, stdout, nonce") {
+		t.Error(got)
+	}
+	for args, want := range map[string]string{
+		"failed.json": "exit_code does not match", "printed.json": "records a process_end", "running.json": "has no receipt",
+		"p.json --stderr out": "stderr is not", "p.json --arg echo": "args is not", "p.json --fresh": "not fresh",
+	} {
+		if got := u.try("sealbox", append([]string{"verify"}, strings.Fields(args)...)...); got.code != 1 || !strings.Contains(got.stderr, want) {
+			t.Errorf("%s: %+v", args, got)
+		}
+	}
+}
+
+func TestCodingAgentExample(t *testing.T) {
+	t.Parallel()
+	python := testkit.Python(t)
+	if exec.Command(python, "-c", "import cryptography, httpx").Run() != nil {
+		testkit.Missing(t, "%s lacks cryptography or httpx, which the SDK needs", python)
+	}
+	testkit.OnEachBackend(t, func(t *testing.T, backend string) {
+		u, s := newUser(t), testkit.StartServer(t, testkit.ServerOptions{Backend: backend, Args: []string{"--preview-domain", "localhost"}})
+		u.env = append(u.env, "PYTHONPATH="+filepath.Join(testkit.Root(), "sdk/python/src"),
+			"SEALBOX_URL="+s.URL, "SEALBOX_TOKEN="+s.Token, "SEALBOX_PUBLIC_KEY="+string(s.PublicKey))
+		rest := u.run(python, "-B", filepath.Join(testkit.Root(), "examples/coding-agent/agent.py"))
+		for _, want := range []string{"FAILED (failures=1)", "exit code 1", "OK", "exit code 0", "200 <h1>Total: 27.00</h1>", "http://3000-", "?sealbox_preview="} {
+			_, after, found := strings.Cut(rest, want)
+			if !found {
+				t.Fatalf("%q is not in %s", want, rest)
+			}
+			rest = after
+		}
+	})
+}
