@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 from collections.abc import Generator, Mapping, Sequence
-from confollowed import futures
+from concurrent import futures
 from contextlib import closing
 from typing import TYPE_CHECKING, Any, cast
 
