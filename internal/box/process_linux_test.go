@@ -99,6 +99,28 @@ func TestRunningProcessesDoNotCostTheBox(t *testing.T) {
 	run(t, open(t, b, receipt.StateMemory), cell("pass", false))
 }
 
+func TestAProcessCannotPassForAStandby(t *testing.T) {
+	s := start(t, nil).Open(box.Spec{State: receipt.StateMemory, Limits: limits, Rollback: true})
+	t.Cleanup(s.Close)
+	command := bash("exec sleep 600")
+	command.Limits.TimeoutSeconds = 5
+	p := launch(t, s, command)
+	run(t, s, cell(fmt.Sprintf("import os, struct; os.write(7, struct.pack('<II', 2, %d)); os._exit(1)", p.PID), false))
+	wait(t, p).wantEnd(t, 0, 9, box.NotStopped)
+}
+
+func TestACallsLowerWorkspaceLimitEndsWithIt(t *testing.T) {
+	s := open(t, start(t, nil), receipt.StateMemory)
+	command := bash("read; head -c 2000000 /dev/zero >big")
+	command.Stdin = true
+	p := launch(t, s, command)
+	small := nextCell("pass")
+	small.Limits.WorkspaceMiB = 1
+	run(t, s, small)
+	testkit.Check(t, p.Stdin.Close())
+	wait(t, p).wantEnd(t, 0, 0, box.NotStopped)
+}
+
 func processEndings(t *testing.T, s *box.Sandbox) {
 	command := bash(`echo "$PWD $A $PIP_BREAK_SYSTEM_PACKAGES $PYTHONPATH"; echo no >&2; exit 7`)
 	command.Cwd, command.Variables = "/tmp", map[string]string{"A": "a=b", "PATH": "/workspace"}
@@ -253,6 +275,10 @@ func processTerminal(t *testing.T, s *box.Sandbox) {
 	testkit.Check(t, errors.Join(p.Resize(120, 40), p.Signal(syscall.SIGINT)))
 	expect("40 120")
 	wait(t, p).wantEnd(t, 4, 0, box.NotStopped)
+
+	// One that closes its terminal is not hung up on.
+	command.Argv = bash("exec sleep 0.3 <&- >&- 2>&-").Argv
+	wait(t, launch(t, s, command)).wantEnd(t, 0, 0, box.NotStopped)
 }
 
 func processBesideACell(t *testing.T, s *box.Sandbox) {

@@ -3,11 +3,13 @@ package engine_test
 import (
 	"context"
 	"fmt"
+	"io"
 	"sync"
 	"testing"
 	"time"
 
 	"github.com/sealbox-dev/sealbox/client"
+	"github.com/sealbox-dev/sealbox/internal/box"
 	"github.com/sealbox-dev/sealbox/internal/engine"
 	"github.com/sealbox-dev/sealbox/internal/sandbox"
 	"github.com/sealbox-dev/sealbox/internal/store"
@@ -107,4 +109,75 @@ func TestADeadInterpretersLastWritesAreSaved(t *testing.T) {
 	request := client.Request{Code: "pass", IfGeneration: new(int64(1))}
 	r.refused(second(r.try(t.Context(), engine.Call{Sandbox: id, Request: request})), client.CodeConflict, "generation")
 	r.equal("the file", r.read(id, "f"), "last")
+}
+
+// awaitOutput waits until a process has printed something. Unlike a wait for its end, that saves no files.
+func (r rig) awaitOutput(p *sandbox.Process) {
+	r.t.Helper()
+	output := testkit.Must(p.Output(r.t.Context(), sandbox.OutputQuery{Stream: client.EventStdout, Follow: true}))
+	defer output.Close()
+	r.ok(second(io.ReadFull(output, make([]byte, 1))))
+}
+
+func TestAnUploadFindsWhatAProcessHasJustMade(t *testing.T) {
+	r := shared(t)
+	id := r.memory()
+	r.awaitOutput(r.start(id, "mkdir real; ln -s real link; echo; cat"))
+	r.put(id, "link/f", "through")
+	r.equal("the files", r.list(id), "real/f")
+
+	r.awaitOutput(r.start(id, "echo -n precious >notes; echo; cat"))
+	r.refused(r.tryPut(id, "notes/f", ""), client.CodeConflict, "is a file")
+	r.equal("the file", r.read(id, "notes"), "precious")
+}
+
+func TestWhatCouldNotBeStoredBesideACellIsAskedForAgain(t *testing.T) {
+	r := own(t)
+	id := r.memory()
+	const cell = `import os, time
+open('log', 'w').write('kept'); print(flush=True)
+while not os.path.exists('go'): time.sleep(0.02)`
+	running := r.begin(t.Context(), engine.Call{Sandbox: id, Request: client.Request{Code: cell}})
+	r.ledger.fail(store.ErrFull)
+	r.equal("the files that a full store has", r.list(id), "")
+	r.ledger.fail(nil)
+	r.equal("the files once it has room", r.list(id), "log")
+	r.put(id, "go", "")
+	r.equal("the cell's files", testkit.Must(running.wait()).paths(), "log")
+}
+
+func TestACallerWhoLeavesDuringARestoreEndsNoProcess(t *testing.T) {
+	r := shared(t)
+	id := r.memory()
+	r.prints(id, `class Slow:
+    def __reduce__(self): return exec, ("import time; open('/dev/shm/restoring', 'w'); time.sleep(1)",)
+slow, x = Slow(), 1`, "")
+	r.ok(second(r.Pause(t.Context(), ann, id, false)))
+	p := r.start(id, "rm -f /dev/shm/restoring; until [ -e /dev/shm/restoring ]; do sleep 0.02; done; echo; cat")
+	r.run(id, "import os; os._exit(1)")
+	ctx, leave := context.WithCancel(t.Context())
+	left := make(chan error)
+	go func() { left <- second(r.try(ctx, engine.Call{Sandbox: id, Request: client.Request{Code: "pass"}})) }()
+	r.awaitOutput(p)
+	leave()
+	<-left
+	r.prints(id, "print(x)", "1")
+	r.equal("the process", testkit.Must(p.Info(t.Context())).Status, client.StatusRunning)
+}
+
+func TestAProcessThatLosesItsBoxToAnotherSandboxSaysSo(t *testing.T) {
+	r := own(t, shaped(box.Shape{Capacity: 1, OneOwner: true}), func(c *engine.Config) { c.Pool.MaxBoxes = 1 })
+	id := r.memory()
+	p := r.start(id, "cat")
+	r.ok(second(r.Pause(t.Context(), ann, id, false)))
+	r.prints("", "print(1)", "1")
+	end := testkit.Must(follow(t.Context(), p))
+	r.equal("the end", []any{end.Status, end.Reason}, "[killed box_lost]")
+}
+
+func TestATerminalWithNoInputGetsItsEnd(t *testing.T) {
+	r := shared(t)
+	request := client.ProcessRequest{Command: "cat", Terminal: &client.Terminal{Cols: 80, Rows: 24}, CloseStdin: true, TimeoutSeconds: 10}
+	p := testkit.Must(r.Start(t.Context(), ann, r.memory(), request, nil))
+	r.equal("the end", testkit.Must(follow(t.Context(), p)).Status, client.StatusExited)
 }

@@ -87,7 +87,7 @@ func (s *Sandbox) evict(ctx context.Context) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	// Its manifest is memory too. A light one stays for the sake of what the next result is to tell.
-	if s.flush(ctx) == nil && s.running.Load() == 0 && (len(s.unlisted)+len(s.unnamed) == 0 || s.weight.Load() >= heavy) {
+	if s.flush(ctx) == nil && (len(s.unlisted)+len(s.unnamed) == 0 || s.weight.Load() >= heavy) {
 		s.registry.forget(s, false)
 	}
 }

@@ -80,6 +80,7 @@ func (s *Sandbox) dropCopy(cause error) {
 		return
 	}
 	s.ports.moveTo(nil)
+	s.killProcesses(s.whyLost(lostBox))
 	s.lease.End(cause)
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -5,20 +5,20 @@ import (
 	"io"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/sealbox-dev/sealbox/client"
-	"github.com/sealbox-dev/sealbox/internal/durable"
 	"github.com/sealbox-dev/sealbox/internal/problem"
+	"github.com/sealbox-dev/sealbox/internal/workspace"
 )
 
 const (
 	inMemory = 2 << 10 // of each stream; the rest is in a file without a name
-	// Before output is dropped, a process waits so long for its first reader, for a
-	// reader that has stopped, and for one that has stopped while others go on.
-	firstReaderPatience = time.Second
-	readerPatience      = 10 * time.Second
-	sharedPatience      = time.Second
+	// How long a process waits before unread output is dropped.
+	firstReaderPatience = time.Second      // for its first reader
+	readerPatience      = 10 * time.Second // for a lone reader that has stopped
+	sharedPatience      = time.Second      // for one that has stopped, if there are others
 	// unreadPause follows each MiB that is dropped unread, so that a flood cannot keep the server busy.
 	unreadPause = 5 * time.Millisecond
 )
@@ -28,6 +28,7 @@ type heldOutput struct {
 	folder   string
 	takeDisk func(bytes int64) error
 	hurry    <-chan struct{} // closed once no reader is to be waited for
+	fileSize atomic.Int64
 
 	mu       sync.Mutex
 	changed  chan struct{} // closed at each change; nil if nobody waits
@@ -36,7 +37,7 @@ type heldOutput struct {
 	head     []byte
 	file     *os.File
 	readers  map[*OutputReader]time.Time // with when each last moved
-	expected time.Time                   // until when a first reader is
+	expected time.Time                   // nothing is dropped before this time, unless a reader has come
 	ended    bool
 	err      error // why it can no longer be read
 }
@@ -49,11 +50,8 @@ func (h *heldOutput) held() client.HeldOutput {
 
 func (h *heldOutput) first() int64 { return max(h.size-h.capacity, 0) }
 
-// onDisk returns the size of the file.
-func (h *heldOutput) onDisk() int64 {
-	held := h.held()
-	return max(held.Size-held.Offset-inMemory, 0)
-}
+// onDisk takes no lock, as takeDisk runs under that and may wait for a survey, which calls onDisk.
+func (h *heldOutput) onDisk() int64 { return h.fileSize.Load() }
 
 func (h *heldOutput) announce() {
 	if h.changed != nil {
@@ -154,23 +152,15 @@ func (h *heldOutput) store(p []byte) int {
 
 func (h *heldOutput) grow(p []byte) (err error) {
 	if err = h.takeDisk(int64(len(p))); err == nil && h.file == nil {
-		h.file, err = unnamedFile(h.folder)
+		h.file, err = workspace.Blobs(h.folder).Unlinked()
 	}
 	if err == nil {
 		_, err = h.file.WriteAt(p, h.size-inMemory)
 	}
+	if err == nil {
+		h.fileSize.Add(int64(len(p)))
+	}
 	return err
-}
-
-func unnamedFile(folder string) (*os.File, error) {
-	if err := durable.MkdirAll(folder, 0o700); err != nil {
-		return nil, err
-	}
-	file, err := os.CreateTemp(folder, ".output")
-	if err != nil {
-		return nil, err
-	}
-	return file, os.Remove(file.Name())
 }
 
 func (h *heldOutput) end() {

@@ -6,6 +6,7 @@ import (
 	"io"
 	"math/rand/v2"
 	"testing"
+	"time"
 
 	"github.com/sealbox-dev/sealbox/internal/testkit"
 )
@@ -45,5 +46,24 @@ func TestHeldOutputIsTheEndOfItsStream(t *testing.T) {
 			t.Fatalf("with room for %d, the bytes from %d differ", capacity, offset)
 		}
 		h.free()
+	}
+}
+
+// A request for room may wait for a survey of the disk, which asks each stream for its size.
+func TestHeldOutputCanBeMeasuredWhileItAsksForRoom(t *testing.T) {
+	h := &heldOutput{folder: t.TempDir(), capacity: 2 * inMemory}
+	h.takeDisk = func(int64) error {
+		measured := make(chan int64, 1)
+		go func() { measured <- h.onDisk() }()
+		select {
+		case <-measured:
+		case <-time.After(10 * time.Second):
+			t.Error("the survey waits for the write that waits for it")
+		}
+		return nil
+	}
+	defer h.free()
+	if testkit.Must(h.Write(make([]byte, 5*inMemory))); h.onDisk() != inMemory {
+		t.Errorf("it has %d bytes on the disk", h.onDisk())
 	}
 }

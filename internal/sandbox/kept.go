@@ -32,9 +32,9 @@ type keptRun struct {
 	inputBlobs []string
 	limits     client.Limits // those asked for, less the room that saved variables have
 
-	// What those who borrowed its turn have left for it to see to.
-	spoiled  error // why the copy must be dropped
-	unstored []*change
+	// Requests that borrowed its turn leave these for it, as they cannot act while it runs.
+	spoiled  error     // why the copy must be dropped
+	unstored []*change // see askAgain
 
 	// What came of a keeper's work.
 	variables *workspace.Variables

@@ -28,6 +28,7 @@ const pidLimit = 1 << 22
 const (
 	EndedWithSandbox = "sandbox_deleted"
 	endedAtStop      = "server_stopped"
+	endedUnrecorded  = "not_recorded"
 )
 
 // A Process runs in a memory sandbox, beside its cells and after the request
@@ -60,7 +61,7 @@ type liveProcess struct {
 	note    any
 	input   admission.Turn // keeps the chain's order of input that of stdin
 	given   givenInput
-	// Once the server has ended the process this ends too, with the reason as its cause.
+	// dismiss cancels wanted when the server kills the process. The cause is the reason for its receipt.
 	wanted  context.Context
 	dismiss context.CancelCauseFunc
 }
@@ -90,7 +91,7 @@ func (s *Sandbox) Start(ctx context.Context, job *Job, launch Launch) (p *Proces
 		return nil, err
 	}
 	if err := s.locked(func() error { return s.flush(ctx) }); err != nil {
-		p.kill("not_recorded") // nobody would know that it runs
+		p.kill(endedUnrecorded) // nobody would know that it runs
 		return nil, err
 	}
 	return p, nil
@@ -140,6 +141,10 @@ func (s *Sandbox) adopt(job *Job, launch Launch, running *box.Process) *Process 
 			folder: s.registry.BlobDir, takeDisk: s.takeDisk, hurry: l.wanted.Done(),
 			capacity: job.Asked.Limits.OutputBytes, expected: time.Now().Add(firstReaderPatience),
 		}
+	}
+	if launch.Terminal != nil && !launch.Stdin {
+		_ = running.Stdin.Send(l.wanted, []byte{endOfFile}) // if that fails, it has just ended
+		running.Stdin = nil
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -205,6 +210,9 @@ func describeEnd(seen *receipt.Observed, outcome box.Outcome) {
 	}
 	if status, limit := Stopped(outcome.Stop); status != "" {
 		seen.Status, seen.LimitHit = status, limit
+	}
+	if outcome.Stop == box.StopServerMemory {
+		seen.Reason = lostToMemory
 	}
 }
 
@@ -290,20 +298,24 @@ func (p *Process) kill(reason string) {
 	}
 }
 
+// killProcesses kills all that run, and does not wait.
+func (s *Sandbox) killProcesses(reason string) {
+	for _, p := range s.Processes() {
+		p.kill(reason)
+	}
+}
+
 // endProcesses kills all that run, and waits for their entries. It needs the turn.
 func (s *Sandbox) endProcesses(reason string) {
 	ctx, cancel := context.WithTimeout(context.Background(), tellPatience)
 	defer cancel()
-	all := s.Processes()
-	for _, p := range all {
-		p.kill(reason)
-	}
-	for _, p := range all {
+	s.killProcesses(reason)
+	for _, p := range s.Processes() {
 		p.Wait(ctx)
 	}
 }
 
-// hasWatcher reports whether anyone waits for a process, or is about to.
+// hasWatcher reports whether a caller follows a running process or waits for its end. A new one may yet get such a caller.
 func (s *Sandbox) hasWatcher() bool {
 	for _, p := range s.Processes() {
 		followed := p.outputs[client.EventStdout].hasReader() || p.outputs[client.EventStderr].hasReader()

@@ -158,11 +158,11 @@ func (r *Registry) hold(s *Sandbox, users int) {
 	s.users, s.lastUsed, r.held[s.ID] = users, time.Now(), s
 }
 
-// forget lets go of a sandbox that nobody uses, or with force of any.
+// forget lets go of a sandbox that has no users and no processes, or with force of any.
 func (r *Registry) forget(s *Sandbox, force bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.held[s.ID] == s && (force || s.users == 0) {
+	if r.held[s.ID] == s && (force || s.users == 0 && s.running.Load() == 0) {
 		delete(r.held, s.ID)
 	}
 }

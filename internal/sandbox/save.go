@@ -130,11 +130,12 @@ func (s *Sandbox) listSaved(m *merge) {
 	m.notKept = append(m.notKept, s.unnamed...)
 }
 
-// askAgain has the box send changes that could not be stored with its next ones.
+// askAgain takes changes that could not be stored, and has the box send them again with its next ones.
 func (s *Sandbox) askAgain(ctx context.Context, unstored []*change) {
-	if k := s.cell.Load(); k != nil {
+	if err := s.forget(ctx, unstored); errors.Is(err, box.ErrCallEnded) {
+		k := s.cell.Load() // it asks once it has its turn back
 		k.unstored = append(k.unstored, unstored...)
-	} else if s.forget(ctx, unstored) != nil {
+	} else if err != nil {
 		s.dropCopy(box.ErrFailed)
 	}
 }

@@ -67,7 +67,7 @@ func (s *Sandbox) runTask(ctx context.Context, name guest.Task, timeout time.Dur
 // captureVariables has a live interpreter save its variables to a blob, which
 // nothing names yet. Where the guest is why it could not, the error is a conflict.
 func (s *Sandbox) captureVariables(ctx context.Context) (variables workspace.Variables, made []string, err error) {
-	if s.unrestored {
+	if s.unrestored { // the interpreter is empty, and the last save is still the truth
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		return slices.Clone(s.chain.Variables), nil, nil
@@ -136,6 +136,9 @@ func (s *Sandbox) restore(ctx context.Context) error {
 	admitted, err := s.registry.Memory.Admit(ctx, s.owner.Tenant, saved.Size())
 	if err != nil {
 		return err
+	}
+	if s.running.Load() > 0 {
+		ctx = context.WithoutCancel(ctx) // a restore that is cut short would end those processes
 	}
 	t, err := s.runTask(ctx, guest.Restore, restoreTime)
 	admitted()

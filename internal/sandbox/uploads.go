@@ -23,13 +23,14 @@ import (
 // returns the entries that it placed for the policy to judge.
 type plan func(edit *workspace.Edit) (did receipt.Change, placed []workspace.Entry, err error)
 
-// changing runs f, which a drain waits for, and shows its changes to the sandbox's processes.
+// changing runs f, which a drain waits for. f finds what the sandbox's processes have written, and they are shown its changes.
 func (s *Sandbox) changing(ctx context.Context, f func() error) error {
 	s.uploads.Add(1)
 	defer s.uploads.Add(-1)
 	if s.registry.draining.Load() {
 		return problem.ErrDraining
 	}
+	s.exchange(ctx)
 	defer s.exchange(ctx)
 	return f()
 }
@@ -192,7 +193,6 @@ func (r uploadReader) Read(p []byte) (int, error) {
 // RemoveFile deletes a file or a link, or a folder with all in it.
 func (s *Sandbox) RemoveFile(ctx context.Context, path string) error {
 	return s.changing(ctx, func() error {
-		s.exchange(ctx)
 		_, err := s.change(ctx, nil, func(edit *workspace.Edit) (receipt.Change, []workspace.Entry, error) {
 			file, err := findMovable(edit.Manifest, path)
 			if err == nil {
@@ -237,7 +237,6 @@ func (s *Sandbox) MakeFolder(ctx context.Context, path string) (folder workspace
 // replace a file. The policy judges the files under their new names.
 func (s *Sandbox) MoveFile(ctx context.Context, from, to string) (moved workspace.Entry, err error) {
 	err = s.changing(ctx, func() error {
-		s.exchange(ctx)
 		placed, err := s.change(ctx, nil, func(edit *workspace.Edit) (receipt.Change, []workspace.Entry, error) { return move(edit, from, to) })
 		if err == nil {
 			moved = placed[0]

@@ -234,3 +234,15 @@ func (b Blobs) Names() ([]string, error) {
 
 // Destroy deletes every blob, and the folder.
 func (b Blobs) Destroy() error { return os.RemoveAll(string(b)) }
+
+// Unlinked returns a new file on the blobs' disk. It has no name, so it goes when it is closed.
+func (b Blobs) Unlinked() (*os.File, error) {
+	if err := b.makeFolder(); err != nil {
+		return nil, err
+	}
+	file, err := os.CreateTemp(string(b), ".unlinked")
+	if err != nil {
+		return nil, err
+	}
+	return file, os.Remove(file.Name())
+}

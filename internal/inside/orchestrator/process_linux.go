@@ -231,7 +231,10 @@ func (p *process) follow(socketClosed func()) *channel.Ended {
 	for _, output := range p.outputs {
 		_ = output.SetReadDeadline(time.Now().Add(lingerTime))
 	}
-	relays.Wait()
+	// Closing a terminal hangs up on its processes, so that waits for this one's end.
+	if relays.Wait(); p.terminal() {
+		closeFiles(p.stdin)
+	}
 	return ended
 }
 

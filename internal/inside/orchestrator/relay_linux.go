@@ -31,8 +31,7 @@ func (p *process) relay(pipe channel.Pipe, total *uint64) {
 		_ = send(io.LimitReader(withoutWaiting{file}, pipeMost))
 	}
 	if p.terminal() {
-		_ = file.Close() // which hangs up on whatever still has it
-		return
+		return // follow closes it
 	}
 	_ = file.SetReadDeadline(time.Time{})
 	go discard(file, buf)

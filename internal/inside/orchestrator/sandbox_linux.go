@@ -132,6 +132,9 @@ func (s *sandbox) exec(r request, lent *loan) error {
 	}
 	full := s.volume.fullness()
 	c.noteFullness(full)
+	if s.guest.hasProcesses {
+		s.volume.resize(s.spec.Limits) // the call may have asked for less
+	}
 	s.noteMemory(c.resident, full)
 	s.background.Store(0)
 	s.countedCPU = -1

@@ -187,6 +187,8 @@ def attend_cells(control: _socket.socket, walls: Walls, interpreter: int, marker
                 become_interpreter(control, walls, guest, marker_fd, max([last_fd, *processes.sockets.values()]))
                 return b"C"
             control.send(b"R")
+        if kind == b"A" and number in processes.sockets:
+            return None  # The guest has named a command as its standby, whose end would then never be told.
         try:
             if kind == b"A":
                 # The number comes from the guest. This fails unless it is init's own child.
@@ -206,7 +208,7 @@ def attend_cells(control: _socket.socket, walls: Walls, interpreter: int, marker
 
 
 def become_interpreter(control: _socket.socket, walls: Walls, guest: Guest, marker_fd: int, last_fd: int) -> None:
-    """Unlike the first, this one starts among the guest's processes. So it gives up init's descriptors before all else."""
+    """Take a dead interpreter's place. The guest's processes are running, so init's descriptors are closed first."""
     control.close()
     os.dup2(marker_fd, MARKER_FD, inheritable=False)
     os.closerange(REPORT_FD + 1, MARKER_FD)

@@ -80,17 +80,19 @@ def confine(walls: Walls, guest: Guest, fds: list[int], last_fd: int, terminal: 
 
 def obey(pid: int) -> None:
     """Carry out what waits on a process's socket. If that has closed, nobody watches the process, so it ends."""
+    mark = marks[pid]
     try:
         order = os.read(sockets[pid], 1)
     except OSError:
         order = b""
     if not order:
+        del marks[pid]
         os.close(sockets.pop(pid))
     if order and order[0] != _signal.SIGKILL:
         families.send_signal(-pid, order[0])
     else:
         families.send_signal(pid, _signal.SIGKILL)  # It may have no session yet.
-        families.kill(pid, marks[pid])
+        families.kill(pid, mark)
 
 
 def report(pid: int, ending: bytes) -> None:
