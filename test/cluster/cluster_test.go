@@ -29,6 +29,7 @@ func TestCluster(t *testing.T) {
 		t.Run("python", r.plainPython)
 		t.Run("limits", r.plainLimits)
 		t.Run("forwarding", r.forwarding)
+		t.Run("processes", r.processes)
 		t.Run("ports", r.plainPorts)
 		t.Run("conformance", func(t *testing.T) { r.conformance(t, "TestPromises") })
 		t.Run("cost", r.plainCost)
@@ -37,6 +38,7 @@ func TestCluster(t *testing.T) {
 	t.Run("shared", func(t *testing.T) {
 		r.upgrade(t)
 		t.Run("pods", r.sharedPods)
+		t.Run("processes", r.processes)
 		t.Run("ports", r.sharedPorts)
 		t.Run("conformance", func(t *testing.T) { r.conformance(t, "TestPromises") })
 		t.Run("doctor", func(t *testing.T) {
