@@ -3,7 +3,7 @@
 A variable's key is its name. In a context it is the context's name, a space, and its name.
 
 Pickles name the functions of this package that rebuild objects. To rename one,
-or to change its parameters, loses the saved variables that need it.
+or to change its parameters, loses the saved variables that need it. test/variables/testdata/stored pins them.
 """
 
 from . import settings
