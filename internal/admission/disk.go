@@ -19,6 +19,8 @@ const (
 	timesFree = 3
 	// mostReserve is kept for the database, out of a disk fifty times as large.
 	mostReserve = 64 << 20
+	// usualLedger bounds a tenant's receipts in a database whose disk cannot be seen. It is some three million.
+	usualLedger = 10 << 30
 	// A survey is taken again after so many times its own length, for a tenant that is refused and for any.
 	againIfRefused, againAnyway = 5, 200
 	surveyPatience              = 2 * time.Second
@@ -35,7 +37,8 @@ type Stored struct {
 type DiskConfig struct {
 	Total  int64 // for all tenants; 0 for all that is free
 	Tenant int64 // for each of a tenant's accounts; 0 for a share of what is free
-	// LedgerElsewhere says that receipts take none of this file system, so only a setting bounds them.
+	Ledger int64 // for a tenant's receipts, in place of Tenant
+	// LedgerElsewhere says that receipts take none of this file system, so what is free on it says nothing of them.
 	LedgerElsewhere bool
 
 	Space  func() (used, free int64, err error) // of the file system, whoever uses it
@@ -51,13 +54,20 @@ type Disk struct {
 	mu        sync.Mutex
 	stored    map[string]Stored // at the last survey, and since
 	sum       int64
+	warned    map[string]bool
 	surveyed  time.Time
 	took      time.Duration
 	surveying chan struct{} // nil unless one is under way
 }
 
 // NewDisk returns one that has counted nothing yet.
-func NewDisk(config DiskConfig) *Disk { return &Disk{config: config, stored: map[string]Stored{}} }
+func NewDisk(config DiskConfig) *Disk {
+	config.Ledger = cmp.Or(config.Ledger, config.Tenant)
+	if config.LedgerElsewhere && config.Total == 0 {
+		config.Ledger = cmp.Or(config.Ledger, usualLedger)
+	}
+	return &Disk{config: config, stored: map[string]Stored{}, warned: map[string]bool{}}
+}
 
 // TakeData counts bytes that a tenant is about to write, or refuses them.
 func (d *Disk) TakeData(tenant string, bytes int64) error {
@@ -75,10 +85,10 @@ func (d *Disk) TakeNeeded(tenant string, bytes, before int64) error {
 var ErrShare = fmt.Errorf("%w: the tenant's share of the disk", problem.ErrWorkspaceFull)
 
 func (d *Disk) takeData(tenant string, bytes int64, lenient bool) error {
-	if bytes == 0 {
+	if d == nil || bytes == 0 {
 		return nil
 	}
-	return d.take(tenant, Stored{Data: bytes}, func(has Stored, room room) error {
+	return d.take(tenant, Stored{Data: bytes}, d.config.Tenant, func(has Stored, room room) error {
 		switch {
 		case room.free < 0 && !lenient:
 			return syscall.ENOSPC
@@ -92,15 +102,15 @@ func (d *Disk) takeData(tenant string, bytes int64, lenient bool) error {
 // TakeLedger is TakeData for a receipt. With 0 bytes it asks whether a call may
 // begin, and is stricter, so that those which have begun can end.
 func (d *Disk) TakeLedger(tenant string, bytes int64) error {
-	if d == nil || d.config.LedgerElsewhere && d.config.Total == 0 && d.config.Tenant == 0 {
+	if d == nil {
 		return nil
 	}
-	return d.take(tenant, Stored{Ledger: bytes}, func(has Stored, room room) error {
+	return d.take(tenant, Stored{Ledger: bytes}, d.config.Ledger, func(has Stored, room room) error {
 		// Receipts that take little are not what fills a disk. Their tenant goes on for as long as the database can.
-		if most := cmp.Or(d.config.Tenant, max(room.share, room.slack)); has.Ledger <= most || bytes > 0 && has.Ledger <= most+room.slack {
+		if most := cmp.Or(d.config.Ledger, max(room.share, room.slack)); has.Ledger <= most || bytes > 0 && has.Ledger <= most+room.slack {
 			return nil
 		}
-		return problem.TooLarge(nil, "the tenant's receipts fill its share of the server's disk at %d MiB: the operator can set a shorter retention, or add room", has.Ledger>>20)
+		return problem.TooLarge(nil, "the tenant's receipts fill its share of the server's disk at %d MiB: the operator can set a shorter retention, add room, or set tenant-receipts", has.Ledger>>20)
 	})
 }
 
@@ -111,21 +121,20 @@ type room struct {
 	slack int64 // a fiftieth of the disk
 }
 
-func (d *Disk) take(tenant string, more Stored, check func(Stored, room) error) error {
-	if d == nil {
-		return nil
-	}
+// take adds to one of a tenant's accounts, whose bound is 0 unless it is fixed.
+func (d *Disk) take(tenant string, more Stored, bound int64, check func(Stored, room) error) error {
 	used, free, err := d.config.Space()
 	if err != nil {
 		return nil // the write itself will say what is wrong
 	}
 	size := min(used+free, cmp.Or(d.config.Total, math.MaxInt64))
 	free -= min((used+free)/50, mostReserve) + more.Data + more.Ledger
-	if d.config.Total == 0 && d.config.Tenant == 0 && used+more.Data <= timesFree*free {
-		return nil // not even a tenant that had it all would be refused
-	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	if d.config.Total == 0 && bound == 0 && used+more.Data <= timesFree*free {
+		d.add(tenant, more) // the last survey may still be in use when this matters
+		return nil          // not even a tenant that had it all would be refused
+	}
 	if d.surveyed.IsZero() {
 		d.awaitSurvey()
 	} else if time.Since(d.surveyed) > max(againAnyway*d.took, time.Minute) {
@@ -138,11 +147,11 @@ func (d *Disk) take(tenant string, more Stored, check func(Stored, room) error) 
 			left = min(left, d.config.Total-d.sum-more.Data-more.Ledger)
 		}
 		most := timesFree * left
-		if d.config.Tenant > 0 && left >= 0 {
-			most = d.config.Tenant
+		if bound > 0 && left >= 0 {
+			most = bound
 		}
 		if err = check(has, room{free, most, size / 50}); err == nil {
-			d.stored[tenant], d.sum = has, d.sum+more.Data+more.Ledger
+			d.add(tenant, more)
 		}
 		// Only a survey sees what has been deleted.
 		if err == nil || !again || time.Since(d.surveyed) < againIfRefused*d.took {
@@ -150,6 +159,12 @@ func (d *Disk) take(tenant string, more Stored, check func(Stored, room) error) 
 		}
 		d.awaitSurvey()
 	}
+}
+
+// add needs mu.
+func (d *Disk) add(tenant string, more Stored) {
+	has := d.stored[tenant]
+	d.stored[tenant], d.sum = Stored{has.Data + more.Data, has.Ledger + more.Ledger}, d.sum+more.Data+more.Ledger
 }
 
 // survey starts one, unless one is under way. It needs mu.
@@ -170,11 +185,24 @@ func (d *Disk) survey() <-chan struct{} {
 			for _, one := range stored {
 				d.sum += one.Data + one.Ledger
 			}
+			d.warnOfLedgers()
 		}
 		close(d.surveying)
 		d.surveying, d.surveyed, d.took = nil, time.Now(), time.Since(began)
 	}()
 	return d.surveying
+}
+
+// warnOfLedgers tells the operator, once, of each tenant whose receipts near a fixed bound. It needs mu.
+func (d *Disk) warnOfLedgers() {
+	for tenant, has := range d.stored {
+		near := d.config.Ledger > 0 && has.Ledger > d.config.Ledger/4*3
+		if near && !d.warned[tenant] {
+			d.config.Log.Warn("a tenant's calls will be refused once its receipts reach their bound: set retention, or raise tenant-receipts",
+				"tenant", tenant, "bytes", has.Ledger, "bound", d.config.Ledger)
+		}
+		d.warned[tenant] = near
+	}
 }
 
 // awaitSurvey needs mu, and lets go of it meanwhile.

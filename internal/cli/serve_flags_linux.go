@@ -65,6 +65,7 @@ func (f *serveFlags) add(cmd *cobra.Command) {
 	flags.Var((*size)(&b.TenantMemory), "tenant-memory", "the memory of one tenant's sandboxes (default: all that other tenants leave of their equal shares)")
 	flags.Var((*size)(&b.Disk), "total-disk", "the disk space of all tenants (default: all that is free)")
 	flags.Var((*size)(&b.TenantDisk), "tenant-disk", "the disk space of one tenant's files, and as much again for its receipts (default: three quarters of what others leave)")
+	flags.Var((*size)(&b.TenantReceipts), "tenant-receipts", "the space of one tenant's receipts (default: as tenant-disk; on PostgreSQL with no setting for the disk, 10 GiB)")
 	flags.Float64Var(&b.CPUs, "total-cpus", 0, "the processors that all sandboxes can use (default: all)")
 	flags.Float64Var(&b.TenantCPUs, "tenant-cpus", 0, "the processors that one tenant's can use (default: all that other tenants leave of their equal shares)")
 	periodVar(flags, &b.Background, "background-cpu", 0, "the processor time that a sandbox with no cpu_seconds may use between calls, before it is frozen (default 5m)")

@@ -22,6 +22,7 @@ import (
 type Budget struct {
 	Memory, TenantMemory int64 // bytes
 	Disk, TenantDisk     int64
+	TenantReceipts       int64
 	CPUs, TenantCPUs     float64
 	// Background is the processor time that a sandbox without limits.cpu_seconds may use between two calls: 5 minutes.
 	Background time.Duration
@@ -85,7 +86,8 @@ func (e *Engine) newDisk() *admission.Disk {
 		return used, free, err
 	}
 	return admission.NewDisk(admission.DiskConfig{
-		Total: c.Budget.Disk, Tenant: c.Budget.TenantDisk, LedgerElsewhere: !c.Store.Embedded(), Space: space, Survey: survey, Log: c.Log,
+		Total: c.Budget.Disk, Tenant: c.Budget.TenantDisk, Ledger: c.Budget.TenantReceipts, LedgerElsewhere: !c.Store.Embedded(),
+		Space: space, Survey: survey, Log: c.Log,
 	})
 }
 

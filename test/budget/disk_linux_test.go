@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/sealbox-dev/sealbox/client"
+	"github.com/sealbox-dev/sealbox/internal/store/storetest"
 	"github.com/sealbox-dev/sealbox/internal/testkit"
 )
 
@@ -81,12 +82,18 @@ func TestOneTenantCannotFillTheDisk(t *testing.T) {
 	})
 }
 
-func TestOneTenantsReceiptsCannotFillTheDisk(t *testing.T) {
-	onSmallDisks(t, func(t *testing.T, a, b user) {
-		untilRefused(t, 100, "receipts fill its share", func(int) error {
-			_, err := a.try("", "import os\nos.makedirs(deep := '/'.join(['d' * 250] * 12))\nfor n in range(500): open(f'{deep}/{n}', 'w')", client.Limits{})
-			return err
-		})
-		b.prints("", "print(1)", "1\n")
+func fillWithReceipts(t *testing.T, a, b user) {
+	untilRefused(t, 100, "receipts fill its share", func(int) error {
+		_, err := a.try("", "import os\nos.makedirs(deep := '/'.join(['d' * 250] * 12))\nfor n in range(500): open(f'{deep}/{n}', 'w')", client.Limits{})
+		return err
 	})
+	b.prints("", "print(1)", "1\n")
+}
+
+func TestOneTenantsReceiptsCannotFillTheDisk(t *testing.T) { onSmallDisks(t, fillWithReceipts) }
+
+func TestOneTenantsReceiptsCannotFillPostgreSQL(t *testing.T) {
+	database := storetest.StartPostgres(t).NewDatabase(t)
+	s := testkit.StartServer(t, testkit.ServerOptions{Env: []string{"SEALBOX_DATABASE=" + database}, Args: []string{"--tenant-receipts", "4MiB"}})
+	fillWithReceipts(t, userOf(t, s, "a"), userOf(t, s, "b"))
 }
