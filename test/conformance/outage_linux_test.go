@@ -56,7 +56,7 @@ var unrulyLimits = client.Limits{TimeoutSeconds: 60, MemoryMiB: 96, Processes: 1
 func TestNoGuestCausesAnOutage(t *testing.T) {
 	t.Parallel()
 	onEachInstallation(t, func(t *testing.T, i *installation) {
-		states := []client.State{client.StateNone, client.StateFiles, client.StateMemory}
+		states := []client.State{client.StateNone, client.StateFiles, client.StateVariables, client.StateMemory}
 		// To save time, each guest has one state on each installation, and not the same one.
 		thorough := testkit.Thorough()
 		if i == asAnother[1] && !thorough {
