@@ -54,6 +54,7 @@ var apart = []measurement[*bench]{
 	{"gvisor", (*bench).gvisor},
 	{"growth", (*bench).growth},
 	{"ledger", (*bench).ledger},
+	{"flush", (*bench).flush},
 	{"crowd", (*bench).crowd},
 	{"stdout", (*bench).stdout},
 	{"ports", (*bench).ports},
