@@ -30,6 +30,8 @@ func StartLocal(ctx context.Context, config engine.Config, trusted []receipt.Key
 	}
 	// A policy would refuse the guests, and is not one of the walls.
 	config.Store, config.BlobDir, config.Policy, config.Pool.Warm = ledger, filepath.Join(dir, "blobs"), nil, -1
+	// A slow or busy machine must not leave a check undecided. Those of time set their own.
+	config.Defaults.TimeoutSeconds = 300
 	started, err := engine.New(config)
 	if err != nil {
 		return nil, errors.Join(err, ledger.Close(), config.Backend.Close())
