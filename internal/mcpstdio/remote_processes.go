@@ -7,8 +7,10 @@ import (
 	"time"
 
 	"github.com/sealbox-dev/sealbox/client"
-	"github.com/sealbox-dev/sealbox/internal/limits"
 )
+
+// usualTimeout is that of a call on a server with default settings, in seconds.
+const usualTimeout = 30
 
 func (r remote) KeepsProcesses(ctx context.Context, id string) (bool, error) {
 	found, err := r.Sandbox(ctx, id)
@@ -21,7 +23,7 @@ func (r remote) RunProcess(ctx context.Context, id string, req client.ProcessReq
 		if err != nil {
 			return nil, err
 		}
-		req.TimeoutSeconds = cmp.Or(found.Limits.TimeoutSeconds, limits.Defaults().TimeoutSeconds)
+		req.TimeoutSeconds = cmp.Or(found.Limits.TimeoutSeconds, usualTimeout)
 	}
 	result, err := r.Exec(ctx, id, req, client.ExecOptions{Stdout: stdout, Stderr: stderr})
 	if err != nil {

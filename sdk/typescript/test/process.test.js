@@ -39,8 +39,9 @@ test("more than the server holds", async () => {
   assert.ok(stdin.equals(result.stdoutBytes) && stdin.equals(result.stderrBytes));
   assert.equal((await box.exec(["true"], { stdin })).exit_code, 0);
   await assert.rejects(read(box.process(result.id).logs()), /no longer held/);
-  const { value } = await box.process(result.id).logs({ stream: "stdout", offset: "held" }).next();
-  assert.equal(value.end - value.data.length, stdin.length - 100_000);
+  const held = [];
+  for await (const log of box.process(result.id).logs({ stream: "stdout", offset: "held" })) held.push(log);
+  assert.deepEqual([Buffer.concat(held.map((log) => log.data)), held.at(-1).end], [stdin.subarray(-100_000), stdin.length]);
 });
 
 test("a process and a terminal", async () => {
