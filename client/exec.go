@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	// shortCommand is how long a start waits for an end. The server keeps all output for a second.
+	// shortCommand is how long a start waits for an end.
 	shortCommand = 100 * time.Millisecond
 	// killPatience is how long a caller whose context has ended waits for its process to be killed.
 	killPatience = 5 * time.Second
@@ -51,6 +51,7 @@ func (c *Client) Exec(ctx context.Context, sandbox string, req ProcessRequest, o
 	defer context.AfterFunc(ctx, func() { time.AfterFunc(killPatience, stop) })()
 
 	wait := shortCommand
+	req.Followed = true
 	if req.CloseStdin = options.Stdin == nil; !req.CloseStdin {
 		wait = 0
 	}

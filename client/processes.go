@@ -16,6 +16,7 @@ type ProcessRequest struct {
 	TimeoutSeconds float64   `json:"timeout_seconds,omitempty"`
 	Terminal       *Terminal `json:"terminal,omitempty"`    // with one, all output is stdout
 	CloseStdin     bool      `json:"close_stdin,omitempty"` // it is to be sent no input
+	Followed       bool      `json:"followed,omitempty"`    // a reader is on its way, so it is waited for as one that has stopped
 	Nonce          string    `json:"nonce,omitempty"`
 }
 

@@ -47,7 +47,7 @@ func (e *Engine) Start(ctx context.Context, who Principal, id string, r client.P
 		return nil, errNoProcesses
 	}
 	launch := x.launch(r)
-	x.beside, launch.Note = true, note
+	x.beside, launch.Note, launch.Followed = true, note, r.Followed
 	err = x.queued(ctx, x.mayQueue, func(ctx context.Context) (err error) {
 		p, err = x.sandbox.Start(ctx, &x.job, launch)
 		return err

@@ -69,8 +69,9 @@ type liveProcess struct {
 // A Launch is a process to start.
 type Launch struct {
 	box.Command
-	Shown string // see client.Process.Command
-	Note  any    // its starter's own, which Process.Note returns
+	Shown    string // see client.Process.Command
+	Followed bool   // see client.ProcessRequest.Followed
+	Note     any    // its starter's own, which Process.Note returns
 }
 
 // Start runs a command, beside any cell that is running.
@@ -136,10 +137,14 @@ func (s *Sandbox) adopt(job *Job, launch Launch, running *box.Process) *Process 
 	l.wanted, l.dismiss = context.WithCancelCause(context.Background())
 	p := &Process{ID: job.ID, PID: running.PID, sandboxID: s.ID, tenant: s.owner.Tenant, outputs: map[string]*heldOutput{}, done: make(chan struct{})}
 	p.live.Store(l)
+	patience := firstReaderPatience
+	if launch.Followed {
+		patience = readerPatience
+	}
 	for _, stream := range []string{client.EventStdout, client.EventStderr} {
 		p.outputs[stream] = &heldOutput{
 			folder: s.registry.BlobDir, takeDisk: s.takeDisk, hurry: l.wanted.Done(),
-			capacity: job.Asked.Limits.OutputBytes, expected: time.Now().Add(firstReaderPatience),
+			capacity: job.Asked.Limits.OutputBytes, expected: time.Now().Add(patience),
 		}
 	}
 	if launch.Terminal != nil && !launch.Stdin {

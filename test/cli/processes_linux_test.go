@@ -6,13 +6,19 @@ import (
 	"crypto/rand"
 	"errors"
 	"io"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
 	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/sealbox-dev/sealbox/client"
 	"github.com/sealbox-dev/sealbox/internal/testkit"
+	"github.com/sealbox-dev/sealbox/receipt"
 )
 
 func memorySandbox(t *testing.T, c *client.Client) string {
@@ -64,6 +70,24 @@ func TestGoClientRunsProcesses(t *testing.T) {
 	}
 	if _, err := c.Exec(ctx, sandbox, client.ProcessRequest{Command: "true"}, client.ExecOptions{SandboxEnv: map[string]string{"A": "b"}}); !errors.Is(err, client.ErrUnverified) {
 		t.Errorf("another env gave %v", err)
+	}
+}
+
+func TestExecKeepsOutputForAReaderThatComesLate(t *testing.T) {
+	t.Parallel()
+	c, token := newClient(t)
+	honest := httputil.NewSingleHostReverseProxy(testkit.Must(url.Parse(server(t).URL)))
+	slow := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if strings.HasSuffix(r.URL.Path, "/output") {
+			time.Sleep(1500 * time.Millisecond) // longer than a process waits for a reader that it was not told of
+		}
+		honest.ServeHTTP(w, r)
+	}))
+	defer slow.Close()
+	far := testkit.Must(client.New(slow.URL, client.Options{Token: token, Keys: testkit.Must(receipt.ParseKeys(server(t).PublicKey))}))
+	got, err := far.Exec(t.Context(), memorySandbox(t, c), client.ProcessRequest{Command: "head -c 1000000 /dev/zero"}, client.ExecOptions{})
+	if err != nil || len(got.Stdout) != 1_000_000 {
+		t.Error("the output is not whole:", err)
 	}
 }
 

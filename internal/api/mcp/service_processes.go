@@ -23,6 +23,7 @@ func (l *local) RunProcess(ctx context.Context, id string, req client.ProcessReq
 	if err != nil {
 		return nil, l.explain(ctx, err)
 	}
+	req.Followed = true
 	req.TimeoutSeconds = cmp.Or(req.TimeoutSeconds, found.Limits.TimeoutSeconds, l.engine.Settings().Defaults.TimeoutSeconds)
 	p, err := l.engine.Start(ctx, owner, id, req, nil)
 	if err != nil {

@@ -37,6 +37,7 @@ export interface ProcessBody {
   timeout_seconds?: number;
   terminal?: { cols: number; rows: number };
   close_stdin?: boolean;
+  followed?: boolean;
   nonce?: string;
 }
 

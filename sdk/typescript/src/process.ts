@@ -9,7 +9,7 @@ import { route, withQuery } from "./routes.js";
 import { type ProcessDemands, verifyProcess } from "./verify.js";
 
 const streams: Stream[] = ["stdout", "stderr"];
-/** How long a start waits for a short command to end. The server keeps all output for a second. */
+/** How long a start waits for a short command to end. */
 const shortSeconds = 0.1;
 /** Within the minute for which proxies commonly let a reply be silent. */
 const pollSeconds = 30;
@@ -165,7 +165,7 @@ export async function start(connection: Connection, place: Place, command: Comma
 export async function exec(connection: Connection, place: Place, command: Command, options: ExecOptions): Promise<CommandResult> {
   const { signal } = options;
   const stdin = bytesOf(options.stdin ?? "");
-  const request = { ...bodyOf(command, options, ["stdin", "signal", "onStdout", "onStderr"]), close_stdin: stdin.length === 0 };
+  const request = { ...bodyOf(command, options, ["stdin", "signal", "onStdout", "onStderr"]), close_stdin: stdin.length === 0, followed: true };
   const demands = { ...place, request };
   signal?.throwIfAborted();
   const stop = new AbortController();

@@ -25,7 +25,7 @@ Stream = Literal["stdout", "stderr"]
 STREAMS: tuple[Stream, ...] = ("stdout", "stderr")
 # How long a caller that is interrupted waits for its process to be killed.
 KILL_SECONDS = 5
-# How long a start waits for a short command to end. The server keeps all output for a second.
+# How long a start waits for a short command to end.
 _SHORT_SECONDS = 0.1
 # Within the minute for which proxies commonly let a reply be silent.
 _POLL_SECONDS = 30
@@ -187,7 +187,7 @@ class Job:
 
     def __init__(self, command: Command, options: ExecOptions) -> None:
         self.stdin = b"".join(pieces(options.get("stdin") or b""))
-        self.body = _body(command, options, ExecOptions) | {"close_stdin": not self.stdin}
+        self.body = _body(command, options, ExecOptions) | {"close_stdin": not self.stdin, "followed": True}
         self.wait = 0 if self.stdin else _SHORT_SECONDS
         self._callbacks = {"stdout": options.get("on_stdout"), "stderr": options.get("on_stderr")}
         self._output = {name: bytearray() for name in STREAMS}
