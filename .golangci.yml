@@ -61,6 +61,7 @@ linters:
             - github.com/sealbox-dev/sealbox/internal/api/door
             - github.com/sealbox-dev/sealbox/internal/api/ports
             - github.com/sealbox-dev/sealbox/internal/channel
+            - github.com/sealbox-dev/sealbox/internal/egress
             - github.com/sealbox-dev/sealbox/internal/engine
             - github.com/sealbox-dev/sealbox/internal/guest
             - github.com/sealbox-dev/sealbox/internal/ids
@@ -93,6 +94,7 @@ linters:
             - github.com/sealbox-dev/sealbox/internal/admission
             - github.com/sealbox-dev/sealbox/internal/box$
             - github.com/sealbox-dev/sealbox/internal/channel
+            - github.com/sealbox-dev/sealbox/internal/egress
             - github.com/sealbox-dev/sealbox/internal/environment
             - github.com/sealbox-dev/sealbox/internal/guest
             - github.com/sealbox-dev/sealbox/internal/ids
@@ -114,6 +116,7 @@ linters:
           allow:
             - github.com/sealbox-dev/sealbox/internal/admission
             - github.com/sealbox-dev/sealbox/internal/box$
+            - github.com/sealbox-dev/sealbox/internal/egress
             - github.com/sealbox-dev/sealbox/internal/guest
             - github.com/sealbox-dev/sealbox/internal/ids
             - github.com/sealbox-dev/sealbox/internal/ledger
@@ -155,7 +158,7 @@ linters:
             - github.com/sealbox-dev/sealbox/internal/timerslack
             - github.com/sealbox-dev/sealbox/internal/workspace
         foundations:
-          files: ["**/internal/{cgroup,durable,duration,environment,guest,home,ids,jsonstream,keys,kube,memory,pinned,policy,reexec,replica,store,timerslack,usertext,workspace}/**", "!$test", "!**/*test/*.go"]
+          files: ["**/internal/{cgroup,durable,duration,egress,environment,guest,home,ids,jsonstream,keys,kube,memory,pinned,policy,reexec,replica,store,timerslack,usertext,workspace}/**", "!$test", "!**/*test/*.go"]
           list-mode: lax
           deny: *internal
           allow:

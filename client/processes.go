@@ -46,7 +46,8 @@ type Process struct {
 	ExitCode *int              `json:"exit_code,omitempty"`
 	Signal   int               `json:"signal,omitempty"`
 	LimitHit string            `json:"limit_hit,omitempty"`
-	Reason   string            `json:"reason,omitempty"` // why the server ended it, if not for a limit
+	Reason   string            `json:"reason,omitempty"`  // why the server ended it, if not for a limit
+	Network  []Contact         `json:"network,omitempty"` // as in its receipt
 	Receipt  *receipt.Envelope `json:"receipt,omitempty"`
 }
 

@@ -132,7 +132,10 @@ func (c *Client) demands(req *Request, call Call) receipt.Demands {
 		Nonce:       &req.Nonce,
 		Subject:     c.subject(),
 		Sandbox:     &call.Sandbox,
-		Fresh:       call.Sandbox == "",
+		Fresh:       call.Sandbox == "" && len(req.Network.Allow) == 0,
+	}
+	if call.Sandbox == "" {
+		d.Network = &req.Network
 	}
 	if d.SandboxVariables = sandboxVariables(call.SandboxEnv); d.SandboxVariables == nil && call.Sandbox == "" {
 		d.SandboxVariables = new("")

@@ -33,6 +33,10 @@ type (
 	Truncation = receipt.Truncation
 	// Usage is what a call consumed.
 	Usage = receipt.Usage
+	// Network is a way out.
+	Network = receipt.Network
+	// Contact is a host that a sandbox has reached, or was refused.
+	Contact = receipt.Contact
 )
 
 // The statuses and the states.
@@ -77,7 +81,8 @@ type Request struct {
 	StdinBase64 []byte            `json:"stdin_base64,omitempty"`
 	Env         map[string]string `json:"env,omitempty"`
 	Files       []InputFile       `json:"files,omitempty"`
-	Cwd         string            `json:"cwd,omitempty"` // the working folder of this call
+	Cwd         string            `json:"cwd,omitempty"`    // the working folder of this call
+	Network     Network           `json:"network,omitzero"` // of a one-shot
 
 	Nonce        string `json:"nonce,omitempty"`
 	InlineFiles  *bool  `json:"inline_files,omitempty"` // nil means true
@@ -120,6 +125,7 @@ type SandboxRequest struct {
 
 	Metadata map[string]string `json:"metadata,omitempty"` // the caller's own, to find the sandbox by
 	Env      map[string]string `json:"env,omitempty"`      // for every call, beneath the call's own
+	Network  Network           `json:"network,omitzero"`
 }
 
 // SandboxUpdate sets a sandbox's remaining life, counted from now.
@@ -140,6 +146,7 @@ type Sandbox struct {
 	CreatedAt   time.Time `json:"created_at"`
 	ExpiresAt   time.Time `json:"expires_at"`
 	LastReceipt string    `json:"last_receipt,omitempty"` // the id of the newest receipt in its chain
+	Network     Network   `json:"network,omitzero"`       // as it was made
 
 	Metadata map[string]string `json:"metadata,omitempty"`
 }

@@ -55,6 +55,7 @@ func (r *Receipt) decodeResult(data []byte) (*Result, error) {
 	}
 	res.ExitCode, res.Signal, res.Generation = seen.ExitCode, seen.Signal, seen.Generation
 	res.Truncated, res.Usage = maps.Clone(seen.Truncated), *seen.Usage
+	res.Network = slices.Clone(seen.Network)
 	for i, f := range seen.Files {
 		res.Files[i].Size = f.Size
 	}

@@ -30,6 +30,7 @@ type Demands struct {
 	Nonce       *string // a pointer to "" demands that there is none
 	Subject     *string
 	Sandbox     *string
+	Network     *Network // no other rule or secret may have been in force
 	Fresh       bool
 	// SelfContained demands a new process that was given no saved variables. Its sandbox's files were still inputs.
 	SelfContained bool
@@ -65,6 +66,11 @@ func (r *Receipt) Check(d Demands) error {
 	if err := d.checkFiles(asked.Files); err != nil {
 		return err
 	}
+	if d.Network != nil {
+		if err := checkNetwork(asked.Network, *d.Network); err != nil {
+			return err
+		}
+	}
 	for name := range LimitNames() {
 		if got, want := asked.Limits.Get(name), d.Limits.Get(name); want > 0 && (got == 0 || got > want) { // zero is no limit
 			return &MismatchError{"limits", "in force were looser than those demanded"}
@@ -90,6 +96,8 @@ func (r *Receipt) whyNotFresh() string {
 	switch {
 	case r.Kind != KindExecution:
 		return fmt.Sprintf("the receipt records a %s", r.Kind)
+	case Connected(r.Observed.Network):
+		return "it made a connection"
 	case r.Observed.Previous != "":
 		return "earlier code may have shaped it (the receipt before is " + r.Observed.Previous + ")"
 	}

@@ -31,6 +31,8 @@ const (
 	KindRefusal      Kind = "refusal"       // the policy refused and nothing ran; see Requested.Policy
 	KindStateLost    Kind = "state_lost"    // a sandbox's variables were lost between calls; see Observed.Reason
 
+	KindNetwork Kind = "network" // what a sandbox reached or was refused between calls; see Observed.Network
+
 	KindSavedVariables Kind = "saved_variables" // a memory sandbox's variables were saved; see Observed.Saved
 	KindPaused         Kind = "paused"
 	KindResumed        Kind = "resumed"
@@ -65,6 +67,8 @@ type Requested struct {
 	Verb          string `json:"verb,omitempty"`
 	VerbArguments string `json:"verb_arguments_sha256,omitempty"` // ArgumentsDigest of the verb and its arguments
 
+	Network *Network `json:"network,omitempty"` // the most that the call could reach; nil for nothing
+
 	Limits Limits  `json:"limits,omitzero"` // those in force, defaults filled in
 	Policy *Policy `json:"policy,omitempty"`
 }
@@ -74,7 +78,7 @@ type Observed struct {
 	Backend     string    `json:"backend,omitempty"`
 	Protections []string  `json:"protections,omitempty"`
 	Environment string    `json:"environment_sha256,omitempty"`
-	Fresh       bool      `json:"fresh"`              // no earlier guest code can have shaped this call
+	Fresh       bool      `json:"fresh"`              // neither earlier guest code nor a connection can have shaped this call
 	Sequence    int64     `json:"sequence,omitempty"` // place in the sandbox's chain, from 1; 0 for a one-shot
 	Previous    string    `json:"previous,omitempty"` // the ID of the receipt before
 	Started     time.Time `json:"started_at"`
@@ -88,6 +92,9 @@ type Observed struct {
 
 	// Of a KindProcessEnd, whose Requested.Stdin covers all the input that it was sent: that input was ended.
 	StdinClosed bool `json:"stdin_closed,omitempty"`
+
+	// Network is what the sandbox reached or was refused since its last entry that has any. A result repeats it.
+	Network []Contact `json:"network,omitempty"`
 
 	// Saved identifies the sandbox's saved variables afterwards, if it has any.
 	Saved string `json:"saved_sha256,omitempty"`

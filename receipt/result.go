@@ -39,6 +39,8 @@ type Result struct {
 	Restored      bool           `json:"restored,omitempty"`  // the interpreter was rebuilt from saved variables before the call
 	VariablesLost []LostVariable `json:"variables_lost,omitempty"`
 
+	Network []Contact `json:"network,omitempty"`
+
 	Usage   Usage    `json:"usage"`
 	Receipt Envelope `json:"receipt"`
 }
@@ -202,6 +204,8 @@ func (r *Receipt) Record(res *Result) {
 	o.Others = nil
 	o.signOther("not_kept", res.NotKept, len(res.NotKept) > 0)
 	o.signOther("order", res.Order, len(res.Order) > 0)
+	o.Network, o.Fresh = res.Network, o.Fresh && !Connected(res.Network)
+	o.signOther("network", res.Network, len(res.Network) > 0)
 	o.signOther("inherited", true, res.Inherited)
 	o.signOther("restored", true, res.Restored)
 	o.signOther("variables_lost", res.VariablesLost, len(res.VariablesLost) > 0)

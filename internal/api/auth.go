@@ -101,7 +101,7 @@ func (a *Auth) Delegate(r *http.Request, tokenID, subject string, prove func(Cal
 func callerOf(token store.Token, subject string) Caller {
 	return Caller{
 		// Other protocols' clients expect their variables to be kept.
-		Principal: engine.Principal{Owner: store.Owner{Tenant: token.Tenant, Subject: subject}, Keeps: cmp.Or(client.State(token.State), client.StateMemory)},
+		Principal: engine.Principal{Owner: store.Owner{Tenant: token.Tenant, Subject: subject}, Keeps: cmp.Or(client.State(token.State), client.StateMemory), Allow: token.Allow},
 		TokenID:   token.ID,
 		Admin:     token.Admin,
 		AnyState:  token.State == "",

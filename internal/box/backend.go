@@ -24,7 +24,7 @@ type Shape struct {
 	Capacity  int  // sandboxes open at once in one box
 	OneOwner  bool // all of a box's sandboxes must have the same tenant and subject
 	SingleUse bool // a box serves one sandbox, ever
-	NoNetwork bool // a sandbox has no loopback of its own, and so no ports
+	NoNetwork bool // a sandbox has no loopback of its own, and so no ports and no way out
 	Elsewhere bool // a box takes none of the server's machine
 }
 

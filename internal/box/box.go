@@ -27,6 +27,8 @@ type Box struct {
 	claimed     atomic.Bool
 	measuring   atomic.Bool
 	footprints  atomic.Pointer[map[uint64]Footprint]
+	networks    sync.Map     // each open sandbox's Network, by its id
+	answering   atomic.Int32 // streams that the box has opened
 
 	mu  sync.Mutex
 	due map[*request]time.Time // when each answer is expected
@@ -77,9 +79,8 @@ func (b *Box) setUp(options Options, cache bytecodeCache, bytecode []byte) error
 		return err
 	}
 	stream.Flush()
-	// The channel's rules let a box open nothing, so there is nothing to accept.
 	ended := make(chan error, 1)
-	go func() { ended <- b.session.Run(nil) }()
+	go func() { ended <- b.session.Run(b.accept) }()
 	answer, err := stream.Receive()
 	ready := answer.GetReady()
 	switch {

@@ -18,6 +18,7 @@ func (e UnreachableError) Error() string { return string(e) }
 // A Connection is a TCP connection to a port on a sandbox's loopback. It is
 // flow-controlled both ways, and holds up nothing else.
 type Connection struct {
+	sender
 	request *request
 	from    *io.PipeReader
 
@@ -36,7 +37,7 @@ func (s *Sandbox) Connect(ctx context.Context, port uint16) (*Connection, error)
 		return nil, err
 	}
 	from, to := io.Pipe()
-	c := &Connection{request: r, from: from, makeDue: s.box.excuse(r)}
+	c := &Connection{sender: sender{r.stream}, request: r, from: from, makeDue: s.box.excuse(r)}
 	r.stream.Flush()
 	connected := make(chan error, 2)
 	go func() {
@@ -96,20 +97,26 @@ func (c *Connection) conclude(answer *channel.Frame, err error) error {
 // Read returns io.EOF only if the guest has closed its side in good order.
 func (c *Connection) Read(p []byte) (int, error) { return c.from.Read(p) }
 
-func (c *Connection) Write(p []byte) (n int, err error) {
-	defer c.request.stream.Flush()
+// A sender is the half of a connection that leads to the guest, whichever side has opened it.
+type sender struct{ stream *channel.Stream }
+
+func (s sender) Write(p []byte) (n int, err error) {
+	defer s.stream.Flush()
 	for err == nil && n < len(p) {
+		if s.stream.Cancelled() {
+			return n, channel.ErrStopped
+		}
 		var sent int
-		sent, err = c.request.stream.Write(p[n:min(len(p), n+connectChunk)])
+		sent, err = s.stream.Write(p[n:min(len(p), n+connectChunk)])
 		n += sent
 	}
 	return n, err
 }
 
 // CloseWrite tells the guest that no more will come. It may go on sending.
-func (c *Connection) CloseWrite() error {
-	defer c.request.stream.Flush()
-	return c.request.stream.Send(&channel.Frame{Body: &channel.Frame_Data{Data: []byte{}}})
+func (s sender) CloseWrite() error {
+	defer s.stream.Flush()
+	return s.stream.Send(&channel.Frame{Body: &channel.Frame_Data{Data: []byte{}}})
 }
 
 // Close ends any Read or Write. It never waits for the box.

@@ -179,6 +179,7 @@ func (s *Sandbox) Freeze(ctx context.Context, frozen bool) error {
 
 // Close ends the sandbox. It never waits for the box.
 func (s *Sandbox) Close() {
+	s.box.networks.Delete(s.id)
 	if s.created {
 		if r, err := s.ask(&channel.Request{Kind: &channel.Request_Close{Close: &channel.Empty{}}}); err == nil {
 			go r.finish(context.Background(), 0, nil) //nolint:errcheck // a box that fails here has ended
@@ -196,7 +197,7 @@ func (s *Sandbox) ask(message *channel.Request) (*request, error) {
 		s.created = true
 		message.Create = &channel.Spec{
 			State: wireStates[s.spec.State], Limits: wireLimits(s.spec.Limits), Rollback: s.spec.Rollback, Preloaded: s.spec.Preloaded,
-			UserHome: s.spec.UserHome,
+			UserHome: s.spec.UserHome, Network: s.grantNetwork(),
 		}
 	}
 	return s.box.ask(message)

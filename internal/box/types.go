@@ -42,8 +42,9 @@ type Spec struct {
 	State     receipt.State
 	Limits    receipt.Limits
 	Rollback  bool
-	Preloaded bool // fork from the zygote with Options.Preload, if there is one
-	UserHome  bool // see channel.UserDir
+	Preloaded bool    // fork from the zygote with Options.Preload, if there is one
+	UserHome  bool    // see channel.UserDir
+	Network   Network // nil for no way out
 }
 
 // Call is one execution.

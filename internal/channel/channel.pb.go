@@ -622,6 +622,8 @@ type Request struct {
 	//	*Request_Measure
 	//	*Request_Restrain
 	//	*Request_Connect
+	//	*Request_Dial
+	//	*Request_Lookup
 	Kind          isRequest_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -784,6 +786,24 @@ func (x *Request) GetConnect() *Connect {
 	return nil
 }
 
+func (x *Request) GetDial() *Outbound {
+	if x != nil {
+		if x, ok := x.Kind.(*Request_Dial); ok {
+			return x.Dial
+		}
+	}
+	return nil
+}
+
+func (x *Request) GetLookup() *Lookup {
+	if x != nil {
+		if x, ok := x.Kind.(*Request_Lookup); ok {
+			return x.Lookup
+		}
+	}
+	return nil
+}
+
 type isRequest_Kind interface {
 	isRequest_Kind()
 }
@@ -832,6 +852,15 @@ type Request_Connect struct {
 	Connect *Connect `protobuf:"bytes,20,opt,name=connect,proto3,oneof"`
 }
 
+type Request_Dial struct {
+	// The box opens these.
+	Dial *Outbound `protobuf:"bytes,40,opt,name=dial,proto3,oneof"`
+}
+
+type Request_Lookup struct {
+	Lookup *Lookup `protobuf:"bytes,41,opt,name=lookup,proto3,oneof"`
+}
+
 func (*Request_Setup) isRequest_Kind() {}
 
 func (*Request_Write) isRequest_Kind() {}
@@ -853,6 +882,10 @@ func (*Request_Measure) isRequest_Kind() {}
 func (*Request_Restrain) isRequest_Kind() {}
 
 func (*Request_Connect) isRequest_Kind() {}
+
+func (*Request_Dial) isRequest_Kind() {}
+
+func (*Request_Lookup) isRequest_Kind() {}
 
 // Setup is a box's first request. Ready answers it.
 type Setup struct {
@@ -1179,7 +1212,9 @@ type Spec struct {
 	Rollback  bool                   `protobuf:"varint,3,opt,name=rollback,proto3" json:"rollback,omitempty"`
 	Preloaded bool                   `protobuf:"varint,4,opt,name=preloaded,proto3" json:"preloaded,omitempty"`
 	// In STATE_MEMORY, where the box can mount: see UserDir in walls.go.
-	UserHome      bool `protobuf:"varint,30,opt,name=user_home,json=userHome,proto3" json:"user_home,omitempty"`
+	UserHome bool `protobuf:"varint,30,opt,name=user_home,json=userHome,proto3" json:"user_home,omitempty"`
+	// Without it a sandbox has no way out.
+	Network       *Network `protobuf:"bytes,40,opt,name=network,proto3" json:"network,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1249,6 +1284,160 @@ func (x *Spec) GetUserHome() bool {
 	return false
 }
 
+func (x *Spec) GetNetwork() *Network {
+	if x != nil {
+		return x.Network
+	}
+	return nil
+}
+
+// Network is what each guest of a sandbox finds on its loopback, besides a resolver at ResolverAddress.
+type Network struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Each is an IPv4 ADDRESS:PORT. There are at most MaxListeners.
+	Listeners []string `protobuf:"bytes,1,rep,name=listeners,proto3" json:"listeners,omitempty"`
+	// A certificate in PEM for the guest to trust, or nothing.
+	Authority     string `protobuf:"bytes,2,opt,name=authority,proto3" json:"authority,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Network) Reset() {
+	*x = Network{}
+	mi := &file_channel_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Network) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Network) ProtoMessage() {}
+
+func (x *Network) ProtoReflect() protoreflect.Message {
+	mi := &file_channel_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Network.ProtoReflect.Descriptor instead.
+func (*Network) Descriptor() ([]byte, []int) {
+	return file_channel_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *Network) GetListeners() []string {
+	if x != nil {
+		return x.Listeners
+	}
+	return nil
+}
+
+func (x *Network) GetAuthority() string {
+	if x != nil {
+		return x.Authority
+	}
+	return ""
+}
+
+// Outbound carries a connection that a guest has made to one of its listeners. Data goes both
+// ways, and empty data closes one of them. The answer is done. A cancel breaks the connection
+// off, as does an answer that no empty data came before.
+type Outbound struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Listener      uint32                 `protobuf:"varint,1,opt,name=listener,proto3" json:"listener,omitempty"` // its place in Network.listeners
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Outbound) Reset() {
+	*x = Outbound{}
+	mi := &file_channel_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Outbound) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Outbound) ProtoMessage() {}
+
+func (x *Outbound) ProtoReflect() protoreflect.Message {
+	mi := &file_channel_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Outbound.ProtoReflect.Descriptor instead.
+func (*Outbound) Descriptor() ([]byte, []int) {
+	return file_channel_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Outbound) GetListener() uint32 {
+	if x != nil {
+		return x.Listener
+	}
+	return 0
+}
+
+// Lookup carries a datagram that a guest has sent its resolver. The server sends any reply as data, then done.
+type Lookup struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Query         []byte                 `protobuf:"bytes,1,opt,name=query,proto3" json:"query,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Lookup) Reset() {
+	*x = Lookup{}
+	mi := &file_channel_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Lookup) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Lookup) ProtoMessage() {}
+
+func (x *Lookup) ProtoReflect() protoreflect.Message {
+	mi := &file_channel_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Lookup.ProtoReflect.Descriptor instead.
+func (*Lookup) Descriptor() ([]byte, []int) {
+	return file_channel_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *Lookup) GetQuery() []byte {
+	if x != nil {
+		return x.Query
+	}
+	return nil
+}
+
 // Write is followed by changes to a sandbox's files. The answer is done.
 type Write struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1259,7 +1448,7 @@ type Write struct {
 
 func (x *Write) Reset() {
 	*x = Write{}
-	mi := &file_channel_proto_msgTypes[8]
+	mi := &file_channel_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1271,7 +1460,7 @@ func (x *Write) String() string {
 func (*Write) ProtoMessage() {}
 
 func (x *Write) ProtoReflect() protoreflect.Message {
-	mi := &file_channel_proto_msgTypes[8]
+	mi := &file_channel_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1284,7 +1473,7 @@ func (x *Write) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Write.ProtoReflect.Descriptor instead.
 func (*Write) Descriptor() ([]byte, []int) {
-	return file_channel_proto_rawDescGZIP(), []int{8}
+	return file_channel_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Write) GetChanges() uint64 {
@@ -1305,7 +1494,7 @@ type Save struct {
 
 func (x *Save) Reset() {
 	*x = Save{}
-	mi := &file_channel_proto_msgTypes[9]
+	mi := &file_channel_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1317,7 +1506,7 @@ func (x *Save) String() string {
 func (*Save) ProtoMessage() {}
 
 func (x *Save) ProtoReflect() protoreflect.Message {
-	mi := &file_channel_proto_msgTypes[9]
+	mi := &file_channel_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1330,7 +1519,7 @@ func (x *Save) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Save.ProtoReflect.Descriptor instead.
 func (*Save) Descriptor() ([]byte, []int) {
-	return file_channel_proto_rawDescGZIP(), []int{9}
+	return file_channel_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Save) GetLast() bool {
@@ -1357,7 +1546,7 @@ type Exec struct {
 
 func (x *Exec) Reset() {
 	*x = Exec{}
-	mi := &file_channel_proto_msgTypes[10]
+	mi := &file_channel_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1369,7 +1558,7 @@ func (x *Exec) String() string {
 func (*Exec) ProtoMessage() {}
 
 func (x *Exec) ProtoReflect() protoreflect.Message {
-	mi := &file_channel_proto_msgTypes[10]
+	mi := &file_channel_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1382,7 +1571,7 @@ func (x *Exec) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Exec.ProtoReflect.Descriptor instead.
 func (*Exec) Descriptor() ([]byte, []int) {
-	return file_channel_proto_rawDescGZIP(), []int{10}
+	return file_channel_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Exec) GetLimits() *Limits {
@@ -1424,7 +1613,7 @@ type Freeze struct {
 
 func (x *Freeze) Reset() {
 	*x = Freeze{}
-	mi := &file_channel_proto_msgTypes[11]
+	mi := &file_channel_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1436,7 +1625,7 @@ func (x *Freeze) String() string {
 func (*Freeze) ProtoMessage() {}
 
 func (x *Freeze) ProtoReflect() protoreflect.Message {
-	mi := &file_channel_proto_msgTypes[11]
+	mi := &file_channel_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1449,7 +1638,7 @@ func (x *Freeze) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Freeze.ProtoReflect.Descriptor instead.
 func (*Freeze) Descriptor() ([]byte, []int) {
-	return file_channel_proto_rawDescGZIP(), []int{11}
+	return file_channel_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Freeze) GetFrozen() bool {
@@ -1473,7 +1662,7 @@ type Restrain struct {
 
 func (x *Restrain) Reset() {
 	*x = Restrain{}
-	mi := &file_channel_proto_msgTypes[12]
+	mi := &file_channel_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1485,7 +1674,7 @@ func (x *Restrain) String() string {
 func (*Restrain) ProtoMessage() {}
 
 func (x *Restrain) ProtoReflect() protoreflect.Message {
-	mi := &file_channel_proto_msgTypes[12]
+	mi := &file_channel_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1498,7 +1687,7 @@ func (x *Restrain) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Restrain.ProtoReflect.Descriptor instead.
 func (*Restrain) Descriptor() ([]byte, []int) {
-	return file_channel_proto_rawDescGZIP(), []int{12}
+	return file_channel_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Restrain) GetHoldNs() uint64 {
@@ -1526,7 +1715,7 @@ type Measure struct {
 
 func (x *Measure) Reset() {
 	*x = Measure{}
-	mi := &file_channel_proto_msgTypes[13]
+	mi := &file_channel_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1538,7 +1727,7 @@ func (x *Measure) String() string {
 func (*Measure) ProtoMessage() {}
 
 func (x *Measure) ProtoReflect() protoreflect.Message {
-	mi := &file_channel_proto_msgTypes[13]
+	mi := &file_channel_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1551,7 +1740,7 @@ func (x *Measure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Measure.ProtoReflect.Descriptor instead.
 func (*Measure) Descriptor() ([]byte, []int) {
-	return file_channel_proto_rawDescGZIP(), []int{13}
+	return file_channel_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Measure) GetFresh() bool {
@@ -1576,7 +1765,7 @@ type Footprint struct {
 
 func (x *Footprint) Reset() {
 	*x = Footprint{}
-	mi := &file_channel_proto_msgTypes[14]
+	mi := &file_channel_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1588,7 +1777,7 @@ func (x *Footprint) String() string {
 func (*Footprint) ProtoMessage() {}
 
 func (x *Footprint) ProtoReflect() protoreflect.Message {
-	mi := &file_channel_proto_msgTypes[14]
+	mi := &file_channel_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1601,7 +1790,7 @@ func (x *Footprint) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Footprint.ProtoReflect.Descriptor instead.
 func (*Footprint) Descriptor() ([]byte, []int) {
-	return file_channel_proto_rawDescGZIP(), []int{14}
+	return file_channel_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Footprint) GetSandbox() uint64 {
@@ -1648,7 +1837,7 @@ type Footprints struct {
 
 func (x *Footprints) Reset() {
 	*x = Footprints{}
-	mi := &file_channel_proto_msgTypes[15]
+	mi := &file_channel_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1660,7 +1849,7 @@ func (x *Footprints) String() string {
 func (*Footprints) ProtoMessage() {}
 
 func (x *Footprints) ProtoReflect() protoreflect.Message {
-	mi := &file_channel_proto_msgTypes[15]
+	mi := &file_channel_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1673,7 +1862,7 @@ func (x *Footprints) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Footprints.ProtoReflect.Descriptor instead.
 func (*Footprints) Descriptor() ([]byte, []int) {
-	return file_channel_proto_rawDescGZIP(), []int{15}
+	return file_channel_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Footprints) GetAll() []*Footprint {
@@ -1699,7 +1888,7 @@ type Start struct {
 
 func (x *Start) Reset() {
 	*x = Start{}
-	mi := &file_channel_proto_msgTypes[16]
+	mi := &file_channel_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1711,7 +1900,7 @@ func (x *Start) String() string {
 func (*Start) ProtoMessage() {}
 
 func (x *Start) ProtoReflect() protoreflect.Message {
-	mi := &file_channel_proto_msgTypes[16]
+	mi := &file_channel_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1724,7 +1913,7 @@ func (x *Start) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Start.ProtoReflect.Descriptor instead.
 func (*Start) Descriptor() ([]byte, []int) {
-	return file_channel_proto_rawDescGZIP(), []int{16}
+	return file_channel_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Start) GetLimits() *Limits {
@@ -1772,7 +1961,7 @@ type Terminal struct {
 
 func (x *Terminal) Reset() {
 	*x = Terminal{}
-	mi := &file_channel_proto_msgTypes[17]
+	mi := &file_channel_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1784,7 +1973,7 @@ func (x *Terminal) String() string {
 func (*Terminal) ProtoMessage() {}
 
 func (x *Terminal) ProtoReflect() protoreflect.Message {
-	mi := &file_channel_proto_msgTypes[17]
+	mi := &file_channel_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1797,7 +1986,7 @@ func (x *Terminal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Terminal.ProtoReflect.Descriptor instead.
 func (*Terminal) Descriptor() ([]byte, []int) {
-	return file_channel_proto_rawDescGZIP(), []int{17}
+	return file_channel_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Terminal) GetColumns() uint32 {
@@ -1827,7 +2016,7 @@ type Signal struct {
 
 func (x *Signal) Reset() {
 	*x = Signal{}
-	mi := &file_channel_proto_msgTypes[18]
+	mi := &file_channel_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1839,7 +2028,7 @@ func (x *Signal) String() string {
 func (*Signal) ProtoMessage() {}
 
 func (x *Signal) ProtoReflect() protoreflect.Message {
-	mi := &file_channel_proto_msgTypes[18]
+	mi := &file_channel_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1852,7 +2041,7 @@ func (x *Signal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Signal.ProtoReflect.Descriptor instead.
 func (*Signal) Descriptor() ([]byte, []int) {
-	return file_channel_proto_rawDescGZIP(), []int{18}
+	return file_channel_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Signal) GetStream() uint64 {
@@ -1888,7 +2077,7 @@ type Connect struct {
 
 func (x *Connect) Reset() {
 	*x = Connect{}
-	mi := &file_channel_proto_msgTypes[19]
+	mi := &file_channel_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1900,7 +2089,7 @@ func (x *Connect) String() string {
 func (*Connect) ProtoMessage() {}
 
 func (x *Connect) ProtoReflect() protoreflect.Message {
-	mi := &file_channel_proto_msgTypes[19]
+	mi := &file_channel_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1913,7 +2102,7 @@ func (x *Connect) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Connect.ProtoReflect.Descriptor instead.
 func (*Connect) Descriptor() ([]byte, []int) {
-	return file_channel_proto_rawDescGZIP(), []int{19}
+	return file_channel_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Connect) GetPort() uint32 {
@@ -1933,7 +2122,7 @@ type Output struct {
 
 func (x *Output) Reset() {
 	*x = Output{}
-	mi := &file_channel_proto_msgTypes[20]
+	mi := &file_channel_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1945,7 +2134,7 @@ func (x *Output) String() string {
 func (*Output) ProtoMessage() {}
 
 func (x *Output) ProtoReflect() protoreflect.Message {
-	mi := &file_channel_proto_msgTypes[20]
+	mi := &file_channel_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1958,7 +2147,7 @@ func (x *Output) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Output.ProtoReflect.Descriptor instead.
 func (*Output) Descriptor() ([]byte, []int) {
-	return file_channel_proto_rawDescGZIP(), []int{20}
+	return file_channel_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Output) GetPipe() Pipe {
@@ -1994,7 +2183,7 @@ type Change struct {
 
 func (x *Change) Reset() {
 	*x = Change{}
-	mi := &file_channel_proto_msgTypes[21]
+	mi := &file_channel_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2006,7 +2195,7 @@ func (x *Change) String() string {
 func (*Change) ProtoMessage() {}
 
 func (x *Change) ProtoReflect() protoreflect.Message {
-	mi := &file_channel_proto_msgTypes[21]
+	mi := &file_channel_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2019,7 +2208,7 @@ func (x *Change) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Change.ProtoReflect.Descriptor instead.
 func (*Change) Descriptor() ([]byte, []int) {
-	return file_channel_proto_rawDescGZIP(), []int{21}
+	return file_channel_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Change) GetOp() uint32 {
@@ -2112,7 +2301,7 @@ type Ended struct {
 
 func (x *Ended) Reset() {
 	*x = Ended{}
-	mi := &file_channel_proto_msgTypes[22]
+	mi := &file_channel_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2124,7 +2313,7 @@ func (x *Ended) String() string {
 func (*Ended) ProtoMessage() {}
 
 func (x *Ended) ProtoReflect() protoreflect.Message {
-	mi := &file_channel_proto_msgTypes[22]
+	mi := &file_channel_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2137,7 +2326,7 @@ func (x *Ended) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ended.ProtoReflect.Descriptor instead.
 func (*Ended) Descriptor() ([]byte, []int) {
-	return file_channel_proto_rawDescGZIP(), []int{22}
+	return file_channel_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Ended) GetExitCode() int32 {
@@ -2241,7 +2430,7 @@ type Failed struct {
 
 func (x *Failed) Reset() {
 	*x = Failed{}
-	mi := &file_channel_proto_msgTypes[23]
+	mi := &file_channel_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2253,7 +2442,7 @@ func (x *Failed) String() string {
 func (*Failed) ProtoMessage() {}
 
 func (x *Failed) ProtoReflect() protoreflect.Message {
-	mi := &file_channel_proto_msgTypes[23]
+	mi := &file_channel_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2266,7 +2455,7 @@ func (x *Failed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Failed.ProtoReflect.Descriptor instead.
 func (*Failed) Descriptor() ([]byte, []int) {
-	return file_channel_proto_rawDescGZIP(), []int{23}
+	return file_channel_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Failed) GetReason() Reason {
@@ -2310,7 +2499,7 @@ const file_channel_proto_rawDesc = "" +
 	"footprints\x121\n" +
 	"\x06failed\x18\x0e \x01(\v2\x17.sealbox.channel.FailedH\x00R\x06failedB\x06\n" +
 	"\x04body\"\a\n" +
-	"\x05Empty\"\x97\x05\n" +
+	"\x05Empty\"\xfb\x05\n" +
 	"\aRequest\x12\x18\n" +
 	"\asandbox\x18\x01 \x01(\x04R\asandbox\x12-\n" +
 	"\x06create\x18\x02 \x01(\v2\x15.sealbox.channel.SpecR\x06create\x12\x16\n" +
@@ -2326,7 +2515,9 @@ const file_channel_proto_rawDesc = "" +
 	" \x01(\v2\x17.sealbox.channel.FreezeH\x00R\x06freeze\x124\n" +
 	"\ameasure\x18\v \x01(\v2\x18.sealbox.channel.MeasureH\x00R\ameasure\x127\n" +
 	"\brestrain\x18\f \x01(\v2\x19.sealbox.channel.RestrainH\x00R\brestrain\x124\n" +
-	"\aconnect\x18\x14 \x01(\v2\x18.sealbox.channel.ConnectH\x00R\aconnectB\x06\n" +
+	"\aconnect\x18\x14 \x01(\v2\x18.sealbox.channel.ConnectH\x00R\aconnect\x12/\n" +
+	"\x04dial\x18( \x01(\v2\x19.sealbox.channel.OutboundH\x00R\x04dial\x121\n" +
+	"\x06lookup\x18) \x01(\v2\x17.sealbox.channel.LookupH\x00R\x06lookupB\x06\n" +
 	"\x04kind\"\xe4\x01\n" +
 	"\x05Setup\x12/\n" +
 	"\x06runner\x18\x01 \x01(\v2\x17.sealbox.channel.RunnerR\x06runner\x12\x18\n" +
@@ -2352,13 +2543,21 @@ const file_channel_proto_rawDesc = "" +
 	"\tprocesses\x18\x04 \x01(\rR\tprocesses\x12'\n" +
 	"\x0fworkspace_bytes\x18\x05 \x01(\x04R\x0eworkspaceBytes\x12!\n" +
 	"\foutput_bytes\x18\x06 \x01(\x04R\voutputBytes\x12+\n" +
-	"\x11workspace_entries\x18\a \x01(\rR\x10workspaceEntries\"\xbc\x01\n" +
+	"\x11workspace_entries\x18\a \x01(\rR\x10workspaceEntries\"\xf0\x01\n" +
 	"\x04Spec\x12,\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x16.sealbox.channel.StateR\x05state\x12/\n" +
 	"\x06limits\x18\x02 \x01(\v2\x17.sealbox.channel.LimitsR\x06limits\x12\x1a\n" +
 	"\brollback\x18\x03 \x01(\bR\brollback\x12\x1c\n" +
 	"\tpreloaded\x18\x04 \x01(\bR\tpreloaded\x12\x1b\n" +
-	"\tuser_home\x18\x1e \x01(\bR\buserHome\"!\n" +
+	"\tuser_home\x18\x1e \x01(\bR\buserHome\x122\n" +
+	"\anetwork\x18( \x01(\v2\x18.sealbox.channel.NetworkR\anetwork\"E\n" +
+	"\aNetwork\x12\x1c\n" +
+	"\tlisteners\x18\x01 \x03(\tR\tlisteners\x12\x1c\n" +
+	"\tauthority\x18\x02 \x01(\tR\tauthority\"&\n" +
+	"\bOutbound\x12\x1a\n" +
+	"\blistener\x18\x01 \x01(\rR\blistener\"\x1e\n" +
+	"\x06Lookup\x12\x14\n" +
+	"\x05query\x18\x01 \x01(\fR\x05query\"!\n" +
 	"\x05Write\x12\x18\n" +
 	"\achanges\x18\x01 \x01(\x04R\achanges\"\x1a\n" +
 	"\x04Save\x12\x12\n" +
@@ -2477,7 +2676,7 @@ func file_channel_proto_rawDescGZIP() []byte {
 }
 
 var file_channel_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_channel_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
+var file_channel_proto_msgTypes = make([]protoimpl.MessageInfo, 27)
 var file_channel_proto_goTypes = []any{
 	(State)(0),         // 0: sealbox.channel.State
 	(Pipe)(0),          // 1: sealbox.channel.Pipe
@@ -2491,64 +2690,70 @@ var file_channel_proto_goTypes = []any{
 	(*Ready)(nil),      // 9: sealbox.channel.Ready
 	(*Limits)(nil),     // 10: sealbox.channel.Limits
 	(*Spec)(nil),       // 11: sealbox.channel.Spec
-	(*Write)(nil),      // 12: sealbox.channel.Write
-	(*Save)(nil),       // 13: sealbox.channel.Save
-	(*Exec)(nil),       // 14: sealbox.channel.Exec
-	(*Freeze)(nil),     // 15: sealbox.channel.Freeze
-	(*Restrain)(nil),   // 16: sealbox.channel.Restrain
-	(*Measure)(nil),    // 17: sealbox.channel.Measure
-	(*Footprint)(nil),  // 18: sealbox.channel.Footprint
-	(*Footprints)(nil), // 19: sealbox.channel.Footprints
-	(*Start)(nil),      // 20: sealbox.channel.Start
-	(*Terminal)(nil),   // 21: sealbox.channel.Terminal
-	(*Signal)(nil),     // 22: sealbox.channel.Signal
-	(*Connect)(nil),    // 23: sealbox.channel.Connect
-	(*Output)(nil),     // 24: sealbox.channel.Output
-	(*Change)(nil),     // 25: sealbox.channel.Change
-	(*Ended)(nil),      // 26: sealbox.channel.Ended
-	(*Failed)(nil),     // 27: sealbox.channel.Failed
+	(*Network)(nil),    // 12: sealbox.channel.Network
+	(*Outbound)(nil),   // 13: sealbox.channel.Outbound
+	(*Lookup)(nil),     // 14: sealbox.channel.Lookup
+	(*Write)(nil),      // 15: sealbox.channel.Write
+	(*Save)(nil),       // 16: sealbox.channel.Save
+	(*Exec)(nil),       // 17: sealbox.channel.Exec
+	(*Freeze)(nil),     // 18: sealbox.channel.Freeze
+	(*Restrain)(nil),   // 19: sealbox.channel.Restrain
+	(*Measure)(nil),    // 20: sealbox.channel.Measure
+	(*Footprint)(nil),  // 21: sealbox.channel.Footprint
+	(*Footprints)(nil), // 22: sealbox.channel.Footprints
+	(*Start)(nil),      // 23: sealbox.channel.Start
+	(*Terminal)(nil),   // 24: sealbox.channel.Terminal
+	(*Signal)(nil),     // 25: sealbox.channel.Signal
+	(*Connect)(nil),    // 26: sealbox.channel.Connect
+	(*Output)(nil),     // 27: sealbox.channel.Output
+	(*Change)(nil),     // 28: sealbox.channel.Change
+	(*Ended)(nil),      // 29: sealbox.channel.Ended
+	(*Failed)(nil),     // 30: sealbox.channel.Failed
 }
 var file_channel_proto_depIdxs = []int32{
 	5,  // 0: sealbox.channel.Frame.ping:type_name -> sealbox.channel.Empty
 	6,  // 1: sealbox.channel.Frame.open:type_name -> sealbox.channel.Request
 	5,  // 2: sealbox.channel.Frame.cancel:type_name -> sealbox.channel.Empty
-	25, // 3: sealbox.channel.Frame.change:type_name -> sealbox.channel.Change
-	24, // 4: sealbox.channel.Frame.output:type_name -> sealbox.channel.Output
+	28, // 3: sealbox.channel.Frame.change:type_name -> sealbox.channel.Change
+	27, // 4: sealbox.channel.Frame.output:type_name -> sealbox.channel.Output
 	5,  // 5: sealbox.channel.Frame.connected:type_name -> sealbox.channel.Empty
 	9,  // 6: sealbox.channel.Frame.ready:type_name -> sealbox.channel.Ready
-	26, // 7: sealbox.channel.Frame.ended:type_name -> sealbox.channel.Ended
+	29, // 7: sealbox.channel.Frame.ended:type_name -> sealbox.channel.Ended
 	5,  // 8: sealbox.channel.Frame.done:type_name -> sealbox.channel.Empty
-	19, // 9: sealbox.channel.Frame.footprints:type_name -> sealbox.channel.Footprints
-	27, // 10: sealbox.channel.Frame.failed:type_name -> sealbox.channel.Failed
+	22, // 9: sealbox.channel.Frame.footprints:type_name -> sealbox.channel.Footprints
+	30, // 10: sealbox.channel.Frame.failed:type_name -> sealbox.channel.Failed
 	11, // 11: sealbox.channel.Request.create:type_name -> sealbox.channel.Spec
 	7,  // 12: sealbox.channel.Request.setup:type_name -> sealbox.channel.Setup
-	12, // 13: sealbox.channel.Request.write:type_name -> sealbox.channel.Write
-	13, // 14: sealbox.channel.Request.save:type_name -> sealbox.channel.Save
-	14, // 15: sealbox.channel.Request.exec:type_name -> sealbox.channel.Exec
-	20, // 16: sealbox.channel.Request.start:type_name -> sealbox.channel.Start
-	22, // 17: sealbox.channel.Request.signal:type_name -> sealbox.channel.Signal
+	15, // 13: sealbox.channel.Request.write:type_name -> sealbox.channel.Write
+	16, // 14: sealbox.channel.Request.save:type_name -> sealbox.channel.Save
+	17, // 15: sealbox.channel.Request.exec:type_name -> sealbox.channel.Exec
+	23, // 16: sealbox.channel.Request.start:type_name -> sealbox.channel.Start
+	25, // 17: sealbox.channel.Request.signal:type_name -> sealbox.channel.Signal
 	5,  // 18: sealbox.channel.Request.close:type_name -> sealbox.channel.Empty
-	15, // 19: sealbox.channel.Request.freeze:type_name -> sealbox.channel.Freeze
-	17, // 20: sealbox.channel.Request.measure:type_name -> sealbox.channel.Measure
-	16, // 21: sealbox.channel.Request.restrain:type_name -> sealbox.channel.Restrain
-	23, // 22: sealbox.channel.Request.connect:type_name -> sealbox.channel.Connect
-	8,  // 23: sealbox.channel.Setup.runner:type_name -> sealbox.channel.Runner
-	10, // 24: sealbox.channel.Setup.limits:type_name -> sealbox.channel.Limits
-	0,  // 25: sealbox.channel.Spec.state:type_name -> sealbox.channel.State
-	10, // 26: sealbox.channel.Spec.limits:type_name -> sealbox.channel.Limits
-	10, // 27: sealbox.channel.Exec.limits:type_name -> sealbox.channel.Limits
-	18, // 28: sealbox.channel.Footprints.all:type_name -> sealbox.channel.Footprint
-	10, // 29: sealbox.channel.Start.limits:type_name -> sealbox.channel.Limits
-	21, // 30: sealbox.channel.Start.terminal:type_name -> sealbox.channel.Terminal
-	21, // 31: sealbox.channel.Signal.resize:type_name -> sealbox.channel.Terminal
-	1,  // 32: sealbox.channel.Output.pipe:type_name -> sealbox.channel.Pipe
-	2,  // 33: sealbox.channel.Ended.stop:type_name -> sealbox.channel.Stop
-	3,  // 34: sealbox.channel.Failed.reason:type_name -> sealbox.channel.Reason
-	35, // [35:35] is the sub-list for method output_type
-	35, // [35:35] is the sub-list for method input_type
-	35, // [35:35] is the sub-list for extension type_name
-	35, // [35:35] is the sub-list for extension extendee
-	0,  // [0:35] is the sub-list for field type_name
+	18, // 19: sealbox.channel.Request.freeze:type_name -> sealbox.channel.Freeze
+	20, // 20: sealbox.channel.Request.measure:type_name -> sealbox.channel.Measure
+	19, // 21: sealbox.channel.Request.restrain:type_name -> sealbox.channel.Restrain
+	26, // 22: sealbox.channel.Request.connect:type_name -> sealbox.channel.Connect
+	13, // 23: sealbox.channel.Request.dial:type_name -> sealbox.channel.Outbound
+	14, // 24: sealbox.channel.Request.lookup:type_name -> sealbox.channel.Lookup
+	8,  // 25: sealbox.channel.Setup.runner:type_name -> sealbox.channel.Runner
+	10, // 26: sealbox.channel.Setup.limits:type_name -> sealbox.channel.Limits
+	0,  // 27: sealbox.channel.Spec.state:type_name -> sealbox.channel.State
+	10, // 28: sealbox.channel.Spec.limits:type_name -> sealbox.channel.Limits
+	12, // 29: sealbox.channel.Spec.network:type_name -> sealbox.channel.Network
+	10, // 30: sealbox.channel.Exec.limits:type_name -> sealbox.channel.Limits
+	21, // 31: sealbox.channel.Footprints.all:type_name -> sealbox.channel.Footprint
+	10, // 32: sealbox.channel.Start.limits:type_name -> sealbox.channel.Limits
+	24, // 33: sealbox.channel.Start.terminal:type_name -> sealbox.channel.Terminal
+	24, // 34: sealbox.channel.Signal.resize:type_name -> sealbox.channel.Terminal
+	1,  // 35: sealbox.channel.Output.pipe:type_name -> sealbox.channel.Pipe
+	2,  // 36: sealbox.channel.Ended.stop:type_name -> sealbox.channel.Stop
+	3,  // 37: sealbox.channel.Failed.reason:type_name -> sealbox.channel.Reason
+	38, // [38:38] is the sub-list for method output_type
+	38, // [38:38] is the sub-list for method input_type
+	38, // [38:38] is the sub-list for extension type_name
+	38, // [38:38] is the sub-list for extension extendee
+	0,  // [0:38] is the sub-list for field type_name
 }
 
 func init() { file_channel_proto_init() }
@@ -2586,15 +2791,17 @@ func file_channel_proto_init() {
 		(*Request_Measure)(nil),
 		(*Request_Restrain)(nil),
 		(*Request_Connect)(nil),
+		(*Request_Dial)(nil),
+		(*Request_Lookup)(nil),
 	}
-	file_channel_proto_msgTypes[22].OneofWrappers = []any{}
+	file_channel_proto_msgTypes[25].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_channel_proto_rawDesc), len(file_channel_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   24,
+			NumMessages:   27,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -28,7 +28,7 @@ type rule struct {
 }
 
 // rules says who may open which kind of stream, and when. Anything else ends
-// the channel. A box may open none. A guest asks for its saved variables in its
+// the channel. A box may only ask for the way out. A guest asks for its saved variables in its
 // report, and the server answers on the same stream if the call is a dialogue.
 var rules = map[reflect.Type]rule{
 	reflect.TypeFor[*Request_Setup]():    {Server, fresh},
@@ -42,6 +42,8 @@ var rules = map[reflect.Type]rule{
 	reflect.TypeFor[*Request_Restrain](): {Server, serving},
 	reflect.TypeFor[*Request_Close]():    {Server, serving},
 	reflect.TypeFor[*Request_Connect]():  {Server, serving},
+	reflect.TypeFor[*Request_Dial]():     {Box, serving},
+	reflect.TypeFor[*Request_Lookup]():   {Box, serving},
 }
 
 // allowances bound what each side can make the other hold.
@@ -49,16 +51,16 @@ var allowances = [...]struct {
 	streams int // that it has opened, and that await an answer
 	window  int // bytes that it has sent on one stream, and that are unread
 }{
-	Box:    {streams: 64, window: 512 << 10},
+	Box:    {streams: MaxBoxStreams, window: 512 << 10},
 	Server: {streams: 1 << 16, window: 4 << 20},
 }
 
-// ConnectWindow takes the place of both windows on a Connect, as a sandbox may have many at once.
+// ConnectWindow takes the place of both windows on a connection, in or out, as a sandbox may have many at once.
 const ConnectWindow = 256 << 10
 
 // window is how much a side may have sent on the stream that is unread.
 func (s *Stream) window(sender Side) int {
-	if s.Request.GetConnect() != nil {
+	if s.Request.GetConnect() != nil || s.Request.GetDial() != nil {
 		return ConnectWindow
 	}
 	return allowances[sender].window

@@ -6,7 +6,6 @@ import (
 	"io"
 	"math/rand/v2"
 	"net"
-	"reflect"
 	"slices"
 	"testing"
 	"time"
@@ -99,39 +98,31 @@ func opening(stream uint64, request *Request) *Frame {
 	return &Frame{Stream: stream, Body: &Frame_Open{request}}
 }
 
-func TestOnlyTheServerAsksAndSetupComesFirstAndOnce(t *testing.T) {
+func TestABoxAsksOnlyForTheWayOutAndSetupComesFirstAndOnce(t *testing.T) {
 	kinds := new(Request).ProtoReflect().Descriptor().Oneofs().ByName("kind").Fields()
 	for i := range kinds.Len() {
 		request := new(Request)
 		request.ProtoReflect().Mutable(kinds.Get(i))
 		for _, at := range []phase{fresh, settingUp, serving} {
-			if n, err := hear(t, Server, at, []*Frame{opening(2, request)}, nil); n > 0 || !errors.Is(err, ErrViolation) {
+			wayOut := request.GetDial() != nil || request.GetLookup() != nil
+			if n, err := hear(t, Server, at, []*Frame{opening(2, request)}, nil); (n == 1) != (wayOut && at == serving) || n == 0 && !errors.Is(err, ErrViolation) {
 				t.Errorf("a box asked for %s in phase %d: %v", kinds.Get(i).Name(), at, err)
 			}
 			permitted := serving
 			if request.GetSetup() != nil {
 				permitted = fresh
 			}
-			if n, err := hear(t, Box, at, []*Frame{opening(3, request)}, nil); (n == 1) != (at == permitted) {
+			if n, err := hear(t, Box, at, []*Frame{opening(3, request)}, nil); (n == 1) != (at == permitted && !wayOut) {
 				t.Errorf("the server asked for %s in phase %d: %v", kinds.Get(i).Name(), at, err)
 			}
 		}
 	}
 }
 
-// letBoxesAsk adds a row to the rules, as a later kind of request will.
-func letBoxesAsk(t testing.TB) *Request {
-	kind := reflect.TypeFor[*Request_Close]()
-	before := rules[kind]
-	rules[kind] = rule{Box, serving}
-	t.Cleanup(func() { rules[kind] = before })
-	return &Request{Kind: &Request_Close{&Empty{}}}
-}
-
 func TestABoxIsHeldToItsAllowance(t *testing.T) {
-	request := letBoxesAsk(t)
+	request := &Request{Kind: &Request_Dial{&Outbound{}}}
 	var many []*Frame
-	for i := range uint64(100) {
+	for i := range uint64(MaxBoxStreams + 9) {
 		many = append(many, opening(2*i+2, request))
 	}
 	for name, c := range map[string]struct {
@@ -154,7 +145,7 @@ func TestABoxIsHeldToItsAllowance(t *testing.T) {
 
 // Whatever a box with the key sends, the server holds a bounded amount, in order, and every stream ends.
 func FuzzSession(f *testing.F) {
-	request := letBoxesAsk(f)
+	request := &Request{Kind: &Request_Dial{&Outbound{}}}
 	for _, seed := range [][]*Frame{
 		{output(3, []byte("a")), {Stream: 3, Body: done().Body}, {Body: &Frame_Ping{&Empty{}}}},
 		{opening(2, request), {Stream: 2, Body: &Frame_Data{[]byte("b")}}, {Stream: 2, Body: &Frame_Cancel{&Empty{}}}},

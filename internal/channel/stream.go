@@ -67,6 +67,9 @@ func (s *Stream) stop(err error) {
 	s.changed.Broadcast()
 }
 
+// Stop fails this side's Send and Receive on a stream that it is about to answer.
+func (s *Stream) Stop() { s.stop(ErrStopped) }
+
 // Receive waits for the next frame. What has arrived is returned before any error.
 func (s *Stream) Receive() (*Frame, error) {
 	s.mu.Lock()

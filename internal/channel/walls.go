@@ -48,3 +48,9 @@ const KeepDir = "/run/sealbox"
 
 // GuestUID is the uid and gid that a guest sees as its own.
 const GuestUID = 1000
+
+// ResolverAddress is the name server of every root. It answers in a sandbox with Spec.network.
+const ResolverAddress = "127.0.0.53"
+
+// TrustedFile lists the certificates that a guest trusts. Every root has it.
+const TrustedFile = "/etc/ssl/certs/ca-certificates.crt"

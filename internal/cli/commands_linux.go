@@ -9,6 +9,7 @@ func linuxCommands() []*cobra.Command {
 		envCommand(),
 		// one a line
 		doctorCommand(),
+		secretCommand(),
 		serveCommand(),
 		tokenCommand(),
 	}

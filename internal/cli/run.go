@@ -28,6 +28,7 @@ type runFlags struct {
 	engine  engineFlags
 	server  serverFlags
 	request requestFlags
+	network networkFlags
 
 	sandbox, out string
 	json         bool
@@ -38,8 +39,8 @@ func runCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "run {FILE | -c CODE | -} [-- ARG...]",
 		Short: "Run a script in a fresh sandbox",
-		Long: `Run runs a script in a fresh sandbox, with no network and none of your files
-but those given with --file. It needs no server.
+		Long: `Run runs a script in a fresh sandbox, with none of your files but those given
+with --file, and no host but those given with --allow. It needs no server.
 
 It streams the output and exits as Python would, or with 124 on a timeout, and
 125 if sealbox itself fails or refuses.`,
@@ -54,6 +55,7 @@ It streams the output and exits as Python would, or with 124 on a timeout, and
 	cmd.Flags().StringVar(&f.out, "out", "", "save the figures and the files that the code made in this `DIR`")
 	f.engine.add(cmd)
 	f.server.add(cmd)
+	f.network.add(cmd)
 	cmd.Flags().StringVar(&f.sandbox, "sandbox", "", "with --server, run in the kept sandbox of this `ID`")
 	cmd.Flags().SortFlags = false
 	return cmd
@@ -71,6 +73,7 @@ func (f *runFlags) run(cmd *cobra.Command, args []string) error {
 	if err != nil {
 		return err
 	}
+	req.Network = f.network.asked()
 	if !cmd.Flags().Changed("stdin") && missesStdin(req.CodeBytes()) {
 		fmt.Fprintln(cmd.ErrOrStderr(), "sealbox: the code gets an empty stdin; pass yours on with --stdin -")
 	}

@@ -22,7 +22,7 @@ func (f *runFlags) local(ctx context.Context, req client.Request, to outputs) (*
 		return nil, err
 	}
 	// The machine is the caller's own, so sizes are theirs to choose.
-	config.Defaults = req.Limits
+	config.Defaults, config.Egress = req.Limits, f.network.egress
 	config.Defaults.TimeoutSeconds = 0
 	if size := inputSize(&req); size > inlineLimit {
 		config.Bounds.InlineBytes = size

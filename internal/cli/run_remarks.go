@@ -50,6 +50,11 @@ func remarks(res *client.Result, hadStdin, saving bool) (notes []string) {
 		}
 		notes = append(notes, fmt.Sprintf("%q was not kept: %s", lost.Path, lost.Reason))
 	}
+	for _, contact := range res.Network {
+		if trouble := contact.Trouble(); trouble != "" {
+			notes = append(notes, trouble)
+		}
+	}
 	if res.StateLost {
 		notes = append(notes, "the sandbox's variables were lost")
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/sealbox-dev/sealbox/internal/admission"
+	"github.com/sealbox-dev/sealbox/internal/egress"
 	"github.com/sealbox-dev/sealbox/internal/engine"
 	"github.com/sealbox-dev/sealbox/internal/guest"
 	"github.com/sealbox-dev/sealbox/internal/limits"
@@ -34,6 +35,7 @@ type serveFlags struct {
 	budget       engine.Budget
 	quotas       admission.Quotas
 	pool         pool.Sizes
+	egress       egress.Config
 }
 
 func (f *serveFlags) add(cmd *cobra.Command) {
@@ -48,6 +50,11 @@ func (f *serveFlags) add(cmd *cobra.Command) {
 	flags.StringVar(&s.TLSCert, "tls-cert", "", "a PEM `FILE` with the certificate chain")
 	flags.StringVar(&s.TLSKey, "tls-key", "", "a PEM `FILE` with its private key")
 	flags.Var(&s.PreviewDomain, "preview-domain", "also serve sandboxes' ports to browsers, each on a host below this `NAME`, such as localhost")
+
+	flags.Var((*ruleList)(&f.egress.Allow), "allow", "let callers ask for a way out to what matches this "+allowUsage+" (default: none)")
+	resolveVar(cmd, &f.egress)
+	flags.Var((*size)(&f.egress.MaxTransfer), "max-transfer", "the most that a sandbox may send and receive, from one call to the next (default 10 GiB)")
+	periodVar(flags, &f.egress.Idle, "connection-idle", 0, "after which a sandbox's silent connection to a host is closed (default 10m)")
 
 	f.usual, f.most = limitFlags{}, limitFlags{}
 	for _, l := range limits.All {
@@ -127,6 +134,7 @@ func (f *serveFlags) resolve(cmd *cobra.Command) (err error) {
 func (f *serveFlags) apply(cmd *cobra.Command, config *engine.Config) {
 	config.Defaults, config.Max = f.usual.limits(), f.most.limits()
 	config.Budget, config.Bounds, config.Quotas, config.Pool = f.budget, f.bounds, f.quotas, f.pool
+	config.Egress = f.egress
 	config.Bounds.CodeBytes, config.Bounds.InlineBytes = int64(f.code), int64(f.inline)
 	for name, count := range map[string]*int{"max-queue": &config.Quotas.Queue, "tenant-queue": &config.Quotas.TenantQueue, "warm-boxes": &config.Pool.Warm} {
 		if cmd.Flags().Changed(name) && *count == 0 {

@@ -15,6 +15,7 @@ import (
 
 	"github.com/sealbox-dev/sealbox/client"
 	"github.com/sealbox-dev/sealbox/internal/api"
+	"github.com/sealbox-dev/sealbox/internal/egress"
 	"github.com/sealbox-dev/sealbox/internal/server"
 	"github.com/sealbox-dev/sealbox/internal/store"
 )
@@ -56,6 +57,14 @@ func createTokenCommand() *cobra.Command {
 	flags.BoolVar(&token.RequireSubject, "require-subject", false, "refuse requests with no Sealbox-Subject header")
 	flags.BoolVar(&token.Admin, "admin", false, "let it list and end all of the tenant's sandboxes")
 	choiceVar(flags, &token.State, "state", "", "what Vertex, E2B and MCP clients keep between calls: `none`, files, variables or memory (default: variables for Vertex, else memory)")
+	flags.Func("allow", "narrow the server's way out to none, or to this "+allowUsage, func(text string) (err error) {
+		var rules ruleList
+		if text != "none" {
+			err = rules.Set(text)
+		}
+		token.Allow = append(append([]string{}, token.Allow...), egress.Rules(rules).Strings()...) // not nil, which would narrow nothing
+		return err
+	})
 	flags.StringVar(&token.Name, "name", "", "a `NOTE` for the list")
 	return withStore(cmd, func(db *store.Store, _ []string) error {
 		_, secret, err := db.CreateToken(cmd.Context(), token)
@@ -110,17 +119,21 @@ func listTokensCommand() *cobra.Command {
 
 func printTokens(w io.Writer, tokens []store.Token) error {
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "ID\tTENANT\tSUBJECT\tADMIN\tSTATE\tCREATED\tSTATUS\tNAME")
+	fmt.Fprintln(table, "ID\tTENANT\tSUBJECT\tADMIN\tSTATE\tCREATED\tSTATUS\tNAME\tALLOW")
 	for _, t := range tokens {
 		subject, status := "(any)", "active"
 		if t.RequireSubject {
 			subject = "(required)"
 		}
+		allow := "-"
+		if t.Allow != nil {
+			allow = cmp.Or(strings.Join(t.Allow, ","), "none")
+		}
 		if !t.RevokedAt.IsZero() {
 			status = "revoked"
 		}
-		fmt.Fprintf(table, "%s\t%s\t%s\t%t\t%s\t%s\t%s\t%s\n", t.ID, t.Tenant, cmp.Or(t.Subject, subject), t.Admin,
-			cmp.Or(t.State, "-"), t.CreatedAt.Format(time.RFC3339), status, cmp.Or(t.Name, "-"))
+		fmt.Fprintf(table, "%s\t%s\t%s\t%t\t%s\t%s\t%s\t%s\t%s\n", t.ID, t.Tenant, cmp.Or(t.Subject, subject), t.Admin,
+			cmp.Or(t.State, "-"), t.CreatedAt.Format(time.RFC3339), status, cmp.Or(t.Name, "-"), allow)
 	}
 	return table.Flush()
 }

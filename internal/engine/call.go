@@ -78,7 +78,10 @@ func (x *execution) prepare(ctx context.Context) (done func(), err error) {
 			x.sandbox, x.job.Asked.Sandbox, x.job.Asked.State = s, s.ID, state
 		}
 	}
-	if err = x.unpack(&r, settings); err == nil && x.guest.Language.UsesNode() {
+	if err = x.unpack(&r, settings); err == nil {
+		err = x.findNetwork(ctx, settings.Network)
+	}
+	if err == nil && x.guest.Language.UsesNode() {
 		err = x.findNode(ctx)
 	}
 	if err == nil && x.sandbox == nil {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/sealbox-dev/sealbox/internal/admission"
 	"github.com/sealbox-dev/sealbox/internal/box"
+	"github.com/sealbox-dev/sealbox/internal/egress"
 	"github.com/sealbox-dev/sealbox/internal/environment"
 	"github.com/sealbox-dev/sealbox/internal/ids"
 	"github.com/sealbox-dev/sealbox/internal/ledger"
@@ -43,6 +44,7 @@ type Config struct {
 	BlobDir string
 
 	limits.Server
+	Egress egress.Config
 	Bounds Bounds
 	Budget Budget
 	Quotas admission.Quotas
@@ -90,6 +92,7 @@ func (c *Config) complete() error {
 	}
 	c.Log, c.Replica = cmp.Or(c.Log, slog.New(slog.DiscardHandler)), cmp.Or(c.Replica, ids.New())
 
+	c.completeEgress()
 	c.Budget.Background = cmp.Or(c.Budget.Background, 5*time.Minute)
 	b := &c.Bounds
 	b.CodeBytes, b.InlineBytes = cmp.Or(b.CodeBytes, 4*mib), cmp.Or(b.InlineBytes, 100*mib)

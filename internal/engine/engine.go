@@ -61,7 +61,7 @@ func New(c Config) (*Engine, error) {
 	}
 	e.sandboxes = &sandbox.Registry{
 		Ledger: e.ledger, Catalog: e.catalog, Log: c.Log, BlobDir: filepath.Join(c.BlobDir, "workspaces"), Limits: c.Server, Sizes: c.Pool,
-		Memory: e.memory, Disk: e.disk, Background: c.Budget.Background,
+		Memory: e.memory, Disk: e.disk, Egress: &e.config.Egress, Background: c.Budget.Background,
 		CPUs: CPUs(), Quota: c.Quotas.TenantSandboxes, MaxTTL: c.Bounds.MaxTTL, Preloaded: len(c.Preload) > 0, Replicated: c.Route != nil,
 		LoadedBytes: c.Budget.memory() / 16,
 	}

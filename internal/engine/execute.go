@@ -166,6 +166,7 @@ func (x *execution) run(ctx context.Context) (result *client.Result, err error) 
 	}
 	x.seen.Started = time.Now()
 	x.output.begin(x.job.ID, x.job.Asked.Limits.OutputBytes)
+	x.guest.Variables = x.withNetworkVariables()
 	outcome, err := run.Exec(ctx, x.guest, &x.output)
 	if x.seen.Ended = time.Now(); err == nil {
 		meter.take(x.output.resultBytes())
@@ -184,6 +185,7 @@ func (x *execution) run(ctx context.Context) (result *client.Result, err error) 
 // conclude makes the result, and makes n its receipt.
 func (x *execution) conclude(n *ledger.Entry, outcome box.Outcome, outputs *sandbox.Outputs) *client.Result {
 	result, completed := x.output.result(x.job.ID, outcome, outputs)
+	result.Network = n.Observed.Network
 	for i := range result.Files {
 		result.Files[i].Omitted = result.Files[i].Omitted || x.call.Detach
 	}

@@ -30,6 +30,7 @@ func (e *Engine) Connect(ctx context.Context, who Principal, id string, port uin
 	if err := memory.Of(ctx).Take(ctx, memory.Body, connectionBytes); err != nil {
 		return nil, problem.Explain(err)
 	}
+	s.Narrow(e.Allowed(who))
 	connection, err := s.Connect(ctx, port, func(ctx context.Context) error {
 		_, err := inTurn(ctx, e, who, id, func(ctx context.Context, s *sandbox.Sandbox, _ client.State) (any, error) {
 			return nil, s.Resume(ctx)

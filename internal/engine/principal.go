@@ -19,6 +19,8 @@ type Principal struct {
 	// Keeps is the most that their calls may keep, and what their sandboxes keep
 	// unless they ask for less. If it is empty there is no such rule.
 	Keeps client.State
+	// Allow narrows the operator's rules for the way out, unless it is nil.
+	Allow []string
 }
 
 // labelNone marks a sandbox that is only a name for a client to hold: its calls are one-shots.

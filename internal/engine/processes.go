@@ -99,7 +99,7 @@ func (x *execution) launch(r client.ProcessRequest) sandbox.Launch {
 		command.Terminal = &channel.Terminal{Columns: uint32(size.Cols), Rows: uint32(size.Rows)}
 		asked.Verb, command.Variables["TERM"] = "terminal", "xterm-256color"
 	}
-	maps.Copy(command.Variables, x.guest.Variables)
+	maps.Copy(command.Variables, x.withNetworkVariables())
 	return sandbox.Launch{Command: command, Shown: strings.ToValidUTF8(string(x.guest.Code[:min(len(x.guest.Code), maxShown)]), "")}
 }
 

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/sealbox-dev/sealbox/client"
+	"github.com/sealbox-dev/sealbox/internal/egress"
 	"github.com/sealbox-dev/sealbox/internal/guest"
 	"github.com/sealbox-dev/sealbox/internal/limits"
 	"github.com/sealbox-dev/sealbox/internal/pool"
@@ -24,8 +25,9 @@ type NewSandbox struct {
 	Request        client.SandboxRequest
 	Labels         map[string]string // a door's own
 	AutoPause      sandbox.AutoPause
-	UserHome       bool   // see channel.UserDir
-	IdempotencyKey string // a repeat gets the first sandbox
+	UserHome       bool            // see channel.UserDir
+	Headers        []egress.Secret // of this sandbox alone
+	IdempotencyKey string          // a repeat gets the first sandbox
 }
 
 // CreateSandbox makes a sandbox. It takes a place in a box at its first call.
@@ -77,6 +79,11 @@ func (e *Engine) planSandbox(ctx context.Context, who Principal, asked NewSandbo
 		checkLabels(spec.Labels), checkLabels(spec.Metadata), checkVariables(guest.Bash, spec.Env))
 	if err == nil {
 		_, err = e.catalog.Lookup(ctx, spec.Environment)
+	}
+	if from != nil && r.Network.Allow == nil && r.Network.Secrets == nil {
+		spec.Network = e.inherited(who, from.Network)
+	} else if err == nil {
+		spec.Network, err = e.grant(ctx, who, r.Network, asked.Headers)
 	}
 	return func() (string, error) {
 		if from == nil {

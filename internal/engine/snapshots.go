@@ -73,7 +73,7 @@ func (e *Engine) capture(ctx context.Context, who Principal, id string, metadata
 		if state == client.StateNone {
 			return "", problem.Invalid("this token keeps nothing between calls, so its sandboxes have nothing to copy")
 		}
-		taken, err := s.Capture(ctx, maps.Clone(metadata), maps.Clone(labels))
+		taken, err := s.Capture(ctx, e.inherited(who, s.Network), maps.Clone(metadata), maps.Clone(labels))
 		if err != nil {
 			return "", err
 		}

@@ -58,6 +58,7 @@ func (n *Entry) Failure(cause error) *Entry {
 	seen := &failure.Observed
 	seen.Backend, seen.Protections, seen.Environment = n.Observed.Backend, n.Observed.Protections, n.Observed.Environment
 	seen.Started, seen.Reason = n.Observed.Started, problem.Explain(cause).Problem.Code
+	seen.Network = n.Observed.Network
 	return failure
 }
 

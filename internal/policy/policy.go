@@ -27,6 +27,8 @@ type Input struct {
 	Stdin    []byte
 	Env      map[string]string
 	Files    []File
+	Allow    []string // the rules of its way out
+	Secrets  []string // by name
 
 	Tenant      string
 	Subject     string

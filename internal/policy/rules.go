@@ -50,6 +50,8 @@ var variables = map[string]struct {
 	"stdin_size":  {cel.IntType, func(f *facts) any { return len(f.Stdin) }},
 	"env":         {cel.MapType(cel.StringType, cel.StringType), func(f *facts) any { return f.Env }},
 	"files":       {cel.ListType(fileType), func(f *facts) any { return f.uploads() }},
+	"allow":       {cel.ListType(cel.StringType), func(f *facts) any { return f.Allow }},
+	"secrets":     {cel.ListType(cel.StringType), func(f *facts) any { return f.Secrets }},
 	"tenant":      {cel.StringType, func(f *facts) any { return f.Tenant }},
 	"subject":     {cel.StringType, func(f *facts) any { return f.Subject }},
 	"state":       {cel.StringType, func(f *facts) any { return f.State }},

@@ -122,6 +122,7 @@ func spool(seen *facts, policyDigest string) (io.ReadCloser, int64, error) {
 		"language": seen.Language, "code": seen.Code, "imports": seen.imports(),
 		"filename": seen.Filename, "args": append([]string{}, seen.Args...),
 		"stdin_base64": base64.StdEncoding.EncodeToString(seen.Stdin), "env": orEmpty(seen.Env),
+		"allow": append([]string{}, seen.Allow...), "secrets": append([]string{}, seen.Secrets...),
 	})
 	if err != nil {
 		return nil, 0, err

@@ -43,6 +43,7 @@ func TestWebhookSeesTheWholeCall(t *testing.T) {
 		"version": 1.0, "policy_sha256": policy.Digest(), "kind": "execution", "tenant": "t", "subject": "s", "state": "none",
 		"environment": "default", "language": "python", "code": in.Code, "imports": []any{"a"},
 		"filename": "", "args": []any{}, "stdin_base64": "/w==", "env": map[string]any{},
+		"allow": []any{}, "secrets": []any{},
 		"files": []any{
 			map[string]any{"path": `"a`, "size": 1.0, "sha256": in.Files[0].SHA256, "content_base64": "MQ=="},
 			map[string]any{"path": "b", "size": 0.0, "sha256": in.Files[1].SHA256, "content_base64": ""},

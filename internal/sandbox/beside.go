@@ -40,8 +40,10 @@ func (k *keptRun) execLending(ctx context.Context, call guest.Call, out Output) 
 			reclaim = s.Turn.Lend()
 		}
 	}
+	s.permit(k.Job)
 	outcome, err := k.exec(ctx, call, how, out)
 	reclaim()
+	k.takeContacts(s.gateway.Load())
 	s.cell.Store(nil)
 	k.lease.SetBeside(false)
 	if k.lease.Dead() {

@@ -56,10 +56,15 @@ func (s *Sandbox) makeCopy(ctx context.Context) error {
 	}
 	s.dropCopy(nil)
 	spec := box.Spec{State: s.State, Limits: limits.Fill(s.Limits, r.Limits.Defaults), Rollback: s.Rollback, Preloaded: r.Preloaded, UserHome: s.UserHome}
+	gateway, err := r.openGateway(s.owner.Tenant, s.Network, &spec)
+	if err != nil {
+		return err
+	}
 	if s.lease, err = r.Pool.Lease(ctx, s.owner, env, spec, s); err != nil {
 		return err
 	}
 	s.ports.moveTo(s.lease)
+	s.gateway.Store(gateway)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.on(copyMade)
@@ -86,6 +91,8 @@ func (s *Sandbox) dropCopy(cause error) {
 	defer s.mu.Unlock()
 	s.lease, s.stale, s.writesStay, s.unrestored = nil, nil, false, false
 	s.on(copyDropped)
+	s.shutGateway()
+	s.gateway.Store(nil)
 	s.chain.DeferLoss(s.requested(), s.whyLost(lostBox))
 	s.killed.Store(false)
 }

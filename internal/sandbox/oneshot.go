@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/sealbox-dev/sealbox/internal/box"
+	"github.com/sealbox-dev/sealbox/internal/egress"
 	"github.com/sealbox-dev/sealbox/internal/guest"
 	"github.com/sealbox-dev/sealbox/internal/ledger"
 	"github.com/sealbox-dev/sealbox/internal/problem"
@@ -15,7 +16,10 @@ import (
 )
 
 // A oneShot is a call with a new sandbox to itself.
-type oneShot struct{ run }
+type oneShot struct {
+	run
+	gateway *egress.Gateway
+}
 
 // CheckOneShot refuses a job that no new sandbox has a place for.
 func (r *Registry) CheckOneShot(ctx context.Context, job *Job) error {
@@ -33,7 +37,7 @@ func (r *Registry) CheckOneShot(ctx context.Context, job *Job) error {
 
 // OneShot readies a new sandbox for a job that CheckOneShot has passed.
 func (r *Registry) OneShot(ctx context.Context, job *Job) (Run, error) {
-	o := &oneShot{run{Job: job, registry: r, changes: changes{save: job.SaveFile}}}
+	o := &oneShot{run: run{Job: job, registry: r, changes: changes{save: job.SaveFile}}}
 	o.Asked.Workspace = workspace.EmptyDigest
 	err := o.stage(ctx)
 	if errors.Is(err, errDiedEarly) {
@@ -49,7 +53,11 @@ func (o *oneShot) stage(ctx context.Context) error {
 		return err
 	}
 	owner := store.Owner{Tenant: o.Asked.Tenant, Subject: o.Asked.Subject}
-	lease, err := r.Pool.Lease(ctx, owner, env, box.Spec{State: receipt.StateNone, Limits: o.Asked.Limits, Preloaded: o.Preloaded}, "one-shot "+o.ID)
+	spec := box.Spec{State: receipt.StateNone, Limits: o.Asked.Limits, Preloaded: o.Preloaded}
+	if o.gateway, err = r.openGateway(owner.Tenant, o.Network, &spec); err != nil {
+		return err
+	}
+	lease, err := r.Pool.Lease(ctx, owner, env, spec, "one-shot "+o.ID)
 	if err != nil {
 		return err
 	}
@@ -72,7 +80,9 @@ func (o *oneShot) stage(ctx context.Context) error {
 }
 
 func (o *oneShot) Exec(ctx context.Context, call guest.Call, out Output) (box.Outcome, error) {
+	o.gateway.Permit(o.Network.Rules())
 	outcome, err := o.exec(ctx, call, box.Call{Limits: o.Asked.Limits}, out)
+	o.takeContacts(o.gateway)
 	o.lease.End(err)
 	return outcome, err
 }

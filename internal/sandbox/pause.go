@@ -36,6 +36,7 @@ func (s *Sandbox) Pause(ctx context.Context, filesOnly bool) (err error) {
 		err = s.freeze(ctx, "")
 	}
 	if err == nil {
+		s.hangUp()
 		err = s.setPaused(ctx, true)
 	}
 	if err != nil {

@@ -81,7 +81,7 @@ func (s *Sandbox) Start(ctx context.Context, job *Job, launch Launch) (p *Proces
 		return nil, err
 	}
 	err = s.visit(ctx, func() error {
-		running, err := s.start(ctx, &job.Asked, launch.Command)
+		running, err := s.start(ctx, job, launch.Command)
 		if err == nil {
 			p = s.adopt(job, launch, running)
 		}
@@ -98,7 +98,7 @@ func (s *Sandbox) Start(ctx context.Context, job *Job, launch Launch) (p *Proces
 	return p, nil
 }
 
-func (s *Sandbox) start(ctx context.Context, asked *receipt.Requested, command box.Command) (running *box.Process, err error) {
+func (s *Sandbox) start(ctx context.Context, job *Job, command box.Command) (running *box.Process, err error) {
 	if s.cell.Load() == nil {
 		err = s.ready(ctx)
 	}
@@ -107,9 +107,10 @@ func (s *Sandbox) start(ctx context.Context, asked *receipt.Requested, command b
 	}
 	try := func() {
 		if err == nil {
-			err = s.push(ctx, asked)
+			err = s.push(ctx, &job.Asked)
 		}
 		if command.KeepState = s.is(live); err == nil {
+			s.permit(job)
 			running, err = s.lease.Start(context.WithoutCancel(ctx), command)
 		}
 	}
@@ -187,6 +188,9 @@ func (p *Process) attend(l *liveProcess, n *ledger.Entry) {
 		seen.Reason = why.Error()
 	}
 	s.exchange(l.wanted)
+	if s.cell.Load() == nil { // or else its result has them
+		seen.Network = s.gateway.Load().Take()
+	}
 	// Deferred, it is stored later if it cannot be now.
 	if s.locked(func() error { s.chain.Defer(n); return s.flush(context.Background()) }) == nil {
 		p.live.Store(nil)
@@ -269,7 +273,7 @@ func (p *Process) Info(ctx context.Context) (client.Process, error) {
 	}
 	seen := &p.end.Observed
 	info.Status, info.ExitCode, info.Signal, info.LimitHit, info.Reason = seen.Status, seen.ExitCode, seen.Signal, seen.LimitHit, seen.Reason
-	info.Receipt = &p.end.Envelope
+	info.Network, info.Receipt = seen.Network, &p.end.Envelope
 	return info, nil
 }
 

@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/sealbox-dev/sealbox/internal/admission"
+	"github.com/sealbox-dev/sealbox/internal/egress"
 	"github.com/sealbox-dev/sealbox/internal/ids"
 	"github.com/sealbox-dev/sealbox/internal/ledger"
 	"github.com/sealbox-dev/sealbox/internal/limits"
@@ -35,6 +36,7 @@ type Registry struct {
 	Catalog *pool.Catalog
 	Memory  *admission.Memory
 	Disk    *admission.Disk
+	Egress  *egress.Config
 	Log     *slog.Logger
 
 	BlobDir     string

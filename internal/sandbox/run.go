@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/sealbox-dev/sealbox/internal/box"
+	"github.com/sealbox-dev/sealbox/internal/egress"
 	"github.com/sealbox-dev/sealbox/internal/guest"
 	"github.com/sealbox-dev/sealbox/internal/ledger"
 	"github.com/sealbox-dev/sealbox/internal/pool"
@@ -22,6 +23,7 @@ import (
 type Job struct {
 	ID           string
 	Asked        receipt.Requested
+	Network      egress.Grant // as far as it is allowed to this call
 	Inputs       []Input
 	Cwd          string // absolute, or empty
 	IfGeneration *int64

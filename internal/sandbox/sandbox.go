@@ -18,6 +18,7 @@ import (
 
 	"github.com/sealbox-dev/sealbox/client"
 	"github.com/sealbox-dev/sealbox/internal/admission"
+	"github.com/sealbox-dev/sealbox/internal/egress"
 	"github.com/sealbox-dev/sealbox/internal/guest"
 	"github.com/sealbox-dev/sealbox/internal/ledger"
 	"github.com/sealbox-dev/sealbox/internal/limits"
@@ -48,6 +49,7 @@ type Settings struct {
 	Metadata    map[string]string `json:"metadata,omitempty"`
 	Env         map[string]string `json:"env,omitempty"`
 	UserHome    bool              `json:"user_home,omitempty"` // see channel.UserDir
+	Network     egress.Grant      `json:"network,omitzero"`
 }
 
 // Tags are what doors put on a sandbox, and may change. A fork has its own.
@@ -78,6 +80,7 @@ func describe(record store.Sandbox, spec Spec) Info {
 		ID: record.ID, State: spec.State, Status: status, Environment: spec.Environment, Subject: record.Owner.Subject,
 		Generation: record.Generation, Limits: spec.Limits, Rollback: spec.Rollback, Metadata: spec.Metadata,
 		CreatedAt: record.CreatedAt, ExpiresAt: record.ExpiresAt, LastReceipt: record.Head,
+		Network: client.Network{Allow: spec.Network.Allow, Secrets: spec.Network.Secrets},
 	}, spec.Tags}
 }
 
@@ -96,6 +99,7 @@ type Sandbox struct {
 	tidying  atomic.Bool
 	samples  samples
 	ports    ports
+	gateway  atomic.Pointer[egress.Gateway] // its copy's, or nil
 
 	cell           atomic.Pointer[keptRun] // the one that has lent its turn
 	nextLook       atomic.Int64            // when files are next saved for a watcher, in Unix nanoseconds
@@ -117,12 +121,13 @@ type Sandbox struct {
 	lastPID           int  // the highest that was given out, or pidLimit if that is not known
 	renumbered        int  // the last number above pidLimit
 
-	mu       sync.Mutex // held across each commit
-	chain    ledger.Chain
-	tags     Tags
-	closedBy error
-	calls    map[*context.CancelCauseFunc]struct{}
-	watchers []*FileWatcher
+	mu         sync.Mutex // held across each commit
+	chain      ledger.Chain
+	tags       Tags
+	closedBy   error
+	calls      map[*context.CancelCauseFunc]struct{}
+	watchers   []*FileWatcher
+	contactsAt time.Time // when the way out was last recorded
 
 	files  *workspace.Manifest
 	logged int                 // paths in its stored deltas
@@ -230,6 +235,7 @@ func (s *Sandbox) Delete(ctx context.Context) error {
 	var entries int
 	err := s.locked(func() error {
 		entries = s.files.Usage().Entries
+		s.shutGateway()
 		_ = s.flush(ctx) // a full disk must not keep anyone from making room
 		err := ledger.Fenced(s.registry.Ledger.Store.DeleteSandbox(ctx, s.ID, s.chain.Epoch))
 		s.close(cmp.Or(err, problem.ErrNoSandbox))
@@ -267,6 +273,7 @@ func (s *Sandbox) release(patience context.Context) {
 			s.endProcesses(endedAtStop)
 			s.save(ctx, true)
 			_ = s.locked(func() error {
+				s.shutGateway()
 				// What is not stored now, the next holder finds and declares.
 				s.chain.DeferLoss(s.requested(), lostServer)
 				if err := s.flush(ctx); !errors.Is(err, store.ErrUnavailable) && s.registry.Replicated {
@@ -296,6 +303,7 @@ func (s *Sandbox) close(why error) {
 	s.closedBy = why
 	s.on(released)
 	s.cancelCalls(why)
+	s.gateway.Load().Shut()
 	for _, w := range s.watchers {
 		w.fail(why)
 	}

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/sealbox-dev/sealbox/client"
+	"github.com/sealbox-dev/sealbox/internal/egress"
 	"github.com/sealbox-dev/sealbox/internal/ids"
 	"github.com/sealbox-dev/sealbox/internal/ledger"
 	"github.com/sealbox-dev/sealbox/internal/limits"
@@ -55,9 +56,9 @@ func (p *Snapshot) Info() SnapshotInfo {
 	}, p.Labels}
 }
 
-// Capture stores the sandbox as it is now, and leaves it as it was. The snapshot is
+// Capture stores the sandbox as it is now, but for its way out, and leaves it as it was. The snapshot is
 // for List or Fork, and is soon collected otherwise. The caller holds the turn.
-func (s *Sandbox) Capture(ctx context.Context, metadata, labels map[string]string) (*Snapshot, error) {
+func (s *Sandbox) Capture(ctx context.Context, network egress.Grant, metadata, labels map[string]string) (*Snapshot, error) {
 	if err := s.checkCopy(ctx); err != nil {
 		return nil, err
 	}
@@ -74,7 +75,7 @@ func (s *Sandbox) Capture(ctx context.Context, metadata, labels map[string]strin
 	now := time.Now().UTC().Truncate(time.Millisecond) // as the store keeps it
 	p := &Snapshot{Spec: Spec{s.Settings, Tags{Labels: labels}}, Sandbox: s.ID}
 	p.record = store.Snapshot{ID: ids.New(), Owner: s.owner, CreatedAt: now, ExpiresAt: now.Add(takingTime)}
-	if metadata != nil {
+	if p.Network = network; metadata != nil {
 		p.Metadata = metadata
 	}
 	var files workspace.Delta

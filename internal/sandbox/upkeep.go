@@ -76,6 +76,7 @@ func (s *Sandbox) tidy(ctx context.Context) {
 	defer s.Turn.Release()
 	s.noticeKill(ctx)
 	s.restrainBackground(ctx)
+	s.recordContactsIfDue(ctx)
 	if err := s.pauseIfDue(ctx); err != nil && ctx.Err() == nil {
 		r.Log.Warn("a sandbox could not pause itself", "sandbox", s.ID, "error", err)
 	}

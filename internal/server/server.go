@@ -130,7 +130,7 @@ func (s *Server) startTracing(ctx context.Context) (err error) {
 
 func (s *Server) startEngine(context.Context) (err error) {
 	config := s.config.Engine
-	config.Store, config.Observe = s.Store, s.observeCall
+	config.Store, config.Observe, config.Egress.Memory = s.Store, s.observeCall, s.budget
 	if s.engine, err = engine.New(config); err == nil {
 		s.atClose(s.engine.Close)
 		s.metrics.watch(s.engine)

@@ -28,6 +28,7 @@ var secretColumns = []secretColumn{
 	{"sandboxes", "spec", "id"},
 	{"snapshots", "facts", "id"},
 	{"records", "value", "kind, tenant, subject, name"},
+	{"secrets", "value", "tenant, name"},
 }
 
 func (c secretColumn) isEncrypted() string {

@@ -139,6 +139,19 @@ CREATE INDEX snapshots_by_expiry ON snapshots (expires_at)`,
 	}, {sql: `
 CREATE TABLE rewrite_due (due BOOLEAN NOT NULL);
 INSERT INTO rewrite_due VALUES (TRUE)`,
+	}, {sql: `
+ALTER TABLE tokens ADD COLUMN allow {text} NOT NULL DEFAULT 'null';
+
+CREATE TABLE secrets (
+	tenant     {text} NOT NULL,
+	name       {text} NOT NULL,
+	host       {text} NOT NULL,
+	header     {text} NOT NULL,
+	value      {bytes} NOT NULL,
+	set_at     BIGINT NOT NULL,
+	expires_at BIGINT NOT NULL,
+	PRIMARY KEY (tenant, name)
+)`,
 	}}
 }
 

@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"database/sql"
 	"encoding/hex"
+	"encoding/json"
 	"sync"
 	"time"
 )
@@ -28,6 +29,8 @@ type Token struct {
 	RequireSubject bool   `json:"require_subject"`
 	Admin          bool   `json:"admin"`           // may list and end all of the tenant's sandboxes
 	State          string `json:"state,omitempty"` // of the sandboxes that other protocols' clients make; empty for theirs
+	// Allow narrows the server's rules for the way out, unless it is nil.
+	Allow []string `json:"allow,omitzero"`
 
 	CreatedAt time.Time `json:"created_at"`
 	RevokedAt time.Time `json:"revoked_at,omitzero"` // zero while it is valid
@@ -42,8 +45,9 @@ func (s *Store) CreateToken(ctx context.Context, t Token) (token Token, secret s
 	t.Hash = hashSecret(secret)
 	t.ID = TokenID(secret)
 	t.CreatedAt, t.RevokedAt = fromMillis(time.Now().UnixMilli()), time.Time{}
-	err = s.change(ctx, ErrConflict, `INSERT INTO tokens (`+tokenColumns+`) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, 0)`,
-		t.ID, t.Hash, t.Name, t.Tenant, t.Subject, t.RequireSubject, t.Admin, t.State, millis(t.CreatedAt))
+	allow, _ := json.Marshal(t.Allow) // strings always encode
+	err = s.change(ctx, ErrConflict, `INSERT INTO tokens (`+tokenColumns+`) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, 0, $10)`,
+		t.ID, t.Hash, t.Name, t.Tenant, t.Subject, t.RequireSubject, t.Admin, t.State, millis(t.CreatedAt), string(allow))
 	if err != nil {
 		return Token{}, "", err
 	}
@@ -100,11 +104,15 @@ func (s *Store) RevokeToken(ctx context.Context, id string) error {
 	return err
 }
 
-const tokenColumns = `id, hash, name, tenant, subject, require_subject, admin, state, created_at, revoked_at`
+const tokenColumns = `id, hash, name, tenant, subject, require_subject, admin, state, created_at, revoked_at, allow`
 
 func scanToken(rows *sql.Rows) (t Token, err error) {
 	var created, revoked int64
-	err = rows.Scan(&t.ID, &t.Hash, &t.Name, &t.Tenant, &t.Subject, &t.RequireSubject, &t.Admin, &t.State, &created, &revoked)
+	var allow []byte
+	err = rows.Scan(&t.ID, &t.Hash, &t.Name, &t.Tenant, &t.Subject, &t.RequireSubject, &t.Admin, &t.State, &created, &revoked, &allow)
+	if err == nil {
+		err = json.Unmarshal(allow, &t.Allow)
+	}
 	t.CreatedAt, t.RevokedAt = fromMillis(created), fromMillis(revoked)
 	return t, err
 }

@@ -20,6 +20,7 @@ func Notes(res *client.Result) []string {
 		notes = append(notes, "The code reached the sandbox's limit of "+res.LimitHit+".")
 	}
 	notes = append(notes, variableNotes(res)...)
+	notes = append(notes, NetworkNotes(res.Network)...)
 	if len(res.NotKept) > 0 {
 		notes = append(notes, "The sandbox does not keep "+some(res.NotKept, 5, func(lost client.NotKept) string {
 			return fmt.Sprintf("%.120q (%s)", lost.Path, lost.Reason)
@@ -52,6 +53,15 @@ func variableNotes(res *client.Result) (notes []string) {
 		})+".")
 	}
 	return notes
+}
+
+// NetworkNotes names the hosts that were refused, or could not be reached.
+func NetworkNotes(contacts []client.Contact) []string {
+	troubled := slices.DeleteFunc(slices.Clone(contacts), func(c client.Contact) bool { return c.Trouble() == "" })
+	if len(troubled) == 0 {
+		return nil
+	}
+	return []string{"Network: " + some(troubled, 5, client.Contact.Trouble) + "."}
 }
 
 // some describes the first items of a list.

@@ -35,10 +35,11 @@ func isSetting(name string) bool {
 func (p *Plan) addSettings(root string) {
 	p.addAccounts("/etc", "sandbox", channel.HomeDir)
 	for name, text := range map[string]string{
-		"hostname":      Hostname + "\n",
-		"hosts":         "127.0.0.1 localhost\n127.0.1.1 " + Hostname + "\n::1 localhost ip6-localhost\n",
-		"resolv.conf":   "# A sandbox has no network.\n",
-		"nsswitch.conf": "passwd: files\ngroup: files\nhosts: files\nservices: files\nprotocols: files\n",
+		"hostname":    Hostname + "\n",
+		"hosts":       "127.0.0.1 localhost\n127.0.1.1 " + Hostname + "\n::1 localhost ip6-localhost\n",
+		"resolv.conf": "nameserver " + channel.ResolverAddress + "\n",
+		// Where no resolver listens, the second look at the files makes a name unknown, and not worth another try.
+		"nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns files\nservices: files\nprotocols: files\n",
 	} {
 		p.AddFile("/etc/"+name, []byte(text))
 	}
@@ -46,7 +47,7 @@ func (p *Plan) addSettings(root string) {
 
 	// The rest of /etc/ssl and /etc/pki may hold keys.
 	names := []string{
-		"/etc/ssl/openssl.cnf", "/etc/ssl/cert.pem", "/etc/ssl/certs/ca-certificates.crt",
+		"/etc/ssl/openssl.cnf", "/etc/ssl/cert.pem", channel.TrustedFile,
 		"/etc/pki/tls/openssl.cnf", "/etc/pki/tls/cert.pem", "/etc/pki/tls/certs/ca-bundle.crt",
 	}
 	if etc, err := environment.Resolve(root, "/etc", nil); err == nil {
@@ -66,6 +67,18 @@ func (p *Plan) addSettings(root string) {
 			c.copy(name, root+source)
 		}
 	}
+	p.addTrustedFile()
+}
+
+// addTrustedFile plans it for a system that keeps its certificates elsewhere, or has none.
+func (p *Plan) addTrustedFile() {
+	for _, name := range []string{channel.TrustedFile, "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/cert.pem"} {
+		if slices.ContainsFunc(p.Files, func(f File) bool { return f.Path == name }) {
+			p.Links = append(p.Links, Link{channel.TrustedFile, name}) // it gives way to a file
+			return
+		}
+	}
+	p.AddFile(channel.TrustedFile, nil)
 }
 
 type copier struct {

@@ -9,8 +9,8 @@ import (
 
 // serve answers the server's requests until the channel ends.
 func serve(end *channel.End) error {
-	b := &box{sandboxes: map[uint64]*sandbox{}}
 	session := channel.NewSession(end, channel.Box)
+	b := &box{session: session, sandboxes: map[uint64]*sandbox{}}
 	err := session.Run(func(stream *channel.Stream) error { return b.dispatch(request{stream}) })
 	if errors.Is(err, channel.ErrViolation) {
 		session.Refuse(err)

@@ -24,6 +24,7 @@ type guest struct {
 	replaced     bool // it is new, and no call has been told of that
 
 	volume *volume // a one-shot's, until its sandbox takes it
+	egress *egress // nil if it has no way out
 }
 
 // spawning describes a guest to fork.
@@ -32,7 +33,8 @@ type spawning struct {
 	probe  bool
 	user   bool // as Spec.user_home
 	limits *channel.Limits
-	volume *volume // a kept one, or nil
+	volume *volume  // a kept one, or nil
+	egress *sandbox // whose way out it gets, or nil
 }
 
 // spawn has an idle init fork a guest. If that is nil or will not, a new init does.
@@ -55,6 +57,9 @@ func (p *initProcess) spawn(want spawning) (*guest, error) {
 	err := g.fork(want)
 	if err == nil {
 		err = g.awaitGreeting()
+	}
+	if err == nil && g.egress != nil {
+		err = g.egress.start()
 	}
 	if err != nil {
 		g.discard()
@@ -91,6 +96,14 @@ func (g *guest) fork(want spawning) error {
 		kind, theirs = forkCells, append(theirs, fd)
 		g.init.processes = want.limits.Processes
 	}
+	if want.egress != nil {
+		g.egress = &egress{sandbox: want.egress}
+		fd, err := g.egress.order()
+		if err != nil {
+			return err
+		}
+		theirs = append(theirs, fd)
+	}
 	if g.init.group != nil {
 		// A call's own limits come with the call. These only have to let a guest start.
 		if err := g.init.limit(b.setup.Limits); err != nil {
@@ -117,6 +130,9 @@ func flagsOf(want spawning) (flags byte) {
 	}
 	if want.user {
 		flags |= flagUserHome
+	}
+	if want.egress != nil {
+		flags |= flagNetwork
 	}
 	return flags
 }
@@ -220,6 +236,7 @@ func (g *guest) disturbed() bool {
 func (g *guest) closePipes() {
 	closeAll(g.streams[0], g.streams[1], g.streams[2], g.call, g.marker)
 	g.init.releaseMounts()
+	g.egress.close()
 }
 
 // discard ends the guest and its init.

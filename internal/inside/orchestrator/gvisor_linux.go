@@ -91,7 +91,7 @@ func (v *gVisor) beforeGuest(s *sandbox, limits *channel.Limits) (*guest, error)
 	}
 	g := v.ahead
 	v.ahead = nil
-	if g != nil && (!s.oneShot() || g.init.zygote != s.zygote() || limits.Processes != s.box.setup.Limits.Processes || g.disturbed()) {
+	if g != nil && (!s.oneShot() || s.spec.Network != nil || g.init.zygote != s.zygote() || limits.Processes != s.box.setup.Limits.Processes || g.disturbed()) {
 		g.discard()
 		return nil, nil
 	}

@@ -33,6 +33,7 @@ const (
 	flagProbe = 1 << iota
 	flagKept
 	flagUserHome
+	flagNetwork
 )
 
 // initProcess is a sandbox's init, with its cgroup.

@@ -34,7 +34,7 @@ func (n *namespaces) open(s *sandbox) (err error) {
 		s.volume, err = n.newKeptVolume(s.spec)
 		return err
 	}
-	if s.guest, err = s.zygote().oneShot(s.spec.Limits); err != nil {
+	if s.guest, err = s.zygote().oneShot(s.spec.Limits, s.withEgress()); err != nil {
 		return err
 	}
 	s.volume, s.guest.volume = s.guest.volume, nil

@@ -18,16 +18,16 @@ type pool struct {
 	idle     []*initProcess
 }
 
-// oneShot returns a guest for a one-shot, forked ahead if one fits the limits.
-func (z *zygote) oneShot(limits *channel.Limits) (*guest, error) {
+// oneShot returns a guest for a one-shot, forked ahead if one fits the limits and it needs no way out.
+func (z *zygote) oneShot(limits *channel.Limits, egress *sandbox) (*guest, error) {
 	usual := z.box.setup.Limits
 	sameVolume := limits.WorkspaceBytes == usual.WorkspaceBytes && limits.WorkspaceEntries == usual.WorkspaceEntries
-	if sameVolume && (z.box.group != nil || limits.Processes == usual.Processes) {
+	if egress == nil && sameVolume && (z.box.group != nil || limits.Processes == usual.Processes) {
 		if g := z.takeWarm(); g != nil {
 			return g, nil
 		}
 	}
-	return z.spawn(z.takeIdle(), spawning{limits: limits})
+	return z.spawn(z.takeIdle(), spawning{limits: limits, egress: egress})
 }
 
 // takeWarm returns a waiting guest, or the next that is already on its way, or nil.

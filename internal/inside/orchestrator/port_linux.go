@@ -93,18 +93,21 @@ func readSocket(socket *os.File, r request) error {
 	}
 }
 
-// writeSocket gives the guest the request's data, up to empty data or until the guest has closed.
-func writeSocket(socket *os.File, r request) {
+// writeSocket gives the guest the stream's data, and reports whether it got as far as empty data.
+func writeSocket(socket *os.File, r request) bool {
 	for {
 		frame, _ := r.Receive()
+		if _, isData := frame.GetBody().(*channel.Frame_Data); !isData {
+			return false
+		}
 		if len(frame.GetData()) == 0 {
 			if raw, err := socket.SyscallConn(); err == nil {
 				_ = raw.Control(func(fd uintptr) { _ = unix.Shutdown(int(fd), unix.SHUT_WR) })
 			}
-			return
+			return true
 		}
 		if _, err := socket.Write(frame.GetData()); err != nil {
-			return
+			return false
 		}
 	}
 }

@@ -13,7 +13,7 @@ import (
 	"github.com/sealbox-dev/sealbox/internal/workspace"
 )
 
-// request is a stream that the server has opened. An error in sending on it
+// request is a stream, which the server has opened unless it leads out. An error in sending on it
 // means that the channel has failed, which ends the box, so none is checked.
 type request struct{ *channel.Stream }
 

@@ -130,6 +130,9 @@ func (s *sandbox) exec(r request, lent *loan) error {
 			s.guest.init.kill()
 		}
 	}
+	if !s.cells() {
+		s.guest.egress.finish()
+	}
 	full := s.volume.fullness()
 	c.noteFullness(full)
 	if s.guest.hasProcesses {
@@ -174,14 +177,14 @@ func (s *sandbox) readyGuest(limits *channel.Limits, keepState bool) (err error)
 	z := s.zygote()
 	switch {
 	case s.cells():
-		s.guest, err = z.spawn(z.takeIdle(), spawning{cells: true, user: s.spec.UserHome, limits: s.spec.Limits, volume: s.volume})
+		s.guest, err = z.spawn(z.takeIdle(), spawning{cells: true, user: s.spec.UserHome, limits: s.spec.Limits, volume: s.volume, egress: s.withEgress()})
 		if err == nil {
 			s.network.Store(s.guest.init)
 		}
 	case s.oneShot():
-		s.guest, err = z.oneShot(limits)
+		s.guest, err = z.oneShot(limits, s.withEgress())
 	default:
-		s.guest, err = z.spawn(s.init, spawning{limits: limits, volume: s.volume})
+		s.guest, err = z.spawn(s.init, spawning{limits: limits, volume: s.volume, egress: s.withEgress()})
 		s.init = nil
 	}
 	return err

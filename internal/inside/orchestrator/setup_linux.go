@@ -14,6 +14,7 @@ import (
 
 // box is what all of an orchestrator's sandboxes share.
 type box struct {
+	session   *channel.Session
 	sandboxes map[uint64]*sandbox // for dispatch alone
 	open      sync.Map            // each *sandbox until it is torn down, by its id
 	processes sync.Map            // each *process that runs, by its stream

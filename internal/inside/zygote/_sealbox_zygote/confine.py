@@ -6,7 +6,7 @@ import ctypes
 import os
 import resource
 
-from . import landlock, linux
+from . import landlock, linux, network
 from .linux import check
 
 TYPE_CHECKING = False
@@ -80,6 +80,7 @@ class Guest:
         self.scratch_bytes = scratch_bytes
         self.kept = kept
         self.user_home = user_home
+        self.network_fd = 0  # Of the orchestrator's order, if the guest is to have a way out.
 
 
 # Init takes these. They hold for all its guests, and no guest can change them.
@@ -112,6 +113,7 @@ SANDBOX: "list[Step]" = [
     ("mounting scratch space", "mount_namespace", lambda w, g: mount_scratch(w, g.scratch_bytes, g.kept)),
     ("drawing a boot id", "mount_namespace", lambda w, g: mount_boot_id() if g.user_home else None),
     ("raising loopback", "network_namespace", lambda w, g: raise_loopback()),
+    ("opening the way out", "network_namespace", lambda w, g: network.listen(g.network_fd) if g.network_fd else None),
     ("entering a Landlock domain", "landlock", lambda w, g: landlock.restrict(w.landlock) if w.landlock else None),
 ]
 

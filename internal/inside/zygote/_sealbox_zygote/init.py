@@ -37,10 +37,10 @@ if TYPE_CHECKING:
 
 # The kind, flags, a pid or a limit on processes, the size of scratch space, and a terminal's rows and columns.
 COMMAND = _struct.Struct("<cBxxIQI")
-PROBE, KEPT, USER_HOME = 1, 2, 4
+PROBE, KEPT, USER_HOME, NETWORK = 1, 2, 4, 8
 
 # With all below it closed, the descriptors for a guest arrive as 1, 2, 3 and
-# so on: stdout, stderr, call, report, then the workspace and the marker pipe.
+# so on: stdout, stderr, call, report, then the workspace, the marker pipe and the order for a network.
 CONTROL_FD = 8
 CALL_FD, REPORT_FD, MARKER_FD = 3, 4, 7
 
@@ -90,6 +90,8 @@ def serve(control: _socket.socket, walls: Walls) -> bytes | None:
             return None
         kind, flags, most_processes, scratch_bytes, _ = COMMAND.unpack(message)
         guest = Guest(most_processes, scratch_bytes, bool(flags & KEPT), bool(flags & USER_HOME))
+        if flags & NETWORK:
+            guest.network_fd = fds.pop()
         if kind == b"C":
             take_steps(walls.sandbox_steps, walls, guest)
         pid = families.fork() if kind == b"C" else os.fork()
@@ -105,6 +107,8 @@ def serve(control: _socket.socket, walls: Walls) -> bytes | None:
             os.close(fds.pop(WORKSPACE_FD - 1))
         if kind == b"C":
             return attend_cells(control, walls, pid, fds[-1])
+        if guest.network_fd:
+            os.close(guest.network_fd)
         while (alone := reap(control, pid, 0, reusable=walls.pid)) is None:
             pass
         if not (alone and walls.pid):
