@@ -149,7 +149,7 @@ with socket.create_server(("127.0.0.1", 7000)), socket.create_connection(("raw.t
 		run = c.try(t, "", client.Request{Code: fmt.Sprintf("import os, socket\ns = socket.create_connection(('raw.test', 7000))\ns.recv(6)\ns.send(b%q)\nos._exit(0)", last), Network: network, Limits: patient})
 		wantRun(t, run, "", "+raw.test:7000")
 		testkit.Eventually(t, func() error {
-			if _, heard := world().heard.Load(last); !heard {
+			if _, heard := world().heard.Load(last); !heard && !t.Failed() {
 				return fmt.Errorf("%q has not arrived", last)
 			}
 			return nil

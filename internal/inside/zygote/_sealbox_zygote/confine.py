@@ -108,7 +108,7 @@ INIT: "list[Step]" = [
 # A script's guest takes these. In a memory sandbox init does, so that the interpreter and
 # the commands share them: processes in two Landlock domains could not see or signal each other.
 SANDBOX: "list[Step]" = [
-    ("making namespaces", "", lambda w, g: check(linux.unshare(w.namespaces)) if w.namespaces else None),
+    ("making namespaces", "", lambda w, g: unshare(w.namespaces & ~(linux.CLONE_NEWNET if g.network_fd else 0))),
     ("mounting the workspace", "mount_namespace", lambda w, g: mount_workspace(g.kept, g.user_home)),
     ("mounting scratch space", "mount_namespace", lambda w, g: mount_scratch(w, g.scratch_bytes, g.kept)),
     ("drawing a boot id", "mount_namespace", lambda w, g: mount_boot_id() if g.user_home else None),
@@ -141,6 +141,11 @@ def take_steps(steps: "list[Step]", walls: Walls, guest: Guest) -> None:
 
 def prctl(option: int, first: int, second: bytes | int = 0) -> None:
     check(linux.prctl(option, first, second, 0, 0))
+
+
+def unshare(namespaces: int) -> None:
+    if namespaces:
+        check(linux.unshare(namespaces))
 
 
 def set_limit(which: int, most: int) -> None:

@@ -83,7 +83,7 @@ def main(fd: int, last_fd: int, walls: Walls) -> "NoReturn":
 
 def serve(control: _socket.socket, walls: Walls) -> bytes | None:
     """Fork guests, one at a time. Return in a guest with its kind, and with None when init is done."""
-    expected = 1
+    expected, networked = 1, False
     while True:
         message, fds = receive(control)
         if not message:
@@ -92,6 +92,11 @@ def serve(control: _socket.socket, walls: Walls) -> bytes | None:
         guest = Guest(most_processes, scratch_bytes, bool(flags & KEPT), bool(flags & USER_HOME))
         if flags & NETWORK:
             guest.network_fd = fds.pop()
+        # gVisor ends a network with its last process, and drops what is on its way out. So init
+        # makes that of a guest with a way out, and leaves it before the next guest could look at it.
+        if guest.network_fd or networked:
+            linux.check(linux.unshare(linux.CLONE_NEWNET), "making a network namespace")
+        networked = bool(guest.network_fd)
         if kind == b"C":
             take_steps(walls.sandbox_steps, walls, guest)
         pid = families.fork() if kind == b"C" else os.fork()
