@@ -39,6 +39,7 @@ func TestEveryFieldOfAResultIsCovered(t *testing.T) {
 		Generation: 2, StateLost: true, RolledBack: true, Usage: Usage{1.5, 0.5, 7},
 		Inherited: true, Restored: true, VariablesLost: []LostVariable{{"g", "it is a generator"}},
 		NotKept: []NotKept{{"pipe", "fifo"}}, Order: []Part{{"stdout", 2}, {Type: "display"}, {"stderr", 2}},
+		Network: []Contact{{"a.test", 443, true, 5, 6, ""}, {"b.test", 80, false, 0, 0, ReasonAddress}},
 	}
 	res.SetOutput([]byte("a\xff"), []byte("b\xfe"))
 	signer := newSigner()
