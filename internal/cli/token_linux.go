@@ -44,6 +44,7 @@ func withStore(cmd *cobra.Command, run func(db *store.Store, args []string) erro
 
 func createTokenCommand() *cobra.Command {
 	var token store.Token
+	var rules ruleList
 	cmd := &cobra.Command{
 		Use:   "create --tenant NAME",
 		Short: "Print a new token; only its hash is kept, so it is shown once",
@@ -58,11 +59,10 @@ func createTokenCommand() *cobra.Command {
 	flags.BoolVar(&token.Admin, "admin", false, "let it list and end all of the tenant's sandboxes")
 	choiceVar(flags, &token.State, "state", "", "what Vertex, E2B and MCP clients keep between calls: `none`, files, variables or memory (default: variables for Vertex, else memory)")
 	flags.Func("allow", "narrow the server's way out to none, or to this "+allowUsage, func(text string) (err error) {
-		var rules ruleList
 		if text != "none" {
 			err = rules.Set(text)
 		}
-		token.Allow = append(append([]string{}, token.Allow...), egress.Rules(rules).Strings()...) // not nil, which would narrow nothing
+		token.Allow = new(egress.Rules(rules).Strings())
 		return err
 	})
 	flags.StringVar(&token.Name, "name", "", "a `NOTE` for the list")
@@ -127,7 +127,7 @@ func printTokens(w io.Writer, tokens []store.Token) error {
 		}
 		allow := "-"
 		if t.Allow != nil {
-			allow = cmp.Or(strings.Join(t.Allow, ","), "none")
+			allow = cmp.Or(strings.Join(*t.Allow, ","), "none")
 		}
 		if !t.RevokedAt.IsZero() {
 			status = "revoked"

@@ -39,7 +39,7 @@ func (e *Engine) Allowed(who Principal) egress.Rules {
 	if who.Allow == nil {
 		return e.config.Egress.Allow
 	}
-	narrower, _ := egress.ParseRules(who.Allow) // a list that does not parse allows nothing
+	narrower, _ := egress.ParseRules(*who.Allow) // a list that does not parse allows nothing
 	return e.config.Egress.Allow.Within(narrower)
 }
 

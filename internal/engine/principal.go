@@ -20,7 +20,7 @@ type Principal struct {
 	// unless they ask for less. If it is empty there is no such rule.
 	Keeps client.State
 	// Allow narrows the operator's rules for the way out, unless it is nil.
-	Allow []string
+	Allow *[]string
 }
 
 // labelNone marks a sandbox that is only a name for a client to hold: its calls are one-shots.

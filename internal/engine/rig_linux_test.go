@@ -123,7 +123,7 @@ type answer struct {
 }
 
 func (r rig) try(ctx context.Context, call engine.Call) (answer, error) {
-	if call.Principal.Tenant == "" {
+	if call.Principal == (engine.Principal{}) {
 		call.Principal = ann
 	}
 	result, err := r.Execute(ctx, call)

@@ -30,7 +30,7 @@ type Token struct {
 	Admin          bool   `json:"admin"`           // may list and end all of the tenant's sandboxes
 	State          string `json:"state,omitempty"` // of the sandboxes that other protocols' clients make; empty for theirs
 	// Allow narrows the server's rules for the way out, unless it is nil.
-	Allow []string `json:"allow,omitzero"`
+	Allow *[]string `json:"allow,omitempty"`
 
 	CreatedAt time.Time `json:"created_at"`
 	RevokedAt time.Time `json:"revoked_at,omitzero"` // zero while it is valid
