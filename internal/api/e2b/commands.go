@@ -73,6 +73,7 @@ func (r *request) start() error {
 		listed.Config = processConfig{Cmd: in.Process.Cmd}
 	}
 	asked.Env, asked.Cwd, asked.TimeoutSeconds, asked.CloseStdin = env, call.Request.Cwd, call.Request.Limits.TimeoutSeconds, !in.Stdin
+	asked.Followed = true
 	if in.PTY != nil {
 		asked.Terminal, asked.CloseStdin = &in.PTY.Size, false
 	}
