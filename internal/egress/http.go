@@ -53,8 +53,8 @@ type served struct {
 }
 
 func (s *served) Close() error {
-	if s.Conn != net.Conn(s.link) {
-		_ = closeWrite(s.Conn) // TLS has an end of its own
+	if secure, ok := s.Conn.(*tls.Conn); ok {
+		_ = secure.CloseWrite()
 	}
 	_ = s.link.CloseWrite()
 	s.link.end()

@@ -23,3 +23,8 @@ func (s *Store) Text(ctx context.Context, query string) ([]string, error) {
 		return text, err
 	}, query)
 }
+
+// RepeatStep applies the step to a version again, once a test has undone it.
+func (s *Store) RepeatStep(ctx context.Context, version int) error {
+	return s.MigrateFurther(ctx, migrations()[version-1].sql)
+}
