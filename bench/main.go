@@ -58,6 +58,7 @@ var apart = []measurement[*bench]{
 	{"crowd", (*bench).crowd},
 	{"stdout", (*bench).stdout},
 	{"ports", (*bench).ports},
+	{"egress", (*bench).egress},
 }
 
 type measurement[T any] struct {

@@ -8,7 +8,7 @@ import (
 
 // Network is a way out: the hosts that a guest may reach, and the secrets that are set on its requests to them.
 type Network struct {
-	Allow   []string `json:"allow,omitempty"`   // each HOST, *.HOST, HOST:PORT, @pypi or @npm
+	Allow   []string `json:"allow,omitzero"`    // each HOST, *.HOST, HOST:PORT, @pypi or @npm
 	Secrets []string `json:"secrets,omitempty"` // by name
 }
 

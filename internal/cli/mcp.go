@@ -17,6 +17,7 @@ import (
 type mcpFlags struct {
 	engine    engineFlags
 	server    serverFlags
+	network   networkFlags
 	workspace string
 	state     string
 }
@@ -41,6 +42,7 @@ The model gets a sandbox that keeps its variables and files until the client lea
 	}
 	f.engine.add(cmd)
 	f.server.add(cmd)
+	f.network.add(cmd)
 	cmd.Flags().StringVar(&f.workspace, "workspace", "", "a `DIR` whose files the code is given, and where its own are saved")
 	choiceVar(cmd.Flags(), &f.state, "state", "memory", "what a sandbox keeps: `memory`, or variables, with a new process for each call")
 	return cmd
@@ -51,7 +53,7 @@ func (f *mcpFlags) serve(ctx context.Context) error {
 	defer stop()
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) // so that the sandboxes are ended when the client has gone
 	serve := func(service mcp.Service) error {
-		options := mcp.Options{Version: version(), Environment: f.engine.env, State: client.State(f.state), Workspace: f.workspace}
+		options := mcp.Options{Version: version(), Environment: f.engine.env, State: client.State(f.state), Workspace: f.workspace, Network: f.network.asked()}
 		return mcpstdio.Serve(ctx, service, options, os.Stdin, os.Stdout)
 	}
 	if f.server.url == "" {

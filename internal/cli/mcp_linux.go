@@ -9,7 +9,7 @@ import (
 )
 
 func (f *mcpFlags) local(ctx context.Context, serve func(mcp.Service) error) error {
-	return f.engine.withOwnEngine(ctx, "mcp", func(*engine.Config) {}, func(own ownEngine) error {
+	return f.engine.withOwnEngine(ctx, "mcp", func(config *engine.Config) { config.Egress = f.network.egress }, func(own ownEngine) error {
 		return serve(mcp.Local(own.Engine, engine.Principal{Owner: store.Owner{Tenant: localTenant, Subject: f.server.subject}}))
 	})
 }

@@ -20,9 +20,10 @@ import (
 )
 
 type shellFlags struct {
-	engine engineFlags
-	server serverFlags
-	limits limitFlags
+	engine  engineFlags
+	server  serverFlags
+	limits  limitFlags
+	network networkFlags
 
 	command, cwd, attach string
 	variables            []string
@@ -60,6 +61,7 @@ It exits as the shell did, or with 124 on a timeout, and 125 if sealbox itself f
 	}
 	f.engine.add(cmd)
 	f.server.add(cmd)
+	f.network.add(cmd)
 	flags.SortFlags = false
 	return cmd
 }
@@ -71,7 +73,7 @@ func (f *shellFlags) run(cmd *cobra.Command, args []string) (err error) {
 	}
 	s := &shell{
 		attach: f.attach, local: f.server.url == "", terminal: term.IsTerminal(int(os.Stdin.Fd())) && term.IsTerminal(int(os.Stdout.Fd())),
-		wanted:  client.SandboxRequest{State: client.StateMemory, Environment: f.engine.env, Limits: f.limits.limits()},
+		wanted:  client.SandboxRequest{State: client.StateMemory, Environment: f.engine.env, Limits: f.limits.limits(), Network: f.network.asked()},
 		request: client.ProcessRequest{Command: f.command, Cwd: f.cwd},
 	}
 	if !given("command") {
@@ -88,8 +90,8 @@ func (f *shellFlags) run(cmd *cobra.Command, args []string) (err error) {
 		return usageError(cmd, errors.New("the sandbox, the process or the command is empty"))
 	case s.local && (s.sandbox != "" || given("token") || given("key")):
 		return usageError(cmd, errors.New("a sandbox's id, --token and --key need --server or SEALBOX_URL"))
-	case s.sandbox != "" && (given("env") || s.wanted.Limits != client.Limits{}):
-		return usageError(cmd, errors.New("--env and the limits are for a new sandbox"))
+	case s.sandbox != "" && (given("env") || given("allow") || given("secret") || s.wanted.Limits != client.Limits{}):
+		return usageError(cmd, errors.New("--allow, --secret, --env and the limits are for a new sandbox"))
 	case f.attach != "" && (s.sandbox == "" || !s.terminal):
 		return usageError(cmd, errors.New("--attach needs a sandbox's id, and a terminal"))
 	}

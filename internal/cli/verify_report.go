@@ -110,6 +110,10 @@ func (s *saved) describe() []string {
 	for _, lost := range s.lost {
 		add(true, "lost", "%q: %s (as the guest reported)", lost.Name, lost.Reason)
 	}
+	for _, c := range seen.Network {
+		add(c.Trouble() == "", "network", "%s:%d, %d bytes sent and %d received", c.Host, c.Port, c.Sent, c.Received)
+		add(c.Trouble() != "", "network", "%s", c.Trouble())
+	}
 	add(seen.Reason != "", "reason", "%s", seen.Reason)
 	add(ran, "status", "%s", seen.Status)
 	if r.Kind == receipt.KindProcessEnd {
@@ -122,7 +126,9 @@ func (s *saved) describe() []string {
 		add(true, "stderr", "%s", seen.Stderr)
 	}
 	add(ran && seen.Fresh, "fresh", "yes")
-	add(ran && !seen.Fresh, "fresh", "no: earlier code may have shaped this result")
+	connected := receipt.Connected(seen.Network)
+	add(ran && connected, "fresh", "no: it made a connection")
+	add(ran && !seen.Fresh && !connected, "fresh", "no: earlier code may have shaped this result")
 	add(seen.Backend != "", "walls", "%s: %s", seen.Backend, strings.Join(seen.Protections, ", "))
 	return lines
 }

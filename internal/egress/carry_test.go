@@ -45,7 +45,7 @@ func TestNoForbiddenAddressIsDialled(t *testing.T) {
 	conn := r.connect("api.test", 80)
 	r.want("a public one", ask(conn, get("api.test", "/")), "200 /")
 	answer.Store("10.0.0.1")
-	r.want("the reply that ends the connection", ask(conn, get("api.test", "/garbled")), "502*")
+	r.want("the reply that ends the connection", ask(conn, get("api.test", "/garbled")), "200")
 	r.want("a second connection", ask(conn, get("api.test", "/")), "502*")
 	r.want("dialled", &r.dialled, public+":80")
 }

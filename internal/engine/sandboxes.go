@@ -80,9 +80,13 @@ func (e *Engine) planSandbox(ctx context.Context, who Principal, asked NewSandbo
 	if err == nil {
 		_, err = e.catalog.Lookup(ctx, spec.Environment)
 	}
-	if from != nil && r.Network.Allow == nil && r.Network.Secrets == nil {
-		spec.Network = e.inherited(who, from.Network)
-	} else if err == nil {
+	if from != nil && r.Network.Allow == nil {
+		kept := e.inherited(who, from.Network)
+		if r.Network.Allow = kept.Allow; r.Network.Secrets == nil {
+			r.Network.Secrets = kept.Secrets
+		}
+	}
+	if err == nil {
 		spec.Network, err = e.grant(ctx, who, r.Network, asked.Headers)
 	}
 	return func() (string, error) {

@@ -18,6 +18,7 @@ import (
 
 // Serve speaks MCP on a pair of streams until the client leaves or ctx ends.
 func Serve(ctx context.Context, service mcp.Service, options mcp.Options, in io.Reader, out io.Writer) error {
+	service = networked{service, options.Network}
 	sessions, err := openSessions(service, options)
 	if err != nil {
 		return err

@@ -8,10 +8,12 @@ import (
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/pem"
+	"fmt"
 	"io"
 	"log"
 	"net/http"
 	"net/http/httptest"
+	"sync"
 	"time"
 )
 
@@ -32,3 +34,10 @@ func StartTLS(handler http.Handler, names ...string) (server *httptest.Server, c
 	server.StartTLS()
 	return server, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})
 }
+
+// EchoFlags let a server's sandboxes reach echo.test, a host on loopback that answers with its header X-Key.
+var EchoFlags = sync.OnceValue(func() []string {
+	host := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, "key=", r.Header.Get("X-Key")) }))
+	AtExit(host.Close)
+	return []string{"--allow", "echo.test", "--resolve", "echo.test:80=" + host.Listener.Addr().String()}
+})

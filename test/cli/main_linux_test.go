@@ -20,7 +20,9 @@ import (
 
 func TestMain(m *testing.M) { testkit.Main(m) }
 
-func server(t *testing.T) *testkit.Server { return testkit.SharedServer(t, testkit.ServerOptions{}) }
+func server(t *testing.T) *testkit.Server {
+	return testkit.SharedServer(t, testkit.ServerOptions{Args: testkit.EchoFlags()})
+}
 
 // A user has a folder and variables of their own, with sealbox on PATH.
 type user struct {

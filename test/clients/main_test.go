@@ -44,7 +44,7 @@ var sharedTokens string // as JSON, by their --state
 func shared(t *testing.T) *testkit.Server {
 	t.Helper()
 	return testkit.SharedServer(t, testkit.ServerOptions{
-		Python: testkit.DataPython(t), Backend: os.Getenv("SEALBOX_TEST_BACKEND"), Args: []string{"--log-level", "debug", "--policy", policyFile()},
+		Python: testkit.DataPython(t), Backend: os.Getenv("SEALBOX_TEST_BACKEND"), Args: append([]string{"--log-level", "debug", "--policy", policyFile()}, testkit.EchoFlags()...),
 	}, func(s *testkit.Server) {
 		sharedTokens = encode(map[string]string{
 			"plain": s.Token, "none": s.NewToken(t, "--tenant", "test", "--state", "none"), "files": s.NewToken(t, "--tenant", "test", "--state", "files"),

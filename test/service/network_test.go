@@ -135,6 +135,9 @@ with socket.create_server(("127.0.0.1", 7000)), socket.create_connection(("raw.t
 		if wantRun(t, run, stdout, reached); run.Verified.Observed.Fresh || run.Network[4].Sent != 4 || run.Network[4].Received != 7 {
 			t.Errorf("got %+v", run.Verified.Observed)
 		}
+		if run.Verified.Check(receipt.Demands{Network: new(allow("api.test"))}) == nil {
+			t.Error("a wider list met the demand")
+		}
 		// The next guest has nothing of it, and a name is as unknown there as ever.
 		run = c.run(t, "", "import socket\ntry: socket.getaddrinfo('api.test', 80)\nexcept OSError as e: print(e.errno == socket.EAI_NONAME)", "True\n")
 		wantRun(t, run, "True\n", "")
@@ -271,6 +274,7 @@ func TestWhatIsReachedBetweenCallsIsInTheChain(t *testing.T) {
 			return decode[client.Process](t, c.send(t, "POST "+route+"/processes", string(body)), 201).ID
 		}
 		ended := decode[client.Process](t, c.send(t, "GET "+route+"/processes/"+start("get('http://api.test/'); get('http://no.test/')")+"?wait=200", ""), 200)
+		testkit.Must(receipt.OpenProcess(testkit.Must(json.Marshal(ended)), testkit.Must(receipt.ParseKeys(c.server.PublicKey))))
 		if got := contacts(ended.Network); got != "+api.test:80 -no.test:0" {
 			t.Errorf("the process reached %q", got)
 		}

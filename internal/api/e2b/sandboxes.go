@@ -50,6 +50,7 @@ type detail struct {
 	MemoryMB  int64             `json:"memoryMB"`
 	DiskMB    int64             `json:"diskSizeMB"`
 	Internet  bool              `json:"allowInternetAccess"`
+	Network   *wayOut           `json:"network,omitempty"`
 	Metadata  map[string]string `json:"metadata"`
 	Lifecycle lifecycle         `json:"lifecycle"`
 	Retention int64             `json:"pausedRetentionSeconds"`
@@ -65,6 +66,7 @@ func (r *request) describe(s sandbox.Info) detail {
 		identity: r.identify(s), StartedAt: s.CreatedAt.UTC(), EndAt: endOf(s).UTC(), State: s.Status,
 		Lifecycle: lifecycleOf(s.Labels), Retention: r.longestLife(), ExpiresAt: expires,
 		CPUs: engine.CPUs(), MemoryMB: s.Limits.MemoryMiB, DiskMB: s.Limits.WorkspaceMiB, Metadata: labelled(s, labelMetadata),
+		Internet: len(s.Network.Allow) > 0, Network: wayOutOf(s),
 	}
 }
 
@@ -95,6 +97,7 @@ type createRequest struct {
 	Timeout    *float64
 	Metadata   map[string]string
 	EnvVars    map[string]string
+	Internet   *bool `json:"allow_internet_access"`
 
 	lifecycleRequest
 
@@ -102,14 +105,14 @@ type createRequest struct {
 	Network                                        map[string]any
 }
 
-// check refuses what cannot be had. Older clients ask for internet access unbidden, so that passes.
+// check refuses what cannot be had. Clients ask for internet access unbidden, so that passes, and opens nothing.
 func (c *createRequest) check() error {
 	asked := map[string]bool{
 		"pausedRetentionSeconds": c.PausedRetentionSeconds != nil, "mcp": c.MCP != nil,
 		"volumeMounts": door.IsSet(c.VolumeMounts), "iam": door.IsSet(c.IAM),
 	}
 	for key, setting := range c.Network {
-		asked["network."+key] = key != "denyOut" && door.IsSet(setting)
+		asked["network."+key] = door.IsSet(setting)
 	}
 	for _, name := range slices.Sorted(maps.Keys(asked)) {
 		if asked[name] {
@@ -128,10 +131,14 @@ func (r *request) create() error {
 		return err
 	}
 	portLabels, err := r.takePortSettings(asked.Network)
-	if err = cmp.Or(err, asked.check()); err != nil {
+	out, badWayOut := asked.takeWayOut()
+	if err = cmp.Or(err, badWayOut, asked.check()); err != nil {
 		return err
 	}
 	wanted, err := r.fromTemplate(cmp.Or(asked.TemplateID, "base"))
+	if err == nil {
+		err = out.apply(&wanted, r.service.Engine.Allowed(r.caller.Principal))
+	}
 	if err != nil {
 		return err
 	}

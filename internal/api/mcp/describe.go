@@ -17,9 +17,9 @@ const executeTool = "execute_code"
 const (
 	executeText = `Run Python in an isolated sandbox. Use it for calculations, data analysis, charts, and to try code out.
 You get back what the code printed, the value of its last expression, any traceback, and each open matplotlib figure as an image. ` +
-		`The code has no network, so nothing can be installed or downloaded. ` +
 		`Long output is cut in the middle: print summaries, or write to a file and page through it with read_file.`
-	sessionText = `Variables, imports and files are kept between calls, as in a notebook. ` +
+	noNetworkText = `The code has no network, so nothing can be installed or downloaded.`
+	sessionText   = `Variables, imports and files are kept between calls, as in a notebook. ` +
 		`Other conversations may use the default sandbox too, so begin yours with new_sandbox=true, and then always pass the sandbox_id that the reply names. ` +
 		`With fresh=true the code runs as a script in a new sandbox that no earlier call has touched.`
 	oneShotText = `Each call starts in a new, empty sandbox and keeps nothing. ` +
@@ -119,7 +119,10 @@ func (t *tools) environment(ctx context.Context) (client.Environment, error) {
 }
 
 func (t *tools) describeExecute(environment client.Environment) string {
-	parts := []string{executeText, oneShotText}
+	parts := []string{executeText, oneShotText, noNetworkText}
+	if allowed := t.options.Network.Allow; len(allowed) > 0 {
+		parts[2] = fmt.Sprintf("The code can reach these hosts, and no others: %.300s.", strings.Join(allowed, ", "))
+	}
 	if t.sessions != nil {
 		parts[1] = sessionText
 	}

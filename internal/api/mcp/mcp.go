@@ -73,10 +73,11 @@ type Session interface {
 
 // Options set up the tools.
 type Options struct {
-	Version     string       // of sealbox
-	Environment string       // empty for the default
-	State       client.State // on stdio, that of the sessions' sandboxes
-	Workspace   string       // on stdio, a folder to share with the code
+	Version     string         // of sealbox
+	Environment string         // empty for the default
+	State       client.State   // on stdio, that of the sessions' sandboxes
+	Workspace   string         // on stdio, a folder to share with the code
+	Network     client.Network // on stdio, the way out of all that it runs
 }
 
 // tools are one client's tools.

@@ -40,6 +40,21 @@ class Sync(unittest.TestCase):
         self.assertEqual(result.receipt.requested["subject"], "zoë")
         self.assertEqual(self.client.execution_receipt(result.id), result.receipt)
 
+    def test_network(self):
+        code = "import urllib.request as u\nu.urlopen('http://echo.test').read()\nu.urlopen('http://other.test')"
+        network = {"allow": ["echo.test"]}
+        result = self.client.run(code, network=network, nonce="n")
+        self.assertEqual([(c.host, c.allowed) for c in result.network], [("echo.test", True), ("other.test", False)])
+        self.assertFalse(result.receipt.fresh)
+        key = os.environ["SEALBOX_PUBLIC_KEY"]
+        for document, asked in ((result.json, {}), (result.json.replace("other.test", "echo.test"), network)):
+            with self.assertRaises(sealbox.VerificationError):
+                sealbox.verify(document, key, request={"code": code, "nonce": "n", "network": asked})
+        with self.assertRaisesRegex(sealbox.VerificationError, "network"):
+            sealbox.verify(result.json, key, request={"code": code, "nonce": "n", "network": {"allow": ["a.test"]}})
+        with self.client.create_sandbox(state="memory", network=network) as sandbox:
+            self.assertEqual(sandbox.exec(["python3", "-c", code]).network[0].port, 80)
+
     def test_what_the_code_does_is_a_status(self):
         self.assertEqual(self.client.run("{}['a']").error.name, "KeyError")
         self.assertEqual(self.client.run(SLEEP, timeout=0.1).status, "timeout")

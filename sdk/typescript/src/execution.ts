@@ -6,7 +6,7 @@ import type { Bundle, RequestBody, Result, RunOptions } from "./types.js";
 
 const known: Record<keyof RunOptions, 0> = {
   ...{ language: 0, environment: 0, stdin: 0, files: 0, env: 0, cwd: 0, filename: 0, args: 0, limits: 0, nonce: 0, inlineFiles: 0 },
-  ...{ ifGeneration: 0, idempotencyKey: 0, signal: 0, onStarted: 0, onStdout: 0, onStderr: 0, onDisplay: 0 },
+  ...{ network: 0, ifGeneration: 0, idempotencyKey: 0, signal: 0, onStarted: 0, onStdout: 0, onStderr: 0, onDisplay: 0 },
 };
 
 function twin(name: string, data: string | Uint8Array | undefined): object {
@@ -25,6 +25,7 @@ export async function requestBody(code: string | Uint8Array, options: RunOptions
     ...twin("code", code),
     ...twin("stdin", options.stdin),
     files: Object.entries(options.files ?? {}).map(([path, content]) => ({ path, ...twin("content", content) })),
+    network: options.network,
     inline_files: options.inlineFiles,
     if_generation: options.ifGeneration,
   };

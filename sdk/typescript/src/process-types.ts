@@ -1,4 +1,4 @@
-import type { Receipt } from "./types.js";
+import type { Contact, Receipt } from "./types.js";
 
 /** A string is a line for bash. An array is a program and its arguments, which no shell reads. */
 export type Command = string | readonly string[];
@@ -63,6 +63,8 @@ interface Ending {
   limit_hit?: string;
   /** Why the server ended it, if not for a limit. */
   reason?: string;
+  /** What its sandbox reached or was refused meanwhile. */
+  network?: Contact[];
 }
 
 /** What the server says of a process. It is not verified. */

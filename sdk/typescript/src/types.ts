@@ -18,6 +18,26 @@ export interface Limits {
   output_bytes?: number;
 }
 
+/** A way out. */
+export interface Network {
+  /** Each is HOST, *.HOST, HOST:PORT, @pypi or @npm. */
+  allow?: string[];
+  /** The names of the tenant's secrets, to be set on requests to their hosts. */
+  secrets?: string[];
+}
+
+/** A host that a sandbox has reached, or was refused. The code chose the name of one that was refused. */
+export interface Contact {
+  host: string;
+  /** 0 if the name was only looked up. */
+  port: number;
+  allowed: boolean;
+  sent: number;
+  received: number;
+  /** Why it failed, or was refused if not for want of a rule. */
+  reason?: string;
+}
+
 /** What the `on` functions are given is not yet verified. */
 export interface RunOptions {
   language?: "python" | "bash" | "javascript" | "typescript";
@@ -29,6 +49,8 @@ export interface RunOptions {
   filename?: string;
   args?: string[];
   limits?: Limits;
+  /** Of a one-shot. */
+  network?: Network;
   nonce?: string;
   inlineFiles?: boolean;
   ifGeneration?: number;
@@ -55,6 +77,7 @@ export interface RequestBody {
   filename?: string;
   args?: string[];
   limits?: Limits;
+  network?: Network;
   nonce?: string;
   inline_files?: boolean;
   if_generation?: number;
@@ -141,6 +164,7 @@ export interface Result extends Outcome {
   not_kept?: { path: string; reason: string }[];
   /** Those that could not be saved or loaded, as the code's process reported them. */
   variables_lost?: { name: string; reason: string }[];
+  network?: Contact[];
   /** Absent if there is only one kind of part. `outputs` walks it. */
   order?: { type: Output["type"]; bytes?: number }[];
   receipt: Receipt;
@@ -154,7 +178,7 @@ export interface Receipt {
   keyId: string;
   kind:
     | "execution" | "file_change" | "failure" | "refusal" | "state_lost" | "saved_files" | "saved_variables"
-    | "process_start" | "process_input" | "process_end" | "paused" | "resumed" | "forked";
+    | "process_start" | "process_input" | "process_end" | "paused" | "resumed" | "forked" | "network";
   execution?: string;
   requested: {
     tenant: string;
@@ -177,6 +201,7 @@ export interface Receipt {
     files?: FileInfo[];
     changes?: { op: string; path: string; to?: string; size?: number; sha256?: string }[];
     limits?: Limits;
+    network?: Network;
     policy?: { sha256: string; decision: string; rule?: string };
   };
   observed: Partial<Outcome> & {
@@ -195,6 +220,7 @@ export interface Receipt {
     workspace_sha256?: string;
     tree_sha256?: string;
     removed?: string[];
+    network?: Contact[];
     reason?: string;
     /** Of a process's entries: its id. Its last says whether its stdin was ended. */
     process?: string;
@@ -217,6 +243,7 @@ export interface SandboxOptions {
   environment?: string;
   ttlSeconds?: number;
   limits?: Limits;
+  network?: Network;
   rollback?: boolean;
   /** The id of one to begin as. What is left out here is then as in the snapshot. */
   snapshot?: string;
@@ -233,6 +260,7 @@ export interface SandboxInfo {
   environment: string;
   generation: number;
   limits: Limits;
+  network?: Network;
   rollback: boolean;
   created_at: string;
   expires_at: string;

@@ -49,8 +49,8 @@ export async function verifyProcess(json: string, key: Keys | string, { request,
   const reply = new Members("", parse(json).exact);
   const receipt = await open(reply.nested("receipt"), await Keys.from(key));
   reply.require(receipt.kind === "process_end", "receipt", `records a ${receipt.kind}, not the end of a process`);
-  const { process: id, status, exit_code, signal, limit_hit, reason } = receipt.observed;
-  const ending = { id, status, exit_code, signal, limit_hit, reason };
+  const { process: id, status, exit_code, signal, limit_hit, reason, network } = receipt.observed;
+  const ending = { id, status, exit_code, signal, limit_hit, reason, network };
   for (const [name, signed] of Object.entries(ending)) {
     if (signed === undefined) reply.require(!reply.left.has(name), name);
     else reply.equal(name, signed);
@@ -143,8 +143,11 @@ async function checkDemands(demands: Demands, { requested, observed }: Receipt):
     const madeWith = Object.keys(sandboxEnv ?? {}).length > 0 ? await digest(sandboxEnv) : undefined;
     demand("sandbox_env", requested.sandbox_variables_sha256 === madeWith);
   }
-  if ((fresh || (request && !sandbox)) && !observed.fresh) {
-    throw new VerificationError("fresh", "was demanded, but earlier code may have shaped the call");
+  for (const part of request && !sandbox ? (["allow", "secrets"] as const) : []) {
+    demand("network", (requested.network?.[part] ?? []).every((item) => request?.network?.[part]?.includes(item)));
+  }
+  if ((fresh || (request && !sandbox && !request.network?.allow?.length)) && !observed.fresh) {
+    throw new VerificationError("fresh", "was demanded, but earlier code or a connection may have shaped the call");
   }
   if (selfContained && (!["none", "files", "variables"].includes(requested.state ?? "") || observed.inherited)) {
     throw new VerificationError("self_contained", "was demanded, but the call had the variables of earlier calls");

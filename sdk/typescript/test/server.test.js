@@ -17,6 +17,18 @@ async function all(items) {
   return found;
 }
 
+test("a network", async () => {
+  const code = "import urllib.request as u\nu.urlopen('http://echo.test').read()\nu.urlopen('http://other.test')";
+  const network = { allow: ["echo.test"] };
+  const result = await client.run(code, { network, nonce: "n" });
+  assert.deepEqual(result.network.map(({ host, allowed }) => [host, allowed]), [["echo.test", true], ["other.test", false]]);
+  const request = { code, nonce: "n", network: { allow: ["a.test"] } };
+  await assert.rejects(verify(result.json, process.env.SEALBOX_PUBLIC_KEY, { request }), { field: "network" });
+  const sandbox = await client.createSandbox({ state: "memory", network });
+  assert.equal((await sandbox.exec(["python3", "-c", code])).network[0].port, 80);
+  await sandbox.delete();
+});
+
 test("a one-shot", async () => {
   const [parts, displays] = [[], []];
   const code = `import os, sys

@@ -10,9 +10,19 @@ from ._async_process import AsyncProcess
 from ._commands import ExecOptions, Log, ProcessInfo, StartOptions
 from ._errors import ArchiveError, Problem, SealboxError, TransportError, VerificationError
 from ._pack import ArchiveInfo
-from ._protocol import Environment, FileChange, FileInfo, Limits, Options, SandboxInfo, SandboxOptions, SnapshotInfo
+from ._protocol import (
+    Environment,
+    FileChange,
+    FileInfo,
+    Limits,
+    Network,
+    Options,
+    SandboxInfo,
+    SandboxOptions,
+    SnapshotInfo,
+)
 from ._receipt import Keys, Receipt, check_chain, open_receipt
-from ._result import CommandResult, Exit, GuestError, LostVariable, NotKept, Output, OutputFile, Result
+from ._result import CommandResult, Contact, Exit, GuestError, LostVariable, NotKept, Output, OutputFile, Result
 from ._sync import Client, Sandbox
 from ._sync_process import Process
 from ._verify import verify, verify_process
@@ -25,6 +35,7 @@ __all__ = [
     "AsyncSandbox",
     "Client",
     "CommandResult",
+    "Contact",
     "Environment",
     "ExecOptions",
     "Exit",
@@ -35,6 +46,7 @@ __all__ = [
     "Limits",
     "Log",
     "LostVariable",
+    "Network",
     "NotKept",
     "Options",
     "Output",

@@ -36,6 +36,11 @@ class Limits(TypedDict, total=False):
     output_bytes: int
 
 
+class Network(TypedDict, total=False):
+    allow: Sequence[str]  # each HOST, *.HOST, HOST:PORT, @pypi or @npm
+    secrets: Sequence[str]  # by name
+
+
 class Options(TypedDict, total=False):
     """The keyword arguments of `run`. What the on_ functions are given is not yet verified."""
 
@@ -49,6 +54,7 @@ class Options(TypedDict, total=False):
     args: Sequence[str]
     timeout: float
     limits: Limits
+    network: Network  # of a one-shot
     nonce: str
     inline_files: bool
     if_generation: int
@@ -64,6 +70,7 @@ class SandboxOptions(TypedDict, total=False):
     environment: str
     ttl_seconds: int
     limits: Limits
+    network: Network
     rollback: bool
     snapshot: str  # the id of one to begin as
     metadata: Mapping[str, str]
@@ -74,7 +81,11 @@ class _SandboxExtras(TypedDict, total=False):
     metadata: dict[str, str]
 
 
-class SandboxInfo(_SandboxExtras):
+class _MayHaveNetwork(_SandboxExtras, total=False):
+    network: Network
+
+
+class SandboxInfo(_MayHaveNetwork):
     id: str
     state: str
     status: Literal["running", "paused"]
@@ -268,7 +279,7 @@ def _twin(name: str, content: Content) -> dict[str, str]:
 def _body(code: Content, options: dict[str, Any]) -> dict[str, Any]:
     if unknown := options.keys() - Options.__annotations__.keys():
         raise TypeError(f"run() got an unexpected keyword argument {min(unknown)!r}")
-    plain = ("language", "environment", "filename", "inline_files", "if_generation")
+    plain = ("language", "environment", "filename", "inline_files", "if_generation", "network")
     body: dict[str, Any] = {name: value for name, value in options.items() if name in plain}
     body |= {"code": ""} | _twin("code", code) | _twin("stdin", options.get("stdin", ""))
     body["files"] = [{"path": text(path)} | _twin("content", data) for path, data in options.get("files", {}).items()]

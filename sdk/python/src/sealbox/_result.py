@@ -52,6 +52,22 @@ class LostVariable:
 
 
 @dataclass(frozen=True)
+class Contact:
+    """A host that a sandbox has reached, or was refused. The code chose the name of one that was refused."""
+
+    host: str
+    port: int  # 0 if the name was only looked up
+    allowed: bool
+    sent: int
+    received: int
+    reason: str | None = None  # why it failed, or was refused if not for want of a rule
+
+
+def contacts_of(fields: dict[str, Any]) -> list[Contact]:
+    return [Contact(*map(contact.get, Contact.__annotations__)) for contact in fields.get("network", [])]
+
+
+@dataclass(frozen=True)
 class Output:
     """A stretch of stdout or stderr, in `text`, or one display."""
 
@@ -86,6 +102,7 @@ class Result:
     inherited: bool
     restored: bool
     variables_lost: list[LostVariable]
+    network: list[Contact]
     usage: dict[str, float]
     receipt: Receipt
     json: str
@@ -134,6 +151,7 @@ class Result:
         parts += [_pre(f"{file.path} ({file.size} bytes)") for file in self.files]
         parts += [_pre(f"{lost.path} was not kept: {lost.reason}") for lost in self.not_kept]
         parts += [_pre(f"The variable {lost.name} was lost: {lost.reason}") for lost in self.variables_lost]
+        parts += [_pre(f"{contact.host} was refused") for contact in self.network if not contact.allowed]
         notes = [self.status, "fresh" if self.receipt.fresh else "not fresh", f"receipt {self.receipt.id[:12]}"]
         notes += [f"{name} truncated" for name in self.truncated]
         return f"<div>{''.join(parts)}<small>{html.escape(' · '.join(notes))}</small></div>"
@@ -151,6 +169,11 @@ class Exit:
     reason: str | None  # why the server ended it, if not for a limit
     receipt: Receipt = field(repr=False)
     json: str = field(repr=False)
+
+    @property
+    def network(self) -> list[Contact]:
+        """What its sandbox reached or was refused meanwhile."""
+        return contacts_of(self.receipt.observed)
 
     @property
     def ok(self) -> bool:
@@ -225,6 +248,7 @@ def result_of(fields: dict[str, Any], receipt: Receipt, document: str) -> Result
         inherited=fields.get("inherited", False),
         restored=fields.get("restored", False),
         variables_lost=[LostVariable(lost["name"], lost["reason"]) for lost in fields.get("variables_lost", [])],
+        network=contacts_of(fields),
         usage=fields["usage"],
         receipt=receipt,
         json=document,

@@ -43,8 +43,11 @@ def verify(
     if one_shot:
         sandbox, sandbox_env = "", sandbox_env or {}
     _check_place(asked, subject, sandbox if one_shot else sandbox or None, sandbox_env)
-    if (fresh or one_shot) and not receipt.fresh:
-        raise VerificationError("fresh", "was demanded, but earlier code may have shaped the call")
+    network = (request or {}).get("network") or {}
+    for part in ("allow", "secrets") if one_shot else ():
+        _demand("network", set(asked.get("network", {}).get(part, [])) <= set(network.get(part) or []))
+    if (fresh or (one_shot and not network.get("allow"))) and not receipt.fresh:
+        raise VerificationError("fresh", "was demanded, but earlier code or a connection may have shaped the call")
     if self_contained and not receipt.self_contained:
         raise VerificationError("self_contained", "was demanded, but the call had the variables of earlier calls")
     return result_of(fields, receipt, text_of(document))
@@ -66,7 +69,7 @@ def verify_process(
     seen = receipt.observed
     reply.equal("id", seen["process"])
     ending: dict[str, Any] = {name: seen.get(name) for name in ("status", "exit_code", "signal", "limit_hit", "reason")}
-    for name, signed in ending.items():
+    for name, signed in (ending | {"network": seen.get("network")}).items():
         reply.require(digest(reply.left.get(name)) == digest(signed), name)
     if request is not None:
         _check_command(request, receipt.requested)
