@@ -50,14 +50,15 @@ export async function verifyProcess(json: string, key: Keys | string, { request,
   const receipt = await open(reply.nested("receipt"), await Keys.from(key));
   reply.require(receipt.kind === "process_end", "receipt", `records a ${receipt.kind}, not the end of a process`);
   const { process: id, status, exit_code, signal, limit_hit, reason, network } = receipt.observed;
-  const ending = { id, status, exit_code, signal, limit_hit, reason, network };
+  const ending = { id, status, exit_code, signal, limit_hit, reason };
   for (const [name, signed] of Object.entries(ending)) {
     if (signed === undefined) reply.require(!reply.left.has(name), name);
     else reply.equal(name, signed);
   }
+  reply.require((await digest(reply.left.get("network") ?? [])) === (await digest(network ?? [])), "network");
   if (request) await checkCommand(request, receipt.requested);
   await checkDemands(place, receipt);
-  return { ...ending, receipt, json } as Exit;
+  return { ...ending, network, receipt, json } as Exit;
 }
 
 async function checkCommand(sent: ProcessBody, asked: Receipt["requested"]): Promise<void> {
