@@ -64,6 +64,7 @@ const (
 	growth       = 2 << 30
 	shortestLook = 10 * time.Millisecond
 	longestLook  = time.Second
+	restForEach  = 100 * time.Microsecond
 	// calmIdle is how long an occupant must have been idle to make way while nobody waits.
 	calmIdle = 2 * time.Second
 	holdFor  = 100 * time.Millisecond
@@ -71,6 +72,8 @@ const (
 	longestHold  = 2 * time.Second
 	killTime     = 2 * time.Second // for a kill to show in the free memory
 	roomPatience = 20 * time.Second
+	// longestEviction bounds how long one save can keep a tenant that is within its share from a call.
+	longestEviction = time.Minute
 	// smallNeed is what any call takes, and the levels allow for.
 	smallNeed = 16 << 20
 )
@@ -89,6 +92,7 @@ type Memory struct {
 	promised        map[*need]struct{} // to copies that are being made
 	waiting         map[*need]struct{} // for room
 	leaving         map[any]time.Time  // occupants that are being evicted; or killed, until then
+	evictedAt       map[any]time.Time  // when each eviction that is under way began
 	holdSince       time.Time
 	recent          []sample // the largest first
 	evicted, killed int64
@@ -102,6 +106,7 @@ type need struct {
 // A view is the machine at one look.
 type view struct {
 	levels
+	occupants   int
 	free, held  int64
 	share       int64
 	byTenant    map[string]int64
@@ -112,7 +117,10 @@ type view struct {
 
 // NewMemory returns one that must be Run.
 func NewMemory(config MemoryConfig) *Memory {
-	return &Memory{config: config, wake: make(chan struct{}, 1), looked: make(chan struct{}), waiting: map[*need]struct{}{}, promised: map[*need]struct{}{}, leaving: map[any]time.Time{}}
+	return &Memory{
+		config: config, wake: make(chan struct{}, 1), looked: make(chan struct{}),
+		waiting: map[*need]struct{}{}, promised: map[*need]struct{}{}, leaving: map[any]time.Time{}, evictedAt: map[any]time.Time{},
+	}
 }
 
 // Short reports whether room is being made.
@@ -131,8 +139,15 @@ func (m *Memory) Counts() (evicted, killed int64) {
 // Run watches the machine until ctx ends, the more closely the less is free.
 func (m *Memory) Run(ctx context.Context) {
 	for ctx.Err() == nil {
+		pause := m.look()
+		due := time.After(pause)
+		// With many occupants, looking whenever asked would take the processors from their calls.
 		select {
-		case <-time.After(m.look()):
+		case <-time.After(min(pause, time.Duration(m.last.occupants)*restForEach)):
+		case <-ctx.Done():
+		}
+		select {
+		case <-due:
 		case <-m.wake:
 		case <-ctx.Done():
 		}
@@ -163,12 +178,15 @@ func (m *Memory) Admit(ctx context.Context, tenant string, bytes int64) (done fu
 	n, patience := &need{tenant, bytes}, time.After(roomPatience)
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	if fits, _ := m.fits(n); fits && bytes <= smallNeed && m.config.Tenant == 0 && m.last.free >= m.last.hold {
+		return func() {}, nil
+	}
 	m.waiting[n] = struct{}{}
 	defer delete(m.waiting, n)
+	m.lookSoon()
 	for late := false; ; {
 		looked := m.looked
 		m.mu.Unlock()
-		m.lookSoon()
 		select {
 		case <-looked:
 		case <-patience:
@@ -185,16 +203,15 @@ func (m *Memory) Admit(ctx context.Context, tenant string, bytes int64) (done fu
 			return func() {
 				m.mu.Lock()
 				defer m.mu.Unlock()
-				delete(m.promised, n)
+				if delete(m.promised, n); len(m.waiting) > 0 {
+					m.lookSoon()
+				}
 			}, nil
 		case hopeless && bytes > smallNeed:
 			return nil, problem.Busy("the server has too little free memory for the sandbox's %d MiB of files and variables: try again later, or delete some", bytes>>20)
 		case late:
 			return nil, problem.Busy("the server is short of memory: try again shortly")
 		}
-		m.mu.Unlock()
-		time.Sleep(shortestLook)
-		m.mu.Lock()
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -121,6 +122,40 @@ func TestCommandsOverAShareGiveWayToANeedWithinOne(t *testing.T) {
 		_, _ = m.Admit(t.Context(), "b", 200*mib)
 		if synctest.Wait(); !slices.Equal(m.did, []string{"evict a1"}) {
 			t.Errorf("got %q", m.did)
+		}
+	})
+}
+
+func TestASlowSaveIsCutShortOnlyForATenantWithinItsShare(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m := newMachine(t, 0, "a1 780 idle")
+		go m.Run(t.Context())
+		for _, step := range []struct {
+			after  time.Duration
+			tenant string
+			kills  bool
+		}{{0, "b", false}, {longestEviction, "a", false}, {0, "b", true}} {
+			time.Sleep(step.after)
+			_, _ = m.Admit(t.Context(), step.tenant, 200*mib)
+			m.mu.Lock()
+			if slices.Contains(m.did, "kill a1") != step.kills {
+				t.Errorf("%+v: got %q", step, m.did)
+			}
+			m.mu.Unlock()
+		}
+	})
+}
+
+func TestCallsThatWaitDoNotKeepTheMachineBusyWithLooking(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m := newMachine(t, 0, "a1 610 idle")
+		var looks atomic.Int64
+		m.config.Survey = func(bool) []Occupant { looks.Add(1); return slices.Clone(m.occupants) }
+		go m.Run(t.Context())
+		synctest.Wait()
+		_, _ = m.Admit(t.Context(), "a", 0)
+		if most := int64(roomPatience / shortestLook / 2); looks.Load() > most {
+			t.Errorf("%d looks, for one call that waited", looks.Load())
 		}
 	})
 }

@@ -27,6 +27,7 @@ func (m *Memory) look() time.Duration {
 	// Nobody is to be killed or moved by figures from before the shortage. Only this goroutine writes last.
 	fresh := m.config.Free(m.last.held) < max(m.last.hold, min(m.last.soft, m.last.free))
 	all, v := m.config.Survey(fresh), view{byTenant: map[string]int64{}}
+	v.occupants = len(all)
 	for _, o := range all {
 		v.held, v.byTenant[o.Tenant] = v.held+o.Bytes, v.byTenant[o.Tenant]+o.Bytes
 	}
@@ -69,7 +70,7 @@ func (m *Memory) look() time.Duration {
 	m.short.Store(margin < 0)
 
 	pause := time.Duration(float64(max(margin, v.free-v.hold, 0)) / growth / float64(runtime.NumCPU()) * float64(time.Second))
-	if m.config.Tenant > 0 {
+	if m.config.Tenant > 0 || len(m.waiting) > 0 {
 		pause = min(pause, holdFor)
 	}
 	return min(max(pause, shortestLook), longestLook)
@@ -89,6 +90,10 @@ func (m *Memory) isLeaving(o Occupant) bool {
 	return leaving
 }
 
+func (m *Memory) isOverdue() bool {
+	return slices.ContainsFunc(slices.Collect(maps.Values(m.evictedAt)), func(began time.Time) bool { return time.Since(began) > longestEviction })
+}
+
 // relieve takes the steps of a shortage, each only if those before are not enough.
 func (m *Memory) relieve(v *view, all []Occupant, wanted int64) {
 	idleFor, dearest := calmIdle, Idle
@@ -96,10 +101,10 @@ func (m *Memory) relieve(v *view, all []Occupant, wanted int64) {
 		idleFor = 0
 	}
 	// What a tenant within its share waits for is as good as taken.
-	left := v.free
+	left, overdue := v.free, false
 	for n := range m.waiting {
 		if v.byTenant[n.tenant]+n.bytes <= v.share {
-			left = min(left, v.free-n.bytes)
+			left, overdue = min(left, v.free-n.bytes), m.isOverdue() && !m.isKilling(all)
 		}
 	}
 	if left < v.hold {
@@ -132,7 +137,7 @@ func (m *Memory) relieve(v *view, all []Occupant, wanted int64) {
 		m.hold(all, func(o Occupant) bool { return v.byTenant[o.Tenant] > v.share || time.Since(m.holdSince) < longestHold })
 	}
 	// What little the sandboxes hold is not what fills a machine that has other programs.
-	if v.held >= v.kill && (left < v.kill && coming == 0 && !v.shrunk || v.free < v.kill/2 && !m.isKilling(all)) {
+	if v.held >= v.kill && (left < v.kill && (coming == 0 || overdue) && !v.shrunk || v.free < v.kill/2 && !m.isKilling(all)) {
 		m.kill(ofTenant(all, v.greatest()))
 	}
 }
@@ -190,12 +195,16 @@ func (m *Memory) evict(among []Occupant, bytes int64, may func(Occupant) bool) {
 			saves--
 		}
 		m.evicted++
+		m.evictedAt[o.Key] = time.Now()
 		go func() {
 			o.Evict()
 			m.mu.Lock()
 			defer m.mu.Unlock()
-			if m.leaving[o.Key].IsZero() {
+			if delete(m.evictedAt, o.Key); m.leaving[o.Key].IsZero() {
 				delete(m.leaving, o.Key)
+			}
+			if len(m.waiting) > 0 {
+				time.AfterFunc(shortestLook, m.lookSoon) // not at once, as one that failed would be asked again without end
 			}
 		}()
 	}

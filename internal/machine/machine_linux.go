@@ -14,7 +14,7 @@ import (
 
 // Memory returns the bytes that this process and its children can have: the lesser of the RAM and their cgroups' limits.
 func Memory() int64 {
-	total := memoryInfo("MemTotal")
+	total := readMemoryInfo().sum("MemTotal")
 	for _, ceiling := range ceilings() {
 		total = min(total, ceiling.Limit())
 	}
@@ -24,7 +24,8 @@ func Memory() int64 {
 // FreeMemory returns how many more they can take now, given all else that runs here. They hold so much already.
 func FreeMemory(held int64) int64 {
 	// Other programs can be swapped out to make room. Sandboxes cannot.
-	free := memoryInfo("MemAvailable") + min(memoryInfo("SwapFree"), max(memoryInfo("AnonPages", "Shmem")-held, 0))
+	info := readMemoryInfo()
+	free := info.sum("MemAvailable") + min(info.sum("SwapFree"), max(info.sum("AnonPages", "Shmem")-held, 0))
 	for _, ceiling := range ceilings() {
 		free = min(free, ceiling.Limit()-ceiling.Held())
 	}
@@ -33,16 +34,23 @@ func FreeMemory(held int64) int64 {
 
 // ceilings are those of the process's cgroups that had a limit below the RAM when it first looked.
 var ceilings = sync.OnceValue(func() []cgroup.Ceiling {
-	ram := memoryInfo("MemTotal")
+	ram := readMemoryInfo().sum("MemTotal")
 	return slices.DeleteFunc(cgroup.Ceilings(), func(c cgroup.Ceiling) bool { return c.Limit() >= ram })
 })
 
-// memoryInfo adds up lines of /proc/meminfo, in bytes.
-func memoryInfo(names ...string) (total int64) {
+// memoryInfo is /proc/meminfo, with a line break before each line.
+type memoryInfo []byte
+
+func readMemoryInfo() memoryInfo {
 	text, _ := os.ReadFile("/proc/meminfo")
+	return append([]byte("\n"), text...)
+}
+
+// sum adds up some lines, in bytes.
+func (info memoryInfo) sum(names ...string) (total int64) {
 	for _, name := range names {
 		var kib int64
-		_, rest, _ := bytes.Cut(append([]byte("\n"), text...), []byte("\n"+name+":"))
+		_, rest, _ := bytes.Cut(info, []byte("\n"+name+":"))
 		_, _ = fmt.Fscan(bytes.NewReader(rest), &kib)
 		total += kib << 10
 	}

@@ -109,7 +109,7 @@ func (k *keptRun) shareRoom() {
 	left := max(s.roomForFiles().Bytes, s.files.Usage().Bytes, 1)
 	k.limits.WorkspaceMiB = min(k.limits.WorkspaceMiB, (left+mib-1)/mib)
 	if k.Saves {
-		k.keeper = s.newKeeper("", k.limits.Timeout())
+		k.keeper = s.newKeeper("", min(max(k.limits.Timeout(), leastSaveTime), mostSaveTime))
 	}
 }
 

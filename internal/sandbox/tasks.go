@@ -26,6 +26,10 @@ const (
 	restoreTries = 3
 )
 
+// timeToMove is added to a task's time. No caller can try it again with a longer
+// timeout, so a slow disk or a busy machine must not cost large variables.
+func timeToMove(bytes int64) time.Duration { return time.Duration(bytes>>20) * time.Second / 2 }
+
 // A task is a save or a restore that has run.
 type task struct {
 	run
@@ -77,7 +81,7 @@ func (s *Sandbox) captureVariables(ctx context.Context) (variables workspace.Var
 	places.(chan struct{}) <- struct{}{}
 	defer func() { <-places.(chan struct{}) }()
 	// An interrupt could end the interpreter, so a caller that goes away stops nothing.
-	t, err := s.runTask(context.WithoutCancel(ctx), guest.Save, mostSaveTime)
+	t, err := s.runTask(context.WithoutCancel(ctx), guest.Save, mostSaveTime+timeToMove(s.lease.Footprint().Memory))
 	if errors.Is(err, box.ErrStateLost) || err == nil && t.died() {
 		_ = s.loseInterpreter(ctx, errors.Is(err, box.ErrNewInterpreter) || err == nil && t.outcome.NewInterpreter) // what is not stored now is deferred
 		err = cannotSave(errors.New("the interpreter has died"))
@@ -140,7 +144,7 @@ func (s *Sandbox) restore(ctx context.Context) error {
 	if s.running.Load() > 0 {
 		ctx = context.WithoutCancel(ctx) // a restore that is cut short would end those processes
 	}
-	t, err := s.runTask(ctx, guest.Restore, restoreTime)
+	t, err := s.runTask(ctx, guest.Restore, restoreTime+timeToMove(saved.Size()))
 	admitted()
 	if err == nil && ctx.Err() == nil {
 		err = s.excuse(t.outcome)

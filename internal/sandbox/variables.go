@@ -53,14 +53,14 @@ type keeper struct {
 }
 
 // newKeeper needs mu, and the call's own files in the manifest.
-func (s *Sandbox) newKeeper(task guest.Task, timeout time.Duration) *keeper {
+func (s *Sandbox) newKeeper(task guest.Task, toSave time.Duration) *keeper {
 	layers := s.chain.Variables
 	takeDisk := func(bytes, before int64) error { return s.registry.Disk.TakeNeeded(s.owner.Tenant, bytes, before) }
 	return &keeper{
 		told: guest.Saved{
 			Task: task, Sandbox: s.ID, Count: s.chain.Sequence + 1, Keys: layers.Keys(), Bytes: layers.Size(),
 			// Files that came later take no room from variables that were already saved.
-			Room: max(s.room().Bytes-s.files.Usage().Bytes, layers.Size()), Time: min(max(timeout, leastSaveTime), mostSaveTime),
+			Room: max(s.room().Bytes-s.files.Usage().Bytes, layers.Size()), Time: toSave,
 		},
 		blobs: s.blobs, takeDisk: takeDisk, layers: layers, blob: s.blobs.Create(), asks: make(chan struct{}, mostAsks), saving: make(chan struct{}, 1),
 	}

@@ -101,6 +101,23 @@ func TestACallWaitsWhileIdleSandboxesMakeWay(t *testing.T) {
 	a.prints(idle, "print(len(x))", "650000000\n")
 }
 
+func TestALargeSaveOnASlowMachineLosesNothing(t *testing.T) {
+	if !testkit.Thorough() {
+		t.Skip("it takes over a minute: SEALBOX_TEST_THOROUGH=1 runs it")
+	}
+	s := testkit.StartServer(t, testkit.ServerOptions{MemoryCap: smallMachine, Args: []string{"--tenant-memory", "500MiB"}})
+	a := userOf(t, s, "a").retrying()
+	// Once its save has begun, nothing in it moves for longer than a small sandbox may take.
+	const stalls = "\nimport signal, time\nclass Slow:\n    def __reduce__(self):\n" +
+		"        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGALRM]), time.sleep(66)\n        return str, ()\nslow = Slow()"
+	idle := a.open(client.StateMemory, client.Limits{})
+	a.prints(idle, holding(200)+stalls, "")
+	a.prints("", holding(350)+"\nimport time\ntime.sleep(1)", "")
+	if !a.prints(idle, "print(len(x))", "200000000\n").Restored {
+		t.Error("it was not moved to the disk")
+	}
+}
+
 func TestManyIdleSandboxesFitOnTheDisk(t *testing.T) {
 	s := testkit.StartServer(t, testkit.ServerOptions{MemoryCap: 512 << 20})
 	a, sandboxes := userOf(t, s, "a").retrying(), []string{}
