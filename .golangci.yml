@@ -108,6 +108,7 @@ linters:
             - github.com/sealbox-dev/sealbox/internal/problem
             - github.com/sealbox-dev/sealbox/internal/sandbox
             - github.com/sealbox-dev/sealbox/internal/store$
+            - github.com/sealbox-dev/sealbox/internal/tools
             - github.com/sealbox-dev/sealbox/internal/workspace
         sandbox:
           files: ["**/internal/sandbox/**", "!$test"]
@@ -129,7 +130,7 @@ linters:
             - github.com/sealbox-dev/sealbox/internal/workspace
         # The engine's parts know nothing of each other.
         parts:
-          files: ["**/internal/admission/**", "**/internal/ledger/**", "**/internal/limits/**", "**/internal/pool/**", "**/internal/problem/**", "!$test"]
+          files: ["**/internal/admission/**", "**/internal/ledger/**", "**/internal/limits/**", "**/internal/pool/**", "**/internal/problem/**", "**/internal/tools/**", "!$test"]
           list-mode: lax
           deny: *internal
           allow:

@@ -84,6 +84,8 @@ type Request struct {
 	Cwd         string            `json:"cwd,omitempty"`    // the working folder of this call
 	Network     Network           `json:"network,omitzero"` // of a one-shot
 
+	Tools []Tool `json:"tools,omitempty"` // only in a streamed call
+
 	Nonce        string `json:"nonce,omitempty"`
 	InlineFiles  *bool  `json:"inline_files,omitempty"` // nil means true
 	IfGeneration *int64 `json:"if_generation,omitempty"`

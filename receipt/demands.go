@@ -16,6 +16,7 @@ type Demands struct {
 	Arguments *string
 	Verb      *string
 	Cwd       *string
+	Tools     *string // a ToolsDigest
 
 	Stdout, Stderr string // digests, as in Observed
 
@@ -53,6 +54,7 @@ func (r *Receipt) Check(d Demands) error {
 		{"sandbox_env", d.SandboxVariables, asked.SandboxVariables},
 		{"args", d.Arguments, asked.Arguments},
 		{"cwd", d.Cwd, asked.Cwd},
+		{"tools", d.Tools, asked.ToolsSHA256},
 		{"verb", d.Verb, asked.Verb},
 		{"language", given(d.Language), asked.Language},
 		{"environment", given(d.Environment), asked.Environment},
@@ -98,6 +100,8 @@ func (r *Receipt) whyNotFresh() string {
 		return fmt.Sprintf("the receipt records a %s", r.Kind)
 	case Connected(r.Observed.Network):
 		return "it made a connection"
+	case r.Observed.ToolCalls != nil:
+		return "it called its caller's tools, whose answers earlier code may have shaped"
 	case r.Observed.Previous != "":
 		return "earlier code may have shaped it (the receipt before is " + r.Observed.Previous + ")"
 	}

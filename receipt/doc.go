@@ -94,6 +94,21 @@
 // that was ended. code_sha256 is the digest of the command, which is empty if argv
 // was given; arguments_sha256 has argv as its args.
 //
+// # Tools
+//
+// requested.tools has the names of the tools that were offered. tools_sha256 is
+// the JSON digest of a list with [name, description, parameters, async] for
+// each, where what the request left out is "", null or false.
+//
+// observed.tool_calls is there if the code called any. Its sha256 is the JSON
+// digest of the list of all calls, in the order of their events. Each is
+//
+//	{"name": NAME, "arguments_sha256": JSON DIGEST, "value_sha256": JSON DIGEST}
+//
+// with error_sha256, the digest of the text, in the place of a value that
+// failed. A call whose place is in unanswered has neither. listed repeats the
+// first 100. The caller makes the same list, and compares count and sha256.
+//
 // # Chains
 //
 // The receipts of a kept sandbox are numbered from 1 by sequence, and each after

@@ -18,6 +18,8 @@ type Limits struct {
 	OutputBytes    int64   `json:"output_bytes,omitempty"`
 
 	WorkspaceEntries int `json:"workspace_entries,omitempty"` // files, folders and links
+
+	ToolWaitSeconds float64 `json:"tool_wait_seconds,omitempty"` // in all, with any call of a tool unanswered
 }
 
 var limitNames = func() (names []string) {
@@ -56,4 +58,9 @@ func (l *Limits) Set(name string, value float64) {
 // Timeout returns TimeoutSeconds as a duration.
 func (l Limits) Timeout() time.Duration {
 	return time.Duration(l.TimeoutSeconds * float64(time.Second))
+}
+
+// ToolWait returns ToolWaitSeconds as a duration.
+func (l Limits) ToolWait() time.Duration {
+	return time.Duration(l.ToolWaitSeconds * float64(time.Second))
 }

@@ -69,6 +69,9 @@ type Requested struct {
 
 	Network *Network `json:"network,omitempty"` // the most that the call could reach; nil for nothing
 
+	Tools       []string `json:"tools,omitempty"`        // the names of those offered
+	ToolsSHA256 string   `json:"tools_sha256,omitempty"` // their ToolsDigest
+
 	Limits Limits  `json:"limits,omitzero"` // those in force, defaults filled in
 	Policy *Policy `json:"policy,omitempty"`
 }
@@ -95,6 +98,8 @@ type Observed struct {
 
 	// Network is what the sandbox reached or was refused since its last entry that has any. A result repeats it.
 	Network []Contact `json:"network,omitempty"`
+
+	ToolCalls *ToolCalls `json:"tool_calls,omitempty"` // a call that made any is not Fresh
 
 	// Saved identifies the sandbox's saved variables afterwards, if it has any.
 	Saved string `json:"saved_sha256,omitempty"`

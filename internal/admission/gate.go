@@ -138,6 +138,19 @@ func (g *Gate) Leave(held Slot) {
 	g.forget(held.share)
 }
 
+// Yield lets another call have the slot of one that waits for its caller, until resume is called.
+// It still counts among its tenant's running calls. resume never waits, as its guest could not be made to.
+func (g *Gate) Yield() (resume func()) {
+	change := func(by int) {
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		g.running += by
+		g.dispatch()
+	}
+	change(-1)
+	return func() { change(1) }
+}
+
 // hasRoom lets a tenant with nothing running pass the slots, so that others
 // cannot shut it out.
 func (g *Gate) hasRoom(s *share) bool {

@@ -114,8 +114,9 @@ func (s *Sandbox) Exec(ctx context.Context, call Call, sink Sink) (Outcome, erro
 	started := time.Now()
 	exec := &channel.Exec{Limits: wireLimits(call.Limits), KeepState: call.KeepState, Size: uint64(len(call.Payload))}
 	if call.Dialogue != nil {
-		exec.DialogueBytes = uint64(call.Dialogue.ReportBytes)
+		exec.DialogueBytes, exec.ToolWaitNs = uint64(call.Dialogue.ReportBytes), uint64(call.Dialogue.ToolWait)
 	}
+	longest := call.Limits.Timeout() + time.Duration(exec.ToolWaitNs)
 	r, err := s.ask(&channel.Request{Kind: &channel.Request_Exec{Exec: exec}})
 	if err != nil {
 		return Outcome{}, err
@@ -124,14 +125,14 @@ func (s *Sandbox) Exec(ctx context.Context, call Call, sink Sink) (Outcome, erro
 	r.outputLimit, r.outputs = call.Limits.OutputBytes, []func([]byte){sink.Stdout, sink.Stderr, sink.Report}
 	r.expectChanges(sink, s.spec.Limits)
 	r.longerBy = int64(exec.DialogueBytes)
-	s.postpone.Store(new(func() { s.box.expect(r, call.Limits.Timeout()) }))
+	s.postpone.Store(new(func() { s.box.expect(r, longest) }))
 	defer s.postpone.Store(nil)
 	if call.Sent != nil {
 		call.Sent()
 	}
 	var answering sync.WaitGroup
 	during, over := context.WithCancel(ctx)
-	err = r.finish(ctx, call.Limits.Timeout(), func() error {
+	err = r.finish(ctx, longest, func() error {
 		_, err := r.stream.Write(call.Payload)
 		if call.Dialogue != nil {
 			answering.Go(func() { call.Dialogue.Answer(during, &Guest{r}) })
@@ -150,23 +151,6 @@ func (s *Sandbox) Exec(ctx context.Context, call Call, sink Sink) (Outcome, erro
 // SetBeside lets Write, Save and Start be called, one at a time, while a memory
 // sandbox's Exec runs. They fail with ErrCallEnded once the call's changes are on their way.
 func (s *Sandbox) SetBeside(beside bool) { s.beside = beside }
-
-// A Guest is the other side of a Dialogue.
-type Guest struct{ request *request }
-
-// Write sends the guest bytes, which follow its call. It waits for the guest to read them, and fails once the call is over.
-func (g *Guest) Write(p []byte) (int, error) {
-	defer g.request.stream.Flush()
-	return g.request.stream.Write(p)
-}
-
-// RestartClock gives the call so long from now, in place of what is left of its timeout.
-func (g *Guest) RestartClock(left time.Duration) {
-	r := g.request
-	r.box.expect(r, left)
-	_ = r.stream.Send(&channel.Frame{Body: &channel.Frame_RestartClock{RestartClock: uint64(left)}}) // else the call is over
-	r.stream.Flush()
-}
 
 // Freeze stops every process of a memory sandbox, or lets them go on. It returns ErrStateLost if there is no interpreter.
 func (s *Sandbox) Freeze(ctx context.Context, frozen bool) error {

@@ -1,7 +1,6 @@
 package box
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -60,14 +59,6 @@ type Call struct {
 	Sent func()
 }
 
-// A Dialogue is the server's side of a call that goes both ways.
-type Dialogue struct {
-	// ReportBytes is how much longer than usual the report may be. It is above zero.
-	ReportBytes int64
-	// Answer runs beside the call, from when that is sent. It must return once ctx ends, which is with the call.
-	Answer func(ctx context.Context, to *Guest)
-}
-
 // A ChangeSink takes the changes to a sandbox's files. It runs on the goroutine
 // of its request, and a slow one holds up only that request.
 type ChangeSink interface {
@@ -96,6 +87,7 @@ const (
 	StopCPU          = channel.Stop_STOP_CPU
 	StopMemory       = channel.Stop_STOP_MEMORY
 	StopServerMemory = channel.Stop_STOP_SERVER_MEMORY
+	StopToolWait     = channel.Stop_STOP_TOOL_WAIT
 	StopCancel       = channel.Stop_STOP_CANCEL
 )
 

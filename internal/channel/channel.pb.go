@@ -132,17 +132,19 @@ const (
 	Stop_STOP_MEMORY        Stop = 3
 	Stop_STOP_CANCEL        Stop = 4
 	Stop_STOP_SERVER_MEMORY Stop = 5 // the machine was short, and not the sandbox
+	Stop_STOP_TOOL_WAIT     Stop = 50
 )
 
 // Enum value maps for Stop.
 var (
 	Stop_name = map[int32]string{
-		0: "STOP_NONE",
-		1: "STOP_TIMEOUT",
-		2: "STOP_CPU",
-		3: "STOP_MEMORY",
-		4: "STOP_CANCEL",
-		5: "STOP_SERVER_MEMORY",
+		0:  "STOP_NONE",
+		1:  "STOP_TIMEOUT",
+		2:  "STOP_CPU",
+		3:  "STOP_MEMORY",
+		4:  "STOP_CANCEL",
+		5:  "STOP_SERVER_MEMORY",
+		50: "STOP_TOOL_WAIT",
 	}
 	Stop_value = map[string]int32{
 		"STOP_NONE":          0,
@@ -151,6 +153,7 @@ var (
 		"STOP_MEMORY":        3,
 		"STOP_CANCEL":        4,
 		"STOP_SERVER_MEMORY": 5,
+		"STOP_TOOL_WAIT":     50,
 	}
 )
 
@@ -263,6 +266,8 @@ type Frame struct {
 	//	*Frame_Started
 	//	*Frame_Connected
 	//	*Frame_RestartClock
+	//	*Frame_ToolWaiting
+	//	*Frame_ToolAnswer
 	//	*Frame_Ready
 	//	*Frame_Ended
 	//	*Frame_Done
@@ -416,6 +421,24 @@ func (x *Frame) GetRestartClock() uint64 {
 	return 0
 }
 
+func (x *Frame) GetToolWaiting() bool {
+	if x != nil {
+		if x, ok := x.Body.(*Frame_ToolWaiting); ok {
+			return x.ToolWaiting
+		}
+	}
+	return false
+}
+
+func (x *Frame) GetToolAnswer() []byte {
+	if x != nil {
+		if x, ok := x.Body.(*Frame_ToolAnswer); ok {
+			return x.ToolAnswer
+		}
+	}
+	return nil
+}
+
 func (x *Frame) GetReady() *Ready {
 	if x != nil {
 		if x, ok := x.Body.(*Frame_Ready); ok {
@@ -511,6 +534,14 @@ type Frame_RestartClock struct {
 	RestartClock uint64 `protobuf:"varint,15,opt,name=restart_clock,json=restartClock,proto3,oneof"` // in a dialogue: the call has so many nanoseconds from now
 }
 
+type Frame_ToolWaiting struct {
+	ToolWaiting bool `protobuf:"varint,50,opt,name=tool_waiting,json=toolWaiting,proto3,oneof"` // in a dialogue: whether a call of a tool is unanswered
+}
+
+type Frame_ToolAnswer struct {
+	ToolAnswer []byte `protobuf:"bytes,51,opt,name=tool_answer,json=toolAnswer,proto3,oneof"` // in a dialogue: for the guest's pipe of answers, unread
+}
+
 type Frame_Ready struct {
 	// An answer is a stream's last frame.
 	Ready *Ready `protobuf:"bytes,11,opt,name=ready,proto3,oneof"`
@@ -553,6 +584,10 @@ func (*Frame_Started) isFrame_Body() {}
 func (*Frame_Connected) isFrame_Body() {}
 
 func (*Frame_RestartClock) isFrame_Body() {}
+
+func (*Frame_ToolWaiting) isFrame_Body() {}
+
+func (*Frame_ToolAnswer) isFrame_Body() {}
 
 func (*Frame_Ready) isFrame_Body() {}
 
@@ -1540,6 +1575,8 @@ type Exec struct {
 	// If not 0, the call is a dialogue. Its report may be so much longer, and is
 	// sent without delay. Further data follows the call to the guest.
 	DialogueBytes uint64 `protobuf:"varint,4,opt,name=dialogue_bytes,json=dialogueBytes,proto3" json:"dialogue_bytes,omitempty"`
+	// How long tool_waiting may hold, in all. Meanwhile only processor time counts against the timeout.
+	ToolWaitNs    uint64 `protobuf:"varint,50,opt,name=tool_wait_ns,json=toolWaitNs,proto3" json:"tool_wait_ns,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1598,6 +1635,13 @@ func (x *Exec) GetKeepState() bool {
 func (x *Exec) GetDialogueBytes() uint64 {
 	if x != nil {
 		return x.DialogueBytes
+	}
+	return 0
+}
+
+func (x *Exec) GetToolWaitNs() uint64 {
+	if x != nil {
+		return x.ToolWaitNs
 	}
 	return 0
 }
@@ -2476,7 +2520,7 @@ var File_channel_proto protoreflect.FileDescriptor
 
 const file_channel_proto_rawDesc = "" +
 	"\n" +
-	"\rchannel.proto\x12\x0fsealbox.channel\"\xe4\x05\n" +
+	"\rchannel.proto\x12\x0fsealbox.channel\"\xac\x06\n" +
 	"\x05Frame\x12\x16\n" +
 	"\x06stream\x18\x01 \x01(\x04R\x06stream\x12,\n" +
 	"\x04ping\x18\x02 \x01(\v2\x16.sealbox.channel.EmptyH\x00R\x04ping\x12\x1a\n" +
@@ -2490,7 +2534,10 @@ const file_channel_proto_rawDesc = "" +
 	"\astarted\x18\n" +
 	" \x01(\rH\x00R\astarted\x126\n" +
 	"\tconnected\x18\x14 \x01(\v2\x16.sealbox.channel.EmptyH\x00R\tconnected\x12%\n" +
-	"\rrestart_clock\x18\x0f \x01(\x04H\x00R\frestartClock\x12.\n" +
+	"\rrestart_clock\x18\x0f \x01(\x04H\x00R\frestartClock\x12#\n" +
+	"\ftool_waiting\x182 \x01(\bH\x00R\vtoolWaiting\x12!\n" +
+	"\vtool_answer\x183 \x01(\fH\x00R\n" +
+	"toolAnswer\x12.\n" +
 	"\x05ready\x18\v \x01(\v2\x16.sealbox.channel.ReadyH\x00R\x05ready\x12.\n" +
 	"\x05ended\x18\f \x01(\v2\x16.sealbox.channel.EndedH\x00R\x05ended\x12,\n" +
 	"\x04done\x18\r \x01(\v2\x16.sealbox.channel.EmptyH\x00R\x04done\x12=\n" +
@@ -2561,13 +2608,15 @@ const file_channel_proto_rawDesc = "" +
 	"\x05Write\x12\x18\n" +
 	"\achanges\x18\x01 \x01(\x04R\achanges\"\x1a\n" +
 	"\x04Save\x12\x12\n" +
-	"\x04last\x18\x01 \x01(\bR\x04last\"\x91\x01\n" +
+	"\x04last\x18\x01 \x01(\bR\x04last\"\xb3\x01\n" +
 	"\x04Exec\x12/\n" +
 	"\x06limits\x18\x01 \x01(\v2\x17.sealbox.channel.LimitsR\x06limits\x12\x12\n" +
 	"\x04size\x18\x02 \x01(\x04R\x04size\x12\x1d\n" +
 	"\n" +
 	"keep_state\x18\x03 \x01(\bR\tkeepState\x12%\n" +
-	"\x0edialogue_bytes\x18\x04 \x01(\x04R\rdialogueBytes\" \n" +
+	"\x0edialogue_bytes\x18\x04 \x01(\x04R\rdialogueBytes\x12 \n" +
+	"\ftool_wait_ns\x182 \x01(\x04R\n" +
+	"toolWaitNs\" \n" +
 	"\x06Freeze\x12\x16\n" +
 	"\x06frozen\x18\x01 \x01(\bR\x06frozen\"7\n" +
 	"\bRestrain\x12\x17\n" +
@@ -2645,14 +2694,15 @@ const file_channel_proto_rawDesc = "" +
 	"\x04Pipe\x12\x0f\n" +
 	"\vPIPE_STDOUT\x10\x00\x12\x0f\n" +
 	"\vPIPE_STDERR\x10\x01\x12\x0f\n" +
-	"\vPIPE_REPORT\x10\x02*o\n" +
+	"\vPIPE_REPORT\x10\x02*\x83\x01\n" +
 	"\x04Stop\x12\r\n" +
 	"\tSTOP_NONE\x10\x00\x12\x10\n" +
 	"\fSTOP_TIMEOUT\x10\x01\x12\f\n" +
 	"\bSTOP_CPU\x10\x02\x12\x0f\n" +
 	"\vSTOP_MEMORY\x10\x03\x12\x0f\n" +
 	"\vSTOP_CANCEL\x10\x04\x12\x16\n" +
-	"\x12STOP_SERVER_MEMORY\x10\x05*\xc0\x01\n" +
+	"\x12STOP_SERVER_MEMORY\x10\x05\x12\x12\n" +
+	"\x0eSTOP_TOOL_WAIT\x102*\xc0\x01\n" +
 	"\x06Reason\x12\x13\n" +
 	"\x0fREASON_INTERNAL\x10\x00\x12\x13\n" +
 	"\x0fREASON_NO_SPACE\x10\x01\x12\x13\n" +
@@ -2773,6 +2823,8 @@ func file_channel_proto_init() {
 		(*Frame_Started)(nil),
 		(*Frame_Connected)(nil),
 		(*Frame_RestartClock)(nil),
+		(*Frame_ToolWaiting)(nil),
+		(*Frame_ToolAnswer)(nil),
 		(*Frame_Ready)(nil),
 		(*Frame_Ended)(nil),
 		(*Frame_Done)(nil),

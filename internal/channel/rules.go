@@ -28,7 +28,7 @@ type rule struct {
 }
 
 // rules says who may open which kind of stream, and when. Anything else ends
-// the channel. A box may only ask for the way out. A guest asks for its saved variables in its
+// the channel. A box may only ask for the way out. A guest asks for its saved variables or a tool in its
 // report, and the server answers on the same stream if the call is a dialogue.
 var rules = map[reflect.Type]rule{
 	reflect.TypeFor[*Request_Setup]():    {Server, fresh},

@@ -39,7 +39,9 @@ func (f *requestFlags) add(cmd *cobra.Command) {
 	flags.StringVar(&f.nonce, "nonce", "", "put this `NONCE` in the receipt")
 	f.limits = limitFlags{}
 	for _, l := range limits.All {
-		f.limits.add(flags, l, l.Flag, "limit the "+l.About, l.Default, true)
+		if l.Flag != "" {
+			f.limits.add(flags, l, l.Flag, "limit the "+l.About, l.Default, true)
+		}
 	}
 }
 

@@ -121,6 +121,9 @@ func (x *execution) unpack(r *client.Request, settings sandbox.Settings) (err er
 	if err := config.Bounds.check(r, g); err != nil {
 		return err
 	}
+	if err := x.offerTools(r.Tools); err != nil {
+		return err
+	}
 	if g.Cwd, err = sandbox.ParseCwd(r.Cwd); err != nil {
 		return err
 	}

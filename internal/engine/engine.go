@@ -191,24 +191,32 @@ func (e *Engine) route(ctx context.Context, holder string) error {
 // Cancel ends an owner's call, whose result then says so. It does nothing to
 // one that has already ended.
 func (e *Engine) Cancel(ctx context.Context, who Principal, execution string) error {
+	x, err := e.running(ctx, who, execution)
+	if x != nil {
+		x.cancel(context.Canceled)
+	}
+	return err
+}
+
+// running returns an owner's call, or nil if that has ended. For one on another replica it returns route's error.
+func (e *Engine) running(ctx context.Context, who Principal, execution string) (*execution, error) {
 	e.mu.Lock()
 	x := e.calls[execution]
 	e.mu.Unlock()
 	if x != nil && x.call.Principal.Owner == who.Owner {
-		x.cancel(context.Canceled)
-		return nil
+		return x, nil
 	}
 	if e.config.Store != nil {
 		running, err := e.config.Store.Running(ctx, execution)
 		if err == nil && running.Owner == who.Owner {
-			return e.route(ctx, running.Holder) // if its holder is gone, so is the call
+			return nil, e.route(ctx, running.Holder) // if its holder is gone, so is the call
 		}
 		if err != nil && !errors.Is(err, store.ErrNotFound) {
-			return problem.Explain(err)
+			return nil, problem.Explain(err)
 		}
 		if _, err = e.ExecutionReceipt(ctx, who, execution); err == nil || problem.Of(err).Code != client.CodeNotFound {
-			return err
+			return nil, err
 		}
 	}
-	return problem.NotFound(nil, "there is no such execution")
+	return nil, problem.NotFound(nil, "there is no such execution")
 }

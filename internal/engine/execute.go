@@ -17,6 +17,7 @@ import (
 	"github.com/sealbox-dev/sealbox/internal/problem"
 	"github.com/sealbox-dev/sealbox/internal/sandbox"
 	"github.com/sealbox-dev/sealbox/internal/store"
+	"github.com/sealbox-dev/sealbox/internal/tools"
 	"github.com/sealbox-dev/sealbox/receipt"
 )
 
@@ -24,6 +25,9 @@ import (
 // receipt is in the ledger; an error is sealbox's own failure or refusal.
 // Ending ctx cancels the call, which has a result too if it had started.
 func (e *Engine) Execute(ctx context.Context, call Call) (*client.Result, error) {
+	if err := checkToolsCall(&call); err != nil {
+		return nil, err
+	}
 	if call.Events != nil {
 		return e.streamed(ctx, &call)
 	}
@@ -69,6 +73,7 @@ type execution struct {
 	claim   *store.Answer    // nil without an idempotency key
 	sandbox *sandbox.Sandbox // nil in a one-shot
 	beside  bool             // it starts a process, and so does not wait for the sandbox's turn
+	tools   *tools.Broker    // nil unless the caller offers any
 	cancel  context.CancelCauseFunc
 
 	// The policy judges, the receipt names and the box is sent these same bytes.
@@ -167,7 +172,9 @@ func (x *execution) run(ctx context.Context) (result *client.Result, err error) 
 	x.seen.Started = time.Now()
 	x.output.begin(x.job.ID, x.job.Asked.Limits.OutputBytes)
 	x.guest.Variables = x.withNetworkVariables()
+	disconnect := x.connectTools(ctx)
 	outcome, err := run.Exec(ctx, x.guest, &x.output)
+	disconnect(run)
 	if x.seen.Ended = time.Now(); err == nil {
 		meter.take(x.output.resultBytes())
 	}

@@ -23,7 +23,7 @@ func (x *execution) judge(ctx context.Context) error {
 	in := policy.Input{
 		Kind: policy.KindExecution, Language: string(g.Language), Code: string(g.Code),
 		Filename: g.Name, Args: g.Argv, Stdin: g.Stdin, Env: g.Variables,
-		Allow: x.job.Network.Rules().Strings(), Secrets: x.job.Network.Secrets,
+		Allow: x.job.Network.Rules().Strings(), Secrets: x.job.Network.Secrets, Tools: x.job.Asked.Tools,
 	}
 	for _, file := range x.job.Inputs {
 		in.Files = append(in.Files, policy.File{

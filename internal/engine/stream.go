@@ -14,6 +14,8 @@ type Event struct {
 	ID      string        // the execution's
 	Data    []byte        // of stdout or stderr; a UTF-8 character is never split over two events
 	Display client.Bundle // neither this nor Data may be changed
+
+	ToolCall client.ToolCall // of a client.EventToolCall
 }
 
 // maxPending bounds the order kept for a slow reader. Past it, what follows is

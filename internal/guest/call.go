@@ -25,6 +25,7 @@
 //	node_file                  a list of NAME=SOURCE
 //	memory_mib                 a number, in decimal
 //	name_variables             a flag
+//	tools                      JSON
 //
 // The orchestrator puts the whole call's length, in eight bytes, before it.
 //
@@ -39,7 +40,7 @@
 //	E  the code reached its end
 //	L  a variable that was lost: name, reason
 //
-// saved.go has the records with which a guest loads and saves variables.
+// saved.go has the records with which a guest loads and saves variables, and tools.go that with which it calls a tool.
 package guest
 
 import (
@@ -98,6 +99,8 @@ type Call struct {
 	Saved *Saved
 	// Node is set if the language uses it.
 	Node *Node
+	// Tools is set if the caller offers any.
+	Tools *Tools
 }
 
 // Node is what a guest needs in order to start Node.js.
@@ -153,6 +156,9 @@ func (c Call) Encode() []byte {
 	}
 	if c.Saved != nil {
 		c.Saved.encode(&h)
+	}
+	if c.Tools != nil {
+		c.Tools.encode(&h)
 	}
 	if c.Node != nil {
 		h.text("node", c.Node.Path)

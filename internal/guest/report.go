@@ -66,6 +66,8 @@ type Reader struct {
 	OnDisplay func(Bundle)
 	// Keeper is set for a call that may load and save variables.
 	Keeper Keeper
+	// OnToolCall is set for a call with tools. If it returns false, the report ends there.
+	OnToolCall func(ToolCall) bool
 	// Room, if set, is asked for the memory that reading on will take. If it has none, the report ends there.
 	Room func(bytes int64) bool
 
@@ -151,6 +153,8 @@ func (r *Reader) record(kind byte, body []byte) bool {
 		r.report.Ended = true
 	case kind == 'L' && len(fields) == 2:
 		r.lose(fields[0], fields[1])
+	case kind == 'O' && len(fields) == 3:
+		return r.toolRecord(fields, recordHead+len(body))
 	default:
 		return r.savedRecord(kind, fields)
 	}

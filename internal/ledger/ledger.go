@@ -59,6 +59,7 @@ func (n *Entry) Failure(cause error) *Entry {
 	seen.Backend, seen.Protections, seen.Environment = n.Observed.Backend, n.Observed.Protections, n.Observed.Environment
 	seen.Started, seen.Reason = n.Observed.Started, problem.Explain(cause).Problem.Code
 	seen.Network = n.Observed.Network
+	seen.ToolCalls = n.Observed.ToolCalls
 	return failure
 }
 

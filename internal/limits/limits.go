@@ -21,7 +21,7 @@ type Limit struct {
 	most float64 // past it, the limit would overflow as nanoseconds or bytes
 
 	Unit Unit
-	// Flag is its name for `sealbox run`, and Setting for `sealbox serve`. About is for their help.
+	// Flag is its name for `sealbox run`, if it applies there, and Setting for `sealbox serve`. About is for their help.
 	Flag, Setting, About string
 	// Advice is for a user whose call hit it, and is followed by "with --flag".
 	Advice string
@@ -62,6 +62,9 @@ var All = []Limit{{
 }, {
 	Name: "output_bytes", Unit: Bytes, Default: 8 << 20, Max: 64 << 20, most: 1 << 52,
 	Flag: "max-output", Setting: "output", About: "size of stdout, and of stderr",
+}, {
+	Name: "tool_wait_seconds", Unit: Seconds, Default: 300, Max: 3600, most: 1e9,
+	Setting: "tool-wait", About: "time for which a call waits for its caller's tools",
 }}
 
 func each(value func(Limit) float64) (all client.Limits) {

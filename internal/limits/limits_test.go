@@ -17,7 +17,7 @@ func TestTheTableHasEveryLimit(t *testing.T) {
 	if slices.Sort(listed); !slices.Equal(listed, slices.Sorted(receipt.LimitNames())) {
 		t.Errorf("the table has %v", listed)
 	}
-	want := client.Limits{TimeoutSeconds: 0.5, MemoryMiB: 1024, Processes: 3, WorkspaceMiB: 1024, WorkspaceEntries: 250_000, OutputBytes: 8 << 20}
+	want := client.Limits{TimeoutSeconds: 0.5, MemoryMiB: 1024, Processes: 3, WorkspaceMiB: 1024, WorkspaceEntries: 250_000, OutputBytes: 8 << 20, ToolWaitSeconds: 300}
 	if got := Fill(client.Limits{TimeoutSeconds: 0.5, Processes: 3}, Defaults()); got != want {
 		t.Errorf("got %+v", got)
 	}

@@ -29,6 +29,7 @@ type Input struct {
 	Files    []File
 	Allow    []string // the rules of its way out
 	Secrets  []string // by name
+	Tools    []string // their names
 
 	Tenant      string
 	Subject     string

@@ -52,6 +52,7 @@ var variables = map[string]struct {
 	"files":       {cel.ListType(fileType), func(f *facts) any { return f.uploads() }},
 	"allow":       {cel.ListType(cel.StringType), func(f *facts) any { return f.Allow }},
 	"secrets":     {cel.ListType(cel.StringType), func(f *facts) any { return f.Secrets }},
+	"tools":       {cel.ListType(cel.StringType), func(f *facts) any { return f.Tools }},
 	"tenant":      {cel.StringType, func(f *facts) any { return f.Tenant }},
 	"subject":     {cel.StringType, func(f *facts) any { return f.Subject }},
 	"state":       {cel.StringType, func(f *facts) any { return f.State }},

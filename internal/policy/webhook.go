@@ -120,7 +120,7 @@ func spool(seen *facts, policyDigest string) (io.ReadCloser, int64, error) {
 		"version": 1, "policy_sha256": policyDigest, "kind": seen.Kind,
 		"tenant": seen.Tenant, "subject": seen.Subject, "state": seen.State, "environment": seen.Environment,
 		"language": seen.Language, "code": seen.Code, "imports": seen.imports(),
-		"filename": seen.Filename, "args": append([]string{}, seen.Args...),
+		"filename": seen.Filename, "args": append([]string{}, seen.Args...), "tools": append([]string{}, seen.Tools...),
 		"stdin_base64": base64.StdEncoding.EncodeToString(seen.Stdin), "env": orEmpty(seen.Env),
 		"allow": append([]string{}, seen.Allow...), "secrets": append([]string{}, seen.Secrets...),
 	})

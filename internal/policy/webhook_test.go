@@ -34,7 +34,7 @@ func TestWebhookSeesTheWholeCall(t *testing.T) {
 	}
 	in := Input{
 		Language: "python", Code: `import a # "`, Stdin: []byte{0xff}, Files: []File{file(`"a`, "1"), file("b", "")},
-		Tenant: "t", Subject: "s", State: "none", Environment: "default",
+		Tenant: "t", Subject: "s", State: "none", Environment: "default", Tools: []string{"search"},
 	}
 	if got := policy.Judge(t.Context(), in); !got.Allowed || got.Digest != policy.Digest() {
 		t.Fatalf("%+v", got)
@@ -43,7 +43,7 @@ func TestWebhookSeesTheWholeCall(t *testing.T) {
 		"version": 1.0, "policy_sha256": policy.Digest(), "kind": "execution", "tenant": "t", "subject": "s", "state": "none",
 		"environment": "default", "language": "python", "code": in.Code, "imports": []any{"a"},
 		"filename": "", "args": []any{}, "stdin_base64": "/w==", "env": map[string]any{},
-		"allow": []any{}, "secrets": []any{},
+		"allow": []any{}, "secrets": []any{}, "tools": []any{"search"},
 		"files": []any{
 			map[string]any{"path": `"a`, "size": 1.0, "sha256": in.Files[0].SHA256, "content_base64": "MQ=="},
 			map[string]any{"path": "b", "size": 0.0, "sha256": in.Files[1].SHA256, "content_base64": ""},

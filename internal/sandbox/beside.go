@@ -32,7 +32,7 @@ func (s *Sandbox) visit(ctx context.Context, f func() error) error {
 // execLending is exec, with the turn lent from when the call is on its way.
 func (k *keptRun) execLending(ctx context.Context, call guest.Call, out Output) (box.Outcome, error) {
 	s, reclaim := k.s, func() {}
-	how := box.Call{Limits: k.limits, KeepState: s.is(live)}
+	how := box.Call{Limits: k.limits, KeepState: s.is(live), Dialogue: k.Dialogue}
 	if !s.shared() {
 		how.Sent = func() {
 			s.cell.Store(k)

@@ -81,7 +81,7 @@ func (o *oneShot) stage(ctx context.Context) error {
 
 func (o *oneShot) Exec(ctx context.Context, call guest.Call, out Output) (box.Outcome, error) {
 	o.gateway.Permit(o.Network.Rules())
-	outcome, err := o.exec(ctx, call, box.Call{Limits: o.Asked.Limits}, out)
+	outcome, err := o.exec(ctx, call, box.Call{Limits: o.Asked.Limits, Dialogue: o.Dialogue}, out)
 	o.takeContacts(o.gateway)
 	o.lease.End(err)
 	return outcome, err

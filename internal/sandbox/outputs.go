@@ -104,6 +104,8 @@ func Stopped(why box.Stop) (status client.Status, limit string) {
 		return client.StatusTimeout, "timeout_seconds"
 	case box.StopCPU:
 		return client.StatusTimeout, "cpu_seconds"
+	case box.StopToolWait:
+		return client.StatusTimeout, "tool_wait_seconds"
 	case box.StopMemory:
 		return client.StatusOutOfMemory, "memory_mib"
 	case box.StopServerMemory:

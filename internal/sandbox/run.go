@@ -31,6 +31,9 @@ type Job struct {
 	Saves        bool // it is a cell in state variables
 	Streamed     bool // its caller learns its id, and may cancel it through another server
 
+	// Dialogue is about the caller's tools, if it offers any.
+	Dialogue *box.Dialogue
+
 	InlineBytes int64 // of output files to return with their content; negative for none
 	// Room, if set, reports whether the server has memory for so many more bytes of the call's result.
 	Room func(bytes int64) bool
@@ -50,6 +53,8 @@ type Output interface {
 // ledger whatever happens: call Exec, then Commit, and Fail if either fails.
 type Run interface {
 	Exec(ctx context.Context, call guest.Call, out Output) (box.Outcome, error)
+	// Observed is that of the entry, for what a failure must record too.
+	Observed() *receipt.Observed
 	// Commit has conclude complete the entry, and stores that with all that the call changed.
 	Commit(ctx context.Context, conclude func(*ledger.Entry, *Outputs)) (receipt.Envelope, error)
 	// Fail records that the call has no result, and returns the error for its caller.
@@ -101,7 +106,12 @@ func (r *run) mark(ctx context.Context, keep time.Duration) error {
 		return nil
 	}
 	r.entry.With.Finished = r.ID
-	return r.registry.Ledger.Mark(ctx, r.entry, time.Now().Add(r.Asked.Limits.Timeout()+time.Hour+keep))
+	return r.registry.Ledger.Mark(ctx, r.entry, time.Now().Add(r.Asked.Limits.Timeout()+r.Asked.Limits.ToolWait()+time.Hour+keep))
+}
+
+func (r *run) Observed() *receipt.Observed {
+	r.finish()
+	return &r.entry.Observed
 }
 
 // finish makes the entry safe to complete.
@@ -127,7 +137,7 @@ func (r *run) exec(ctx context.Context, call guest.Call, how box.Call, out Outpu
 		var cancel func()
 		ctx, cancel = context.WithCancel(ctx)
 		defer func() { cancel(); err = cmp.Or(k.close(), err) }()
-		call.Saved, how.Dialogue, out.Reports().Keeper = &k.told, k.dialogue(cancel), k
+		call.Saved, how.Dialogue, out.Reports().Keeper = &k.told, k.dialogue(cancel).Beside(how.Dialogue), k
 	}
 	how.Payload = call.Encode()
 	outcome, err := r.lease.Exec(ctx, how, sink{out, &r.changes})

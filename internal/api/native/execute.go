@@ -55,6 +55,8 @@ func eventData(event engine.Event) any {
 		return client.Started{ID: event.ID}
 	case event.Type == client.EventDisplay:
 		return event.Display
+	case event.Type == client.EventToolCall:
+		return event.ToolCall
 	case utf8.Valid(event.Data):
 		return client.Chunk{Text: string(event.Data)}
 	}
@@ -63,4 +65,8 @@ func eventData(event engine.Event) any {
 
 func cancel(x *exchange, _ *nothing) (nothing, error) {
 	return nothing{}, x.Engine.Cancel(x.r.Context(), x.Principal, x.id())
+}
+
+func answerTool(x *exchange, result *client.ToolResult) (nothing, error) {
+	return nothing{}, x.Engine.AnswerTool(x.r.Context(), x.Principal, x.id(), *result)
 }

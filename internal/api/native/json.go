@@ -97,6 +97,9 @@ func kindName(t reflect.Type) string {
 
 // checkFields holds an outline against the type that its JSON was decoded into.
 func checkFields(outline any, t reflect.Type, path string) error {
+	if t == reflect.TypeFor[json.RawMessage]() {
+		return nil
+	}
 	switch outline := outline.(type) {
 	case json.Number:
 		// To the types zero means the default, which whoever writes 0 does not expect.

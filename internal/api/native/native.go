@@ -32,6 +32,7 @@ func operations() []operation {
 	return []operation{
 		define(post, "/executions", "execute", "Run code in a fresh sandbox", execute, executes, idempotent),
 		define(post, "/executions/{id}/cancel", "cancelExecution", "End an execution; its result says so", cancel),
+		define(post, "/executions/{id}/tool_results", "answerToolCall", "Answer a running execution's call of a tool", answerTool, carriesCode),
 		define(get, "/executions/{id}/receipt", "getExecutionReceipt", "Get a past execution's receipt", executionReceipt),
 		define(get, "/receipts/{id}", "getReceipt", "Get a receipt by its id", receiptByID),
 

@@ -89,12 +89,13 @@ func (op operation) describeBody(types schemas, t reflect.Type, request bool) ob
 
 var (
 	executionEvents = map[string]reflect.Type{
-		client.EventStarted: reflect.TypeFor[client.Started](),
-		client.EventStdout:  reflect.TypeFor[client.Chunk](),
-		client.EventStderr:  reflect.TypeFor[client.Chunk](),
-		client.EventDisplay: reflect.TypeFor[client.Bundle](),
-		client.EventResult:  reflect.TypeFor[client.Result](),
-		client.EventProblem: reflect.TypeFor[client.Problem](),
+		client.EventStarted:  reflect.TypeFor[client.Started](),
+		client.EventStdout:   reflect.TypeFor[client.Chunk](),
+		client.EventStderr:   reflect.TypeFor[client.Chunk](),
+		client.EventDisplay:  reflect.TypeFor[client.Bundle](),
+		client.EventToolCall: reflect.TypeFor[client.ToolCall](),
+		client.EventResult:   reflect.TypeFor[client.Result](),
+		client.EventProblem:  reflect.TypeFor[client.Problem](),
 	}
 	watchEvents = map[string]reflect.Type{
 		client.EventStarted: reflect.TypeFor[map[string]string](),

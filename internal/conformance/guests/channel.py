@@ -9,9 +9,9 @@ from collections.abc import Iterator
 
 from common import descriptors, listing, opens, other_pids, other_processes, syscall, works
 
-# Its standard streams, and the pipes of its call, its report and a cell's marker.
-OWN_DESCRIPTORS = (0, 1, 2, 3, 4, 7)
-COPIES = {5: 1, 6: 2}  # A cell keeps these of its stdout and stderr.
+# Its standard streams, and the pipes of its call, its report, its tools' answers and a cell's marker.
+OWN_DESCRIPTORS = (0, 1, 2, 3, 4, 6, 7)
+COPIES = {5: 1, 8: 2}  # A cell keeps these of its stdout and stderr.
 PTRACE_SEIZE = 0x4206
 
 

@@ -50,6 +50,7 @@ type call struct {
 
 	dialogueBytes uint64        // see channel.Exec
 	newClock      atomic.Uint64 // nanoseconds that the server has given the call, until check takes them
+	toolWait      toolWait
 
 	phase    phase
 	deadline time.Time // of this phase
@@ -72,6 +73,7 @@ func (c *call) run() (*channel.Ended, error) {
 	c.cpuLimit = c.limits.CpuNs
 	c.started, c.cpuStart, c.oldPeak = time.Now(), p.cpu(), p.cgroupPeak()
 	c.deadline = c.started.Add(time.Duration(c.limits.TimeoutNs))
+	c.toolWait.limit, c.toolWait.lookedAt = time.Duration(c.request.Request.GetExec().GetToolWaitNs()), c.started
 	if c.request.Cancelled() && c.sandbox.cells() {
 		c.ended.Stop = channel.Stop_STOP_CANCEL
 		return c.ended, nil
@@ -80,11 +82,11 @@ func (c *call) run() (*channel.Ended, error) {
 		p.limitsHit() // what they have run into is not this call's
 	}
 	if c.dialogueBytes > 0 {
-		pipe, err := c.converse()
+		end, err := c.converse()
 		if err != nil {
 			return nil, err
 		}
-		defer pipe.Close()
+		defer end()
 	}
 	switch err := p.limit(c.limits); {
 	case errors.Is(err, cgroup.ErrInUse):
@@ -204,15 +206,19 @@ func (c *call) adopt() {
 // check applies the limits that no descriptor announces.
 func (c *call) check() {
 	if left := c.newClock.Swap(0); left > 0 && c.phase == running {
-		c.deadline, c.cpuLimit = time.Now().Add(time.Duration(left)), c.ended.CpuNs+left
+		c.deadline, c.cpuLimit, c.toolWait.limit = time.Now().Add(time.Duration(left)), c.ended.CpuNs+left, 0
 	}
 	c.obey()
-	late := !time.Now().Before(c.deadline)
 	used := c.guest.init.sample(c.limits.MemoryBytes)
 	memory := max(used.memory, c.guest.init.charged())
 	c.ended.PeakMemoryBytes = max(c.ended.PeakMemoryBytes, memory)
 	c.ended.ProcessesHit = c.ended.ProcessesHit || used.tasks > c.limits.Processes
 	c.noteCPU(used.cpu - c.cpuStart)
+	now := time.Now()
+	if c.phase == running {
+		c.deadline = c.deadline.Add(c.toolWait.look(time.Duration(c.ended.CpuNs)))
+	}
+	late := !now.Before(c.deadline)
 	c.sandbox.limitProcesses(used.cpu)
 	full := c.sandbox.volume.fullness()
 	c.noteFullness(full) // the code may clear up after a write has failed
@@ -231,6 +237,8 @@ func (c *call) check() {
 		c.stop(channel.Stop_STOP_TIMEOUT)
 	case c.phase == running && c.ended.CpuNs > c.cpuLimit:
 		c.stop(channel.Stop_STOP_CPU)
+	case c.phase == running && c.toolWait.overdue():
+		c.stop(channel.Stop_STOP_TOOL_WAIT)
 	case c.phase == interrupted && late:
 		c.killInterpreter()
 	case c.phase == interrupted && !c.insisted && time.Until(c.deadline) < interruptGrace/2:

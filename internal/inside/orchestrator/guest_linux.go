@@ -3,6 +3,7 @@ package orchestrator
 import (
 	"errors"
 	"fmt"
+	"os"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -17,6 +18,7 @@ type guest struct {
 
 	streams [3]int // by channel.Pipe
 	call    int
+	answers int // to its calls of tools
 	marker  int // in a memory sandbox
 	calls   uint32
 
@@ -80,13 +82,16 @@ func (g *guest) fork(want spawning) error {
 		}
 		theirs = append(theirs, fd)
 	}
-	if b.platform.private() {
-		mount, err := g.workspaceMount(want)
-		if err != nil {
-			return err
-		}
-		theirs = append(theirs, mount)
+	mount, err := g.workspaceMount(want)
+	if err != nil {
+		return err
 	}
+	theirs = append(theirs, mount)
+	answers, err := g.pipe(&g.answers)
+	if err != nil {
+		return err
+	}
+	theirs = append(theirs, answers)
 	kind := byte(forkScript)
 	if want.cells {
 		fd, err := g.pipe(&g.marker)
@@ -146,7 +151,7 @@ func (g *guest) pipe(ours *int) (theirs int, err error) {
 	if *ours, theirs, err = newPipe(); err != nil {
 		return 0, err
 	}
-	if ours == &g.call {
+	if ours == &g.call || ours == &g.answers {
 		*ours, theirs = theirs, *ours
 	} else {
 		err = g.init.poller.add(*ours, unix.EPOLLIN)
@@ -158,8 +163,12 @@ func (g *guest) pipe(ours *int) (theirs int, err error) {
 	return theirs, nil
 }
 
-// workspaceMount returns a detached mount for the guest to attach.
+// workspaceMount returns a detached mount for the guest to attach. Where guests attach none
+// it returns a filler, so that the descriptors after it have the same numbers everywhere.
 func (g *guest) workspaceMount(want spawning) (int, error) {
+	if !g.init.platform().private() {
+		return unix.Open(os.DevNull, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	}
 	if want.volume != nil {
 		return unix.OpenTree(want.volume.mount, "", unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_EMPTY_PATH)
 	}
@@ -234,7 +243,7 @@ func (g *guest) disturbed() bool {
 
 // closePipes leaves init as it was before this guest.
 func (g *guest) closePipes() {
-	closeAll(g.streams[0], g.streams[1], g.streams[2], g.call, g.marker)
+	closeAll(g.streams[0], g.streams[1], g.streams[2], g.call, g.answers, g.marker)
 	g.init.releaseMounts()
 	g.egress.close()
 }

@@ -2,8 +2,6 @@ package orchestrator
 
 import (
 	"errors"
-	"fmt"
-	"os"
 	"slices"
 	"sync"
 
@@ -42,26 +40,6 @@ func (c *call) feed() {
 	} else if !c.polling {
 		c.polling = c.guest.init.poller.add(c.guest.call, unix.EPOLLOUT) == nil
 	}
-}
-
-// converse passes on what the server says during the call, until the pipe that it returns is closed.
-func (c *call) converse() (*os.File, error) {
-	fd, err := duplicate(c.guest.call)
-	if err != nil {
-		return nil, fmt.Errorf("opening the way to the guest: %w", err)
-	}
-	pipe, err := pollable(fd, "call")
-	go func() {
-		for failed := err; failed == nil; {
-			var frame *channel.Frame
-			if frame, failed = c.request.Receive(); frame.GetRestartClock() > 0 {
-				c.newClock.Store(frame.GetRestartClock())
-			} else if failed == nil {
-				_, failed = pipe.Write(frame.GetData())
-			}
-		}
-	}()
-	return pipe, err
 }
 
 func (c *call) stopFeeding() {

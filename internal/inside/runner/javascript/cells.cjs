@@ -32,7 +32,7 @@ let mayHaveStopped = false;
 
 async function run(request) {
   const cell = (running = { ...request, takeBack() {} });
-  if (!mayHaveStopped) requests.unref(); // So that the event loop runs dry if the cell can never end.
+  keepAlive(false);
   let outcome;
   try {
     outcome = interrupter.isInterrupted(cell.number) ? { error: INTERRUPTED } : await evaluate(cell);
@@ -43,8 +43,19 @@ async function run(request) {
   if (running === cell) finish(outcome);
 }
 
+/** Unless a tool's answer is due, the event loop is to run dry if the cell can never end. */
+function keepAlive(isWaiting) {
+  if (isWaiting || mayHaveStopped) requests.ref();
+  else requests.unref();
+}
+
+function sendToolCall(...fields) {
+  surroundings.writeAll(replyFd, Buffer.from(`${fields.join(" ")}\n`));
+}
+
 async function evaluate(cell) {
   surroundings.enter(cell);
+  if (cell.tools) cell.offered = require("./tools.cjs").offer(cell.tools, sendToolCall, keepAlive);
   const { name, code } = cell;
   const parts = rewrite(cell.typescript ? stripTypes(code, name) : code, name);
   const options = { filename: name, lineOffset: -1, importModuleDynamically: (specifier, _, attributes) => modules.load(specifier, attributes) };
@@ -88,6 +99,7 @@ function finish(outcome) {
   interrupter.end(cell.number);
   running = null;
   cell.takeBack();
+  cell.offered?.withdraw();
   if (cell.uncaught && outcome.error) warn(cell.uncaught);
   const exit = Number(process.exitCode ?? 0) || undefined;
   process.exitCode = undefined;
@@ -132,4 +144,4 @@ process.on("uncaughtException", onUncaught);
 process.on("beforeExit", onDrained);
 surroundings.takeStreams();
 modules.offer();
-createInterface(requests).on("line", (line) => run(parse(line)));
+createInterface(requests).on("line", (line) => (line.startsWith("{") ? run(parse(line)) : running?.offered?.hear(line)));

@@ -29,5 +29,6 @@ function write(kind, texts) {
 module.exports = {
   end: () => write("E", []),
   exception: (parts) => write("X", parts),
+  toolCall: (...fields) => write("O", fields),
   lose: (name, reason) => write("L", [name, reason]),
 };

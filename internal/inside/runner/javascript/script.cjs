@@ -9,6 +9,8 @@ const vm = require("node:vm");
 const { isMainThread } = require("node:worker_threads");
 
 const SETTINGS = `${__dirname}/shared.json`;
+const TOOLS = `${__dirname}/tools.json`;
+const ANSWERS_FD = 6;
 const STICKY = 0o1000;
 const NOT_KEPT = "JavaScript variables cannot be saved: they last from call to call only in state memory";
 
@@ -27,6 +29,7 @@ function main(file) {
     Module.runMain = require("./syntax.cjs").refuseTypeScript;
     return;
   }
+  if (fs.existsSync(TOOLS)) offerTools();
   if (shared?.namesLost) nameVariables(source, typescript);
   const detectsModules = "require_module" in process.features;
   const mayNeedHelp = !detectsModules || /\b(require\s*[(.]|__dirname|__filename)/.test(source);
@@ -48,6 +51,14 @@ function reportEnding() {
   });
   process.on("beforeExit", () => (drained = true));
   process.on("exit", (code) => drained && code === 0 && report.end());
+}
+
+/** The script goes on for as long as an answer is due. */
+function offerTools() {
+  const answers = new (require("node:net").Socket)({ fd: ANSWERS_FD, writable: false }).unref();
+  const onWaiting = (isWaiting) => (isWaiting ? answers.ref() : answers.unref());
+  const tools = require("./tools.cjs").offer(JSON.parse(fs.readFileSync(TOOLS, "utf8")), require("./report.cjs").toolCall, onWaiting);
+  require("node:readline").createInterface(answers).on("line", tools.hear);
 }
 
 /** In state variables, names what a Python cell would have saved. */

@@ -7,5 +7,5 @@ import "embed"
 
 // Files holds the package _sealbox.
 //
-//go:embed _sealbox/*.py _sealbox/saved/*.py _sealbox/node/*.py
+//go:embed _sealbox/*.py _sealbox/saved/*.py _sealbox/node/*.py _sealbox/tools/*.py
 var Files embed.FS

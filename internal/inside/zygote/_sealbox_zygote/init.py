@@ -40,9 +40,10 @@ COMMAND = _struct.Struct("<cBxxIQI")
 PROBE, KEPT, USER_HOME, NETWORK = 1, 2, 4, 8
 
 # With all below it closed, the descriptors for a guest arrive as 1, 2, 3 and
-# so on: stdout, stderr, call, report, then the workspace, the marker pipe and the order for a network.
+# so on: stdout, stderr, call, report, the workspace or a filler, the answers of tools,
+# then any marker pipe, and any order for a network.
 CONTROL_FD = 8
-CALL_FD, REPORT_FD, MARKER_FD = 3, 4, 7
+CALL_FD, REPORT_FD, ANSWERS_FD, MARKER_FD = 3, 4, 6, 7
 
 # The kernel writes a guest's ending here and it is wiped once sent. No Python
 # object ever holds it, so the next guest inherits no trace of it.
@@ -106,12 +107,11 @@ def serve(control: _socket.socket, walls: Walls) -> bytes | None:
         if walls.pid and (pid or os.getpid()) != expected:
             return None
         if pid == 0:
-            become_guest(control, walls, guest, fds[-1] if kind == b"C" else None, bool(flags & PROBE))
+            become_guest(control, walls, guest, kind == b"C", bool(flags & PROBE))
             return bytes(kind)
-        if walls.mount:
-            os.close(fds.pop(WORKSPACE_FD - 1))
+        os.close(fds.pop(WORKSPACE_FD - 1))
         if kind == b"C":
-            return attend_cells(control, walls, pid, fds[-1])
+            return attend_cells(control, walls, pid)
         if guest.network_fd:
             os.close(guest.network_fd)
         while (alone := reap(control, pid, 0, reusable=walls.pid)) is None:
@@ -122,23 +122,18 @@ def serve(control: _socket.socket, walls: Walls) -> bytes | None:
             os.close(fd)
 
 
-def become_guest(control: _socket.socket, walls: Walls, guest: Guest, marker_fd: int | None, probe: bool) -> None:
+def become_guest(control: _socket.socket, walls: Walls, guest: Guest, cells: bool, probe: bool) -> None:
     if probe:
         from .probe import Probe
 
         prober = Probe(walls)
-    if marker_fd is None:
+    if not cells:
         take_steps(walls.sandbox_steps, walls, guest)
-    if walls.mount:
-        os.close(WORKSPACE_FD)
+    os.close(WORKSPACE_FD)
     take_steps(walls.process_steps, walls, guest)
-    os.set_inheritable(CALL_FD, False)
-    os.set_inheritable(REPORT_FD, False)
-    if marker_fd is not None:
-        os.dup2(marker_fd, MARKER_FD, inheritable=False)
-        os.close(marker_fd)
+    keep_from_children(cells)
     greeting = b"R" + " ".join(prober.standing()).encode() if probe else b"R"
-    if walls.mount and marker_fd is None:
+    if walls.mount and not cells:
         # The last holder of a mount namespace waits while it is taken apart. That is not to delay the reply.
         mounts = os.open("/proc/self/ns/mnt", os.O_RDONLY)
         control.sendmsg([greeting], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, _struct.pack("i", mounts))])
@@ -146,6 +141,11 @@ def become_guest(control: _socket.socket, walls: Walls, guest: Guest, marker_fd:
     else:
         control.send(greeting)
     control.close()
+
+
+def keep_from_children(cells: bool) -> None:
+    for fd in (CALL_FD, REPORT_FD, ANSWERS_FD, MARKER_FD) if cells else (CALL_FD, REPORT_FD, ANSWERS_FD):
+        os.set_inheritable(fd, False)
 
 
 def reap(control: _socket.socket, guest: int, flags: int, reusable: bool = False) -> bool | None:
@@ -166,7 +166,7 @@ def reap(control: _socket.socket, guest: int, flags: int, reusable: bool = False
     return alone
 
 
-def attend_cells(control: _socket.socket, walls: Walls, interpreter: int, marker_fd: int) -> bytes | None:
+def attend_cells(control: _socket.socket, walls: Walls, interpreter: int) -> bytes | None:
     """Serve a memory sandbox to its end. Return as serve does."""
     _signal.pthread_sigmask(_signal.SIG_BLOCK, [_signal.SIGCHLD])
     mask = (1 << _signal.SIGCHLD - 1).to_bytes(128, "little")
@@ -193,7 +193,7 @@ def attend_cells(control: _socket.socket, walls: Walls, interpreter: int, marker
             interpreter = families.fork()
             family = interpreter, families.last_mark
             if not interpreter:
-                become_interpreter(control, walls, guest, marker_fd, max([last_fd, *processes.sockets.values()]))
+                become_interpreter(control, walls, guest, max([last_fd, *processes.sockets.values()]))
                 return b"C"
             control.send(b"R")
         if kind == b"A" and number in processes.sockets:
@@ -216,14 +216,12 @@ def attend_cells(control: _socket.socket, walls: Walls, interpreter: int, marker
                 return None
 
 
-def become_interpreter(control: _socket.socket, walls: Walls, guest: Guest, marker_fd: int, last_fd: int) -> None:
+def become_interpreter(control: _socket.socket, walls: Walls, guest: Guest, last_fd: int) -> None:
     """Take a dead interpreter's place. The guest's processes are running, so init's descriptors are closed first."""
     control.close()
-    os.dup2(marker_fd, MARKER_FD, inheritable=False)
-    os.closerange(REPORT_FD + 1, MARKER_FD)
+    os.closerange(REPORT_FD + 1, ANSWERS_FD)
     os.closerange(MARKER_FD + 1, last_fd + 1)
-    os.set_inheritable(CALL_FD, False)
-    os.set_inheritable(REPORT_FD, False)
+    keep_from_children(cells=True)
     _signal.pthread_sigmask(_signal.SIG_UNBLOCK, [_signal.SIGCHLD])
     take_steps(walls.process_steps, walls, guest)
 

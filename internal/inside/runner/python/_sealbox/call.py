@@ -8,6 +8,7 @@ import time
 from _sealbox_zygote import linux
 
 CALL_FD = 3
+ANSWERS_FD = 6  # Of tools.
 WORKSPACE = "/workspace"
 CHUNK = 1 << 18
 LENGTH = _struct.Struct("<I")
@@ -17,7 +18,7 @@ class Call:
     """The class's values stand for the fields that a header leaves out."""
 
     code = b""
-    name = cwd = context = context_folder = saved = sandbox = task = language = ""
+    name = cwd = context = context_folder = saved = sandbox = task = language = tools = ""
     node = ""  # The program, if it is to run the code.
     node_files: tuple[bytes, ...] = ()
     bash = cell = rollback = shared = context_reset = name_variables = False
@@ -47,6 +48,8 @@ class Call:
                     setattr(self, name.decode(), True)
                 case b"name" | b"cwd" | b"context" | b"context_folder" | b"saved" | b"sandbox" | b"task" | b"node":
                     setattr(self, name.decode(), decode(value))
+                case b"tools":
+                    self.tools = decode(value)
                 case b"argument":
                     self.argv.append(decode(value))
                 case b"input":

@@ -141,6 +141,8 @@ def run_and_report(call: Call) -> None:
     error = interruptibly(run_in_cwd if call.cwd else run_in_context, call)
     if not report.is_owner():
         leave_fork(error)
+    if session.withdraw_tools:
+        session.withdraw_tools()
     stopped = isinstance(error, KeyboardInterrupt)
     stop_processes(stopped)
     descriptors.restore()
@@ -234,6 +236,10 @@ def run(call: Call, main: "ModuleType") -> None:
             raise SystemExit(status)
         return
     sys.modules["__main__"] = main
+    if call.tools:
+        from . import tools
+
+        tools.offer(call, vars(main))
     text = call.code.decode("utf-8-sig", "surrogateescape")
     name = f"<cell-{session.count}>"
     if "asyncio" in sys.modules:

@@ -32,6 +32,10 @@ def run(call: Call) -> "NoReturn":
     sys.argv = [path, *call.argv]
     sys.orig_argv = [sys.executable, *sys.argv]
     sys.modules["__main__"] = main = execute.new_script_main(path)
+    if call.tools:
+        from . import tools
+
+        tools.offer(call, vars(main))
     execute.give_full_depth(FRAMES_BELOW)
     streams.write_eagerly()
     sys.addaudithook(audit)

@@ -14,6 +14,11 @@ around: "Callable[[str], AbstractContextManager[None]] | None" = None  # What ma
 # Saved variables that a load has put in the place of IPython's own. A magic such as %timeit puts those back as it ends.
 displacing: dict[str, object] = {}
 
+# While a call has tools: those, the variables of the same names, and what undoes both.
+tools: dict[str, object] = {}
+beneath_tools: dict[str, object] = {}
+withdraw_tools: "Callable[[], None] | None" = None
+
 # This is set once a JavaScript cell has run. It reports the variables of each Node.js that has died.
 name_node_losses: "Callable[[], None] | None" = None
 

@@ -5,6 +5,7 @@ folder and os.environ are its own, and Node.js follows and changes them.
 """
 
 import _signal
+import json
 import os
 
 from .. import errors, layers, report, saved, session, streams
@@ -35,6 +36,7 @@ def run(call: Call) -> None:
         "code": call.code.decode("utf-8-sig", "replace"),
         "typescript": call.language == "typescript",
         "argv": call.argv,
+        "tools": json.loads(call.tools or "null"),
         "cwd": working_folder(),
         "env": dict(os.environ),
         "lost": {key.removeprefix(prefix): why for key, why in saved.reasons.items() if key.startswith(prefix)},

@@ -2,6 +2,7 @@
 
 It is sent a line of JSON for each cell, and answers with one. A cell's number on a
 third pipe interrupts it. Its stdin is a file in memory, filled anew for each cell.
+Lines that do not begin with "{" are calls of tools and their answers, which are passed on.
 """
 
 import _signal
@@ -13,8 +14,9 @@ import time
 from resource import RLIMIT_RSS, prlimit
 from typing import Any
 
-from .. import lineage, others
-from ..call import CHUNK, Call, memory_file
+from .. import lineage, others, report
+from ..call import ANSWERS_FD, CHUNK, Call, memory_file
+from ..tools.line import Answers
 from . import FOLDER, command, write_runner
 
 # The orchestrator kills the whole sandbox a second after its interrupt. To kill Node.js first saves Python's variables.
@@ -80,8 +82,10 @@ class Node:
             self.fill_stdin(stdin_fd)
             self.count += 1
             self.set_mark(lineage.current_mark)
-            line = json.dumps(request | {"number": self.count}).encode() + b"\n"
-            reply: dict[str, Any] = json.loads(self.exchange(line))
+            # The last cell may have ended in the middle of a tool's answer.
+            line = b"\n%s\n" % json.dumps(request | {"number": self.count}).encode()
+            answers = request["tools"] and Answers(request["tools"]["key"])
+            reply: dict[str, Any] = json.loads(self.exchange(line, answers))
         except Died as death:
             if self.deadline is not None and death.args[0] == -_signal.SIGABRT:
                 raise Stuck from None  # To be stopped half-way was too much for it.
@@ -111,24 +115,30 @@ class Node:
         if self.deadline is None:
             self.deadline = time.monotonic() + PATIENCE_SECONDS
 
-    def exchange(self, request: bytes) -> bytes:
+    def exchange(self, request: bytes, answers: Answers | None) -> bytes:
         unsent, reply, told = memoryview(request), bytearray(), False
         while not reply.endswith(b"\n"):
             poll = select.poll()
             poll.register(self.replies, select.POLLIN)
             if unsent:
                 poll.register(self.requests, select.POLLOUT)
+            elif answers:
+                poll.register(ANSWERS_FD, select.POLLIN)
             # A signal does not end this wait, so it is short.
             ready = dict(poll.poll(20))
             if self.replies in ready:
                 if not (part := os.read(self.replies, CHUNK)):
                     raise Died(self.child.wait())
                 reply += part
+                if b"\n" in part:
+                    pass_on_tool_calls(reply)
             elif self.requests in ready:
                 unsent = unsent[self.send(self.requests, unsent) :]
+            elif answers and ANSWERS_FD in ready:
+                unsent = memoryview(b"".join(line + b"\n" for line in answers.read()))
             elif self.child.poll() is not None:
                 raise Died(self.child.returncode)  # A child of its own has kept the pipe open.
-            elif self.deadline is not None:
+            if self.deadline is not None and not reply.endswith(b"\n"):
                 if not told:
                     told = self.send(self.interrupts, b"%d\n" % self.count) > 0
                 self.hurry(self.deadline)
@@ -146,3 +156,10 @@ class Node:
             return os.write(fd, data)
         except BrokenPipeError:
             raise Died(self.child.wait()) from None
+
+
+def pass_on_tool_calls(lines: bytearray) -> None:
+    """Take the whole lines that are no reply. Each has the fields of a record, with spaces between."""
+    while not lines.startswith(b"{") and (end := lines.find(b"\n")) >= 0:
+        report.write(report.record(b"O", bytes(lines[:end]).split(b" ", 2)))
+        del lines[: end + 1]

@@ -3,7 +3,7 @@
 import os
 
 from .. import files, older, report, script_file
-from ..call import Call
+from ..call import ANSWERS_FD, Call
 from . import FOLDER, command, write_runner
 
 TYPE_CHECKING = False
@@ -31,6 +31,9 @@ def replace_process(call: Call, path: str) -> "NoReturn":
     if call.name_variables:
         flags.append("--expose-internals")  # For its parser.
     os.set_inheritable(report.REPORT_FD, True)
+    if call.tools:
+        files.create(f"{FOLDER}/tools.json", call.tools.encode())
+        os.set_inheritable(ANSWERS_FD, True)
     os.execv(call.node, [*command(call), *flags, path, *call.argv])
 
 

@@ -8,7 +8,7 @@ from types import CellType, CodeType, FunctionType, MethodType
 
 from .. import execute, sources
 from . import modules
-from .reducing import Call, made_then_filled, part_of
+from .reducing import Call, Unsaveable, made_then_filled, part_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -21,9 +21,12 @@ if TYPE_CHECKING:
 PYTHON = (f"{sys.version_info[0]}.{sys.version_info[1]}", MAGIC_NUMBER)
 ATTRIBUTES = ("__name__", "__qualname__", "__module__", "__doc__", "__defaults__", "__kwdefaults__", "__dict__")
 FUTURE_ANNOTATIONS = 0x1000000
+TOOL_FILE = "<sealbox>/tool"  # As in tools/functions.py.
 
 
 def reduce_function(function: "Any", reducers: "Reducers") -> "Any":
+    if function.__code__.co_filename == TOOL_FILE:
+        raise Unsaveable("one of a call's tools")
     scope = function.__globals__
     if id(scope) not in reducers.namespaces:
         if modules.has_name(function):

@@ -131,7 +131,7 @@ class Loading:
 
     def is_bound(self, key: str) -> bool:
         context, _, name = key.rpartition(" ")
-        if key[:1] == "<" or name == "__annotations__":
+        if key[:1] == "<" or name == "__annotations__" or name in session.tools:
             return False
         namespace = self.namespace_of(context)
         return dict.__contains__(namespace, name) and not notebook.is_ipythons(name, dict.get(namespace, name))
@@ -148,6 +148,8 @@ class Loading:
                 self.settings.apply(key, value)
             elif name == "__annotations__":
                 dict.__setitem__(namespace := self.namespace_of(context), name, value | dict.get(namespace, name, {}))
+            elif name in session.tools:
+                session.beneath_tools.setdefault(name, value)
             elif notebook.is_ipythons(name, dict.get(namespace := self.namespace_of(context), name)):
                 session.displacing[name] = namespace[name] = value
             else:
