@@ -39,6 +39,13 @@ linters:
           allow:
             - github.com/sealbox-dev/sealbox/internal/api/mcp
             - github.com/sealbox-dev/sealbox/internal/usertext
+        mcptools:
+          files: ["**/internal/mcptools/**", "!$test"]
+          list-mode: lax
+          deny: *internal
+          allow:
+            - github.com/sealbox-dev/sealbox/internal/tools
+            - github.com/sealbox-dev/sealbox/internal/usertext
         # It looks tokens up for the doors.
         api:
           files: ["**/internal/api/*.go", "!$test"]

@@ -38,6 +38,7 @@ var served = []measurement[*server]{
 	{"pandas", (*server).pandas},
 	{"callers", (*server).callers},
 	{"cell", (*server).cell},
+	{"tools", (*server).tools},
 	{"true", (*server).runTrue},
 	{"idle", (*server).idle},
 	{"untouched", (*server).untouched},

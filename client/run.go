@@ -34,6 +34,9 @@ type Call struct {
 	// receipt must then name just those variables.
 	SandboxEnv map[string]string
 
+	// Tools are offered to the code, in the place of the Request's. Do holds their calls and answers against the receipt.
+	Tools Functions
+
 	// With any of these the call is streamed. What they are given is not yet
 	// signed: Do fails if the output turns out to differ from the result's.
 	Started        func(id string)
@@ -56,7 +59,13 @@ func (c *Client) RunIn(ctx context.Context, sandbox string, req Request) (*Execu
 
 // Do runs a request, and verifies the answer. Ending ctx cancels the call.
 func (c *Client) Do(ctx context.Context, req Request, call Call) (*Execution, error) {
+	if len(req.Tools) > 0 && len(call.Tools) == 0 {
+		return nil, errors.New("the request has tools that nothing would answer: set the Call's Tools")
+	}
 	req = prepare(req, call.IdempotencyKey)
+	req.Tools = call.Tools.Tools()
+	ctx, abort := context.WithCancelCause(ctx)
+	defer abort(nil)
 	body, err := json.Marshal(req)
 	if err != nil {
 		return nil, err
@@ -68,7 +77,7 @@ func (c *Client) Do(ctx context.Context, req Request, call Call) (*Execution, er
 	if call.IdempotencyKey != "" {
 		header.Set(HeaderIdempotencyKey, call.IdempotencyKey)
 	}
-	if call.Started != nil || call.Stdout != nil || call.Stderr != nil || call.Display != nil {
+	if call.Started != nil || call.Stdout != nil || call.Stderr != nil || call.Display != nil || len(call.Tools) > 0 {
 		header.Set("Accept", eventStream)
 	}
 	resp, err := c.send(ctx, http.MethodPost, route, header, bytes.NewReader(body))
@@ -77,14 +86,16 @@ func (c *Client) Do(ctx context.Context, req Request, call Call) (*Execution, er
 	}
 	defer resp.Body.Close()
 
-	events := newStream(call)
+	events := newStream(call, &toolRunner{client: c, functions: call.Tools, ctx: ctx, abort: abort})
 	data, err := events.result(resp)
 	if err != nil {
 		return nil, err
 	}
 	res, signed, err := receipt.OpenResult(data, c.options.Keys)
 	if err == nil {
-		err = signed.Check(c.demands(&req, call))
+		demands := c.demands(&req, call)
+		demands.Fresh = demands.Fresh && signed.Observed.ToolCalls == nil
+		err = cmp.Or(signed.Check(demands), events.tools.check(signed))
 	}
 	if err != nil {
 		return nil, unverified(err)
@@ -125,6 +136,7 @@ func (c *Client) demands(req *Request, call Call) receipt.Demands {
 		Arguments:   new(receipt.ArgumentsDigest(req.Filename, req.Args)),
 		Cwd:         &req.Cwd,
 		Verb:        new(""),
+		Tools:       new(receipt.ToolsDigest(req.Tools)),
 		OnlyFiles:   true,
 		Language:    req.Language,
 		Environment: req.Environment,

@@ -18,6 +18,8 @@ const eventStream = "text/event-stream"
 type stream struct {
 	call           Call
 	stdout, stderr relay
+	tools          *toolRunner
+	execution      string
 }
 
 type relay struct {
@@ -26,8 +28,8 @@ type relay struct {
 	passed []byte
 }
 
-func newStream(call Call) *stream {
-	return &stream{call, relay{name: EventStdout, to: call.Stdout}, relay{name: EventStderr, to: call.Stderr}}
+func newStream(call Call, tools *toolRunner) *stream {
+	return &stream{call: call, tools: tools, stdout: relay{name: EventStdout, to: call.Stdout}, stderr: relay{name: EventStderr, to: call.Stderr}}
 }
 
 // result reads a response up to its result, and returns that unverified.
@@ -84,10 +86,19 @@ func (s *stream) handle(name string, data []byte) error {
 		return with(data, s.stdout.pass)
 	case name == EventStderr:
 		return with(data, s.stderr.pass)
-	case name == EventStarted && s.call.Started != nil:
-		return with(data, func(e Started) error { s.call.Started(e.ID); return nil })
+	case name == EventStarted:
+		return with(data, s.start)
+	case name == EventToolCall:
+		return with(data, func(call ToolCall) error { return s.tools.start(s.execution, call) })
 	case name == EventDisplay && s.call.Display != nil:
 		return with(data, func(b Bundle) error { s.call.Display(b); return nil })
+	}
+	return nil
+}
+
+func (s *stream) start(e Started) error {
+	if s.execution = e.ID; s.call.Started != nil {
+		s.call.Started(e.ID)
 	}
 	return nil
 }

@@ -104,6 +104,10 @@ func (s *saved) describe() []string {
 	for _, lost := range s.notKept {
 		add(true, "not kept", "%q: %s", lost.Path, lost.Reason)
 	}
+	add(len(asked.Tools) > 0, "tools", "%s were offered", strings.Join(asked.Tools, ", "))
+	if calls := seen.ToolCalls; calls != nil {
+		add(true, "called", "them %d times, and acted on answers that its caller chose: %s", calls.Count, calls.SHA256)
+	}
 	add(seen.Inherited, "loaded", "the saved variables of earlier calls")
 	add(seen.Restored, "restored", "the interpreter was rebuilt from saved variables before this call")
 	add(seen.Saved != "", "saved", "%s (the variables that it keeps)", seen.Saved)

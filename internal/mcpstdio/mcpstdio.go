@@ -37,15 +37,24 @@ func Serve(ctx context.Context, service mcp.Service, options mcp.Options, in io.
 }
 
 // Remote is the Service of a server elsewhere. Its client verifies each result.
-func Remote(c *client.Client) mcp.Service { return remote{c, new(sync.Map)} }
+// The functions answer a request's tools.
+func Remote(c *client.Client, functions client.Functions) mcp.Service {
+	return remote{c, new(sync.Map), functions}
+}
 
 type remote struct {
 	*client.Client
 	started *sync.Map // background commands, whose handles know what their receipts must name
+
+	functions client.Functions
 }
 
 func (r remote) Run(ctx context.Context, id string, req client.Request) (*client.Result, error) {
-	run, err := r.Do(ctx, req, client.Call{Sandbox: id})
+	call := client.Call{Sandbox: id}
+	if len(req.Tools) > 0 {
+		call.Tools = r.functions
+	}
+	run, err := r.Do(ctx, req, call)
 	if err != nil {
 		return nil, err
 	}

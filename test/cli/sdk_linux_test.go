@@ -41,6 +41,12 @@ func TestPythonSDK(t *testing.T) {
 	if got := u.run(python, "-c", snippet(t, "docs/sdks.md", "## Python", "python")); strings.ToLower(got) != documented {
 		t.Errorf("the example in the docs printed %q", got)
 	}
+	testToolLies(t, func(urls ...string) string {
+		return u.run(python, append([]string{"-B", source + "/tests/call_tool.py"}, urls...)...)
+	})
+	if got := u.run(python, "-c", snippet(t, "docs/tools.md", "## Python", "python")); got != "717000\nKeyError: 'Atlantis'\n\n" {
+		t.Errorf("the example of tools printed %q", got)
+	}
 	const start = "import sealbox\nclient = sealbox.Client()\n"
 	if got := u.run(python, "-c", start+snippet(t, "docs/sdks.md", "## Variables, pauses and copies", "python")); got != "[3, 4, 5]\n[3, 4, 5]\nTrue\n" {
 		t.Errorf("the example of copies printed %q", got)
@@ -73,7 +79,12 @@ func TestTypeScriptSDK(t *testing.T) {
 		npm install ./modern-tar.tgz ./sealbox-sdk-*.tgz
 		cp "$SOURCE"/test/*.js "$SOURCE/../../receipt/testdata/vectors.json" .`)
 
-	u.run("node", "--test", "vectors.test.js", "server.test.js", "process.test.js")
+	u.run("node", "--test", "vectors.test.js", "server.test.js", "process.test.js", "tools.test.js")
+	testToolLies(t, func(urls ...string) string { return u.run("node", append([]string{"call-tool.js"}, urls...)...) })
+	u.write("tools.js", snippet(t, "docs/tools.md", "## TypeScript", "js"))
+	if got := u.run("node", "tools.js"); got != "3 A\n\n" {
+		t.Errorf("the example of tools printed %q", got)
+	}
 	testLies(t, scriptedExec(u, "node", "exec.js"))
 	sdk{move: scripted(u, "node", "move.js"), onlyUTF8: true, timeGrain: 10 * time.Microsecond}.test(t)
 	u.write("example.js", snippet(t, "docs/sdks.md", "## TypeScript", "js"))

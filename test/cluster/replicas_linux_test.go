@@ -1,9 +1,12 @@
 package cluster_test
 
 import (
+	"context"
 	"crypto/rand"
+	"net/http"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/sealbox-dev/sealbox/client"
@@ -62,6 +65,8 @@ func TestReplicasWithoutKubernetes(t *testing.T) {
 	expect(t, through(holder), sandbox, "x = 41", "")
 	expect(t, through(other), sandbox, "open('kept', 'w').write(str(x + 1))", "")
 
+	answersThroughAnother(t, holder, other, client.Options{Token: holder.Token, Keys: keys})
+
 	snapshot := testkit.Must(through(other).CreateSnapshot(t.Context(), sandbox, client.SnapshotRequest{}))
 
 	holder.Kill()
@@ -83,5 +88,26 @@ func TestReplicasWithoutKubernetes(t *testing.T) {
 	testkit.Check(t, other.Stop())
 	if result := expect(t, through(holder), copied, "print(x)", "42\n"); !result.Restored || result.StateLost {
 		t.Errorf("want the variables handed over at the drain, got %s", result.JSON)
+	}
+}
+
+// rerouting sends the answers of tools to another address than their call.
+type rerouting struct{ host string }
+
+func (to rerouting) RoundTrip(r *http.Request) (*http.Response, error) {
+	if strings.HasSuffix(r.URL.Path, "/tool_results") {
+		r = r.Clone(r.Context())
+		r.URL.Host = to.host
+	}
+	return http.DefaultTransport.RoundTrip(r)
+}
+
+func answersThroughAnother(t *testing.T, holder, other *testkit.Server, options client.Options) {
+	options.HTTP = &http.Client{Transport: rerouting{strings.TrimPrefix(other.URL, "http://")}}
+	long := client.NewFunction("long", "", func(context.Context, struct{}) (string, error) { return strings.Repeat("x", 2e6), nil })
+	c := testkit.Must(client.New(holder.URL, options))
+	run := testkit.Must(c.Do(t.Context(), client.Request{Code: "print(len(long()))"}, client.Call{Tools: client.Functions{long}}))
+	if run.Stdout != "2000000\n" {
+		t.Errorf("an answer through another replica gave %s", run.JSON)
 	}
 }

@@ -1,11 +1,16 @@
 package service
 
 import (
+	"context"
+	"io"
+	"net/http"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/sealbox-dev/sealbox/client"
+	"github.com/sealbox-dev/sealbox/internal/testkit"
+	"github.com/sealbox-dev/sealbox/receipt"
 )
 
 func nativeOwnerCases() map[string]ownerCase {
@@ -96,8 +101,34 @@ func nativeOwnerCases() map[string]ownerCase {
 			return c.send(t, "POST /api/v1/executions/"+call.id+"/cancel", "")
 		}}
 	}
+	cases["POST /api/v1/executions/{id}/tool_results"] = func(t *testing.T, owner caller) probe {
+		options := client.Options{Token: owner.token, Subject: owner.subject, Keys: testkit.Must(receipt.ParseKeys(owner.server.PublicKey))}
+		route, asked := make(chan string, 1), make(chan string, 1)
+		// The client's own answer is held back, and sent by the probe.
+		options.HTTP = &http.Client{Transport: roundTripper(func(r *http.Request) (*http.Response, error) {
+			if !strings.HasSuffix(r.URL.Path, "/tool_results") {
+				return http.DefaultTransport.RoundTrip(r)
+			}
+			route <- "POST " + r.URL.Path
+			asked <- string(testkit.Must(io.ReadAll(r.Body)))
+			<-r.Context().Done()
+			return nil, r.Context().Err()
+		})}
+		tool := client.NewFunction("tool", "", func(context.Context, struct{}) (int, error) { return 1, nil })
+		go func() {
+			_, _ = testkit.Must(client.New(owner.server.URL, options)).Do(t.Context(), client.Request{Code: "tool()"}, client.Call{Tools: client.Functions{tool}})
+			close(route)
+			close(asked)
+		}()
+		line, body := <-route, <-asked
+		return probe{send: func(c caller) reply { return c.send(t, line, body) }}
+	}
 	return cases
 }
+
+type roundTripper func(*http.Request) (*http.Response, error)
+
+func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
 
 func TestAdminListsAndEndsButDoesNotRead(t *testing.T) {
 	s := shared(t)

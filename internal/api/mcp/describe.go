@@ -129,6 +129,9 @@ func (t *tools) describeExecute(environment client.Environment) string {
 	if t.options.Workspace != "" {
 		parts = append(parts, workspaceText)
 	}
+	if len(t.options.Functions) > 0 {
+		parts = append(parts, describeFunctions(t.options.Functions))
+	}
 	return strings.Join(append(parts, describePackages(environment)), "\n") + describeNode(environment.Node)
 }
 

@@ -31,6 +31,9 @@ func (t *tools) execute(ctx context.Context, in executeInput) (*sdk.CallToolResu
 		InlineFiles: new(false),
 		Limits:      client.Limits{TimeoutSeconds: in.TimeoutSeconds},
 	}
+	if !in.Fresh && in.Language != client.Bash {
+		req.Tools = t.options.Functions
+	}
 	call, err := t.run(ctx, in, req)
 	if err != nil {
 		return nil, nil, err

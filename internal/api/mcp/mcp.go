@@ -78,6 +78,8 @@ type Options struct {
 	State       client.State   // on stdio, that of the sessions' sandboxes
 	Workspace   string         // on stdio, a folder to share with the code
 	Network     client.Network // on stdio, the way out of all that it runs
+
+	Functions []client.Tool // on stdio, those that the code may call, and the Service answers
 }
 
 // tools are one client's tools.
@@ -185,6 +187,9 @@ func add[In, Out any](t *tools, server *sdk.Server, name, description string, do
 	handle func(context.Context, In) (*sdk.CallToolResult, Out, error),
 ) {
 	hints := &sdk.ToolAnnotations{ReadOnlyHint: does == reads, DestructiveHint: new(does == changes), OpenWorldHint: new(false)}
+	if name == executeTool && len(t.options.Functions) > 0 {
+		hints.OpenWorldHint = new(true)
+	}
 	sdk.AddTool(server, &sdk.Tool{Name: name, Description: description, Annotations: hints},
 		func(ctx context.Context, _ *sdk.CallToolRequest, in In) (*sdk.CallToolResult, Out, error) {
 			return handle(t.scope(ctx), in)

@@ -16,11 +16,13 @@ import (
 )
 
 // Local is the Service of an engine that belongs to the user, who may see the whole cause of a failure.
-func Local(e *engine.Engine, owner engine.Principal) Service {
+// The functions answer a request's tools.
+func Local(e *engine.Engine, owner engine.Principal, functions client.Functions) Service {
 	return &local{
-		engine:  e,
-		caller:  func(context.Context) api.Caller { return api.Caller{Principal: owner} },
-		explain: func(_ context.Context, err error) error { return err },
+		functions: functions,
+		engine:    e,
+		caller:    func(context.Context) api.Caller { return api.Caller{Principal: owner} },
+		explain:   func(_ context.Context, err error) error { return err },
 	}
 }
 
@@ -28,6 +30,8 @@ type local struct {
 	engine  *engine.Engine
 	caller  func(context.Context) api.Caller
 	explain func(context.Context, error) error // returns what the caller may know of an error
+
+	functions client.Functions
 }
 
 func (l *local) owner(ctx context.Context) engine.Principal { return l.caller(ctx).Principal }
@@ -48,7 +52,11 @@ func (l *local) Run(ctx context.Context, id string, req client.Request) (*client
 		}
 		call = door.NewCall(l.caller(ctx), found, req)
 	}
-	res, err := l.engine.Execute(ctx, call)
+	execute := l.engine.Execute
+	if len(req.Tools) > 0 {
+		execute = l.executeWithFunctions
+	}
+	res, err := execute(ctx, call)
 	return res, l.shown(ctx, err)
 }
 

@@ -3,6 +3,7 @@ import { problemOf } from "./errors.js";
 import { readResult, requestBody, transported } from "./execution.js";
 import { Keys } from "./receipt.js";
 import { route, withQuery } from "./routes.js";
+import { ToolRunner } from "./tools.js";
 import type { Result, RunOptions } from "./types.js";
 import { type Demands, verify } from "./verify.js";
 
@@ -93,9 +94,22 @@ export class Connection {
     if (options.idempotencyKey) headers.set("Idempotency-Key", options.idempotencyKey);
     // Node.js gives up on an answer that is silent for 5 minutes, which a stream never is.
     const long = (request.limits?.timeout_seconds ?? 0) > 120;
-    if (long || options.onStarted || options.onStdout || options.onStderr || options.onDisplay) headers.set("Accept", "text/event-stream");
+    if (long || request.tools || options.onStarted || options.onStdout || options.onStderr || options.onDisplay) headers.set("Accept", "text/event-stream");
     const path = `${sandbox === undefined ? "" : route("sandboxes", sandbox)}/executions`;
-    const response = await this.send("POST", path, { headers, body: JSON.stringify(request), signal: options.signal });
-    return readResult(response, options, (json) => verify(json, keys, { request, sandbox, sandboxEnv, subject: this.subject }));
+    const tools = new ToolRunner(options.tools ?? {}, (execution, body) =>
+      this.send("POST", route("executions", execution, "tool_results"), { body, headers: { "Content-Type": "application/json" } }),
+    );
+    // To hang up ends the call, be that for the caller's signal or for an answer that cannot be sent.
+    const follow = () => tools.close(options.signal?.reason);
+    options.signal?.throwIfAborted();
+    options.signal?.addEventListener("abort", follow);
+    try {
+      const response = await this.send("POST", path, { headers, body: JSON.stringify(request), signal: tools.signal });
+      const check = (json: string) => verify(json, keys, { request, sandbox, sandboxEnv, subject: this.subject });
+      return await readResult(response, { ...options, signal: tools.signal }, tools, check);
+    } finally {
+      options.signal?.removeEventListener("abort", follow);
+      tools.close();
+    }
   }
 }

@@ -2,11 +2,12 @@
 
 import { type Bytes, compare, concat, either, hex, newDecoder, sha256, toBase64 } from "./bytes.js";
 import { problemOf, TransportError, VerificationError } from "./errors.js";
+import { describeTools, type ToolRunner } from "./tools.js";
 import type { Bundle, RequestBody, Result, RunOptions } from "./types.js";
 
 const known: Record<keyof RunOptions, 0> = {
   ...{ language: 0, environment: 0, stdin: 0, files: 0, env: 0, cwd: 0, filename: 0, args: 0, limits: 0, nonce: 0, inlineFiles: 0 },
-  ...{ network: 0, ifGeneration: 0, idempotencyKey: 0, signal: 0, onStarted: 0, onStdout: 0, onStderr: 0, onDisplay: 0 },
+  ...{ network: 0, tools: 0, ifGeneration: 0, idempotencyKey: 0, signal: 0, onStarted: 0, onStdout: 0, onStderr: 0, onDisplay: 0 },
 };
 
 function twin(name: string, data: string | Uint8Array | undefined): object {
@@ -28,6 +29,7 @@ export async function requestBody(code: string | Uint8Array, options: RunOptions
     network: options.network,
     inline_files: options.inlineFiles,
     if_generation: options.ifGeneration,
+    tools: describeTools(options.tools),
   };
   // A copy is exactly what is sent, whatever the caller does to its options meanwhile.
   return JSON.parse(JSON.stringify(body)) as RequestBody;
@@ -57,14 +59,17 @@ class Relay {
 }
 
 /** Reads an answer, streamed or not, and has `verify` check the result in it. */
-export async function readResult(response: Response, options: RunOptions, verify: (json: string) => Promise<Result>): Promise<Result> {
+export async function readResult(response: Response, options: RunOptions, tools: ToolRunner, verify: (json: string) => Promise<Result>): Promise<Result> {
   const relays = { stdout: new Relay(options.onStdout), stderr: new Relay(options.onStderr) };
   let json: string | undefined;
+  let execution = "";
   if (response.body && response.headers.get("Content-Type")?.startsWith("text/event-stream")) {
     for await (const [event, data] of events(response.body, options.signal)) {
       if (event === "problem") throw problemOf(data);
       if (event === "result") json = data;
-      if (event === "started") options.onStarted?.((JSON.parse(data) as { id: string }).id);
+      if (event === "started") execution = (JSON.parse(data) as { id: string }).id;
+      if (event === "started") options.onStarted?.(execution);
+      if (event === "tool_call") await tools.start(execution, data);
       if (event === "display") options.onDisplay?.(JSON.parse(data) as Bundle);
       if (event === "stdout" || event === "stderr") {
         const chunk = JSON.parse(data) as { text: string; base64?: string };
@@ -76,6 +81,7 @@ export async function readResult(response: Response, options: RunOptions, verify
   }
   if (json === undefined) throw new TransportError("the stream ended without a result");
   const result = await verify(json);
+  await tools.check(result.receipt);
   relays.stdout.finish("stdout", either(result.stdout, result.stdout_base64));
   relays.stderr.finish("stderr", either(result.stderr, result.stderr_base64));
   return result;

@@ -16,6 +16,24 @@ export interface Limits {
   workspace_mib?: number;
   workspace_entries?: number;
   output_bytes?: number;
+  tool_wait_seconds?: number;
+}
+
+/** It is given the arguments by name, as the code chose them, and a signal that aborts once the execution is over. */
+// eslint-disable-next-line @typescript-eslint/no-explicit-any -- so that a function can declare its own arguments
+export type ToolFunction = (given: any, context: { signal: AbortSignal }) => unknown;
+
+export interface Tool extends Omit<ToolDescription, "name"> {
+  run: ToolFunction;
+}
+
+export interface ToolDescription {
+  name: string;
+  description?: string;
+  /** The JSON Schema of an object. Without it, the code must name each argument. */
+  parameters?: object;
+  /** Python code must await it. */
+  async?: boolean;
 }
 
 /** A way out. */
@@ -55,6 +73,8 @@ export interface RunOptions {
   inlineFiles?: boolean;
   ifGeneration?: number;
   idempotencyKey?: string;
+  /** Functions of this process for the code to call, by name. */
+  tools?: Record<string, ToolFunction | Tool>;
   /** Aborting cancels the call on the server. */
   signal?: AbortSignal;
   onStarted?: (execution: string) => void;
@@ -81,6 +101,7 @@ export interface RequestBody {
   nonce?: string;
   inline_files?: boolean;
   if_generation?: number;
+  tools?: ToolDescription[];
 }
 
 export interface FileInfo {
@@ -198,6 +219,8 @@ export interface Receipt {
     cwd?: string;
     sandbox_variables_sha256?: string;
     verb?: string;
+    tools?: string[];
+    tools_sha256?: string;
     files?: FileInfo[];
     changes?: { op: string; path: string; to?: string; size?: number; sha256?: string }[];
     limits?: Limits;
@@ -229,6 +252,13 @@ export interface Receipt {
     stderr_sha256?: string;
     files?: (FileInfo & { omitted?: boolean })[];
     others?: Record<string, string>;
+    tool_calls?: {
+      count: number;
+      /** The first 100. */
+      listed: { name: string; arguments_sha256: string; value_sha256?: string; error_sha256?: string }[];
+      unanswered?: number[];
+      sha256: string;
+    };
   };
   reported?: {
     completed: boolean;

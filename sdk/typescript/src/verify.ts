@@ -147,8 +147,8 @@ async function checkDemands(demands: Demands, { requested, observed }: Receipt):
   for (const part of request && !sandbox ? (["allow", "secrets"] as const) : []) {
     demand("network", (requested.network?.[part] ?? []).every((item) => request?.network?.[part]?.includes(item)));
   }
-  if ((fresh || (request && !sandbox && !request.network?.allow?.length)) && !observed.fresh) {
-    throw new VerificationError("fresh", "was demanded, but earlier code or a connection may have shaped the call");
+  if ((fresh || (request && !sandbox && !request.network?.allow?.length && !observed.tool_calls)) && !observed.fresh) {
+    throw new VerificationError("fresh", "was demanded, but earlier code, a connection or a tool may have shaped it");
   }
   if (selfContained && (!["none", "files", "variables"].includes(requested.state ?? "") || observed.inherited)) {
     throw new VerificationError("self_contained", "was demanded, but the call had the variables of earlier calls");
@@ -164,6 +164,8 @@ async function checkRequest(sent: RequestBody, asked: Receipt["requested"]): Pro
   demand("args", asked.arguments_sha256 === (filename || args.length ? await digest([filename, ...args]) : undefined));
   demand("cwd", (asked.cwd ?? "") === (sent.cwd ?? ""));
   demand("verb", asked.verb === undefined);
+  const tools = (sent.tools ?? []).map((tool) => [tool.name, tool.description ?? "", tool.parameters ?? null, tool.async ?? false]);
+  demand("tools", asked.tools_sha256 === (tools.length > 0 ? await digest(tools) : undefined));
   demand("language", asked.language === (sent.language || "python"));
   demand("environment", !sent.environment || asked.environment === sent.environment);
   const inputs = new Map(asked.files?.map((file) => [file.path, file.sha256]));

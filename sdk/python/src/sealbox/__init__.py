@@ -25,6 +25,7 @@ from ._receipt import Keys, Receipt, check_chain, open_receipt
 from ._result import CommandResult, Contact, Exit, GuestError, LostVariable, NotKept, Output, OutputFile, Result
 from ._sync import Client, Sandbox
 from ._sync_process import Process
+from ._tools import Tools
 from ._verify import verify, verify_process
 
 __all__ = [
@@ -62,6 +63,7 @@ __all__ = [
     "SealboxError",
     "SnapshotInfo",
     "StartOptions",
+    "Tools",
     "TransportError",
     "VerificationError",
     "check_chain",

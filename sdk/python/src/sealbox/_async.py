@@ -3,7 +3,7 @@ from __future__ import annotations
 import asyncio
 import json
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Iterable, Mapping
-from contextlib import aclosing, asynccontextmanager
+from contextlib import aclosing, asynccontextmanager, closing
 from typing import TYPE_CHECKING, Any, cast
 
 import httpx
@@ -19,6 +19,7 @@ from ._paths import SandboxPath
 from ._receipt import KeySource, Receipt, check_chain
 from ._result import CommandResult, Result
 from ._threads import consume_in_thread, produce_in_thread
+from ._tool_runners import AsyncRunner
 from ._unpack import unpack
 
 if TYPE_CHECKING:
@@ -122,8 +123,10 @@ class AsyncClient:
         with protocol.transport_errors():
             async with aclosing(await self._http.send(execution.request, stream=True)) as response:
                 if execution.streams(response):
-                    async for chunk in response.aiter_bytes():
-                        execution.feed(chunk)
+                    with closing(AsyncRunner(lambda *sent: self._call(**execution.post(*sent)))) as tools:
+                        async for chunk in response.aiter_bytes():
+                            tools.check()
+                            execution.feed(chunk, tools.start)
                 else:
                     await response.aread()
         return execution.finish(response)

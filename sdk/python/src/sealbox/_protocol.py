@@ -19,6 +19,7 @@ from ._local import Content, whole
 from ._paths import SandboxPath, normalized, raw, text
 from ._receipt import Keys, KeySource, Receipt, open_receipt
 from ._result import Bundle, Result
+from ._tools import Toolbox, ToolCall, Tools
 from ._verify import verify
 
 DEFAULT_URL = "http://127.0.0.1:8080"
@@ -34,6 +35,7 @@ class Limits(TypedDict, total=False):
     workspace_mib: int
     workspace_entries: int
     output_bytes: int
+    tool_wait_seconds: float
 
 
 class Network(TypedDict, total=False):
@@ -59,6 +61,7 @@ class Options(TypedDict, total=False):
     inline_files: bool
     if_generation: int
     idempotency_key: str
+    tools: Tools
     on_started: Callable[[str], object]
     on_stdout: Callable[[str], object]
     on_stderr: Callable[[str], object]
@@ -328,6 +331,10 @@ class Execution:
         self._connection = connection
         self._sandbox = sandbox
         self._body = _body(code, {name: value for name, value in options.items() if value is not None})
+        self._toolbox = Toolbox(options.get("tools") or ())
+        if self._toolbox.offered:
+            self._body["tools"] = self._toolbox.offered
+        self._id = ""
         self._options = options
         self._relays = {"stdout": _Relay(options.get("on_stdout")), "stderr": _Relay(options.get("on_stderr"))}
         self._events = Events()
@@ -336,7 +343,7 @@ class Execution:
         headers = {}
         if key := options.get("idempotency_key"):
             headers["Idempotency-Key"] = key
-        if any(name.startswith("on_") and value for name, value in options.items()):
+        if self._toolbox.offered or any(name.startswith("on_") and value for name, value in options.items()):
             headers["Accept"] = "text/event-stream"
         prefix = "" if sandbox is None else sandbox._route
         self.request = connection.request("POST", prefix + "/executions", headers=headers, json=self._body)
@@ -345,10 +352,18 @@ class Execution:
     def streams(response: httpx.Response) -> bool:
         return response.is_success and response.headers.get("Content-Type", "").startswith("text/event-stream")
 
-    def feed(self, chunk: bytes) -> None:
+    def feed(self, chunk: bytes, start_tool: Callable[[ToolCall], None]) -> None:
         """Takes the next bytes of an event stream."""
         for event, data in self._events.feed(chunk):
-            self._handle(event, data)
+            if event == "tool_call":
+                start_tool(self._toolbox.take(data))
+            else:
+                self._handle(event, data)
+
+    def post(self, action: str, body: bytes) -> dict[str, Any]:
+        """Returns the arguments of a request about this execution."""
+        address, headers = route("executions", self._id, action), {"Content-Type": "application/json"}
+        return {"method": "POST", "route": address, "content": body, "headers": headers}
 
     def _handle(self, event: str, data: bytes) -> None:
         if event == "result":
@@ -356,8 +371,10 @@ class Execution:
         elif event in self._relays:
             chunk = json.loads(data)
             self._relays[event].add(base64.b64decode(chunk.get("base64", "")) or chunk["text"].encode())
-        elif event == "started" and (on_started := self._options.get("on_started")):
-            on_started(json.loads(data)["id"])
+        elif event == "started":
+            self._id = json.loads(data)["id"]
+            if on_started := self._options.get("on_started"):
+                on_started(self._id)
         elif event == "display" and (on_display := self._options.get("on_display")):
             on_display(json.loads(data))
 
@@ -369,6 +386,7 @@ class Execution:
         keys, subject = self._connection.keys, self._connection.subject
         sandbox, env = (self._sandbox.id, self._sandbox._env) if self._sandbox else (None, None)
         result = verify(document, keys, request=self._body, sandbox=sandbox, sandbox_env=env, subject=subject)
+        self._toolbox.check(result.receipt)
         self._relays["stdout"].finish("stdout", result.stdout_bytes)
         self._relays["stderr"].finish("stderr", result.stderr_bytes)
         return result

@@ -18,6 +18,7 @@ from ._paths import SandboxPath
 from ._receipt import KeySource, Receipt, check_chain
 from ._result import CommandResult, Result
 from ._sync_process import Process, execute, launch
+from ._tool_runners import SyncRunner
 from ._unpack import unpack
 
 if TYPE_CHECKING:
@@ -131,8 +132,10 @@ class Client:
     def _execute(self, execution: protocol.Execution) -> Result:
         with protocol.transport_errors(), closing(self._http.send(execution.request, stream=True)) as response:
             if execution.streams(response):
-                for chunk in response.iter_bytes():
-                    execution.feed(chunk)
+                with closing(SyncRunner(lambda *sent: self._call(**execution.post(*sent)))) as tools:
+                    for chunk in response.iter_bytes():
+                        tools.check()
+                        execution.feed(chunk, tools.start)
             else:
                 response.read()
         return execution.finish(response)

@@ -46,8 +46,9 @@ def verify(
     network = (request or {}).get("network") or {}
     for part in ("allow", "secrets") if one_shot else ():
         _demand("network", set(asked.get("network", {}).get(part, [])) <= set(network.get(part) or []))
-    if (fresh or (one_shot and not network.get("allow"))) and not receipt.fresh:
-        raise VerificationError("fresh", "was demanded, but earlier code or a connection may have shaped the call")
+    is_closed = not network.get("allow") and "tool_calls" not in receipt.observed
+    if (fresh or (one_shot and is_closed)) and not receipt.fresh:
+        raise VerificationError("fresh", "was demanded, but earlier code, a connection or a tool may have shaped it")
     if self_contained and not receipt.self_contained:
         raise VerificationError("self_contained", "was demanded, but the call had the variables of earlier calls")
     return result_of(fields, receipt, text_of(document))
@@ -164,6 +165,11 @@ def _twin_digest(fields: Mapping[str, Any], name: str) -> str:
     return sha256(base64.b64decode(fields.get(f"{name}_base64", "")) or fields.get(name, ""))
 
 
+def _tools_digest(tools: list[Mapping[str, Any]]) -> str | None:
+    parts = [[t["name"], t.get("description") or "", t.get("parameters"), bool(t.get("async"))] for t in tools]
+    return digest(parts) if parts else None
+
+
 def _check_request(request: Mapping[str, Any], asked: dict[str, Any]) -> None:
     arguments = [request.get("filename", ""), *request.get("args", [])]
     _demand("nonce", asked.get("nonce", "") == request.get("nonce", ""))
@@ -173,6 +179,7 @@ def _check_request(request: Mapping[str, Any], asked: dict[str, Any]) -> None:
     _demand("args", asked.get("arguments_sha256") == (None if arguments == [""] else digest(arguments)))
     _demand("cwd", asked.get("cwd", "") == request.get("cwd", ""))
     _demand("verb", "verb" not in asked)
+    _demand("tools", asked.get("tools_sha256") == _tools_digest(request.get("tools") or []))
     _demand("language", asked.get("language") == (request.get("language") or "python"))
     _demand("environment", not request.get("environment") or asked.get("environment") == request["environment"])
     sent = {normalized(f["path"]): _twin_digest(f, "content") for f in request.get("files", [])}
