@@ -21,7 +21,8 @@ func (n networked) Run(ctx context.Context, sandbox string, req client.Request) 
 }
 
 func (n networked) CreateSandbox(ctx context.Context, req client.SandboxRequest) (*client.Sandbox, error) {
-	// An empty list that is sent keeps a snapshot's way out from being taken over.
-	req.Network = client.Network{Allow: append([]string{}, n.network.Allow...), Secrets: n.network.Secrets}
+	if req.Network = n.network; req.Snapshot != "" && n.network.Allow == nil {
+		req.Network.Allow = []string{} // or it would have the snapshot's
+	}
 	return n.Service.CreateSandbox(ctx, req)
 }

@@ -1,4 +1,4 @@
-"""allow_out and header rules, with E2B's own client. The server allows echo.test, which answers with its header X-Key."""
+"""allow_out and header rules, with E2B's own client. The host echo.test answers with its header X-Key."""
 
 import unittest
 
