@@ -28,6 +28,7 @@ linters:
             - github.com/sealbox-dev/sealbox/internal/keys
             - github.com/sealbox-dev/sealbox/internal/machine
             - github.com/sealbox-dev/sealbox/internal/memory
+            - github.com/sealbox-dev/sealbox/internal/mirror
             - github.com/sealbox-dev/sealbox/internal/problem
             - github.com/sealbox-dev/sealbox/internal/replica
             - github.com/sealbox-dev/sealbox/internal/store
@@ -87,9 +88,11 @@ linters:
             - github.com/sealbox-dev/sealbox/internal/box
             - github.com/sealbox-dev/sealbox/internal/channel
             - github.com/sealbox-dev/sealbox/internal/durable
+            - github.com/sealbox-dev/sealbox/internal/egress
             - github.com/sealbox-dev/sealbox/internal/engine
             - github.com/sealbox-dev/sealbox/internal/environment
             - github.com/sealbox-dev/sealbox/internal/guest
+            - github.com/sealbox-dev/sealbox/internal/mirror
             - github.com/sealbox-dev/sealbox/internal/store
             - github.com/sealbox-dev/sealbox/internal/testkit
             - github.com/sealbox-dev/sealbox/internal/workspace
@@ -165,6 +168,13 @@ linters:
             - github.com/sealbox-dev/sealbox/internal/reexec
             - github.com/sealbox-dev/sealbox/internal/timerslack
             - github.com/sealbox-dev/sealbox/internal/workspace
+        mirror:
+          files: ["**/internal/mirror/**", "!$test"]
+          list-mode: lax
+          deny: *internal
+          allow:
+            - github.com/sealbox-dev/sealbox/internal/channel
+            - github.com/sealbox-dev/sealbox/internal/egress
         foundations:
           files: ["**/internal/{cgroup,durable,duration,egress,environment,guest,home,ids,jsonstream,keys,kube,memory,pinned,policy,reexec,replica,store,timerslack,usertext,workspace}/**", "!$test", "!**/*test/*.go"]
           list-mode: lax

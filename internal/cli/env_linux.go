@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sealbox-dev/sealbox/client"
+	"github.com/sealbox-dev/sealbox/internal/egress"
 	"github.com/sealbox-dev/sealbox/internal/engine"
 	"github.com/sealbox-dev/sealbox/internal/envbuild"
 	"github.com/sealbox-dev/sealbox/internal/environment"
@@ -52,10 +53,10 @@ func envCreateCommand() *cobra.Command {
 	flags.StringVarP(&c.requirements, "requirements", "r", "", "a requirements `FILE` to install")
 	flags.StringVar(&o.Wheels, "wheels", "", "a `DIR` of wheels to use in place of an index; alone, install them all")
 	flags.StringVar(&o.Image, "image", "", "an OCI image: a registry's `REF`, a tarball or a layout folder")
-	flags.StringVar(&o.Index, "index-url", "", "the package index's `URL` (default: $PIP_INDEX_URL, or PyPI)")
 	flags.StringVar(&o.Node, "node", "", "the `PATH` of the Node.js to use; with --image, inside it (default: the system's, if it has one)")
 	flags.StringArrayVar(&o.NPM, "npm", nil, "a `PACKAGE` to install, as npm names it, or the path of a .tgz; repeatable")
-	flags.StringVar(&o.Registry, "npm-registry", "", "the npm registry's `URL` (default: $NPM_CONFIG_REGISTRY, or npm's own)")
+	sourcesVar(cmd, &o.Sources)
+	resolveVar(cmd, &o.Egress)
 	flags.Var(&c.maxSize, "max-size", "the most that it may take on disk (default 16GiB)")
 	choiceVar(flags, &c.backend, "backend", cmp.Or(os.Getenv("SEALBOX_BACKEND"), "namespaces"), "what confines the build: `namespaces` or gvisor")
 	flags.BoolVarP(&c.quiet, "quiet", "q", false, "show no progress")
@@ -75,8 +76,6 @@ func (c *envCreate) run(cmd *cobra.Command, args []string) error {
 	o := c.options
 	o.Dir, o.Name, o.MaxBytes = h.Environments(), args[0], int64(c.maxSize)
 	o.Allow = func(ctx context.Context) error { return c.guard.check(ctx, h, o.Name) }
-	o.Index = cmp.Or(o.Index, os.Getenv("PIP_INDEX_URL"))
-	o.Registry = cmp.Or(o.Registry, os.Getenv("NPM_CONFIG_REGISTRY"), os.Getenv("npm_config_registry"))
 	if c.requirements != "" {
 		if o.Requirements, err = readText(c.requirements, maxRequirements); err != nil {
 			return err
@@ -120,6 +119,8 @@ func buildHint(err error) string {
 		return "--python names the interpreter inside the image"
 	case errors.Is(err, envbuild.ErrNoPip):
 		return "install pip for it (on Debian and Ubuntu, python3-venv), or name another with --python"
+	case errors.Is(err, egress.ErrForbidden):
+		return "a host of your own that the index or the registry links to needs --resolve HOST:PORT=ADDRESS:PORT"
 	case errors.Is(err, envbuild.ErrIndex):
 		return "--index-url names another index, and --wheels DIR needs no network"
 	case errors.Is(err, envbuild.ErrPip):

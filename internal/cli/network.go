@@ -11,6 +11,7 @@ import (
 
 	"github.com/sealbox-dev/sealbox/client"
 	"github.com/sealbox-dev/sealbox/internal/egress"
+	"github.com/sealbox-dev/sealbox/internal/mirror"
 )
 
 const allowUsage = "`RULE`: HOST, *.HOST, HOST:PORT, @pypi or @npm; repeatable"
@@ -58,9 +59,16 @@ func resolveVar(cmd *cobra.Command, config *egress.Config) {
 	cmd.Flags().Var((*addressList)(&config.Resolve), "resolve", "use an address of your own for a name, even a private one, as `HOST:PORT=ADDRESS:PORT`; repeatable")
 }
 
+// sourcesVar shows no default, which could hold a password.
+func sourcesVar(cmd *cobra.Command, sources *mirror.Sources) {
+	cmd.Flags().StringVar(&sources.Index, "index-url", "", "the package index's `URL` (default: $PIP_INDEX_URL, or PyPI)")
+	cmd.Flags().StringVar(&sources.Registry, "npm-registry", "", "the npm registry's `URL` (default: $NPM_CONFIG_REGISTRY, or npm's own)")
+}
+
 // networkFlags are those of a command whose caller is the operator too, unless it has --server.
 type networkFlags struct {
 	egress  egress.Config
+	sources mirror.Sources
 	secrets []string
 }
 
@@ -68,8 +76,11 @@ type networkFlags struct {
 func (f *networkFlags) add(cmd *cobra.Command) {
 	cmd.Flags().Var((*ruleList)(&f.egress.Allow), "allow", "let the code reach what matches this "+allowUsage)
 	resolveVar(cmd, &f.egress)
+	sourcesVar(cmd, &f.sources)
 	cmd.Flags().StringArrayVar(&f.secrets, "secret", nil, "with --server, set the secret of this `NAME` on requests to its host; repeatable")
-	cmd.MarkFlagsMutuallyExclusive("server", "resolve")
+	for _, operators := range []string{"resolve", "index-url", "npm-registry"} {
+		cmd.MarkFlagsMutuallyExclusive("server", operators)
+	}
 }
 
 func (f *networkFlags) asked() client.Network {

@@ -22,7 +22,7 @@ func (f *runFlags) local(ctx context.Context, req client.Request, to outputs) (*
 		return nil, err
 	}
 	// The machine is the caller's own, so sizes are theirs to choose.
-	config.Defaults, config.Egress = req.Limits, f.network.egress
+	config.Defaults, config.Egress, config.Sources = req.Limits, f.network.egress, f.network.sources
 	config.Defaults.TimeoutSeconds = 0
 	if size := inputSize(&req); size > inlineLimit {
 		config.Bounds.InlineBytes = size

@@ -16,6 +16,7 @@ import (
 	"github.com/sealbox-dev/sealbox/internal/engine"
 	"github.com/sealbox-dev/sealbox/internal/guest"
 	"github.com/sealbox-dev/sealbox/internal/limits"
+	"github.com/sealbox-dev/sealbox/internal/mirror"
 	"github.com/sealbox-dev/sealbox/internal/pool"
 	"github.com/sealbox-dev/sealbox/internal/server"
 )
@@ -36,6 +37,7 @@ type serveFlags struct {
 	quotas       admission.Quotas
 	pool         pool.Sizes
 	egress       egress.Config
+	sources      mirror.Sources
 }
 
 func (f *serveFlags) add(cmd *cobra.Command) {
@@ -53,6 +55,7 @@ func (f *serveFlags) add(cmd *cobra.Command) {
 
 	flags.Var((*ruleList)(&f.egress.Allow), "allow", "let callers ask for a way out to what matches this "+allowUsage+" (default: none)")
 	resolveVar(cmd, &f.egress)
+	sourcesVar(cmd, &f.sources)
 	flags.Var((*size)(&f.egress.MaxTransfer), "max-transfer", "the most that a sandbox may send and receive, from one call to the next (default 10 GiB)")
 	periodVar(flags, &f.egress.Idle, "connection-idle", 0, "after which a sandbox's silent connection to a host is closed (default 10m)")
 
@@ -134,7 +137,7 @@ func (f *serveFlags) resolve(cmd *cobra.Command) (err error) {
 func (f *serveFlags) apply(cmd *cobra.Command, config *engine.Config) {
 	config.Defaults, config.Max = f.usual.limits(), f.most.limits()
 	config.Budget, config.Bounds, config.Quotas, config.Pool = f.budget, f.bounds, f.quotas, f.pool
-	config.Egress = f.egress
+	config.Egress, config.Sources = f.egress, f.sources
 	config.Bounds.CodeBytes, config.Bounds.InlineBytes = int64(f.code), int64(f.inline)
 	for name, count := range map[string]*int{"max-queue": &config.Quotas.Queue, "tenant-queue": &config.Quotas.TenantQueue, "warm-boxes": &config.Pool.Warm} {
 		if cmd.Flags().Changed(name) && *count == 0 {

@@ -25,7 +25,7 @@ func (g *Gateway) Carry(listener netip.AddrPort, guest net.Conn) {
 	switch service, served := g.config.Services[rule.Host]; {
 	case served && rule.Port == webPorts[0]:
 		if l.admit(Target{service.Host, rule.Port}, rule) && l.begin() == nil {
-			l.serveHTTP(l, service.Handler)
+			l.serve(service)
 		}
 	case rule.service():
 		g.refuse(Target(rule), "")
@@ -144,7 +144,7 @@ func copyBytes(to io.Writer, from io.Reader) (int64, error) {
 func (l *link) connect(plain bool) (*upstream, error) {
 	server, err := l.gateway.config.dial(l.ctx, l.to, plain, l.begin)
 	switch {
-	case errors.Is(err, errForbidden):
+	case errors.Is(err, ErrForbidden):
 		l.gateway.refuse(l.to, receipt.ReasonAddress)
 	case err != nil:
 		l.fail(receipt.ReasonUnreachable, err)

@@ -22,7 +22,8 @@ const (
 	addressTime = 10 * time.Second // of that, for the look-up and for each address
 )
 
-var errForbidden = errors.New("the name has no public address")
+// ErrForbidden is the error for a host that the way out must not lead to.
+var ErrForbidden = errors.New("the name has no public address")
 
 // An upstream is a connection to a host.
 type upstream struct {
@@ -93,11 +94,11 @@ func (c *Config) route(ctx context.Context, to Target, plain bool) (addresses []
 	}
 	switch {
 	case proxy == nil && len(addresses) == 0:
-		return nil, nil, cmp.Or(err, errForbidden)
+		return nil, nil, cmp.Or(err, ErrForbidden)
 	case proxy == nil:
 		return addresses, nil, nil
 	case len(addresses) < len(found): // the proxy may pick any, and may know names that this machine does not
-		return nil, nil, errForbidden
+		return nil, nil, ErrForbidden
 	}
 	usualPort, known := map[string]string{"http": "80", "https": "443"}[proxy.Scheme]
 	if !known {

@@ -51,6 +51,8 @@ type Service struct {
 	// Host is its name in a sandbox, where it speaks plain HTTP on port 80.
 	Host    string
 	Handler http.Handler
+	// RequestBytes is the most that the handler holds for a request.
+	RequestBytes int64
 	// Variables are set for the calls and processes that may use it, beneath their own.
 	Variables map[string]string
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/sealbox-dev/sealbox/internal/ids"
 	"github.com/sealbox-dev/sealbox/internal/ledger"
 	"github.com/sealbox-dev/sealbox/internal/limits"
+	"github.com/sealbox-dev/sealbox/internal/mirror"
 	"github.com/sealbox-dev/sealbox/internal/policy"
 	"github.com/sealbox-dev/sealbox/internal/pool"
 	"github.com/sealbox-dev/sealbox/internal/store"
@@ -44,11 +45,12 @@ type Config struct {
 	BlobDir string
 
 	limits.Server
-	Egress egress.Config
-	Bounds Bounds
-	Budget Budget
-	Quotas admission.Quotas
-	Pool   pool.Sizes
+	Egress  egress.Config
+	Sources mirror.Sources // of @pypi and @npm
+	Bounds  Bounds
+	Budget  Budget
+	Quotas  admission.Quotas
+	Pool    pool.Sizes
 
 	// Replica names this process as the holder of sandboxes and calls. It must
 	// be new at each start.
@@ -92,7 +94,9 @@ func (c *Config) complete() error {
 	}
 	c.Log, c.Replica = cmp.Or(c.Log, slog.New(slog.DiscardHandler)), cmp.Or(c.Replica, ids.New())
 
-	c.completeEgress()
+	if err := c.completeEgress(); err != nil {
+		return err
+	}
 	c.Budget.Background = cmp.Or(c.Budget.Background, 5*time.Minute)
 	b := &c.Bounds
 	b.CodeBytes, b.InlineBytes = cmp.Or(b.CodeBytes, 4*mib), cmp.Or(b.InlineBytes, 100*mib)

@@ -16,13 +16,14 @@ import (
 // maxSecrets bounds those of one sandbox, as each request to a host reads them all.
 const maxSecrets = 32
 
-// completeEgress lets the way out find secrets, if there is a store that can keep them.
-func (c *Config) completeEgress() {
+// completeEgress gives the way out its mirrors, and lets it find secrets if there is a store that can keep them.
+func (c *Config) completeEgress() (err error) {
 	c.Egress.Log = c.Log
 	c.Egress.Complete()
+	c.Egress.Services, err = c.Sources.Services(&c.Egress)
 	db := c.Store
-	if db == nil || !db.HasKey() {
-		return
+	if err != nil || db == nil || !db.HasKey() {
+		return err
 	}
 	c.Egress.Authority = sync.OnceValues(func() (*egress.Authority, error) { return egress.NewAuthority(db.Sign("egress authority")) })
 	c.Egress.Secret = func(ctx context.Context, tenant, name string) (egress.Secret, bool, error) {
@@ -32,6 +33,7 @@ func (c *Config) completeEgress() {
 		}
 		return egress.Secret{Host: found.Host, Header: found.Header, Value: string(found.Value)}, err == nil, err
 	}
+	return nil
 }
 
 // Allowed returns the most that a principal may ask for: the operator's rules, as far as their token has them.

@@ -12,10 +12,13 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/sealbox-dev/sealbox/internal/box"
+	"github.com/sealbox-dev/sealbox/internal/egress"
 	"github.com/sealbox-dev/sealbox/internal/environment"
+	"github.com/sealbox-dev/sealbox/internal/mirror"
 )
 
 // DefaultMaxBytes bounds an environment unless Options say otherwise.
@@ -26,10 +29,10 @@ var (
 	ErrTooLarge = errors.New("the environment is too large")
 	ErrNoPython = errors.New("no Python found")
 	ErrNoPip    = errors.New("this Python has neither pip nor ensurepip")
-	ErrIndex    = errors.New("cannot read the package index")
+	ErrIndex    = mirror.ErrIndex
 	ErrPip      = errors.New("pip failed")
 	ErrNoNPM    = errors.New("npm packages need Node.js and npm, and a sandbox of this environment finds no npm")
-	ErrRegistry = errors.New("cannot read the npm registry")
+	ErrRegistry = mirror.ErrRegistry
 	ErrNPM      = errors.New("npm failed")
 )
 
@@ -48,12 +51,13 @@ type Options struct {
 	// Wheels is a folder that stands in for the index. Without Pip or
 	// Requirements, all that it holds is installed.
 	Wheels string
-	Index  string // DefaultIndex if empty
 
 	// Node is on the host, or in Image. Without it, the first on a guest's PATH is used, if there is one.
-	Node     string
-	NPM      []string // packages as npm names them, or files that npm pack made
-	Registry string   // DefaultRegistry if empty
+	Node string
+	NPM  []string // packages as npm names them, or files that npm pack made
+
+	mirror.Sources
+	Egress egress.Config // how those are reached
 
 	// Allow may be nil. It is asked before the build, and again before the
 	// result takes the name. Its error ends Create.
@@ -77,10 +81,13 @@ type builder struct {
 	Options
 	scratch string // is removed afterwards
 	version string // becomes the version's folder
+	saying  sync.Mutex
 }
 
 func (b *builder) say(format string, args ...any) {
 	if b.Progress != nil {
+		b.saying.Lock()
+		defer b.saying.Unlock()
 		b.Progress(fmt.Sprintf(format, args...))
 	}
 }
@@ -98,6 +105,7 @@ func Create(ctx context.Context, options Options) (*environment.Environment, err
 		return nil, err
 	}
 	options.MaxBytes = cmp.Or(options.MaxBytes, DefaultMaxBytes)
+	options.Egress.Complete()
 	build, err := beginBuild(options.Dir)
 	if err != nil {
 		return nil, err
@@ -193,7 +201,7 @@ func (b *builder) base(ctx context.Context) (environment.Record, error) {
 
 func (b *builder) try(ctx context.Context, env *environment.Environment) (version string, err error) {
 	const broken = "its Python does not work in a sandbox: %w"
-	session, err := b.startSession(ctx, env)
+	session, err := b.startSession(ctx, env, nil)
 	if err != nil {
 		return "", fmt.Errorf(broken, err)
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/sealbox-dev/sealbox/internal/box/jail"
 	"github.com/sealbox-dev/sealbox/internal/box/namespaces"
 	"github.com/sealbox-dev/sealbox/internal/environment"
+	"github.com/sealbox-dev/sealbox/internal/mirror"
 	"github.com/sealbox-dev/sealbox/internal/testkit"
 )
 
@@ -20,10 +21,11 @@ func TestMain(m *testing.M) { testkit.Main(m) }
 // options never name the real index, and read nobody's registry credentials.
 func options(t *testing.T) Options {
 	t.Helper()
+	testkit.ClearProxy(t)
 	t.Setenv("DOCKER_CONFIG", t.TempDir())
 	t.Setenv("PATH", filepath.Dir(testkit.Python(t))+":"+os.Getenv("PATH"))
 	return Options{
-		Dir: filepath.Join(t.TempDir(), "with space"), Name: "e", Index: "none:",
+		Dir: filepath.Join(t.TempDir(), "with space"), Name: "e", Sources: mirror.Sources{Index: "none:", Registry: "none:"},
 		Backend: testkit.Must(namespaces.New(jail.Options{})), Progress: func(line string) { t.Log(line) },
 	}
 }
@@ -32,7 +34,7 @@ func options(t *testing.T) Options {
 func run(t *testing.T, o Options, env *environment.Environment, code string) string {
 	t.Helper()
 	o.MaxBytes = 1 << 30
-	s, err := (&builder{Options: o}).startSession(t.Context(), env)
+	s, err := (&builder{Options: o}).startSession(t.Context(), env, nil)
 	testkit.Check(t, err)
 	defer s.close()
 	var out strings.Builder

@@ -34,7 +34,7 @@ func TestReplacingSparesVersionsInUse(t *testing.T) {
 	o.Image = envtest.Pushed(t, envtest.Image(envtest.PythonLayer(t)))
 	first, err := Create(t.Context(), o)
 	testkit.Check(t, err)
-	s, err := (&builder{Options: o}).startSession(t.Context(), first)
+	s, err := (&builder{Options: o}).startSession(t.Context(), first, nil)
 	testkit.Check(t, err)
 
 	o.Image, o.Python = "", testkit.Python(t)
@@ -68,7 +68,7 @@ func TestRemovingSparesARunningBox(t *testing.T) {
 			running.Backend = testkit.Must(gvisor.New(jail.Options{}))
 			defer running.Backend.Close()
 		}
-		s := testkit.Must(running.startSession(t.Context(), testkit.Must(Create(t.Context(), o))))
+		s := testkit.Must(running.startSession(t.Context(), testkit.Must(Create(t.Context(), o)), nil))
 		spared := testkit.Must(Remove(o.Dir, "e"))
 		testkit.Must(beginBuild(o.Dir)).end() // which sweeps
 		if err := s.run(t.Context(), "import late", nil, 100, os.Stdout); err != nil || !spared || len(testkit.Must(environment.List(o.Dir))) > 0 {

@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"net/http"
 	"os"
 	"path"
 	"path/filepath"
@@ -129,7 +130,7 @@ func (b *builder) openImage(ctx context.Context) (v1.Image, error) {
 	return remote.Image(reference, remote.WithContext(ctx), remote.WithAuthFromKeychain(authn.DefaultKeychain),
 		remote.WithPlatform(v1.Platform{OS: "linux", Architecture: runtime.GOARCH}),
 		// The library's own retries, which ignore Retry-After, would multiply the transport's.
-		remote.WithTransport(b.transport()), remote.WithRetryStatusCodes(), remote.WithRetryPredicate(func(error) bool { return false }))
+		remote.WithTransport(b.retrying(http.DefaultTransport)), remote.WithRetryStatusCodes(), remote.WithRetryPredicate(func(error) bool { return false }))
 }
 
 // looksLikeFile keeps a mistyped file name from being sent to a registry.

@@ -1,16 +1,12 @@
-"""Runs pip or npm inside a memory sandbox, which has no network.
+"""Runs pip or npm inside a memory sandbox, and prints each event as a line of JSON.
 
-It is pointed at a server on the sandbox's loopback. That server holds each
-request until the host has seen it in one call of turn() and answered it in
-another. Package code runs beside this, so the host trusts nothing printed here.
+Package code runs beside this, so the host trusts nothing printed here.
 """
 
 import glob
-import http.server
 import importlib.util
 import json
 import os
-import queue
 import shlex
 import shutil
 import site
@@ -18,37 +14,15 @@ import subprocess
 import sys
 import sysconfig
 import tarfile
-import threading
-import urllib.parse
 import zipfile
 
 BUILD = "/dev/shm/build"  # A sandbox sends what is in /tmp to the server after each cell.
 VENV = f"{BUILD}/venv"
 NPM = f"{BUILD}/npm"
-ANSWER = "/workspace/answer"
-
-events: "queue.Queue[dict[str, object]]" = queue.Queue()
-answers: "queue.Queue[bool]" = queue.Queue()
 
 
-class Relay(http.server.BaseHTTPRequestHandler):
-    """Serves one request at a time, so an answer needs no address."""
-
-    def do_GET(self) -> None:
-        events.put({"get": urllib.parse.unquote(self.path)})
-        if not answers.get():
-            self.send_error(404)
-            return
-        with open(f"{BUILD}/answer", "rb") as body:
-            os.unlink(body.name)
-            self.send_response(200)
-            self.send_header("Content-Type", "text/html" if self.path.endswith("/") else "application/octet-stream")
-            self.send_header("Content-Length", str(os.fstat(body.fileno()).st_size))
-            self.end_headers()
-            shutil.copyfileobj(body, self.wfile)
-
-    def log_message(self, format: str, *args: object) -> None:
-        pass
+def tell(**event: object) -> None:
+    print(json.dumps(event), flush=True)
 
 
 def find_pip() -> str | None:
@@ -65,10 +39,10 @@ def find_pip() -> str | None:
     return None
 
 
-def install_pip(arguments: list[str], inherit: bool, address: str) -> int:
+def install_pip(arguments: list[str], inherit: bool) -> int:
     pip = find_pip()
     if pip is None:
-        events.put({"missing": True})
+        tell(missing=True)
         return 1
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", VENV], check=True)
     with open(inherited := f"{site_packages()}/inherited.pth", "w", encoding="utf-8") as file:
@@ -85,28 +59,28 @@ def install_pip(arguments: list[str], inherit: bool, address: str) -> int:
         "PYTHONUNBUFFERED": "1",
     }
     variables = {name: value for name, value in os.environ.items() if not name.startswith("PIP_")} | settings
-    status = run(command, variables, BUILD, address)
+    status = run(command, variables, BUILD)
     os.unlink(inherited)
     return status
 
 
-def install_npm(arguments: list[str], address: str) -> int:
+def install_npm(arguments: list[str]) -> int:
     npm = shutil.which("npm")
     if npm is None:
-        events.put({"missing": True})
+        tell(missing=True)
         return 1
     os.makedirs(f"{NPM}/node_modules")
     with open(f"{NPM}/package.json", "w", encoding="utf-8") as file:
         file.write("{}")
     variables = {name: value for name, value in os.environ.items() if not name.lower().startswith("npm_config_")}
-    return run([npm, "install", *arguments], variables, NPM, address)
+    return run([npm, "install", *arguments], variables, NPM)
 
 
-def run(command: list[str], variables: dict[str, str], cwd: str, address: str) -> int:
+def run(command: list[str], variables: dict[str, str], cwd: str) -> int:
     variables["HOME"] = variables["TMPDIR"] = os.path.dirname(BUILD)
     with subprocess.Popen(command, env=variables, cwd=cwd, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as child:
         for line in child.stdout or ():
-            events.put({"say": line.decode(errors="replace").rstrip().replace(address, "")[:2000]})
+            tell(say=line.decode(errors="replace").rstrip()[:2000])
     return child.returncode
 
 
@@ -115,41 +89,19 @@ def site_packages() -> str:
     return subprocess.check_output([f"{VENV}/bin/python", "-c", question], text=True)
 
 
-def start() -> None:
-    """Start the job that stdin holds."""
+def install() -> None:
+    """Run the job that stdin holds."""
     job = json.load(sys.stdin)
     os.mkdir(BUILD)
     for name in os.listdir("/workspace"):
         shutil.move(f"/workspace/{name}", BUILD)
-    server = http.server.HTTPServer(("127.0.0.1", job["port"]), Relay)
-
-    def work() -> None:
-        code, address = 1, f"http://127.0.0.1:{server.server_port}"
-        try:
-            if job["tool"] == "npm":
-                code = install_npm(job["arguments"], address)
-            else:
-                code = install_pip(job["arguments"], job["inherit"], address)
-        except Exception as error:
-            events.put({"say": f"ERROR: {error}"})
-        events.put({"exit": code})
-
-    threading.Thread(target=server.serve_forever, daemon=True).start()
-    threading.Thread(target=work, daemon=True).start()
-
-
-def answer(found: bool) -> None:
-    if found:
-        shutil.move(ANSWER, BUILD)
-    answers.put(found)
-
-
-def turn() -> None:
-    """Print what has happened since the last turn, once something has."""
-    happened = [events.get()]
-    while len(happened) < 200 and not events.empty():
-        happened.append(events.get())
-    print(json.dumps(happened))
+    try:
+        if job["tool"] == "npm":
+            tell(exit=install_npm(job["arguments"]))
+        else:
+            tell(exit=install_pip(job["arguments"], job["inherit"]))
+    except Exception as error:
+        tell(say=f"ERROR: {error}")
 
 
 def export_pip() -> None:

@@ -3,14 +3,9 @@
 package envbuild
 
 import (
-	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
-	"net/http"
-	"net/url"
 	"os"
 	"os/exec"
 	"path"
@@ -19,23 +14,19 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/sealbox-dev/sealbox/internal/egress"
 	"github.com/sealbox-dev/sealbox/internal/environment"
+	"github.com/sealbox-dev/sealbox/internal/mirror"
 )
-
-// DefaultRegistry is where npm packages come from when no other registry is named.
-const DefaultRegistry = "https://registry.npmjs.org"
 
 const tryNode = `import subprocess
 if (done := subprocess.run(["node", "-e", ""], capture_output=True, text=True)).returncode:
     raise OSError(done.stderr.strip() or f"exit code {done.returncode}")`
 
-const npmName = `(@\w[\w.-]{0,213}/[\w.-]{0,213}\w|\w[\w.-]{0,213})`
-
-var (
-	npmPage = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^/` + npmName + `$`) })
-	// After the name may come a version, a range or a tag, or the real name of an alias.
-	npmSpec = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^` + npmName + `(@npm:` + npmName + `)?(@[^:/]+)?$`) })
-)
+// After the name may come a version, a range or a tag, or the real name of an alias.
+var npmSpec = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`^` + mirror.NPMName + `(@npm:` + mirror.NPMName + `)?(@[^:/]+)?$`)
+})
 
 // findNode returns the record's path for Options.Node, which on the host may also be a command's name or a prefix.
 func (b *builder) findNode() (string, error) {
@@ -51,17 +42,17 @@ func (b *builder) findNode() (string, error) {
 }
 
 func (b *builder) planNPM() (*job, error) {
-	// The short form of a package's page has all that an install needs.
-	r := registry{b.newMirror("application/vnd.npm.install-v1+json, application/json;q=0.8", ErrRegistry)}
-	var err error
-	if r.index, err = url.Parse(cmp.Or(b.Registry, DefaultRegistry)); err != nil || !isWeb(r.index) {
-		return nil, errors.New("the npm registry must be a URL that starts with https:// or http://")
+	registry, err := b.Sources.NPM(&b.Egress)
+	if err != nil {
+		return nil, err
 	}
-	job := &job{Tool: "npm", files: map[string][]byte{}, serve: r.serve, explain: explainNPM, errMissing: ErrNoNPM, errFailed: ErrNPM}
+	job := &job{
+		Tool: "npm", files: map[string][]byte{}, rule: egress.NPM, host: mirror.RegistryHost, mirror: registry,
+		explain: explainNPM, errMissing: ErrNoNPM, errFailed: ErrNPM,
+	}
 	job.Arguments = []string{
-		"--registry=" + relay, "--no-audit", "--no-fund", "--no-update-notifier", "--no-progress",
-		// The relay serves one request at a time, and the host has tried again already.
-		"--maxsockets=1", "--fetch-retries=0", "--fetch-timeout=0",
+		"--registry=" + mirror.RegistryURL, "--no-audit", "--no-fund", "--no-update-notifier", "--no-progress",
+		"--fetch-retries=0", "--fetch-timeout=0", // the host has tried again already
 	}
 	for _, spec := range b.NPM {
 		switch spec = strings.TrimSpace(spec); {
@@ -110,39 +101,4 @@ func (b *builder) addNPMPackages(ctx context.Context, base *environment.Environm
 	defer root.Close()
 	// Packages find each other only in a folder of this name.
 	return path.Join(recorded, "node_modules"), b.install(ctx, base, job, root)
-}
-
-// A registry is a mirror for npm. It too serves only a package's page, and an archive that such a page has listed.
-type registry struct{ *mirror }
-
-func (r registry) serve(ctx context.Context, link string, to io.Writer) error {
-	if address, ok := r.remote[link]; ok {
-		return r.download(ctx, address, to)
-	}
-	if !npmPage().MatchString(link) {
-		return errNotListed
-	}
-	return r.get(ctx, r.index.JoinPath(url.PathEscape(link[1:])), func(body io.Reader, base *url.URL) error {
-		var page struct {
-			Name     string                    `json:"name"`
-			Tags     json.RawMessage           `json:"dist-tags,omitempty"`
-			Versions map[string]map[string]any `json:"versions"`
-		}
-		if err := json.NewDecoder(http.MaxBytesReader(nil, io.NopCloser(body), maxPageBytes)).Decode(&page); err != nil {
-			return fmt.Errorf("%w at %s: %w", ErrRegistry, base.Host, err)
-		}
-		for version, manifest := range page.Versions {
-			dist, _ := manifest["dist"].(map[string]any)
-			tarball, _ := dist["tarball"].(string)
-			address, err := base.Parse(tarball)
-			if err != nil || tarball == "" || !isWeb(address) {
-				delete(page.Versions, version)
-				continue
-			}
-			// npm records this link, so it is the same whichever registry has the file.
-			archive := link + "/-/" + version + ".tgz"
-			r.remote[archive], dist["tarball"] = address, relay+escapeLink(archive)
-		}
-		return json.NewEncoder(to).Encode(page)
-	})
 }

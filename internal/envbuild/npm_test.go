@@ -5,9 +5,6 @@ package envbuild
 import (
 	"errors"
 	"fmt"
-	"io"
-	"net/http"
-	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"slices"
@@ -16,6 +13,7 @@ import (
 
 	"github.com/sealbox-dev/sealbox/internal/envbuild/envtest"
 	"github.com/sealbox-dev/sealbox/internal/environment"
+	"github.com/sealbox-dev/sealbox/internal/mirror"
 	"github.com/sealbox-dev/sealbox/internal/testkit"
 )
 
@@ -85,25 +83,9 @@ func TestAVersionWithOnlyNPMPackagesIsKeptWhileItIsNamed(t *testing.T) {
 
 func TestWhatIsNoNPMPackageIsRefused(t *testing.T) {
 	for _, spec := range []string{"", "--global", "user/repo", "github:user/repo", "a@file:/x", "./folder", envtest.Registry(t) + "/a.tgz", "absent.tgz"} {
-		b := &builder{Options: Options{NPM: []string{spec}, Registry: envtest.Registry(t)}}
+		b := &builder{Options: Options{NPM: []string{spec}, Sources: mirror.Sources{Registry: envtest.Registry(t)}}}
 		if _, err := b.planNPM(); err == nil || !strings.Contains(err.Error(), fmt.Sprintf("%q", spec)) {
 			t.Errorf("%q: got %v", spec, err)
 		}
 	}
-}
-
-func TestTheRegistryServesOnlyPagesAndWhatTheyList(t *testing.T) {
-	answersAll := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		fmt.Fprint(w, `{"versions": {"1.0.0": {"dist": {"tarball": "/archives/0.tgz"}}}}`)
-	}))
-	defer answersAll.Close()
-	b := &builder{Options: Options{NPM: []string{"a@>=1 <2", "b@npm:a@1"}, MaxBytes: 1 << 20, Registry: answersAll.URL}}
-	job := testkit.Must(b.planNPM())
-	for _, link := range []string{"/a/-/1.0.0.tgz", "/../archives/0.tgz", "/..", "/@a/..", "/-/whoami", "/a?write=true", "a"} {
-		if err := job.serve(t.Context(), link, io.Discard); !errors.Is(err, errNotListed) {
-			t.Errorf("%s: got %v", link, err)
-		}
-	}
-	testkit.Check(t, job.serve(t.Context(), "/a", io.Discard))
-	testkit.Check(t, job.serve(t.Context(), "/a/-/1.0.0.tgz", io.Discard))
 }

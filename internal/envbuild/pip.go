@@ -3,39 +3,43 @@
 package envbuild
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
-	"net/url"
 	"path/filepath"
 	"strings"
+
+	"github.com/sealbox-dev/sealbox/internal/egress"
+	"github.com/sealbox-dev/sealbox/internal/mirror"
 )
 
 func (b *builder) planPip() (*job, error) {
-	m := b.newMirror("text/html", ErrIndex)
-	job := &job{Tool: "pip", Inherit: b.Python != "" || b.Image != "", serve: m.serve, explain: explainPip, errMissing: ErrNoPip, errFailed: ErrPip}
-	job.Arguments = []string{"--no-warn-script-location", "--index-url=" + relay + "/simple/"}
+	job := &job{
+		Tool: "pip", Inherit: b.Python != "" || b.Image != "", rule: egress.PyPI, host: mirror.IndexHost,
+		Arguments: []string{"--no-warn-script-location", "--trusted-host=" + mirror.IndexHost},
+		local:     localPackages{files: map[string]string{}}, explain: explainPip, errMissing: ErrNoPip, errFailed: ErrPip,
+	}
 	if b.Wheels != "" {
-		all, err := m.offerFolder(b.Wheels)
+		all, err := job.local.offerFolder(b.Wheels)
 		if err != nil {
 			return nil, err
 		}
-		job.Arguments = []string{"--no-warn-script-location", "--no-index", "--find-links=" + relay + folderPage}
+		job.Arguments = append(job.Arguments, "--no-index", "--find-links="+indexOrigin+folderPage)
 		if len(b.Pip) == 0 && b.Requirements == nil {
 			job.Arguments = append(job.Arguments, all...)
 		}
 	} else {
 		var err error
-		if m.index, err = url.Parse(cmp.Or(b.Index, DefaultIndex)); err != nil || !isWeb(m.index) {
-			return nil, errors.New("the package index must be a URL that starts with https:// or http://; for a folder, use --wheels")
+		if job.mirror, err = b.PyPI(&b.Egress); err != nil {
+			return nil, fmt.Errorf("%w; for a folder, use --wheels", err)
 		}
+		job.Arguments = append(job.Arguments, "--index-url="+mirror.IndexURL)
 	}
 	if b.Requirements != nil {
 		job.Arguments = append(job.Arguments, "--requirement=requirements.txt")
 		job.files = map[string][]byte{"requirements.txt": b.Requirements}
 	}
 	for _, requirement := range b.Pip {
-		argument, err := m.argument(strings.TrimSpace(requirement))
+		argument, err := job.local.argument(strings.TrimSpace(requirement))
 		if err != nil {
 			return nil, fmt.Errorf("cannot install %q: %w", requirement, err)
 		}
@@ -45,7 +49,7 @@ func (b *builder) planPip() (*job, error) {
 }
 
 // argument returns what to tell pip of a requirement.
-func (m *mirror) argument(requirement string) (string, error) {
+func (l *localPackages) argument(requirement string) (string, error) {
 	switch {
 	case requirement == "" || requirement[0] == '-':
 		return "", errors.New("it is not a package; write one such as pandas or pandas==2.2.3")
@@ -55,7 +59,7 @@ func (m *mirror) argument(requirement string) (string, error) {
 		if !exists(requirement) {
 			return "", errors.New("there is no such file")
 		}
-		return relay + m.offerFile(requirement), nil
+		return indexOrigin + l.offerFile(requirement), nil
 	case requirement[0] == '.' || strings.Contains(requirement, "/"):
 		return "", errors.New("a path must be that of a wheel (.whl) or a source archive (.tar.gz)")
 	}

@@ -4,12 +4,8 @@ package envbuild
 
 import (
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
-	"io"
-	"net/http"
-	"net/http/httptest"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -21,34 +17,6 @@ import (
 	"github.com/sealbox-dev/sealbox/internal/environment"
 	"github.com/sealbox-dev/sealbox/internal/testkit"
 )
-
-// index serves files on loopback as a private package index, and returns its URL.
-func index(t *testing.T, files map[string][]byte) string {
-	t.Helper()
-	mux := http.NewServeMux()
-	mux.HandleFunc("/simple/{project}/", func(w http.ResponseWriter, r *http.Request) {
-		var page string
-		for name, content := range files {
-			if projectOf(name) == r.PathValue("project") {
-				page += fmt.Sprintf(`<a href="../../packages/%s#sha256=%x">%[1]s</a>`, name, sha256.Sum256(content))
-			}
-		}
-		if page == "" {
-			w.WriteHeader(http.StatusNotFound)
-		}
-		fmt.Fprint(w, page)
-	})
-	mux.HandleFunc("/packages/{name}", func(w http.ResponseWriter, r *http.Request) { _, _ = w.Write(files[r.PathValue("name")]) })
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if user, password, _ := r.BasicAuth(); user != "ci" || password != "sesame" {
-			w.WriteHeader(http.StatusUnauthorized)
-			return
-		}
-		mux.ServeHTTP(w, r)
-	}))
-	t.Cleanup(server.Close)
-	return strings.Replace(server.URL, "//", "//ci:sesame@", 1) + "/simple"
-}
 
 // The backend of a source archive. It builds into the wheel what it could reach.
 const buildBackend = `
@@ -79,7 +47,7 @@ func TestBuildCodeRunsConfined(t *testing.T) {
 	t.Setenv("HOST_SECRET", "1")
 	files := map[string][]byte{}
 	add := func(name string, content []byte) { files[name] = content }
-	o.Index, o.Requirements = index(t, files), []byte("\uFEFF# as Notepad saves it\r\nbuilt\r\n")
+	o.Index, o.Requirements = envtest.Index(t, files), []byte("\uFEFF# as Notepad saves it\r\nbuilt\r\n")
 	port := strings.TrimSuffix(o.Index[strings.LastIndex(o.Index, ":")+1:], "/simple")
 	escaped := filepath.Join(t.TempDir(), "escaped")
 	add(envtest.Wheel("buildtool", "1.0", "", "buildtool.py="))
@@ -136,7 +104,7 @@ func TestFailedBuildKeepsTheOldEnvironment(t *testing.T) {
 	_, err := Create(t.Context(), o)
 	testkit.Check(t, err)
 	before := tree(o.Dir)
-	o.Index = index(t, nil)
+	o.Index = envtest.Index(t, nil)
 	wheels := t.TempDir()
 	local := envtest.WriteWheel(t, wheels, "big", "1.0", "", "big.py="+strings.Repeat("#", 3<<20))
 
@@ -168,28 +136,6 @@ func TestFailedBuildKeepsTheOldEnvironment(t *testing.T) {
 	}
 	if _, err := Create(ctx, o); !errors.Is(err, context.Canceled) || tree(o.Dir) != before {
 		t.Errorf("an interrupted build gave %v, and left: %.500s", err, tree(o.Dir))
-	}
-}
-
-func TestMirrorServesOnlyWhatIsListed(t *testing.T) {
-	var asked []string
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		asked = append(asked, r.URL.Path)
-		fmt.Fprint(w, `<a href="file:///etc/passwd">a</a><a href="a-1.whl#sha256=00" data-requires-python="&gt;=3.9" data-core-metadata="true">a</a>`)
-	}))
-	defer server.Close()
-	job := testkit.Must((&builder{Options: Options{Index: server.URL + "/simple/", MaxBytes: 1 << 20}}).planPip())
-	for _, link := range []string{"/", "/simple/", "/simple/../admin/", "/simple/a/b/", "/simple/a?b/", "/files/0/a-1.whl", "/etc/passwd", server.URL} {
-		if err := job.serve(t.Context(), link, io.Discard); !errors.Is(err, errNotListed) {
-			t.Errorf("%s: %v", link, err)
-		}
-	}
-	var page strings.Builder
-	testkit.Check(t, job.serve(t.Context(), "/simple/a/", &page))
-	testkit.Check(t, job.serve(t.Context(), "/files/0/a-1.whl", io.Discard))
-	const want = "<body>\n" + `<a href="/files/0/a-1.whl#sha256=00" data-requires-python="&gt;=3.9"></a>` + "\n</body>"
-	if !strings.Contains(page.String(), want) || !slices.Equal(asked, []string{"/simple/a/", "/simple/a/a-1.whl"}) {
-		t.Errorf("asked for %q, and made %s", asked, &page)
 	}
 }
 

@@ -31,9 +31,12 @@ var errStalled = fmt.Errorf("no data for %s", stallTime)
 type retrier struct {
 	say   func(format string, args ...any)
 	sleep func(context.Context, time.Duration) error
+	next  http.RoundTripper
 }
 
-func (b *builder) transport() http.RoundTripper { return &retrier{b.say, sleep} }
+func (b *builder) retrying(next http.RoundTripper) http.RoundTripper {
+	return &retrier{b.say, sleep, next}
+}
 
 func sleep(ctx context.Context, pause time.Duration) error {
 	select {
@@ -69,7 +72,7 @@ type download struct {
 func (d *download) open() (*http.Response, error) {
 	for {
 		d.attempts++
-		response, err := attempt(d.request)
+		response, err := attempt(d.next, d.request)
 		switch {
 		case err != nil && isTransient(err) && d.wait(err.Error(), 0):
 		case err == nil && isTransientStatus(response.StatusCode) && d.wait(fmt.Sprint("status ", response.StatusCode), retryAfter(response)):
@@ -127,7 +130,7 @@ func (d *download) resume() error {
 func (d *download) Close() error { return d.body.Close() }
 
 // attempt sends a request once, and gives up on a server that falls silent.
-func attempt(request *http.Request) (response *http.Response, err error) {
+func attempt(transport http.RoundTripper, request *http.Request) (response *http.Response, err error) {
 	ctx, cancel := context.WithCancelCause(request.Context())
 	watched := &watchedBody{cancel: cancel, stall: time.AfterFunc(stallTime, func() { cancel(errStalled) })}
 	defer watched.stall.Stop()
@@ -136,7 +139,7 @@ func attempt(request *http.Request) (response *http.Response, err error) {
 		request.Body, err = request.GetBody()
 	}
 	if err == nil {
-		response, err = http.DefaultTransport.RoundTrip(request)
+		response, err = transport.RoundTrip(request)
 	}
 	if err != nil {
 		cancel(nil)

@@ -57,7 +57,7 @@ func TestRetries(t *testing.T) {
 		client := http.Client{Transport: &retrier{t.Logf, func(_ context.Context, pause time.Duration) error {
 			pauses = append(pauses, pause)
 			return nil
-		}}}
+		}, http.DefaultTransport}}
 		response := testkit.Must(client.Get(server.URL))
 		body, err := io.ReadAll(response.Body)
 		if got := fmt.Sprintf("%d %s %v %v", response.StatusCode, body, err, pauses); got != want {
@@ -91,7 +91,7 @@ func flaky(t *testing.T, host string) string {
 func TestBuildOutlastsAFlakyIndexAndRegistry(t *testing.T) {
 	o := options(t)
 	name, wheel := envtest.Wheel("leaf", "1.0", "", "leaf.py=version = 1")
-	address := testkit.Must(url.Parse(index(t, map[string][]byte{name: wheel})))
+	address := testkit.Must(url.Parse(envtest.Index(t, map[string][]byte{name: wheel})))
 	address.Host = flaky(t, address.Host)
 	registry, image, _ := strings.Cut(envtest.Pushed(t, envtest.Image(envtest.PythonLayer(t))), "/")
 	o.Image, o.Index, o.Pip = flaky(t, registry)+"/"+image, address.String(), []string{"leaf"}

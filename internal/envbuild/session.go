@@ -23,9 +23,10 @@ type session struct {
 	started bool
 }
 
-func (b *builder) startSession(ctx context.Context, env *environment.Environment) (*session, error) {
+// startSession gives the sandbox no way out if network is nil.
+func (b *builder) startSession(ctx context.Context, env *environment.Environment, network box.Network) (*session, error) {
 	limits := receipt.Limits{
-		TimeoutSeconds: 3600, CPUSeconds: 24 * 3600, Processes: 1024, OutputBytes: 1 << 20,
+		TimeoutSeconds: 24 * 3600, CPUSeconds: 24 * 3600, Processes: 1024, OutputBytes: 1 << 20,
 		// What a build writes is held in memory, beside pip and any compiler.
 		MemoryMiB: b.MaxBytes>>20 + 2048, WorkspaceMiB: b.MaxBytes>>20 + 64, WorkspaceEntries: 1024,
 	}
@@ -33,7 +34,7 @@ func (b *builder) startSession(ctx context.Context, env *environment.Environment
 	if err != nil {
 		return nil, err
 	}
-	return &session{box: started, sandbox: started.Open(box.Spec{State: receipt.StateMemory, Limits: limits}), limits: limits}, nil
+	return &session{box: started, sandbox: started.Open(box.Spec{State: receipt.StateMemory, Limits: limits, Network: network}), limits: limits}, nil
 }
 
 func (s *session) close() {
@@ -58,7 +59,7 @@ func (s *session) run(ctx context.Context, code string, stdin []byte, maxOutput 
 	case outcome.Stop == box.StopMemory:
 		return fmt.Errorf("%w: the build needs more than %s of memory", ErrTooLarge, size(s.limits.MemoryMiB<<20))
 	case outcome.Stop == box.StopTimeout:
-		return errors.New("the build has made no progress for an hour")
+		return errors.New("the build has taken a day")
 	case outcome.StdoutTotal > maxOutput:
 		return fmt.Errorf("%w: the build gave more than %s", ErrTooLarge, size(maxOutput))
 	case report.Exception != nil:
@@ -67,6 +68,22 @@ func (s *session) run(ctx context.Context, code string, stdin []byte, maxOutput 
 		return errors.New("the sandbox ended early")
 	}
 	return nil
+}
+
+// read runs a cell while use reads what it prints. The cell's error comes at the end of that.
+func (s *session) read(ctx context.Context, code string, stdin []byte, maxOutput int64, use func(io.Reader) error) error {
+	ctx, cancel := context.WithCancel(ctx)
+	printed, stdout := io.Pipe()
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		stdout.CloseWithError(s.run(ctx, code, stdin, maxOutput, stdout))
+	}()
+	err := use(printed)
+	cancel()
+	_ = printed.Close()
+	<-done
+	return err
 }
 
 type cellSink struct {

@@ -13,12 +13,21 @@ import (
 	"log"
 	"net/http"
 	"net/http/httptest"
+	"strings"
 	"sync"
+	"testing"
 	"time"
 )
 
 // NoProxy has the variables that keep a server from using the machine's proxy.
 var NoProxy = []string{"HTTP_PROXY=", "http_proxy=", "HTTPS_PROXY=", "https_proxy="}
+
+// ClearProxy is NoProxy for the test's own process.
+func ClearProxy(t testing.TB) {
+	for _, pair := range NoProxy {
+		t.Setenv(strings.TrimSuffix(pair, "="), "")
+	}
+}
 
 // StartTLS serves on loopback, with a certificate for some names. It signs itself, and is returned as PEM.
 func StartTLS(handler http.Handler, names ...string) (server *httptest.Server, certificate []byte) {
