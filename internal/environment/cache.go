@@ -10,7 +10,7 @@ import (
 )
 
 // cacheFormat must rise whenever the same files would be described differently.
-const cacheFormat = "5"
+const cacheFormat = "6"
 
 // A stamp stands for a file's content. That of an absent file is zero.
 type stamp [4]int64

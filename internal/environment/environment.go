@@ -29,6 +29,8 @@ type Environment struct {
 	Variables []string
 	Packages  []Package
 	Node      *Node // nil if a guest would find no Node.js
+	// Wrappers are shell scripts, by the names of the commands that they stand in front of.
+	Wrappers map[string]string
 
 	stamps stamps
 	reload func(context.Context) (*Environment, error)

@@ -42,7 +42,7 @@ func Find(ctx context.Context, python, cacheDir string) (*Environment, error) {
 		if err != nil {
 			return nil, err
 		}
-		return env, env.addNode("", "")
+		return env, env.complete("", "")
 	})
 	if err != nil {
 		return nil, err

@@ -155,7 +155,7 @@ func Describe(folder string, record Record) (*Environment, error) {
 	if err != nil {
 		return nil, err
 	}
-	return env, env.addNode(absolute(folder, record.Node), absolute(folder, record.NodeModules))
+	return env, env.complete(absolute(folder, record.Node), absolute(folder, record.NodeModules))
 }
 
 // absolute leaves an empty name empty.

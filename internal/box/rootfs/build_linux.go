@@ -99,7 +99,11 @@ func (p *Plan) fill(at string) error {
 		}
 	}
 	for _, file := range files {
-		if err := os.WriteFile(at+file.Path, file.Content, 0o644); err != nil {
+		mode := fs.FileMode(0o644)
+		if file.Program {
+			mode = 0o755
+		}
+		if err := os.WriteFile(at+file.Path, file.Content, mode); err != nil {
 			return err
 		}
 	}

@@ -35,6 +35,7 @@ type File struct {
 	Path    string
 	Size    int
 	Content []byte `json:"-"`
+	Program bool
 }
 
 // Link is a symbolic link.
@@ -78,6 +79,9 @@ func New(env *environment.Environment, hide []string) (*Plan, error) {
 		for _, folder := range hide {
 			p.hide(folder)
 		}
+	}
+	for name, script := range env.Wrappers {
+		p.Files = append(p.Files, File{Path: path.Join(environment.Wrappers, name), Size: len(script), Content: []byte(script), Program: true})
 	}
 	p.addSettings(env.Root)
 	p.addUserCovers()
@@ -150,7 +154,7 @@ func (p *Plan) hide(folder string) {
 
 // AddFile plans a file that all may read.
 func (p *Plan) AddFile(name string, content []byte) {
-	p.Files = append(p.Files, File{name, len(content), content})
+	p.Files = append(p.Files, File{Path: name, Size: len(content), Content: content})
 }
 
 // AddDevices gives the root a /dev. Each sandbox mounts its own /dev/pts.

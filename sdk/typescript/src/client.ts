@@ -1,6 +1,7 @@
 import { type ClientOptions, Connection } from "./connection.js";
 import { Problem, problemOf, TransportError, VerificationError } from "./errors.js";
 import { chunksOf, events, transported } from "./execution.js";
+import { install, type InstallOptions } from "./install.js";
 import { bodyOf, save } from "./local.js";
 import { pack } from "./pack.js";
 import { exec, Process, start } from "./process.js";
@@ -117,6 +118,11 @@ export class Sandbox {
   /** Starts a command that runs on beside the cells, whatever becomes of this client. */
   start(command: Command, options: StartOptions = {}): Promise<Process> {
     return start(this.#connection, this.#place(), command, options);
+  }
+
+  /** Installs packages, or throws an InstallError. The sandbox needs the rule `@pypi`, or `@npm`. */
+  install(packages: string | string[], options: InstallOptions = {}): Promise<Result> {
+    return install(this, packages, options);
   }
 
   /** Returns a handle on a process that exists. */

@@ -9,6 +9,7 @@ from ._async import AsyncClient, AsyncSandbox
 from ._async_process import AsyncProcess
 from ._commands import ExecOptions, Log, ProcessInfo, StartOptions
 from ._errors import ArchiveError, Problem, SealboxError, TransportError, VerificationError
+from ._install import InstallError
 from ._pack import ArchiveInfo
 from ._protocol import (
     Environment,
@@ -43,6 +44,7 @@ __all__ = [
     "FileChange",
     "FileInfo",
     "GuestError",
+    "InstallError",
     "Keys",
     "Limits",
     "Log",

@@ -13,6 +13,7 @@ from . import _protocol as protocol
 from ._async_process import AsyncProcess, execute, launch
 from ._commands import Command, ExecOptions, Job, ProcessInfo, StartOptions, start_body
 from ._errors import Problem, TransportError
+from ._install import Install, Manager
 from ._local import Content, Destination, LocalPath, pieces, saving
 from ._pack import ArchiveInfo, Packer
 from ._paths import SandboxPath
@@ -154,6 +155,11 @@ class AsyncSandbox(protocol.Handle):
 
     async def start(self, command: Command, **options: Unpack[StartOptions]) -> AsyncProcess:
         return (await launch(self, start_body(command, options)))[0]
+
+    async def install(self, *packages: str, manager: Manager = "pip", timeout: float | None = None) -> Result:
+        install = Install(packages, manager, timeout)
+        install.check_rule(await self.info())
+        return install.checked(await self.run(install.code, **install.options))
 
     def process(self, id: str) -> AsyncProcess:
         return AsyncProcess(self, id)

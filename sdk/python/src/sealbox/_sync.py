@@ -12,6 +12,7 @@ from . import _ports as ports
 from . import _protocol as protocol
 from ._commands import Command, ExecOptions, Job, ProcessInfo, StartOptions, start_body
 from ._errors import Problem, TransportError
+from ._install import Install, Manager
 from ._local import Content, Destination, LocalPath, pieces, saving
 from ._pack import ArchiveInfo, Packer
 from ._paths import SandboxPath
@@ -165,6 +166,12 @@ class Sandbox(protocol.Handle):
     def start(self, command: Command, **options: Unpack[StartOptions]) -> Process:
         """Starts a command that runs on beside the cells, whatever becomes of this client."""
         return launch(self, start_body(command, options))[0]
+
+    def install(self, *packages: str, manager: Manager = "pip", timeout: float | None = None) -> Result:
+        """Installs packages, or raises InstallError. The sandbox needs the rule @pypi, or @npm."""
+        install = Install(packages, manager, timeout)
+        install.check_rule(self.info())
+        return install.checked(self.run(install.code, **install.options))
 
     def process(self, id: str) -> Process:
         """Returns a handle on a process that exists."""

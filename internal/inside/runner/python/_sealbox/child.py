@@ -24,6 +24,20 @@ def start(folder: str, environment_prefix: str, user_base: str) -> None:
             imports.add_user_site()
             if not shared:
                 site.addsitedir(site.getusersitepackages())
+    if sys.orig_argv[1:3] == ["-m", "pip"]:
+        lend_pip()
+
+
+def lend_pip() -> None:
+    """A Python without pip, as `env create` makes them, runs the one that it has for new virtual environments."""
+    import glob
+    import importlib.util
+    import sysconfig
+
+    if importlib.util.find_spec("pip") is None:
+        bundled = f"{sysconfig.get_path('stdlib')}/ensurepip/_bundled"
+        for folder in filter(None, [bundled, sysconfig.get_config_var("WHEEL_PKG_DIR"), "/usr/share/python-wheels"]):
+            sys.path += glob.glob(f"{glob.escape(folder)}/pip-*.whl")
 
 
 def guard(folder: str, user_base: str) -> None:
