@@ -10,7 +10,7 @@ import (
 )
 
 func (f *mcpFlags) local(ctx context.Context, functions client.Functions, serve func(mcp.Service) error) error {
-	return f.engine.withOwnEngine(ctx, "mcp", func(config *engine.Config) { config.Egress = f.network.egress }, func(own ownEngine) error {
+	return f.engine.withOwnEngine(ctx, "mcp", func(config *engine.Config) { config.Egress, config.Sources = f.network.egress, f.network.sources }, func(own ownEngine) error {
 		return serve(mcp.Local(own.Engine, engine.Principal{Owner: store.Owner{Tenant: localTenant, Subject: f.server.subject}}, functions))
 	})
 }

@@ -20,7 +20,7 @@ const longestLocalShell = 14 * 24 * time.Hour
 func (f *shellFlags) withOwnServer(ctx context.Context, use func(*client.Client) error) error {
 	// The machine is the caller's own, so sizes are theirs to choose.
 	adjust := func(config *engine.Config) {
-		config.Defaults, config.Egress = f.limits.limits(), f.network.egress
+		config.Defaults, config.Egress, config.Sources = f.limits.limits(), f.network.egress, f.network.sources
 		config.Max.TimeoutSeconds = longestLocalShell.Seconds()
 	}
 	return f.engine.withOwnEngine(ctx, "shell", adjust, func(own ownEngine) error {

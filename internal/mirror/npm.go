@@ -34,6 +34,7 @@ var npm = format{
 	parse:  parseNPM, pagePath: url.PathEscape, rewrite: rewriteNPM,
 	service: egress.Service{Host: RegistryHost, RequestBytes: 4 * maxValueBytes, Variables: map[string]string{
 		"npm_config_registry": RegistryURL, "npm_config_audit": "false", "npm_config_fund": "false", "npm_config_update_notifier": "false",
+		"npm_config_maxsockets": "8", // so that one install fits a tenant's share of a small server
 		// A sandbox that does not keep the home drops this folder without a remark.
 		"npm_config_cache": channel.HomeDir + "/.cache/npm",
 	}},

@@ -11,18 +11,28 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/rogpeppe/go-internal/testscript"
 
+	"github.com/sealbox-dev/sealbox/internal/envbuild/envtest"
 	"github.com/sealbox-dev/sealbox/internal/testkit"
 )
 
 func TestMain(m *testing.M) { testkit.Main(m) }
 
 func server(t *testing.T) *testkit.Server {
-	return testkit.SharedServer(t, testkit.ServerOptions{Args: testkit.EchoFlags()})
+	return testkit.SharedServer(t, testkit.ServerOptions{Args: slices.Concat(testkit.EchoFlags(), indexFlags()), Env: testkit.NoProxy})
 }
+
+// indexFlags let sandboxes install the package "crumb".
+var indexFlags = sync.OnceValue(func() []string {
+	name, wheel := envtest.Wheel("crumb", "1.0", "", "crumb.py=N = 11")
+	address, stop := envtest.StartIndex(map[string][]byte{name: wheel})
+	testkit.AtExit(stop)
+	return []string{"--allow", "@pypi", "--index-url", address}
+})
 
 // A user has a folder and variables of their own, with sealbox on PATH.
 type user struct {

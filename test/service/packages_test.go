@@ -9,6 +9,8 @@ import (
 	"strings"
 	"testing"
 
+	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
+
 	"github.com/sealbox-dev/sealbox/client"
 	"github.com/sealbox-dev/sealbox/internal/envbuild/envtest"
 	"github.com/sealbox-dev/sealbox/internal/testkit"
@@ -50,9 +52,11 @@ func (c caller) runAs(t *testing.T, sandbox, language, code, stdout string) *cli
 func TestInstalledPackagesAreThereAtOnceAndStay(t *testing.T) {
 	t.Parallel()
 	testkit.OnEachBackend(t, func(t *testing.T, backend string) {
-		states := []client.State{client.StateMemory, client.StateVariables, client.StateFiles}
-		if !testkit.Thorough() && backend != "namespaces" {
-			t.Skip("it is slow, and left to the thorough run")
+		states := []client.State{client.StateMemory}
+		if testkit.Thorough() {
+			states = append(states, client.StateVariables, client.StateFiles)
+		} else if backend != "namespaces" {
+			t.Skip("it is left to the thorough run")
 		}
 		s := packageServer(t, backend)
 		c, network := callerOf(s), allow("@pypi", "@npm")
@@ -112,4 +116,27 @@ func TestInstalledPackagesAreThereAtOnceAndStay(t *testing.T) {
 			t.Error("the password is in the log")
 		}
 	})
+}
+
+func TestCommandsWithNoServerInstallPackages(t *testing.T) {
+	t.Parallel()
+	name, wheel := envtest.Wheel("one", "1.0", "", "one.py=print('imported')")
+	flags := []string{"--allow", "@pypi", "--index-url", envtest.Index(t, map[string][]byte{name: wheel}), "--python", testkit.Python(t)}
+	command := func(args ...string) *exec.Cmd {
+		cmd := shared(t).Command(append(args, flags...)...)
+		cmd.Env = slices.Concat(cmd.Env, testkit.NoProxy, []string{"PIP_INDEX_URL=none:"})
+		return cmd
+	}
+	if out, err := command("run", "--timeout", "300", "--language", "bash", "-c", "pip install -q one && python -m one").Output(); string(out) != "imported\n" {
+		t.Errorf("run gave %q and %v", out, err)
+	}
+	session := testkit.Must(sdk.NewClient(&sdk.Implementation{Name: "test"}, nil).Connect(t.Context(), &sdk.CommandTransport{Command: command("mcp")}, nil))
+	defer session.Close()
+	if about := testkit.Must(session.ListTools(t.Context(), nil)).Tools[0].Description; !strings.Contains(about, "%pip install") || strings.Contains(about, "npm install") {
+		t.Errorf("the model is told %q", about)
+	}
+	result := testkit.Must(session.CallTool(t.Context(), &sdk.CallToolParams{Name: "execute_code", Arguments: map[string]any{"code": "%pip install -q one\nimport one"}}))
+	if text := result.Content[0].(*sdk.TextContent).Text; !strings.Contains(text, "imported") {
+		t.Errorf("mcp gave %q", text)
+	}
 }

@@ -10,6 +10,7 @@ import (
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/sealbox-dev/sealbox/client"
+	"github.com/sealbox-dev/sealbox/internal/egress"
 )
 
 const executeTool = "execute_code"
@@ -119,10 +120,7 @@ func (t *tools) environment(ctx context.Context) (client.Environment, error) {
 }
 
 func (t *tools) describeExecute(environment client.Environment) string {
-	parts := []string{executeText, oneShotText, noNetworkText}
-	if allowed := t.options.Network.Allow; len(allowed) > 0 {
-		parts[2] = fmt.Sprintf("The code can reach these hosts, and no others: %.300s.", strings.Join(allowed, ", "))
-	}
+	parts := []string{executeText, oneShotText, describeNetwork(t.options.Network.Allow)}
 	if t.sessions != nil {
 		parts[1] = sessionText
 	}
@@ -133,6 +131,30 @@ func (t *tools) describeExecute(environment client.Environment) string {
 		parts = append(parts, describeFunctions(t.options.Functions))
 	}
 	return strings.Join(append(parts, describePackages(environment)), "\n") + describeNode(environment.Node)
+}
+
+// installText says what the rules that are not hosts are for.
+var installText = map[string]string{
+	egress.PyPI: "Install a missing Python package with %pip install NAME.",
+	egress.NPM:  "Install an npm package with npm install NAME, in bash.",
+}
+
+func describeNetwork(allowed []string) string {
+	var hosts, parts []string
+	for _, rule := range allowed {
+		if text, installs := installText[rule]; installs {
+			parts = append(parts, text)
+		} else {
+			hosts = append(hosts, rule)
+		}
+	}
+	switch {
+	case len(hosts) > 0:
+		parts = append(parts, fmt.Sprintf("The code can reach these hosts, and no others: %.300s.", strings.Join(hosts, ", ")))
+	case len(parts) > 0:
+		parts = append(parts, "The code has no other network.")
+	}
+	return cmp.Or(strings.Join(parts, " "), noNetworkText)
 }
 
 func describeNode(node *client.Node) string {

@@ -12,6 +12,13 @@ import (
 // Index serves files on loopback as a private package index, and returns its URL, which has the password "sesame".
 func Index(t *testing.T, files map[string][]byte) string {
 	t.Helper()
+	address, stop := StartIndex(files)
+	t.Cleanup(stop)
+	return address
+}
+
+// StartIndex is Index for a server that outlasts one test.
+func StartIndex(files map[string][]byte) (address string, stop func()) {
 	mux := http.NewServeMux()
 	mux.HandleFunc("/simple/{project}/", func(w http.ResponseWriter, r *http.Request) {
 		var page string
@@ -33,6 +40,5 @@ func Index(t *testing.T, files map[string][]byte) string {
 		}
 		mux.ServeHTTP(w, r)
 	}))
-	t.Cleanup(server.Close)
-	return strings.Replace(server.URL, "//", "//ci:sesame@", 1) + "/simple"
+	return strings.Replace(server.URL, "//", "//ci:sesame@", 1) + "/simple", server.Close
 }

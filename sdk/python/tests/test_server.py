@@ -40,6 +40,15 @@ class Sync(unittest.TestCase):
         self.assertEqual(result.receipt.requested["subject"], "zoë")
         self.assertEqual(self.client.execution_receipt(result.id), result.receipt)
 
+    def test_install(self):
+        with self.client.create_sandbox(network={"allow": ["@pypi"]}) as sandbox:
+            with self.assertRaisesRegex(sealbox.InstallError, "@npm"):
+                sandbox.install("crumb", manager="npm")
+            with self.assertRaisesRegex(sealbox.InstallError, "No matching distribution found for absent"):
+                sandbox.install("absent", timeout=300)
+            sandbox.install("crumb>=1", timeout=300)
+            self.assertEqual(sandbox.run("import crumb; print(crumb.N)").stdout, "11\n")
+
     def test_network(self):
         code = "import urllib.request as u\nu.urlopen('http://echo.test').read()\nu.urlopen('http://other.test')"
         network = {"allow": ["echo.test"]}
@@ -165,6 +174,12 @@ class Sync(unittest.TestCase):
 
 
 class Async(unittest.IsolatedAsyncioTestCase):
+    async def test_install(self):
+        async with sealbox.AsyncClient() as client, await client.create_sandbox(network={"allow": ["@pypi"]}) as box:
+            with self.assertRaisesRegex(sealbox.InstallError, "@npm"):
+                await box.install("crumb", manager="npm")
+            self.assertIn("installed crumb", (await box.install("crumb", timeout=300)).stdout)
+
     async def test_many_at_once(self):
         async with sealbox.AsyncClient() as client:
             results = await asyncio.gather(*(client.run(f"{n} * 2") for n in range(20)))

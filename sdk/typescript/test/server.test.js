@@ -17,6 +17,16 @@ async function all(items) {
   return found;
 }
 
+test("install", async () => {
+  const sandbox = await client.createSandbox({ network: { allow: ["@pypi"] } });
+  const limits = { timeout_seconds: 300 };
+  await assert.rejects(sandbox.install("crumb", { manager: "npm" }), { name: "InstallError", message: /@npm/ });
+  await assert.rejects(sandbox.install(["crumb", "absent"], { limits }), { name: "InstallError", message: /found for absent/ });
+  await sandbox.install("crumb>=1", { limits });
+  assert.equal((await sandbox.run("import crumb; print(crumb.N)")).stdout, "11\n");
+  await sandbox.delete();
+});
+
 test("a network", async () => {
   const code = "import urllib.request as u\nu.urlopen('http://echo.test').read()\nu.urlopen('http://other.test')";
   const network = { allow: ["echo.test"] };
