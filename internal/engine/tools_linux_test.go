@@ -14,6 +14,7 @@ import (
 	"github.com/sealbox-dev/sealbox/client"
 	"github.com/sealbox-dev/sealbox/internal/admission"
 	"github.com/sealbox-dev/sealbox/internal/engine"
+	"github.com/sealbox-dev/sealbox/internal/policy"
 	"github.com/sealbox-dev/sealbox/internal/store"
 	"github.com/sealbox-dev/sealbox/internal/testkit"
 	"github.com/sealbox-dev/sealbox/receipt"
@@ -318,6 +319,19 @@ func TestToolsThatCannotBeOffered(t *testing.T) {
 	} {
 		r.refused(second(r.try(t.Context(), call)), client.CodeInvalidRequest, cause)
 	}
+}
+
+// toolsRule refuses every call, and names its tools.
+type toolsRule struct{}
+
+func (toolsRule) Judge(_ context.Context, in policy.Input) policy.Decision {
+	return policy.Decision{Rule: "tools", Message: strings.Join(in.Tools, " ")}
+}
+
+func TestThePolicySeesTheNamesOfTools(t *testing.T) {
+	r := own(t, func(c *engine.Config) { c.Policy = toolsRule{} })
+	_, err := r.try(t.Context(), engine.Call{Events: func(engine.Event) {}, Request: client.Request{Tools: offered}})
+	r.refused(err, client.CodePolicyDenied, "echo fail meet")
 }
 
 func TestAGuestThatForgesCallsOfTools(t *testing.T) {

@@ -81,7 +81,7 @@ def source(names: list[str], defaults: "dict[str, Default]", rest: str, caller: 
 def annotation(schema: "dict[str, Any]") -> "Any":
     """Return the type that a schema allows, or None if that is not plain."""
     choices = schema.get("anyOf", [schema])
-    names = [as_dict(choice).get("type") for choice in choices] if isinstance(choices, list) else []
+    names: list[Any] = [as_dict(choice).get("type") for choice in choices] if isinstance(choices, list) else []
     names = [name for each in names for name in (each if isinstance(each, list) else [each])]
     if not names or not all(isinstance(name, str) and name in TYPES for name in names):
         return None

@@ -79,7 +79,7 @@ class Line:
 
         def deliver(answer: "Answer") -> None:
             try:
-                loop.call_soon_threadsafe(lambda: future.done() or future.set_result(answer))
+                loop.call_soon_threadsafe(lambda: None if future.done() else future.set_result(answer))
             except RuntimeError:
                 pass  # The loop is closed.
 
