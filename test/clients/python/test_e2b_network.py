@@ -24,7 +24,10 @@ class Network(unittest.TestCase):
         self.assertEqual(info.network["allow_out"], ["echo.test"])
         self.assertNotIn("hidden", repr(info))
 
-        # A snapshot has the hosts, and no header's value.
+        # A fork and a snapshot have the hosts, and no header's value.
+        (fork,) = sandbox.fork()
+        self.addCleanup(fork.kill)
+        self.assertEqual(fetch(fork), "key=")
         snapshot = sandbox.create_snapshot().snapshot_id
         self.addCleanup(Sandbox.delete_snapshot, snapshot)
         for options, page in (({}, "key="), ({"allow_internet_access": False}, "")):
