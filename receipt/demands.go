@@ -17,6 +17,7 @@ type Demands struct {
 	Verb      *string
 	Cwd       *string
 	Tools     *string // a ToolsDigest
+	Tests     string  // a Checks.Digest
 
 	Stdout, Stderr string // digests, as in Observed
 
@@ -55,6 +56,7 @@ func (r *Receipt) Check(d Demands) error {
 		{"args", d.Arguments, asked.Arguments},
 		{"cwd", d.Cwd, asked.Cwd},
 		{"tools", d.Tools, asked.ToolsSHA256},
+		{"tests", given(d.Tests), asked.Tests},
 		{"verb", d.Verb, asked.Verb},
 		{"language", given(d.Language), asked.Language},
 		{"environment", given(d.Environment), asked.Environment},
@@ -78,7 +80,7 @@ func (r *Receipt) Check(d Demands) error {
 			return &MismatchError{"limits", "in force were looser than those demanded"}
 		}
 	}
-	if d.Fresh && (r.Kind != KindExecution || !r.Observed.Fresh) {
+	if d.Fresh && (r.Kind != KindExecution && r.Kind != KindGrading || !r.Observed.Fresh) {
 		return &MismatchError{"fresh", "was demanded, but the call is not fresh: " + r.whyNotFresh()}
 	}
 	if why := r.whyNotSelfContained(); d.SelfContained && why != "" {

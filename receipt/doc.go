@@ -109,6 +109,17 @@
 // failed. A call whose place is in unanswered has neither. listed repeats the
 // first 100. The caller makes the same list, and compares count and sha256.
 //
+// # Checking a grading
+//
+// A grading's reply has a receipt of the kind grading. The JSON digest of the reply
+// without its member receipt is o.grading.reply_sha256. tests_sha256 is the JSON digest of
+//
+//	[salt, tests, names, [[path, digest of content] for each of test_files],
+//	 [[stdin, stdout] for each of cases], compare, stop_on_fail]
+//
+// with the reply's salt, and the rest as in the request: what that left out is "", [] or
+// false. The salt is random and is not in the receipt, so neither digest helps to guess an answer.
+//
 // # Chains
 //
 // The receipts of a kept sandbox are numbered from 1 by sequence, and each after

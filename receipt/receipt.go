@@ -32,6 +32,7 @@ const (
 	KindStateLost    Kind = "state_lost"    // a sandbox's variables were lost between calls; see Observed.Reason
 
 	KindNetwork Kind = "network" // what a sandbox reached or was refused between calls; see Observed.Network
+	KindGrading Kind = "grading" // a solution was judged; see Observed.Grading
 
 	KindSavedVariables Kind = "saved_variables" // a memory sandbox's variables were saved; see Observed.Saved
 	KindPaused         Kind = "paused"
@@ -72,6 +73,8 @@ type Requested struct {
 	Tools       []string `json:"tools,omitempty"`        // the names of those offered
 	ToolsSHA256 string   `json:"tools_sha256,omitempty"` // their ToolsDigest
 
+	Tests string `json:"tests_sha256,omitempty"` // of a grading: its Checks.Digest
+
 	Limits Limits  `json:"limits,omitzero"` // those in force, defaults filled in
 	Policy *Policy `json:"policy,omitempty"`
 }
@@ -100,6 +103,8 @@ type Observed struct {
 	Network []Contact `json:"network,omitempty"`
 
 	ToolCalls *ToolCalls `json:"tool_calls,omitempty"` // a call that made any is not Fresh
+
+	Grading *Graded `json:"grading,omitempty"`
 
 	// Saved identifies the sandbox's saved variables afterwards, if it has any.
 	Saved string `json:"saved_sha256,omitempty"`

@@ -14,6 +14,7 @@ func commands() []*cobra.Command {
 	return []*cobra.Command{
 		runCommand(),
 		shellCommand(),
+		gradeCommand(),
 		verifyCommand(),
 		mcpCommand(),
 		keyCommand(),

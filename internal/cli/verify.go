@@ -14,6 +14,7 @@ type verifyFlags struct {
 	code, stdin, nonce, subject, cwd string
 	fresh, selfContained, json       bool
 	bundle, stdout, stderr           string
+	request                          string
 	args                             []string
 }
 
@@ -25,7 +26,7 @@ func verifyCommand() *cobra.Command {
 		Long: `Verify checks a receipt's signature, and every field of the result against it.
 It exits 0 and says what was proved, or 1 with the reason.
 
-A file may also be an ended process, a bare receipt, or a reply of another protocol
+A file may also be an ended process, a grading, a bare receipt, or a reply of another protocol
 that carries a result; - is stdin. Several files are checked as a chain, oldest first, and
 the demands are made of the last. A fork's chain may follow its parent's.`,
 		Example: "  sealbox verify result.json --key public.pem --code analysis.py --nonce 7f3a --fresh",
@@ -46,6 +47,7 @@ the demands are made of the last. A fork's chain may follow its parent's.`,
 	flags := cmd.Flags()
 	flags.StringArrayVar(&f.keys, "key", nil, "trust the public keys in this PEM `FILE`; repeatable (default: $SEALBOX_PUBLIC_KEY, or this home's keys)")
 	flags.StringVar(&f.code, "code", "", "demand that the code was this `FILE`")
+	flags.StringVar(&f.request, "request", "", "demand that a grading had the solution and the tests or cases in this JSON `FILE`")
 	flags.StringArrayVar(&f.files, "file", nil, "demand that this `PATH` was among the input files; repeatable")
 	flags.StringVar(&f.stdin, "stdin", "", "demand that stdin was this `FILE`")
 	flags.StringArrayVar(&f.args, "arg", nil, "demand that a process's argv was just these, each a `WORD`; repeatable")
@@ -90,8 +92,13 @@ func (f *verifyFlags) verify(cmd *cobra.Command, names []string) (*proof, error)
 	if err := last.Receipt.Check(demands); err != nil {
 		return nil, last.blame(err)
 	}
+	if cmd.Flags().Changed("request") {
+		if err := last.checkGradingRequest(f.request); err != nil {
+			return nil, err
+		}
+	}
 	off := map[string]bool{"fresh": !f.fresh, "self-contained": !f.selfContained}
-	for _, name := range []string{"code", "file", "stdin", "arg", "stdout", "stderr", "nonce", "subject", "cwd", "sandbox-var", "fresh", "self-contained"} {
+	for _, name := range []string{"code", "request", "file", "stdin", "arg", "stdout", "stderr", "nonce", "subject", "cwd", "sandbox-var", "fresh", "self-contained"} {
 		if cmd.Flags().Changed(name) && !off[name] {
 			p.Demands = append(p.Demands, name)
 		}

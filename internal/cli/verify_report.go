@@ -119,6 +119,10 @@ func (s *saved) describe() []string {
 		add(c.Trouble() != "", "network", "%s", c.Trouble())
 	}
 	add(seen.Reason != "", "reason", "%s", seen.Reason)
+	if g := seen.Grading; g != nil {
+		add(true, "tests", "%s (salted; --request shows which they were)", asked.Tests)
+		add(true, "verdict", "%s: %d of %d passed", g.Verdict, g.Passed, g.Total)
+	}
 	add(ran, "status", "%s", seen.Status)
 	if r.Kind == receipt.KindProcessEnd {
 		add(true, "status", "%s", strings.TrimSpace(string(seen.Status)+" "+seen.LimitHit))

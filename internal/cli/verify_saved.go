@@ -17,12 +17,14 @@ const (
 	checkedReceipt  = "receipt"
 	checkedEmbedded = "embedded_result"
 	checkedProcess  = "process"
+	checkedGrading  = "grading"
 )
 
 var coverage = map[string]string{
 	checkedResult:   "the signature and every field of the result",
 	checkedReceipt:  "the signature of the receipt, and no result",
 	checkedEmbedded: "the signature and every field of the result inside this reply",
+	checkedGrading:  "the signature and every field of the grading",
 	checkedProcess:  "the signature, and the process's id and ending",
 }
 
@@ -37,6 +39,7 @@ type saved struct {
 	Result  *receipt.Result  `json:"result,omitempty"` // if it was embedded, so that callers can use what was checked
 
 	envelope receipt.Envelope
+	grading  *receipt.Grading
 	notKept  []receipt.NotKept
 	lost     []receipt.LostVariable
 	foreign  bool // the file is another protocol's reply
@@ -84,6 +87,8 @@ func (s *saved) blame(err error) error {
 func (s *saved) open(top members, data []byte, trusted []receipt.Key) error {
 	switch {
 	case top.has("stdout") || top.has("stderr") || top.has("usage"):
+	case top.has("verdict") || top.has("cases") || top.has("passed"):
+		return s.openGrading(data, trusted)
 	case top.has("pid"):
 		return s.openProcess(top, data, trusted)
 	case top.has("payload"):

@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 	"time"
 
 	"github.com/sealbox-dev/sealbox/internal/box"
@@ -17,6 +18,7 @@ type meter struct {
 	ctx    context.Context
 	stop   context.CancelCauseFunc
 	before time.Duration // that the request had waited before the call
+	taken  atomic.Int64
 	err    error
 }
 
@@ -32,6 +34,8 @@ func (m *meter) take(bytes int64) bool {
 	if m.err == nil {
 		if m.err = memory.Of(m.ctx).Take(m.ctx, memory.Result, bytes); m.err != nil {
 			m.stop(m.err)
+		} else {
+			m.taken.Add(max(bytes, 0))
 		}
 	}
 	return m.err == nil

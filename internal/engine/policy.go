@@ -19,6 +19,10 @@ func (x *execution) judge(ctx context.Context) error {
 	if x.engine.config.Policy == nil {
 		return nil
 	}
+	return x.engine.judge(ctx, x.sandbox, x.job.ID, &x.job.Asked, x.policyInput())
+}
+
+func (x *execution) policyInput() policy.Input {
 	g := &x.guest
 	in := policy.Input{
 		Kind: policy.KindExecution, Language: string(g.Language), Code: string(g.Code),
@@ -31,7 +35,7 @@ func (x *execution) judge(ctx context.Context) error {
 			Open: func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(file.Content)), nil },
 		})
 	}
-	return x.engine.judge(ctx, x.sandbox, x.job.ID, &x.job.Asked, in)
+	return in
 }
 
 func (e *Engine) judgeUpload(ctx context.Context, s *sandbox.Sandbox, asked *receipt.Requested, files []policy.File) error {

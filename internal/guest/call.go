@@ -26,6 +26,8 @@
 //	memory_mib                 a number, in decimal
 //	name_variables             a flag
 //	tools                      JSON
+//	role, names,
+//	reading_seconds            see Peer
 //
 // The orchestrator puts the whole call's length, in eight bytes, before it.
 //
@@ -101,6 +103,8 @@ type Call struct {
 	Node *Node
 	// Tools is set if the caller offers any.
 	Tools *Tools
+	// Peer is set if the guest is one side of a grading.
+	Peer *Peer
 }
 
 // Node is what a guest needs in order to start Node.js.
@@ -159,6 +163,9 @@ func (c Call) Encode() []byte {
 	}
 	if c.Tools != nil {
 		c.Tools.encode(&h)
+	}
+	if c.Peer != nil {
+		c.Peer.encode(&h)
 	}
 	if c.Node != nil {
 		h.text("node", c.Node.Path)

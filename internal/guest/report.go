@@ -71,6 +71,9 @@ type Reader struct {
 	// Room, if set, is asked for the memory that reading on will take. If it has none, the report ends there.
 	Room func(bytes int64) bool
 
+	// OnBroken, if set, is called when the report can be read no further.
+	OnBroken func()
+
 	granted int // of total
 	report  Report
 	pending []byte
@@ -83,6 +86,11 @@ func (r *Reader) Write(p []byte) (int, error) {
 	if r.broken {
 		return len(p), nil
 	}
+	defer func() {
+		if r.broken && r.OnBroken != nil {
+			r.OnBroken()
+		}
+	}()
 	kept := p[:min(len(p), channel.MaxReport-r.total)]
 	r.total += len(kept)
 	if r.broken = !r.grant(r.total); r.broken {

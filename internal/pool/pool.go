@@ -75,6 +75,7 @@ type Pool struct {
 	ctx    context.Context
 	stop   func()
 	work   sync.WaitGroup // starts and closes
+	halves chan struct{}  // has an item for each caller of Pair
 	leases sync.Map       // of each *Lease that has not ended
 
 	mu       sync.Mutex
@@ -126,6 +127,7 @@ var (
 // New returns a pool with no boxes.
 func New(config Config) *Pool {
 	p := &Pool{config: config, shape: config.Backend.Shape(), used: map[poolKey][]*pooled{}}
+	p.halves = make(chan struct{}, max(config.MaxBoxes/8, 1))
 	p.ctx, p.stop = context.WithCancel(context.Background())
 	return p
 }

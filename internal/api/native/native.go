@@ -34,6 +34,7 @@ func operations() []operation {
 		define(post, "/executions/{id}/cancel", "cancelExecution", "End an execution; its result says so", cancel),
 		define(post, "/executions/{id}/tool_results", "answerToolCall", "Answer a running execution's call of a tool", answerTool, carriesCode),
 		define(get, "/executions/{id}/receipt", "getExecutionReceipt", "Get a past execution's receipt", executionReceipt),
+		define(post, "/gradings", "grade", "Judge a solution by tests or cases that it cannot reach", grade, carriesCode),
 		define(get, "/receipts/{id}", "getReceipt", "Get a receipt by its id", receiptByID),
 
 		define(post, "/sandboxes", "createSandbox", "Make a sandbox that is kept between calls", createSandbox, creates, idempotent),

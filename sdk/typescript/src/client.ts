@@ -2,6 +2,7 @@ import { type ClientOptions, Connection } from "./connection.js";
 import { Problem, problemOf, TransportError, VerificationError } from "./errors.js";
 import { chunksOf, events, transported } from "./execution.js";
 import { install, type InstallOptions } from "./install.js";
+import { grade, type GradeOptions, type Grading } from "./grading.js";
 import { bodyOf, save } from "./local.js";
 import { pack } from "./pack.js";
 import { exec, Process, start } from "./process.js";
@@ -23,6 +24,11 @@ export class Client {
   /** Runs code in a fresh one-shot sandbox. */
   run(code: string | Uint8Array, options: RunOptions = {}): Promise<Result> {
     return this.#connection.execute({}, code, options);
+  }
+
+  /** Judges a solution by tests or cases that it cannot reach. */
+  grade(code: string, options: GradeOptions): Promise<Grading> {
+    return grade(this.#connection, code, options);
   }
 
   /** Makes a sandbox that keeps its files. `state` can have it keep variables too, or its whole interpreter. */

@@ -2,6 +2,7 @@ export { Client, Sandbox } from "./client.js";
 export type { ClientOptions } from "./connection.js";
 export { ArchiveError, Problem, SealboxError, TransportError, VerificationError } from "./errors.js";
 export { InstallError, type InstallOptions } from "./install.js";
+export { verifyGrading, type CaseResult, type GradeBody, type GradeOptions, type Grading } from "./grading.js";
 export { outputs } from "./outputs.js";
 export { Process } from "./process.js";
 export type * from "./process-types.js";

@@ -199,7 +199,7 @@ export interface Receipt {
   keyId: string;
   kind:
     | "execution" | "file_change" | "failure" | "refusal" | "state_lost" | "saved_files" | "saved_variables"
-    | "process_start" | "process_input" | "process_end" | "paused" | "resumed" | "forked" | "network";
+    | "process_start" | "process_input" | "process_end" | "paused" | "resumed" | "forked" | "network" | "grading";
   execution?: string;
   requested: {
     tenant: string;
@@ -211,6 +211,7 @@ export interface Receipt {
     nonce?: string;
     snapshot?: string;
     code_sha256?: string;
+    tests_sha256?: string;
     stdin_sha256?: string;
     variables_sha256?: string;
     arguments_sha256?: string;
@@ -229,6 +230,7 @@ export interface Receipt {
   };
   observed: Partial<Outcome> & {
     fresh: boolean;
+    grading?: { verdict: string; passed: number; total: number; verdicts: string[]; reply_sha256: string };
     backend?: string;
     protections?: string[];
     environment_sha256?: string;

@@ -7,5 +7,5 @@ import "embed"
 
 // Files holds the package _sealbox.
 //
-//go:embed _sealbox/*.py _sealbox/saved/*.py _sealbox/node/*.py _sealbox/tools/*.py
+//go:embed _sealbox/*.py _sealbox/saved/*.py _sealbox/node/*.py _sealbox/tools/*.py _sealbox/grading/*.py
 var Files embed.FS

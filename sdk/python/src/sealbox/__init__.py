@@ -10,6 +10,7 @@ from ._async_process import AsyncProcess
 from ._commands import ExecOptions, Log, ProcessInfo, StartOptions
 from ._errors import ArchiveError, Problem, SealboxError, TransportError, VerificationError
 from ._install import InstallError
+from ._grading import Case, CaseResult, GradeOptions, Grading, verify_grading
 from ._pack import ArchiveInfo
 from ._protocol import (
     Environment,
@@ -35,6 +36,8 @@ __all__ = [
     "AsyncClient",
     "AsyncProcess",
     "AsyncSandbox",
+    "Case",
+    "CaseResult",
     "Client",
     "CommandResult",
     "Contact",
@@ -43,6 +46,8 @@ __all__ = [
     "Exit",
     "FileChange",
     "FileInfo",
+    "GradeOptions",
+    "Grading",
     "GuestError",
     "InstallError",
     "Keys",
@@ -71,5 +76,6 @@ __all__ = [
     "check_chain",
     "open_receipt",
     "verify",
+    "verify_grading",
     "verify_process",
 ]

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 import httpx
 
+from . import _grading as grading
 from . import _ports as ports
 from . import _protocol as protocol
 from ._async_process import AsyncProcess, execute, launch
@@ -53,6 +54,16 @@ class AsyncClient:
 
     async def run(self, code: Content, **options: Unpack[protocol.Options]) -> Result:
         return await self._execute(protocol.Execution(self._connection, None, code, options))
+
+    async def grade(self, code: str, **options: Unpack[grading.GradeOptions]) -> grading.Grading:
+        body = grading.grade_body(code, options)
+        document = (await self._call("POST", "/gradings", json=body)).content
+        return grading.verify_grading(document, self._connection.keys, request=body, subject=self._connection.subject)
+
+    async def grade_many(
+        self, requests: Iterable[Mapping[str, Any]], *, concurrency: int = 8, return_errors: bool = False
+    ) -> list[Any]:
+        return await grading.grade_each_async(self.grade, requests, concurrency, return_errors)
 
     async def create_sandbox(self, **options: Unpack[protocol.SandboxOptions]) -> AsyncSandbox:
         body = protocol.body_of(**options)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 import httpx
 
+from . import _grading as grading
 from . import _ports as ports
 from . import _protocol as protocol
 from ._commands import Command, ExecOptions, Job, ProcessInfo, StartOptions, start_body
@@ -56,6 +57,21 @@ class Client:
     def run(self, code: Content, **options: Unpack[protocol.Options]) -> Result:
         """Runs code in a fresh one-shot sandbox."""
         return self._execute(protocol.Execution(self._connection, None, code, options))
+
+    def grade(self, code: str, **options: Unpack[grading.GradeOptions]) -> grading.Grading:
+        """Judges a solution by tests or cases that it cannot reach."""
+        body = grading.grade_body(code, options)
+        document = self._call("POST", "/gradings", json=body).content
+        return grading.verify_grading(document, self._connection.keys, request=body, subject=self._connection.subject)
+
+    def grade_many(
+        self, requests: Iterable[Mapping[str, Any]], *, concurrency: int = 8, return_errors: bool = False
+    ) -> list[Any]:
+        """Returns a Grading for each mapping of `grade`'s arguments, in order. It waits while the server is busy.
+
+        With `return_errors`, a request that is refused has its Problem in the list.
+        """
+        return grading.grade_each(self.grade, requests, concurrency, return_errors)
 
     def create_sandbox(self, **options: Unpack[protocol.SandboxOptions]) -> Sandbox:
         """Makes a sandbox that keeps its files. `state` can have it keep variables too, or its whole interpreter."""

@@ -24,7 +24,8 @@ class Call:
     bash = cell = rollback = shared = context_reset = name_variables = False
     cpus = count = 1
     saved_bytes = save_room = memory_mib = 0
-    save_seconds = 0.0
+    save_seconds = reading_seconds = 0.0
+    role = names = ""  # In a grading.
 
     def __init__(self, header: bytes, stdin_fd: int | None) -> None:
         self.header, self.stdin_fd = header, stdin_fd
@@ -42,8 +43,10 @@ class Call:
                     self.language, self.bash = decode(value), value == b"bash"
                 case b"cpus" | b"count" | b"saved_bytes" | b"save_room" | b"memory_mib":
                     setattr(self, name.decode(), int(value))
-                case b"save_seconds":
-                    self.save_seconds = float(value)
+                case b"save_seconds" | b"reading_seconds":
+                    setattr(self, name.decode(), float(value))
+                case b"role" | b"names":
+                    setattr(self, name.decode(), decode(value))
                 case b"cell" | b"rollback" | b"shared" | b"context_reset" | b"name_variables":
                     setattr(self, name.decode(), True)
                 case b"name" | b"cwd" | b"context" | b"context_folder" | b"saved" | b"sandbox" | b"task" | b"node":

@@ -39,6 +39,6 @@ def if_shadowed(first: call.Call) -> None:
     os.set_inheritable(report.REPORT_FD, True)
     if first.cell:
         os.set_inheritable(call.CALL_FD, True)
-    if first.tools:
+    if first.tools or first.role:
         os.set_inheritable(call.ANSWERS_FD, True)
     os.execve(sys.executable, [sys.executable, "-s", "-c", START.format(fd=fd)], libraries.variables)

@@ -47,7 +47,7 @@ def serve(kind: bytes, rehearse: bool, first: call.Call | None = None) -> "NoRet
         if not first.cell:
             os.close(call.CALL_FD)
         runs_once = first.shared or not first.cell
-        if runs_once and not first.tools:
+        if runs_once and not (first.tools or first.role):
             os.close(call.ANSWERS_FD)
         if first.inputs and runs_once and not (first.bash or first.node) and "_sealbox.libraries" in sys.modules:
             from . import restart
@@ -73,7 +73,7 @@ def resume(header: bytes, stdin_fd: int | None) -> "NoReturn":
     os.set_inheritable(report.REPORT_FD, False)
     if (first := call.Call(header, stdin_fd)).cell:
         os.set_inheritable(call.CALL_FD, False)
-    if first.tools:
+    if first.tools or first.role:
         os.set_inheritable(call.ANSWERS_FD, False)
     preload.warm([])
     gc.freeze()

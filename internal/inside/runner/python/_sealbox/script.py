@@ -39,6 +39,14 @@ def run(call: Call) -> "NoReturn":
     execute.give_full_depth(FRAMES_BELOW)
     streams.write_eagerly()
     sys.addaudithook(audit)
+    if call.role == "tests":
+        from .grading import tests
+
+        tests.run(call, path, main)
+    if call.role == "solution":
+        from .grading import solution
+
+        solution.run(call, path, main)
 
     value = error = None
     try:

@@ -1,0 +1,161 @@
+"""Finds the checks in tests, runs those that the tests only define, and notes whether any ran."""
+
+import _ast
+import sys
+
+from .handles import Handle
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import CodeType
+    from typing import Any
+
+NOTE = "<note>"  # No code can name this.
+ASSERTED = "assert"
+FUNCTIONS = (_ast.FunctionDef, _ast.AsyncFunctionDef)
+BLOCKS = ("body", "orelse", "finalbody", "handlers", "cases")
+# Code that uses a name with one of these in it can fail without an assert statement.
+FAILING_NAMES = ("assert", "raises", "exit", "fail")
+
+
+class BadTests(BaseException):
+    """The tests cannot judge any solution."""
+
+
+class Checks:
+    def __init__(self, source: bytes, path: str, given: "dict[str, Any]", has_modules: bool) -> None:
+        self.given, self.can_fail = given, has_modules
+        self.ran: set[str] = set()
+        self.results: list[Any] = []  # unittest's.
+        self.started: set[tuple[type, str]] = set()
+        tree: Any = compile(source, path, "exec", _ast.PyCF_ONLY_AST, True)
+        self.last_line = tree.body[-1].lineno if tree.body else 0
+        tree.body = [node for node in tree.body if not self.is_stub(node)]
+        self.mark_assertions(tree.body)
+        entries = [node for node in tree.body if isinstance(node, FUNCTIONS) and is_entry(node.name)]
+        for node in entries:
+            node.body.insert(is_constant(node.body[0]), note(node.name, node))
+        self.entries = [node.name for node in entries]
+        self.classes = [node.name for node in tree.body if isinstance(node, _ast.ClassDef)]
+        self.code: CodeType = compile(tree, path, "exec", 0, True)
+        self.can_fail = self.can_fail or names_a_failure(self.code)
+        if has_modules or b"unittest" in source:
+            self.watch_unittest()
+
+    def is_stub(self, node: "Any") -> bool:
+        """A task's prompt has helpers that its tests need, and an empty function that must not hide the solution's."""
+        is_named = isinstance(node, FUNCTIONS) and node.name in self.given
+        empty = (_ast.Pass, _ast.Import, _ast.ImportFrom)
+        return is_named and all(isinstance(each, empty) or is_constant(each) for each in node.body)
+
+    def mark_assertions(self, block: "list[Any]") -> None:
+        for place, node in reversed(list(enumerate(block))):
+            if isinstance(node, _ast.Assert):
+                block.insert(place, note(ASSERTED, node))
+            self.can_fail = self.can_fail or isinstance(node, _ast.Raise)
+            for name in BLOCKS:
+                self.mark_assertions(getattr(node, name, []))
+
+    def watch_unittest(self) -> None:
+        """Every result counts, however the tests are started and whether or not they look at it."""
+        import functools
+        import unittest
+
+        module: Any = unittest
+        begin, start = unittest.TestResult.__init__, unittest.TestResult.startTest
+        compare_sets = unittest.TestCase.assertSetEqual
+
+        def start_watched(result: "Any", test: "Any") -> None:
+            start(result, test)
+            self.started.add((type(test), test.id()))
+
+        def begin_watched(result: "Any", *args: "Any", **named: "Any") -> None:
+            begin(result, *args, **named)
+            self.results.append(result)
+
+        def compare_sets_here(case: "Any", set1: "Any", set2: "Any", msg: object = None) -> None:
+            # unittest would pass each to a method of the other.
+            if Handle in (type(set1), type(set2)):
+                case.fail("the solution's object is not a set")
+            compare_sets(case, set1, set2, msg)
+
+        module.TestResult.__init__, module.TestResult.startTest = begin_watched, start_watched
+        module.TestCase.assertSetEqual = compare_sets_here
+        module.main = functools.partial(unittest.main, exit=False)
+
+    def run(self, main: "Any") -> None:
+        namespace = vars(main)
+        namespace.update(self.given, **{NOTE: self.ran.add})
+        try:
+            exec(self.code, namespace)
+        except SystemExit as leaving:
+            self.check_exit(leaving)
+        for name in self.entries:
+            if name not in self.ran:
+                self.run_entry(name, namespace[name])
+        self.run_classes(main)
+
+    def run_classes(self, main: "Any") -> None:
+        """Run each of unittest's tests that has not been."""
+        unittest = sys.modules.get("unittest")
+        for name in self.classes:
+            if isinstance(cls := vars(main).get(name), type) and name.startswith("Test"):
+                is_run = unittest and any(issubclass(each, unittest.TestCase) for each in (cls, *cls.__subclasses__()))
+                if not is_run and any(each.startswith("test") for each in dir(cls)):
+                    raise BadTests(f"{name} is not a unittest.TestCase, so its tests would not run")
+        if unittest:
+            suites = unittest.defaultTestLoader.loadTestsFromModule(main)
+            left = [test for test in flatten(suites) if (type(test), test.id()) not in self.started]
+            self.results.append(result := unittest.TestResult())
+            unittest.TestSuite(left).run(result)
+
+    def check_exit(self, leaving: SystemExit) -> None:
+        if leaving.code not in (None, 0):
+            raise AssertionError(f"the tests exited with {leaving.code!r}") from None
+        below = leaving.__traceback__ and leaving.__traceback__.tb_next
+        if not below or below.tb_lineno < self.last_line:
+            raise BadTests("the tests exited before their last statement")
+
+    def run_entry(self, name: str, function: "Any") -> None:
+        needed = function.__code__.co_argcount - len(function.__defaults__ or ())
+        arguments = list(self.given.values()) if name == "check" and needed else []
+        if needed != len(arguments) and not hasattr(function, "__wrapped__"):
+            raise BadTests(f"the tests never call {name}(), and its arguments are not known")
+        outcome = function(*arguments)
+        if type(outcome).__name__ == "coroutine":
+            import asyncio
+
+            outcome = asyncio.run(outcome)
+        if outcome is False:
+            raise AssertionError(f"{name}() returned False")
+        if name not in self.ran:
+            raise BadTests(f"calling {name}() did not run it")
+
+    def any_ran(self) -> bool:
+        skipped = {(type(test), test.id()) for result in self.results for test, _ in result.skipped}
+        if self.started or skipped:
+            return ASSERTED in self.ran or bool(self.started - skipped)
+        return ASSERTED in self.ran or self.can_fail
+
+
+def flatten(suite: "Any") -> "list[Any]":
+    return [test for each in suite for test in flatten(each)] if hasattr(suite, "addTest") else [suite]
+
+
+def is_entry(name: str) -> bool:
+    return name in ("check", "test") or name.startswith("test_")
+
+
+def is_constant(node: "Any") -> bool:
+    return isinstance(node, _ast.Expr) and isinstance(node.value, _ast.Constant)
+
+
+def note(what: str, at: "Any") -> "Any":
+    place: Any = {"lineno": at.lineno, "col_offset": at.col_offset}
+    return _ast.Expr(_ast.Call(_ast.Name(NOTE, _ast.Load(), **place), [_ast.Constant(what, **place)], [], **place), **place)
+
+
+def names_a_failure(code: "CodeType") -> bool:
+    if any(word in name for name in code.co_names for word in FAILING_NAMES):
+        return True
+    return any(names_a_failure(inner) for inner in code.co_consts if isinstance(inner, type(code)))

@@ -1,0 +1,155 @@
+"""One side of a grading. The two take turns, and a request may be met by another before its reply.
+
+A message's items are "ask", an operation and its operands; or "value" or "raised", and that.
+"""
+
+import _thread
+import os
+import time
+
+from .. import report
+from ..call import ANSWERS_FD, CHUNK
+from . import handles, raised, wire
+from .handles import Handle
+from .kinds import exactly, require
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from typing import Any, NoReturn
+
+
+async def awaiting(coroutine: Handle) -> "Any":
+    return handles.ask("await", coroutine)
+
+
+class Peer:
+    def __init__(self, reading_seconds: float) -> None:
+        self.reading_seconds = reading_seconds  # What is left of the time for decoding.
+        self.lock, self.pid = _thread.RLock(), os.getpid()
+        self.requests = 0
+        self.own: dict[int, Any] = {}  # What the other side has handles on, by number.
+        self.own_numbers: dict[int, int] = {}  # By id.
+        self.theirs: dict[int, Any] = {}
+        self.their_numbers: dict[int, int] = {}
+        handles.peers.append(self)
+
+    def check_lending(self, thing: object) -> None:
+        """Raise unless the other side may have a handle on this."""
+
+    def check_request(self, operation: str, operands: "Sequence[Any]") -> None:
+        """Raise unless the other side may ask this."""
+
+    def check_raised(self, error: BaseException) -> None:
+        """Leave, if the other side must not hear of this."""
+
+    def give_up(self, error: BaseException) -> "NoReturn":
+        """End this process, as a message could not be read."""
+        raise NotImplementedError
+
+    def ask(self, operation: str, operands: "Sequence[Any]") -> "Any":
+        if os.getpid() != self.pid:
+            raise RuntimeError("a forked process cannot reach the other sandbox: use threads")
+        with self.lock:
+            self.requests += 1
+            writer = wire.Writer(self.describe, [])
+            send(writer.message(["ask", operation, *operands]))
+            return self.await_reply(writer.changeables)
+
+    def await_reply(self, request: "wire.Changeables") -> "Any":
+        while True:
+            form, content, changeables = self.receive(request)
+            if form == "value":
+                return content[0]
+            if form == "raised":
+                raise content[0]
+            self.answer(content, changeables)
+
+    def receive(self, request: "wire.Changeables") -> "tuple[str, list[Any], wire.Changeables]":
+        data = take(wire.COUNT.unpack(take(4))[0])
+        if not data:
+            os._exit(0)  # The grading is over.
+        started = time.thread_time()
+        try:
+            is_reply = data[:1] == b"R"
+            reader = wire.Reader(data[1:], self.make, request if is_reply else [], started + self.reading_seconds)
+            form, *content = reader.message()
+            require(type(form) is str and form in (("value", "raised") if is_reply else ("ask",)), "it has no known form")
+            require(content and (form != "raised" or isinstance(content[0], Exception)), "it lacks a part")
+        except (Exception, wire.TooSlow) as error:
+            self.give_up(error)
+        self.reading_seconds -= time.thread_time() - started
+        return form, content, reader.changeables
+
+    def answer(self, request: "list[Any]", changeables: "wire.Changeables") -> None:
+        operation, *operands = request
+        try:
+            self.check_request(operation, operands)
+            outcome = ["value", handles.OPERATIONS[operation](*operands)]
+        except BaseException as error:
+            self.check_raised(error)
+            outcome = ["raised", error]
+        if os.getpid() != self.pid:
+            os._exit(0)
+        with self.lock:
+            self.reply(outcome, changeables)
+
+    def reply(self, outcome: "list[Any]", changeables: "wire.Changeables") -> None:
+        try:
+            message = wire.Writer(self.describe, changeables).message(outcome)
+        except Exception as error:
+            self.give_up(error)
+        send(message, is_reply=True)
+
+    def describe(self, thing: "Any") -> "list[Any]":
+        """Return the items that stand for an object that is not data."""
+        if id(thing) in self.their_numbers:
+            return ["yours", self.their_numbers[id(thing)]]
+        if isinstance(thing, BaseException):
+            return ["exception", *raised.describe(thing)]
+        if raised.is_class(thing) and raised.is_built_in(thing):
+            return ["built-in", thing.__name__]
+        if not raised.is_class(thing):
+            self.check_lending(thing)
+        number = self.own_numbers.setdefault(id(thing), len(self.own))
+        self.own[number] = thing
+        if raised.is_class(thing):
+            return ["class", number, thing.__name__, raised.parent_of(thing)]
+        return ["coroutine" if type(thing).__name__ == "coroutine" else "mine", number]
+
+    def make(self, items: "list[Any]") -> "Any":
+        """Return what stands here for an object that the other side has described."""
+        form, *parts = items
+        exactly([form], str)
+        if form == "exception":
+            return raised.rebuild(parts)
+        if form == "built-in":
+            cls = raised.BUILT_IN[exactly(parts, str)[0]]
+            return raised.new_class(cls.__name__, cls) if cls in raised.TOO_WIDE else cls
+        (number,) = exactly(parts[:1], int)
+        require(0 <= number < 1 << 32, "it numbers an object wrongly")
+        if form == "yours":
+            return self.own[number]
+        if number not in self.theirs:
+            thing = raised.new_class(*exactly(parts[1:], str, type)) if form == "class" else Handle()
+            self.theirs[number], self.their_numbers[id(thing)] = thing, number
+        return awaiting(self.theirs[number]) if form == "coroutine" else self.theirs[number]
+
+
+def send(message: bytes | bytearray, is_reply: bool = False) -> None:
+    tell_server(b"message", (b"R" if is_reply else b"Q") + message)
+
+
+def tell_server(subject: bytes, content: bytes) -> None:
+    if not report.write(report.record(b"O", [b"0", subject, content])):
+        os._exit(1)
+
+
+def take(size: int) -> bytes:
+    parts = []
+    while size:
+        if not (part := os.read(ANSWERS_FD, min(size, CHUNK))):
+            os._exit(1)
+        parts.append(part)
+        size -= len(part)
+    return b"".join(parts)

@@ -1,0 +1,71 @@
+"""Exceptions, as they cross. Whatever was raised, what arrives is an ordinary Exception."""
+
+import builtins
+
+from .kinds import exactly
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+# StopIteration would end a loop of the tests' in silence, so handles.py has another way to end an iterator.
+BUILT_IN = {
+    cls.__name__: cls
+    for cls in vars(builtins).values()
+    if isinstance(cls, type)
+    and issubclass(cls, Exception)
+    and cls.__module__ == "builtins"
+    and cls.__name__ not in ("StopIteration", "StopAsyncIteration", "ExceptionGroup")
+}
+# `except TheirError` must never catch the tests' own failed assertion.
+TOO_WIDE = (Exception, AssertionError)
+TEXT = "<text>"  # No code can name this attribute.
+
+
+def is_class(value: object) -> bool:
+    return isinstance(value, type) and issubclass(value, BaseException)
+
+
+def is_built_in(cls: type) -> bool:
+    return BUILT_IN.get(cls.__name__) is cls
+
+
+def parent_of(cls: type) -> type:
+    return next((base for base in cls.__mro__[1:] if issubclass(base, Exception)), Exception)
+
+
+def new_class(name: str, parent: "Any") -> type:
+    if not (isinstance(parent, type) and issubclass(parent, Exception)):
+        raise TypeError("an exception's class has a parent that is none")
+    return type(name[:200], (parent,), {"__module__": "solution", "__str__": text_of})
+
+
+def text_of(error: Exception) -> str:
+    return str(vars(error)[TEXT]) if TEXT in vars(error) else Exception.__str__(error)
+
+
+def describe(error: BaseException) -> "list[Any]":
+    cls = type(error)
+    attributes = {name: value for name, value in vars(error).items() if not name.startswith(("_", "<"))}
+    return [cls.__name__ if is_built_in(cls) else cls, error.args, str(error), attributes]
+
+
+def rebuild(parts: "list[Any]") -> Exception:
+    named, args, text, attributes = exactly(parts, (str, type), tuple, str, dict)
+    cls = BUILT_IN[named] if type(named) is str else named
+    if not issubclass(cls, Exception):
+        raise TypeError("what was raised is no exception")
+    try:
+        error: Exception = cls(*args)
+    except TypeError:
+        error = cls.__new__(cls)
+        error.args = args
+    for name, value in attributes.items():
+        if type(name) is str and not name.startswith("_") and not hasattr(cls, name):
+            vars(error)[name] = value
+    vars(error)[TEXT] = text
+    return error
+
+
+def has_crossed(error: BaseException) -> bool:
+    return TEXT in vars(error)
