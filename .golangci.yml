@@ -71,6 +71,7 @@ linters:
             - github.com/sealbox-dev/sealbox/internal/channel
             - github.com/sealbox-dev/sealbox/internal/egress
             - github.com/sealbox-dev/sealbox/internal/engine
+            - github.com/sealbox-dev/sealbox/internal/grading
             - github.com/sealbox-dev/sealbox/internal/guest
             - github.com/sealbox-dev/sealbox/internal/ids
             - github.com/sealbox-dev/sealbox/internal/jsonstream
@@ -96,6 +97,17 @@ linters:
             - github.com/sealbox-dev/sealbox/internal/store
             - github.com/sealbox-dev/sealbox/internal/testkit
             - github.com/sealbox-dev/sealbox/internal/workspace
+        grading:
+          files: ["**/internal/grading/**", "!$test"]
+          list-mode: lax
+          deny: *internal
+          allow:
+            - github.com/sealbox-dev/sealbox/internal/box$
+            - github.com/sealbox-dev/sealbox/internal/engine
+            - github.com/sealbox-dev/sealbox/internal/guest
+            - github.com/sealbox-dev/sealbox/internal/limits
+            - github.com/sealbox-dev/sealbox/internal/memory
+            - github.com/sealbox-dev/sealbox/internal/problem
         engine:
           files: ["**/internal/engine/**", "!$test"]
           list-mode: lax

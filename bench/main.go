@@ -29,6 +29,7 @@ type bench struct {
 	binary  string
 	dir     string
 	wrap    []string // a command that execs the server
+	tasks   string   // HumanEval.jsonl.gz
 	profile string   // an address for the servers' pprof, or empty
 }
 
@@ -40,6 +41,8 @@ var served = []measurement[*server]{
 	{"cell", (*server).cell},
 	{"tools", (*server).tools},
 	{"true", (*server).runTrue},
+	{"cases", (*server).cases},
+	{"humaneval", (*server).humanEval},
 	{"idle", (*server).idle},
 	{"untouched", (*server).untouched},
 	{"entries", (*server).entries},
@@ -94,6 +97,7 @@ func run() error {
 	flag.StringVar(&b.python, "python", "python3", "a Python with pandas, ipykernel and jupyter_client")
 	flag.StringVar(&b.binary, "sealbox", "", "the binary to measure (default: a build of this checkout)")
 	flag.StringVar(&b.profile, "pprof", "", "an `address` at which each server offers /debug/pprof/")
+	flag.StringVar(&b.tasks, "humaneval", "", "HumanEval.jsonl.gz, for its row; --python then needs the package human-eval")
 	only := flag.String("only", "", "measure only the rows whose names match this `regexp`")
 	flag.Parse()
 	names, err := regexp.Compile(*only)

@@ -24,6 +24,7 @@ type server struct {
 	*bench
 	*client.Client
 	process    *exec.Cmd
+	home       string
 	url, token string
 	keys       []receipt.Key
 	http       *connections
@@ -51,6 +52,7 @@ func (b *bench) withServer(work func(*server) error, flags ...string) error {
 		return err
 	}
 	defer os.RemoveAll(home)
+	s.home = home
 	if err := s.start(home, flags); err != nil {
 		return err
 	}

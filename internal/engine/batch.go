@@ -49,7 +49,6 @@ func (b *Batch) Add(ctx context.Context, request client.Request) (*Program, erro
 }
 
 func (e *Engine) newProgram(ctx context.Context, who Principal, request client.Request) (*Program, error) {
-	request.InlineFiles = new(false)
 	x := e.newExecution(&Call{Principal: who, Request: request})
 	done, err := x.prepare(ctx)
 	if err != nil {
@@ -204,7 +203,7 @@ func (b *Batch) newShot(ctx context.Context, shot Shot) *shooting {
 	x.guest.Stdin, x.guest.Peer, x.job.Dialogue = []byte(shot.Stdin), shot.Peer, shot.Dialogue
 	x.ctx, x.cancel = context.WithCancelCause(ctx)
 	x.output.meter = newMeter(x.ctx, x.cancel)
-	x.job.Room = x.output.meter.take
+	x.job.IgnoreFiles = true
 	return x
 }
 

@@ -38,6 +38,8 @@ type Call struct {
 	Wait bool
 	// Context runs a cell with other variables than the sandbox's own. The receipt covers it.
 	Context *guest.Context
+	// Pytest has pytest run a one-shot's code. The receipt covers it.
+	Pytest bool
 
 	// Detach signs each output file as omitted, and leaves its content in
 	// Detached, for a door that delivers files outside the result's JSON.
@@ -138,6 +140,9 @@ func (x *execution) unpack(r *client.Request, settings sandbox.Settings) (err er
 	asked.Environment, asked.Language, asked.Nonce, asked.Cwd = settings.Environment, string(g.Language), r.Nonce, r.Cwd
 	asked.Code, asked.Stdin = receipt.Digest(g.Code), receipt.Digest(g.Stdin)
 	asked.Variables, asked.Arguments = receipt.VariablesDigest(r.Env), receipt.ArgumentsDigest(g.Name, g.Argv)
+	if g.Pytest = x.call.Pytest; g.Pytest {
+		asked.Verb = "pytest"
+	}
 	if c := g.Context; c != nil {
 		asked.Verb = map[bool]string{false: "context.run", true: "context.reset"}[c.Reset]
 		asked.VerbArguments = receipt.ArgumentsDigest(asked.Verb, []string{c.Name, c.Folder})

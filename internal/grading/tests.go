@@ -13,8 +13,12 @@ import (
 	"github.com/sealbox-dev/sealbox/receipt"
 )
 
-// leastTestSeconds keeps a tight limit on the solution from failing its tests.
-const leastTestSeconds = 10
+const (
+	// leastTestSeconds keeps a tight limit on the solution from failing its tests.
+	leastTestSeconds = 10
+	// A solution that has sent more bytes than this may be why its tests reached a limit.
+	blamelessBytes = 1 << 20
+)
 
 // byTests runs the tests and the solution in a sandbox each.
 type byTests struct {
@@ -42,14 +46,15 @@ func prepareTests(ctx context.Context, e *engine.Engine, who engine.Principal, r
 	return batch, &byTests{batch, tests, r.Names}, err
 }
 
-// testLimits are the solution's, but no less than the server's defaults, or for time than leastTestSeconds.
+// testLimits are the solution's, but no less than the server's defaults. Their
+// time is twice as long, so that in an endless exchange the solution's runs out first.
 func testLimits(solution client.Limits, server limits.Server) (tests client.Limits) {
 	for name := range receipt.LimitNames() {
 		if solution.Get(name) > server.Defaults.Get(name) {
 			tests.Set(name, solution.Get(name))
 		}
 	}
-	tests.TimeoutSeconds = max(solution.TimeoutSeconds, min(leastTestSeconds, server.Max.TimeoutSeconds))
+	tests.TimeoutSeconds = min(max(2*solution.TimeoutSeconds, leastTestSeconds), server.Max.TimeoutSeconds)
 	return tests
 }
 
@@ -97,6 +102,8 @@ func (r *relay) verdict() client.CaseResult {
 		return verdict
 	}
 	verdict := broken(tests, "the tests")
-	verdict.Fault = client.FaultTests
+	if r.solution.sent <= blamelessBytes {
+		verdict.Fault = client.FaultTests
+	}
 	return verdict
 }

@@ -24,7 +24,7 @@
 //	node                       bytes
 //	node_file                  a list of NAME=SOURCE
 //	memory_mib                 a number, in decimal
-//	name_variables             a flag
+//	name_variables, pytest     flags
 //	tools                      JSON
 //	role, names,
 //	reading_seconds            see Peer
@@ -103,6 +103,8 @@ type Call struct {
 	Node *Node
 	// Tools is set if the caller offers any.
 	Tools *Tools
+	// Pytest has pytest run a Python script.
+	Pytest bool
 	// Peer is set if the guest is one side of a grading.
 	Peer *Peer
 }
@@ -148,6 +150,7 @@ func (c Call) Encode() []byte {
 	h.flag("cell", c.Cell)
 	h.flag("rollback", c.Rollback)
 	h.flag("shared", c.Shared)
+	h.flag("pytest", c.Pytest)
 	h.list("argument", c.Argv...)
 	h.list("input", c.Inputs...)
 	for _, name := range slices.Sorted(maps.Keys(c.Variables)) {

@@ -17,6 +17,7 @@ type changes struct {
 	takeDisk   func(int64) error // likewise
 	save       func(string, bool) (io.WriteCloser, error)
 	room       func(int64) bool // see Job.Room
+	ignore     bool             // see Job.IgnoreFiles
 	inlineRoom int64            // negative if no file is wanted inline
 
 	all         []*change
@@ -53,6 +54,9 @@ type change struct {
 }
 
 func (s *changes) Change(made workspace.Change) (io.WriteCloser, error) {
+	if s.ignore {
+		return nil, nil
+	}
 	c := &change{Change: made}
 	size, inline := sizeOfEntry(made.Entry), c.HasContent() && c.Size <= s.inlineRoom && workspace.Below(c.Path, workspace.Root)
 	if inline {

@@ -37,7 +37,7 @@ func (r *Registry) CheckOneShot(ctx context.Context, job *Job) error {
 
 // OneShot readies a new sandbox for a job that CheckOneShot has passed.
 func (r *Registry) OneShot(ctx context.Context, job *Job) (Run, error) {
-	o := &oneShot{run: run{Job: job, registry: r, changes: changes{save: job.SaveFile}}}
+	o := &oneShot{run: run{Job: job, registry: r, changes: changes{save: job.SaveFile, ignore: job.IgnoreFiles}}}
 	o.Asked.Workspace = workspace.EmptyDigest
 	err := o.stage(ctx)
 	if errors.Is(err, errDiedEarly) {

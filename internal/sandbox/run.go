@@ -31,9 +31,10 @@ type Job struct {
 	Saves        bool // it is a cell in state variables
 	Streamed     bool // its caller learns its id, and may cancel it through another server
 
-	// Dialogue is about the caller's tools, if it offers any.
+	// Dialogue is about the caller's tools, or with the other side of a grading.
 	Dialogue *box.Dialogue
 
+	IgnoreFiles bool  // nobody wants those that a one-shot writes
 	InlineBytes int64 // of output files to return with their content; negative for none
 	// Room, if set, reports whether the server has memory for so many more bytes of the call's result.
 	Room func(bytes int64) bool

@@ -79,7 +79,7 @@ func TestTypeScriptSDK(t *testing.T) {
 		npm install ./modern-tar.tgz ./sealbox-sdk-*.tgz
 		cp "$SOURCE"/test/*.js "$SOURCE/../../receipt/testdata/vectors.json" .`)
 
-	u.run("node", "--test", "vectors.test.js", "server.test.js", "process.test.js", "tools.test.js")
+	u.run("node", "--test", "vectors.test.js", "server.test.js", "process.test.js", "grading.test.js", "tools.test.js")
 	testToolLies(t, func(urls ...string) string { return u.run("node", append([]string{"call-tool.js"}, urls...)...) })
 	u.write("tools.js", snippet(t, "docs/tools.md", "## TypeScript", "js"))
 	if got := u.run("node", "tools.js"); got != "3 A\n\n" {

@@ -253,10 +253,10 @@ func mcpAndFusionOwnerCases() map[string]ownerCase {
 		}}
 	}}
 	for _, prefix := range []string{"", "/fusion/{token}"} {
-		for route, kind := range map[string]probeKind{"POST " + prefix + "/run_code": unnamed, "GET " + prefix + "/v1/ping": tokenless} {
+		for route, kind := range map[string]probeKind{"POST " + prefix + "/run_code": unnamed, "POST " + prefix + "/run_jupyter": unnamed, "GET " + prefix + "/v1/ping": tokenless} {
 			cases[route] = func(t *testing.T, _ caller) probe {
 				return probe{kind: kind, send: func(c caller) reply {
-					return c.send(t, strings.Replace(route, "{token}", cmp.Or(c.token, "none"), 1), `{"code": ""}`)
+					return c.send(t, strings.Replace(route, "{token}", cmp.Or(c.token, "none"), 1), `{"code": "", "cells": []}`)
 				}}
 			}
 		}

@@ -86,6 +86,19 @@ func nativeOwnerCases() map[string]ownerCase {
 		}
 		return probe{kind: unnamed, send: send, secret: decode[client.Result](t, send(owner), 200).ID}
 	}
+	// A grading's receipt is its owner's, as a call's is.
+	cases["POST /api/v1/gradings"] = func(t *testing.T, owner caller) probe {
+		send := func(c caller) reply {
+			return c.send(t, "POST /api/v1/gradings", `{"code": "", "cases": [{"stdout": ""}]}`)
+		}
+		id := decode[client.Grading](t, send(owner), 200).ID
+		return probe{kind: unnamed, send: func(c caller) reply {
+			if found := c.send(t, "GET /api/v1/executions/"+id+"/receipt", "").status == 200; found != (c == owner) {
+				t.Errorf("the grading's receipt was found: %t", found)
+			}
+			return send(c)
+		}}
+	}
 	// A watch has no end, so this one is of a file, which only its owner is told.
 	cases["GET /api/v1/sandboxes/{id}/watch"] = func(t *testing.T, owner caller) probe {
 		sandbox := owner.sandbox(t, files)

@@ -1,13 +1,11 @@
-// Package fusion is the door for SandboxFusion's /run_code, as RL trainers call
-// it. Every call is a one-shot. docs/sandboxfusion.md lists what is supported.
+// Package fusion is the door for SandboxFusion's /run_code and /run_jupyter, as RL trainers
+// call them. Every request has a new sandbox. docs/sandboxfusion.md lists what is supported.
 package fusion
 
 import (
 	"cmp"
-	"fmt"
-	"maps"
+	"context"
 	"net/http"
-	"path"
 	"slices"
 	"strings"
 
@@ -24,6 +22,7 @@ func Routes(s *api.Service) (routes []api.Route) {
 	for _, prefix := range []string{"", "/fusion/{token}"} {
 		routes = append(routes,
 			api.Route{Method: http.MethodPost, Pattern: prefix + "/run_code", Handler: handler{s}.runCode},
+			api.Route{Method: http.MethodPost, Pattern: prefix + "/run_jupyter", Handler: handler{s}.runJupyter},
 			api.Route{Method: http.MethodGet, Pattern: prefix + "/v1/ping", Handler: ping})
 	}
 	return routes
@@ -32,17 +31,16 @@ func Routes(s *api.Service) (routes []api.Route) {
 func ping(w http.ResponseWriter, _ *http.Request) { api.WriteJSON(w, http.StatusOK, "pong") }
 
 // languages has those that SandboxFusion calls by another name.
-var languages = map[string]string{"nodejs": client.JavaScript}
+var languages = map[string]string{"nodejs": client.JavaScript, "pytest": client.Python}
 
 type request struct {
-	Code       *string                `json:"code"`
-	Language   string                 `json:"language"`
-	Stdin      string                 `json:"stdin"`
-	RunTimeout *float64               `json:"run_timeout"`
-	MemoryMB   int64                  `json:"memory_limit_MB"`
-	Files      map[string]*door.Bytes `json:"files"`
-	FetchFiles []string               `json:"fetch_files"`
-	Nonce      string                 `json:"nonce"` // sealbox's own
+	files
+	Code       *string  `json:"code"`
+	Language   string   `json:"language"`
+	Stdin      string   `json:"stdin"`
+	RunTimeout *float64 `json:"run_timeout"`
+	MemoryMB   int64    `json:"memory_limit_MB"`
+	Nonce      string   `json:"nonce"` // sealbox's own
 }
 
 type reply struct {
@@ -64,15 +62,23 @@ type runResult struct {
 
 type handler struct{ *api.Service }
 
-func (h handler) runCode(w http.ResponseWriter, r *http.Request) {
+// caller answers the request itself if it has no good token.
+func (h handler) caller(w http.ResponseWriter, r *http.Request) (_ api.Caller, ok bool) {
 	_, password, _ := r.BasicAuth()
 	caller, err := h.Auth.Token(r, cmp.Or(r.PathValue("token"), api.BearerToken(r), password, r.URL.Query().Get("token")))
 	if err != nil {
 		refuse(w, r, err, http.StatusUnauthorized)
+	}
+	return caller, err == nil
+}
+
+func (h handler) runCode(w http.ResponseWriter, r *http.Request) {
+	caller, ok := h.caller(w, r)
+	if !ok {
 		return
 	}
 	var req request
-	err = door.Read(r, h.MaxBody(), &req)
+	err := door.Read(r, h.MaxBody(), &req)
 	if err == nil && req.Code == nil {
 		err = door.Invalidf("code is required")
 	}
@@ -98,21 +104,28 @@ func (h handler) run(r *http.Request, caller api.Caller, req *request) (*client.
 			return nil, door.Invalidf("run_timeout must be above zero")
 		}
 	}
-	for _, name := range req.FetchFiles {
-		if name = door.Relative(name); path.IsAbs(name) || strings.HasPrefix(name+"/", "../") {
-			return nil, door.Invalidf("fetch_files: %.80q is outside the working directory", name)
-		}
+	inputs, err := req.inputs()
+	if err == nil && req.Language == "pytest" {
+		err = h.needPytest(r.Context())
 	}
-	call := engine.Call{Principal: caller.Principal, Wait: true, Detach: true, Request: client.Request{
+	if err != nil {
+		return nil, err
+	}
+	return h.Engine.Execute(r.Context(), engine.Call{Principal: caller.Principal, Wait: true, Detach: true, Pytest: req.Language == "pytest", Request: client.Request{
 		Code: *req.Code, Language: cmp.Or(languages[req.Language], req.Language), Stdin: req.Stdin, Nonce: req.Nonce,
-		Limits: limits, InlineFiles: new(len(req.FetchFiles) > 0),
-	}}
-	for _, name := range slices.Sorted(maps.Keys(req.Files)) {
-		if content := req.Files[name]; content != nil {
-			call.Request.Files = append(call.Request.Files, client.InputFile{Path: door.Relative(name), ContentBase64: *content})
+		Files: inputs, Limits: limits, InlineFiles: new(len(req.FetchFiles) > 0),
+	}})
+}
+
+// needPytest keeps a missing package from passing for a failed test.
+func (h handler) needPytest(ctx context.Context) error {
+	all, err := h.Engine.Environments(ctx)
+	for _, env := range all {
+		if env.Name == "default" && slices.ContainsFunc(env.Packages, func(p client.Package) bool { return p.Name == "pytest" }) {
+			return nil
 		}
 	}
-	return h.Engine.Execute(r.Context(), call)
+	return cmp.Or(err, door.Invalidf("pytest is not installed in the server's default environment"))
 }
 
 func render(req *request, res *client.Result) reply {
@@ -127,30 +140,8 @@ func render(req *request, res *client.Result) reply {
 	if door.Stop(res) == "" && *run.ReturnCode == 0 {
 		status = "Success"
 	}
-	files, notes := fetch(req, res)
-	return reply{Status: status, Message: strings.Join(append(door.Notes(res), notes...), " "), RunResult: run, Files: files}
-}
-
-// fetch returns those of the wanted files that the call made or was given.
-func fetch(req *request, res *client.Result) (files map[string][]byte, notes []string) {
-	there := map[string][]byte{}
-	for name, content := range req.Files {
-		if content != nil {
-			there[door.Relative(name)] = *content
-		}
-	}
-	for _, file := range res.Files {
-		there[file.Path], _ = door.Content(file)
-	}
-	files = map[string][]byte{}
-	for _, name := range req.FetchFiles {
-		if content, ok := there[door.Relative(name)]; content != nil {
-			files[name] = content
-		} else if ok {
-			notes = append(notes, fmt.Sprintf("%s is too large to return.", name))
-		}
-	}
-	return files, notes
+	fetched, notes := req.fetch(res.Files)
+	return reply{Status: status, Message: strings.Join(append(door.Notes(res), notes...), " "), RunResult: run, Files: fetched}
 }
 
 // refuse answers with a SandboxError, which is never the code's own failure.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/sealbox-dev/sealbox/client"
 	"github.com/sealbox-dev/sealbox/internal/api"
+	"github.com/sealbox-dev/sealbox/receipt"
 )
 
 type object = map[string]any
@@ -75,6 +76,10 @@ func (s schemas) of(t reflect.Type, request bool) object {
 		schema["enum"] = []client.Status{
 			client.StatusOK, client.StatusError, client.StatusExited, client.StatusTimeout,
 			client.StatusOutOfMemory, client.StatusKilled, client.StatusCancelled,
+		}
+	case t == reflect.TypeFor[receipt.Verdict]():
+		schema["enum"] = []receipt.Verdict{
+			receipt.VerdictPassed, receipt.VerdictFailed, receipt.VerdictWrongAnswer, receipt.VerdictError, receipt.VerdictTimeout, receipt.VerdictOutOfMemory,
 		}
 	case t.Kind() == reflect.Slice:
 		schema["items"] = s.of(t.Elem(), request)

@@ -90,7 +90,7 @@ def grade_body(code: str, options: Mapping[str, Any]) -> dict[str, Any]:
 def verify_grading(
     document: bytes | str, key: KeySource, *, request: Mapping[str, Any] | None = None, subject: str | None = None
 ) -> Grading:
-    """Returns the grading in a JSON document, if a trusted key signed all of it. `request` is the body that was sent."""
+    """Returns the grading in a JSON document, if a trusted key signed all of it. `request` is what was sent."""
     reply = Members("", parse(document))
     receipt = open_receipt(reply.nested("receipt").left, key)
     reply.require(receipt.kind == "grading", "receipt", f"records a {receipt.kind}, not a grading")
@@ -102,7 +102,9 @@ def verify_grading(
     _demand("subject", subject in (None, receipt.requested.get("subject", "")))
     known = CaseResult.__annotations__.keys()
     cases = [CaseResult(**{name: case[name] for name in known & case.keys()}) for case in fields["cases"]]
-    return Grading(fields["id"], fields["verdict"], fields["passed"], fields["total"], cases, receipt, text_of(document))
+    return Grading(
+        fields["id"], fields["verdict"], fields["passed"], fields["total"], cases, receipt, text_of(document)
+    )
 
 
 def _check_request(sent: Mapping[str, Any], asked: dict[str, Any], salt: str) -> None:
@@ -154,7 +156,10 @@ def grade_each(
 
 
 async def grade_each_async(
-    grade: Callable[..., Awaitable[Grading]], requests: Iterable[Mapping[str, Any]], concurrency: int, return_errors: bool
+    grade: Callable[..., Awaitable[Grading]],
+    requests: Iterable[Mapping[str, Any]],
+    concurrency: int,
+    return_errors: bool,
 ) -> list[Any]:
     if concurrency < 1:
         raise ValueError("concurrency must be above zero")

@@ -19,13 +19,19 @@ _PYTHON = ("python", "python3", "py")
 
 def extract_code(completion: str) -> str:
     """Returns the last fenced block of Python, or else the last block, or else all of the text."""
-    blocks = [(tag.strip().lower(), re.sub(f"(?m)^{indent}", "", code)) for indent, tag, code in _BLOCK.findall(completion)]
+    blocks = [
+        (tag.strip().lower(), re.sub(f"(?m)^{indent}", "", code)) for indent, tag, code in _BLOCK.findall(completion)
+    ]
     found = [code for tag, code in blocks if tag in _PYTHON] or [code for _, code in blocks] or [completion]
     return found[-1].encode(errors="replace").decode()  # A model can write half a surrogate pair.
 
 
 def compute_score(
-    data_source: str, solution_str: str, ground_truth: str | Mapping[str, Any], extra_info: object = None, **options: Any
+    data_source: str,
+    solution_str: str,
+    ground_truth: str | Mapping[str, Any],
+    extra_info: object = None,
+    **options: Any,
 ) -> float:
     """For verl. `ground_truth` has the arguments of `grade`, or verl's `inputs` and `outputs`, and may be JSON."""
     task = json.loads(ground_truth) if isinstance(ground_truth, str) else ground_truth
@@ -34,13 +40,21 @@ def compute_score(
 
 def code_reward(completions: Sequence[str | Sequence[Mapping[str, Any]]], **columns: Any) -> list[float]:
     """For TRL. The data set's columns are the arguments of `grade`, such as `tests` and `names`, or `cases`."""
-    wanted = {name: values for name, values in columns.items() if name in (*GradeOptions.__annotations__, "inputs", "outputs", "fn_name")}
+    wanted = {
+        name: values
+        for name, values in columns.items()
+        if name in (*GradeOptions.__annotations__, "inputs", "outputs", "fn_name")
+    }
     texts = [each if isinstance(each, str) else each[-1].get("content") or "" for each in completions]
-    return _rewards([_request(text, {name: values[i] for name, values in wanted.items()}) for i, text in enumerate(texts)])
+    return _rewards(
+        [_request(text, {name: values[i] for name, values in wanted.items()}) for i, text in enumerate(texts)]
+    )
 
 
 def _request(completion: str, task: Mapping[str, Any]) -> dict[str, Any]:
-    request = {name: value for name, value in task.items() if name in GradeOptions.__annotations__ and value is not None}
+    request = {
+        name: value for name, value in task.items() if name in GradeOptions.__annotations__ and value is not None
+    }
     if task.get("fn_name") or task.get("assert_case") is not None:
         raise ValueError("a task with fn_name or assert_case must be given as tests and names")
     if task.get("inputs") is not None:

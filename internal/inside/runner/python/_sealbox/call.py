@@ -21,7 +21,7 @@ class Call:
     name = cwd = context = context_folder = saved = sandbox = task = language = tools = ""
     node = ""  # The program, if it is to run the code.
     node_files: tuple[bytes, ...] = ()
-    bash = cell = rollback = shared = context_reset = name_variables = False
+    bash = cell = rollback = shared = context_reset = name_variables = pytest = False
     cpus = count = 1
     saved_bytes = save_room = memory_mib = 0
     save_seconds = reading_seconds = 0.0
@@ -47,7 +47,7 @@ class Call:
                     setattr(self, name.decode(), float(value))
                 case b"role" | b"names":
                     setattr(self, name.decode(), decode(value))
-                case b"cell" | b"rollback" | b"shared" | b"context_reset" | b"name_variables":
+                case b"cell" | b"rollback" | b"shared" | b"context_reset" | b"name_variables" | b"pytest":
                     setattr(self, name.decode(), True)
                 case b"name" | b"cwd" | b"context" | b"context_folder" | b"saved" | b"sandbox" | b"task" | b"node":
                     setattr(self, name.decode(), decode(value))

@@ -15,6 +15,7 @@ FRAMES_BELOW = 9 if sys.version_info < (3, 12) else 7  # From the zygote's first
 # Audit events. Code that starts a program in any other way must import a module or call C first.
 STARTING = ("subprocess.Popen", "os.system", "os.exec", "os.posix_spawn")
 TRACING = ("sys.settrace", "sys.setprofile")
+PYTEST = b"import sys, pytest\nsys.exit(int(pytest.main([__file__, '-p', 'no:cacheprovider'])))"
 AUDITED = frozenset(("open", "import", "ctypes.dlsym", *STARTING, *TRACING))
 
 
@@ -47,6 +48,10 @@ def run(call: Call) -> "NoReturn":
         from .grading import solution
 
         solution.run(call, path, main)
+
+    if call.pytest:
+        script_file.make()
+        call.code, path = PYTEST, "<pytest>"
 
     value = error = None
     try:

@@ -143,7 +143,7 @@ def flatten(suite: "Any") -> "list[Any]":
 
 
 def is_entry(name: str) -> bool:
-    return name in ("check", "test") or name.startswith("test_")
+    return name == "check" or (name.startswith("test") and not name[4:5].islower())
 
 
 def is_constant(node: "Any") -> bool:
@@ -152,7 +152,9 @@ def is_constant(node: "Any") -> bool:
 
 def note(what: str, at: "Any") -> "Any":
     place: Any = {"lineno": at.lineno, "col_offset": at.col_offset}
-    return _ast.Expr(_ast.Call(_ast.Name(NOTE, _ast.Load(), **place), [_ast.Constant(what, **place)], [], **place), **place)
+    return _ast.Expr(
+        _ast.Call(_ast.Name(NOTE, _ast.Load(), **place), [_ast.Constant(what, **place)], [], **place), **place
+    )
 
 
 def names_a_failure(code: "CodeType") -> bool:

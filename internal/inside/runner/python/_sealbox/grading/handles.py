@@ -18,7 +18,23 @@ CONVERSIONS: "dict[str, Callable[..., Any]]" = {
     "int": int, "float": float, "abs": abs, "neg": operator.neg,
     "getitem": operator.getitem, "setitem": operator.setitem, "delitem": operator.delitem,
 }  # fmt: skip
-OPERATORS = ("add", "sub", "mul", "matmul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor", "lt", "le", "gt", "ge")
+OPERATORS = (
+    "add",
+    "sub",
+    "mul",
+    "matmul",
+    "truediv",
+    "floordiv",
+    "mod",
+    "pow",
+    "and",
+    "or",
+    "xor",
+    "lt",
+    "le",
+    "gt",
+    "ge",
+)
 
 
 def advance(iterator: "Any") -> "tuple[Any, ...]":

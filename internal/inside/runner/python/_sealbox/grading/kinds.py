@@ -113,7 +113,12 @@ def make_named_tuple(factory: "Any", parts: "list[Any]") -> "Any":
 
 def is_plain_dtype(text: str) -> bool:
     """Any other holds pointers, or fields with names."""
-    return 3 <= len(text) <= 16 and text[0] in "<>|" and text[1] in "biufcSUmM" and text[2:].strip("[]").replace("[", "").isalnum()
+    return (
+        3 <= len(text) <= 16
+        and text[0] in "<>|"
+        and text[1] in "biufcSUmM"
+        and text[2:].strip("[]").replace("[", "").isalnum()
+    )
 
 
 def array_of(dtype: str, content: bytes) -> "Any":

@@ -74,7 +74,9 @@ class Peer:
             is_reply = data[:1] == b"R"
             reader = wire.Reader(data[1:], self.make, request if is_reply else [], started + self.reading_seconds)
             form, *content = reader.message()
-            require(type(form) is str and form in (("value", "raised") if is_reply else ("ask",)), "it has no known form")
+            require(
+                type(form) is str and form in (("value", "raised") if is_reply else ("ask",)), "it has no known form"
+            )
             require(content and (form != "raised" or isinstance(content[0], Exception)), "it lacks a part")
         except (Exception, wire.TooSlow) as error:
             self.give_up(error)

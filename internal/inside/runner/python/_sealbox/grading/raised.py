@@ -55,6 +55,8 @@ def rebuild(parts: "list[Any]") -> Exception:
     cls = BUILT_IN[named] if type(named) is str else named
     if not issubclass(cls, Exception):
         raise TypeError("what was raised is no exception")
+    if issubclass(cls, StopIteration | StopAsyncIteration):  # This side's own, which a callback once raised.
+        cls = RuntimeError
     try:
         error: Exception = cls(*args)
     except TypeError:

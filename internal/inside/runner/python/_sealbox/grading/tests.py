@@ -57,7 +57,10 @@ def offered_names(thing: "Any") -> "set[str]":
         return set(FILE_METHODS)
     if type(thing) is not NAMESPACE and not is_own(type(thing)):
         return set()
-    names = [*getattr(thing, "__dict__", ()), *(name for cls in type(thing).__mro__ if is_own(cls) for name in vars(cls))]
+    names = [
+        *getattr(thing, "__dict__", ()),
+        *(name for cls in type(thing).__mro__ if is_own(cls) for name in vars(cls)),
+    ]
     return {name for name in names if not name.startswith("_")}
 
 
@@ -65,7 +68,9 @@ class Tests(Peer):
     def check_lending(self, thing: object) -> None:
         cls = type(thing)
         if not (callable(thing) or hasattr(cls, "__next__") or cls in (object, NAMESPACE) or is_own(cls)):
-            decide("error", f"the tests cannot pass the solution a {cls.__module__}.{cls.__name__}", is_tests_fault=True)
+            decide(
+                "error", f"the tests cannot pass the solution a {cls.__module__}.{cls.__name__}", is_tests_fault=True
+            )
 
     def check_request(self, operation: str, operands: "Sequence[Any]") -> None:
         if type(operation) is not str or id(operands[0]) not in self.own_numbers:

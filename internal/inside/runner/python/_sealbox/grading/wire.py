@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 COUNT, FLOAT = _struct.Struct("<I"), _struct.Struct("<d")
 MAX_BYTES = 16 << 20  # As in internal/guest/peer.go.
-MAX_DEPTH = 200
+MAX_DEPTH = 150
 MAX_VALUES = 1 << 21
 # With each "r" counted in full, as that is what a comparison or a repr goes through.
 MAX_EXPANDED_BYTES = 4 * MAX_BYTES
