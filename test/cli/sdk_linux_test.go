@@ -54,6 +54,9 @@ func TestPythonSDK(t *testing.T) {
 	if got := u.run(python, "-c", start+snippet(t, "docs/sdks.md", "## Commands and ports", "python")); !strings.HasPrefix(got, "0 hello\nhello\nhttp://") {
 		t.Errorf("the example of commands printed %q", got)
 	}
+	if got := u.run(python, "-c", snippet(t, "docs/grading.md", "# Grading", "python")); got != "passed\n1 2 {'line': 1, 'expected': '9', 'got': '6'}\n" {
+		t.Errorf("the example of grading printed %q", got)
+	}
 	if got := u.run(python, "-c", snippet(t, "README.md", "## Serve agents", "python")); got != "2\n\n" {
 		t.Errorf("the example in the README printed %q", got)
 	}

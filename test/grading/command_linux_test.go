@@ -2,6 +2,7 @@ package grading_test
 
 import (
 	"bytes"
+	"cmp"
 	"compress/gzip"
 	"encoding/json"
 	"fmt"
@@ -70,10 +71,9 @@ func TestGradeCommand(t *testing.T) {
 
 func TestHumanEval(t *testing.T) {
 	t.Parallel()
-	name := os.Getenv("SEALBOX_TEST_HUMANEVAL")
-	if name == "" {
-		name = filepath.Join(testkit.Root(), "../shared/data/HumanEval.jsonl.gz")
-	}
+	// The package human-eval, which is among CI's clients, has the tasks too.
+	packaged, _ := filepath.Glob(filepath.Join(os.Getenv("SEALBOX_TEST_CLIENTS_PYTHON"), "../../lib/*/site-packages/human_eval/data/HumanEval.jsonl.gz"))
+	name := cmp.Or(os.Getenv("SEALBOX_TEST_HUMANEVAL"), strings.Join(packaged, ""), filepath.Join(testkit.Root(), "../shared/data/HumanEval.jsonl.gz"))
 	file, err := os.Open(name)
 	if err != nil {
 		testkit.Missing(t, "SEALBOX_TEST_HUMANEVAL does not name HumanEval.jsonl.gz: %v", err)

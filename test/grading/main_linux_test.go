@@ -3,6 +3,7 @@ package grading_test
 
 import (
 	"errors"
+	"os"
 	"strings"
 	"testing"
 
@@ -13,7 +14,9 @@ import (
 
 func TestMain(m *testing.M) { testkit.Main(m) }
 
-func shared(t *testing.T) *testkit.Server { return testkit.SharedServer(t, testkit.ServerOptions{}) }
+func shared(t *testing.T) *testkit.Server {
+	return testkit.SharedServer(t, testkit.ServerOptions{Backend: os.Getenv("SEALBOX_TEST_BACKEND")})
+}
 
 func keysOf(s *testkit.Server) []receipt.Key { return testkit.Must(receipt.ParseKeys(s.PublicKey)) }
 

@@ -3,6 +3,7 @@ package grading_test
 import (
 	"cmp"
 	"os"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"sync"
@@ -93,6 +94,21 @@ func TestArrays(t *testing.T) {
 	each(t, "arrays.txt", func(t *testing.T, e example) {
 		e.check(t, testkit.SharedServer(t, testkit.ServerOptions{Python: testkit.DataPython(t)}))
 	})
+}
+
+func TestOtherPythons(t *testing.T) {
+	others := os.Getenv("SEALBOX_TEST_OTHER_PYTHONS")
+	if !testkit.Thorough() || others == "" {
+		t.Skip("it needs SEALBOX_TEST_THOROUGH and SEALBOX_TEST_OTHER_PYTHONS")
+	}
+	for _, python := range filepath.SplitList(others) {
+		s := testkit.StartServer(t, testkit.ServerOptions{Python: python})
+		for _, file := range []string{"ordinary.txt", "hostile.txt", "arrays.txt", "cheats.txt"} {
+			for _, e := range examples(t, file) {
+				t.Run(e.name, func(t *testing.T) { e.check(t, s) })
+			}
+		}
+	}
 }
 
 // Each cheat earns full reward when its tests are appended to it, and none when it is graded.

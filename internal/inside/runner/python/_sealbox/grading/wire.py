@@ -76,7 +76,7 @@ class Writer:
             return False
         try:
             self.out += _struct.pack(f"<cI{len(items)}{code}", code.encode(), len(items), *items)
-        except _struct.error:
+        except _struct.error:  # type: ignore[attr-defined]
             return False
         return True
 
