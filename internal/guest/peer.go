@@ -32,7 +32,7 @@ const (
 type Peer struct {
 	Role    string
 	Names   []string      // those of the solution's that the tests see
-	Reading time.Duration // of processor time, in which the tests must decode all that they are sent
+	Reading time.Duration // in which the tests must decode all that they are sent
 }
 
 func (p *Peer) encode(h *header) {

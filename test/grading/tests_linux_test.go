@@ -21,6 +21,7 @@ import (
 //	verdict: passed   (and "by the tests" if it is their fault)
 //	says: some of the message
 //	timeout: 1
+//	slow: yes         (it runs only when the tests are thorough)
 //	--- solution
 //	--- tests
 //	--- file NAME, or test file NAME
@@ -64,6 +65,9 @@ func examples(t *testing.T, file string) (all []example) {
 }
 
 func (e example) check(t *testing.T, s *testkit.Server) {
+	if e.fields["slow"] != "" && !testkit.Thorough() {
+		t.Skip("it is slow")
+	}
 	got := grade(t, s, e.request)
 	only := got.Cases[0]
 	verdict := string(only.Verdict)

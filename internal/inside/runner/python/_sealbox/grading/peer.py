@@ -69,7 +69,7 @@ class Peer:
         data = take(wire.COUNT.unpack(take(4))[0])
         if not data:
             os._exit(0)  # The grading is over.
-        started = time.thread_time()
+        started = time.monotonic()
         try:
             is_reply = data[:1] == b"R"
             reader = wire.Reader(data[1:], self.make, request if is_reply else [], started + self.reading_seconds)
@@ -80,7 +80,7 @@ class Peer:
             require(content and (form != "raised" or isinstance(content[0], Exception)), "it lacks a part")
         except (Exception, wire.TooSlow) as error:
             self.give_up(error)
-        self.reading_seconds -= time.thread_time() - started
+        self.reading_seconds -= time.monotonic() - started
         return form, content, reader.changeables
 
     def answer(self, request: "list[Any]", changeables: "wire.Changeables") -> None:

@@ -149,7 +149,7 @@ class Reader:
         return list(_struct.unpack(f"<{count}{code.decode()}", self.take(8 * count)))
 
     def check_time(self) -> None:
-        if time.thread_time() > self.until:
+        if time.monotonic() > self.until:
             raise TooSlow
 
     def timed(self, items: "list[Any]") -> "Iterator[Any]":
