@@ -65,8 +65,9 @@ func (b *Box) setUp(options Options, cache bytecodeCache, bytecode []byte) error
 		return err
 	}
 	b.session = channel.NewSession(end, channel.Server)
+	runner, bundle := pythonRunner(options.Environment, bytecode)
 	setup := &channel.Setup{
-		Runner:   pythonRunner(options.Environment, bytecode),
+		Runner:   runner,
 		Preload:  options.Preload,
 		Walls:    b.conn.Walls,
 		Seccomp:  b.conn.Seccomp,
@@ -78,10 +79,15 @@ func (b *Box) setUp(options Options, cache bytecodeCache, bytecode []byte) error
 	if err != nil {
 		return err
 	}
-	stream.Flush()
 	ended := make(chan error, 1)
 	go func() { ended <- b.session.Run(b.accept) }()
+	_, _ = stream.Write(bundle) // if this fails, the answer says why
+	stream.Flush()
+	var compiled []byte
 	answer, err := stream.Receive()
+	for ; len(answer.GetData()) > 0 && len(compiled) < channel.MaxBundle; answer, err = stream.Receive() {
+		compiled = append(compiled, answer.GetData()...)
+	}
 	ready := answer.GetReady()
 	switch {
 	case err != nil:
@@ -96,7 +102,7 @@ func (b *Box) setUp(options Options, cache bytecodeCache, bytecode []byte) error
 		return err
 	}
 	// No guest code has run yet, so this is the zygote's own work.
-	cache.save(ready.Compiled)
+	cache.save(compiled)
 	return nil
 }
 

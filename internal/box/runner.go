@@ -15,16 +15,17 @@ import (
 )
 
 // pythonRunner describes the zygote of an environment. Its boot.py says what the bundle holds.
-func pythonRunner(env *environment.Environment, bytecode []byte) *channel.Runner {
-	runner := &channel.Runner{
+func pythonRunner(env *environment.Environment, bytecode []byte) (runner *channel.Runner, bundle []byte) {
+	runner = &channel.Runner{
 		Argv:      []string{env.Python, "-s", "-c", fmt.Sprintf("exec(__import__('posix').pread(4, %d, 0))", len(zygote.Boot))},
 		Variables: variables(env.Variables),
-		Bundle:    slices.Concat(zygote.Boot, []byte("\x00B"), bytecode),
 	}
+	bundle = slices.Concat(zygote.Boot, []byte("\x00B"), bytecode)
 	if len(bytecode) == 0 {
-		runner.Bundle, runner.Compiles = slices.Concat(zygote.Boot, []byte("\x00S"), zygote.Sources()), true
+		bundle, runner.Compiles = slices.Concat(zygote.Boot, []byte("\x00S"), zygote.Sources()), true
 	}
-	return runner
+	runner.BundleSize = uint32(len(bundle))
+	return runner, bundle
 }
 
 // variables gives every guest a home, a user and a locale, unless its environment does.
@@ -62,7 +63,7 @@ func digest(bytecode []byte) []byte {
 
 func (c bytecodeCache) load() []byte {
 	saved, _ := os.ReadFile(string(c))
-	if len(saved) <= sha256.Size || len(saved) > channel.MaxFrame/2 || !bytes.Equal(saved[:sha256.Size], digest(saved[sha256.Size:])) {
+	if len(saved) <= sha256.Size || len(saved) > channel.MaxBundle || !bytes.Equal(saved[:sha256.Size], digest(saved[sha256.Size:])) {
 		return nil
 	}
 	return saved[sha256.Size:]

@@ -10,6 +10,8 @@ import (
 	"testing"
 	"time"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/sealbox-dev/sealbox/internal/box"
 	"github.com/sealbox-dev/sealbox/internal/channel"
 	"github.com/sealbox-dev/sealbox/receipt"
@@ -38,7 +40,14 @@ func (t *tap) seen(inward bool, n int) []byte {
 }
 
 func (t *tap) pass(inward bool, frame []byte) ([]byte, bool) {
+	var message channel.Frame
+	_ = proto.Unmarshal(frame[4:len(frame)-sha256.Size], &message) // it is as its sender made it
 	t.mu.Lock()
+	// Setup is the first stream, and counts as one frame however many it has.
+	if message.Stream == 1 && len(t.frames[inward]) > 0 {
+		t.mu.Unlock()
+		return frame, false
+	}
 	t.frames[inward] = append(t.frames[inward], frame)
 	n := len(t.frames[inward]) - 2
 	t.mu.Unlock()

@@ -1027,9 +1027,9 @@ type Runner struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Argv      []string               `protobuf:"bytes,1,rep,name=argv,proto3" json:"argv,omitempty"`
 	Variables []string               `protobuf:"bytes,2,rep,name=variables,proto3" json:"variables,omitempty"`
-	// A file for the program to find on descriptor 4.
-	Bundle []byte `protobuf:"bytes,3,opt,name=bundle,proto3" json:"bundle,omitempty"`
-	// The program compiles the bundle in its place, and Ready is to return that.
+	// Of a file for the program to find on descriptor 4. It follows Setup as data, being too large for a frame.
+	BundleSize uint32 `protobuf:"varint,60,opt,name=bundle_size,json=bundleSize,proto3" json:"bundle_size,omitempty"`
+	// The program compiles the bundle in its place, and the box sends that back as data before Ready.
 	Compiles      bool `protobuf:"varint,4,opt,name=compiles,proto3" json:"compiles,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1079,11 +1079,11 @@ func (x *Runner) GetVariables() []string {
 	return nil
 }
 
-func (x *Runner) GetBundle() []byte {
+func (x *Runner) GetBundleSize() uint32 {
 	if x != nil {
-		return x.Bundle
+		return x.BundleSize
 	}
-	return nil
+	return 0
 }
 
 func (x *Runner) GetCompiles() bool {
@@ -1096,9 +1096,7 @@ func (x *Runner) GetCompiles() bool {
 type Ready struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The walls that a guest probed and found standing.
-	Walls []string `protobuf:"bytes,1,rep,name=walls,proto3" json:"walls,omitempty"`
-	// See Runner.compiles.
-	Compiled      []byte `protobuf:"bytes,2,opt,name=compiled,proto3" json:"compiled,omitempty"`
+	Walls         []string `protobuf:"bytes,1,rep,name=walls,proto3" json:"walls,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1136,13 +1134,6 @@ func (*Ready) Descriptor() ([]byte, []int) {
 func (x *Ready) GetWalls() []string {
 	if x != nil {
 		return x.Walls
-	}
-	return nil
-}
-
-func (x *Ready) GetCompiled() []byte {
-	if x != nil {
-		return x.Compiled
 	}
 	return nil
 }
@@ -2573,15 +2564,15 @@ const file_channel_proto_rawDesc = "" +
 	"\aseccomp\x18\x04 \x01(\fR\aseccomp\x12\x1b\n" +
 	"\tguest_uid\x18\x05 \x01(\rR\bguestUid\x12\x12\n" +
 	"\x04warm\x18\x06 \x01(\rR\x04warm\x12/\n" +
-	"\x06limits\x18\a \x01(\v2\x17.sealbox.channel.LimitsR\x06limits\"n\n" +
+	"\x06limits\x18\a \x01(\v2\x17.sealbox.channel.LimitsR\x06limits\"w\n" +
 	"\x06Runner\x12\x12\n" +
 	"\x04argv\x18\x01 \x03(\tR\x04argv\x12\x1c\n" +
-	"\tvariables\x18\x02 \x03(\tR\tvariables\x12\x16\n" +
-	"\x06bundle\x18\x03 \x01(\fR\x06bundle\x12\x1a\n" +
-	"\bcompiles\x18\x04 \x01(\bR\bcompiles\"9\n" +
+	"\tvariables\x18\x02 \x03(\tR\tvariables\x12\x1f\n" +
+	"\vbundle_size\x18< \x01(\rR\n" +
+	"bundleSize\x12\x1a\n" +
+	"\bcompiles\x18\x04 \x01(\bR\bcompiles\"\x1d\n" +
 	"\x05Ready\x12\x14\n" +
-	"\x05walls\x18\x01 \x03(\tR\x05walls\x12\x1a\n" +
-	"\bcompiled\x18\x02 \x01(\fR\bcompiled\"\xf8\x01\n" +
+	"\x05walls\x18\x01 \x03(\tR\x05walls\"\xf8\x01\n" +
 	"\x06Limits\x12\x1d\n" +
 	"\n" +
 	"timeout_ns\x18\x01 \x01(\x04R\ttimeoutNs\x12\x15\n" +

@@ -6,6 +6,7 @@ const (
 	MaxFrame  = 1 << 20   // a whole message
 	MaxCall   = 256 << 20 // a call's code, stdin and variables together
 	MaxReport = 64 << 20  // kept of a call's value, displays and error
+	MaxBundle = 16 << 20  // the runner, as source or compiled
 
 	MaxListeners  = 250  // of one sandbox; one message can pass only so many descriptors
 	MaxQuery      = 1232 // bytes of a Lookup

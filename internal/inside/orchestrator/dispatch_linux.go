@@ -77,7 +77,7 @@ func (b *box) dispatch(r request) error {
 }
 
 func (b *box) answerSetup(r request) {
-	ready, err := b.setUp(r.Request.GetSetup())
+	ready, err := b.setUp(r)
 	if err != nil {
 		r.fail(err)
 		die(err)

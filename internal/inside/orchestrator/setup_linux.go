@@ -35,7 +35,8 @@ type box struct {
 }
 
 // setUp starts the zygotes, and has a first guest probe the walls.
-func (b *box) setUp(setup *channel.Setup) (*channel.Ready, error) {
+func (b *box) setUp(r request) (*channel.Ready, error) {
+	setup := r.Request.GetSetup()
 	if setup.Limits == nil || len(setup.Runner.GetArgv()) == 0 {
 		return nil, errors.New("the box was given no limits or no runner")
 	}
@@ -47,11 +48,19 @@ func (b *box) setUp(setup *channel.Setup) (*channel.Ready, error) {
 		return w
 	})
 	ready := new(channel.Ready)
-	var err error
+	var bundle []byte
+	err := r.ReceiveContent(int64(setup.Runner.BundleSize), func(data []byte) { bundle = append(bundle, data...) })
+	if err != nil {
+		return nil, err
+	}
 	if b.platform, err = newPlatform(b); err != nil {
 		return nil, err
 	}
-	if ready.Compiled, err = b.startZygotes(); err != nil {
+	compiled, err := b.startZygotes(bundle)
+	if err != nil {
+		return nil, err
+	}
+	if _, err := r.Write(compiled); err != nil {
 		return nil, err
 	}
 	if err := b.platform.start(); err != nil {
@@ -64,14 +73,14 @@ func (b *box) setUp(setup *channel.Setup) (*channel.Ready, error) {
 }
 
 // startZygotes returns the runner's bundle, if that was compiled.
-func (b *box) startZygotes() (compiled []byte, err error) {
-	if b.bare, err = startZygote(b, nil); err != nil {
+func (b *box) startZygotes(bundle []byte) (compiled []byte, err error) {
+	if b.bare, err = startZygote(b, bundle, nil); err != nil {
 		return nil, err
 	}
 	// Both start now, as each copies the mounts, which will come to hold workspaces.
 	var preloading *zygote
 	if len(b.setup.Preload) > 0 {
-		if preloading, err = startZygote(b, b.setup.Preload); err != nil {
+		if preloading, err = startZygote(b, bundle, b.setup.Preload); err != nil {
 			return nil, err
 		}
 	}

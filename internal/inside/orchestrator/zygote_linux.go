@@ -26,9 +26,9 @@ type zygote struct {
 	pool
 }
 
-func startZygote(b *box, preload []string) (*zygote, error) {
+func startZygote(b *box, content []byte, preload []string) (*zygote, error) {
 	runner := b.setup.Runner
-	bundle, err := memoryFile("bundle", bytes.NewReader(runner.Bundle))
+	bundle, err := memoryFile("bundle", bytes.NewReader(content))
 	if err != nil {
 		return nil, err
 	}
