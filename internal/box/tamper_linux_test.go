@@ -2,6 +2,7 @@ package box_test
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/sha256"
 	"encoding/binary"
 	"errors"
@@ -28,6 +29,7 @@ type tap struct {
 
 	mu      sync.Mutex
 	frames  map[bool][][]byte // as first seen, by whether they were inward
+	setup   uint64            // its stream
 	keyed   bool
 	pending bytes.Buffer
 	cut     bool
@@ -44,7 +46,7 @@ func (t *tap) pass(inward bool, frame []byte) ([]byte, bool) {
 	_ = proto.Unmarshal(frame[4:len(frame)-sha256.Size], &message) // it is as its sender made it
 	t.mu.Lock()
 	// Setup is the first stream, and counts as one frame however many it has.
-	if message.Stream == 1 && len(t.frames[inward]) > 0 {
+	if t.setup = cmp.Or(t.setup, message.Stream); message.Stream == t.setup && len(t.frames[inward]) > 0 {
 		t.mu.Unlock()
 		return frame, false
 	}

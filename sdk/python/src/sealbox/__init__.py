@@ -9,8 +9,8 @@ from ._async import AsyncClient, AsyncSandbox
 from ._async_process import AsyncProcess
 from ._commands import ExecOptions, Log, ProcessInfo, StartOptions
 from ._errors import ArchiveError, Problem, SealboxError, TransportError, VerificationError
-from ._install import InstallError
 from ._grading import Case, CaseResult, GradeOptions, Grading, verify_grading
+from ._install import InstallError
 from ._pack import ArchiveInfo
 from ._protocol import (
     Environment,
