@@ -125,6 +125,7 @@ linters:
             - github.com/sealbox-dev/sealbox/internal/limits
             - github.com/sealbox-dev/sealbox/internal/machine
             - github.com/sealbox-dev/sealbox/internal/memory
+            - github.com/sealbox-dev/sealbox/internal/mirror
             - github.com/sealbox-dev/sealbox/internal/policy
             - github.com/sealbox-dev/sealbox/internal/pool
             - github.com/sealbox-dev/sealbox/internal/problem
