@@ -14,17 +14,8 @@ import (
 // trusted key signed the receipt and the receipt covers every field as it is.
 // Otherwise the error names the field.
 func OpenResult(data []byte, trusted []Key) (*Result, *Receipt, error) {
-	value, err := parse(data)
-	o := objectAt("", value, &err)
-	signed := o.take("receipt")
-	if err != nil {
-		return nil, nil, err
-	}
-	envelope, err := envelopeOf(signed)
-	if err != nil {
-		return nil, nil, err
-	}
-	r, err := Open(envelope, trusted)
+	var err error
+	o, r := openReply(data, trusted, &err)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -60,6 +51,21 @@ func (r *Receipt) decodeResult(data []byte) (*Result, error) {
 		res.Files[i].Size = f.Size
 	}
 	return &res, nil
+}
+
+// openReply returns a reply's verified receipt, and its other members. Those put their first mismatch in err too.
+func openReply(data []byte, trusted []Key, err *error) (rest object, r *Receipt) {
+	var value any
+	value, *err = parse(data)
+	rest = objectAt("", value, err)
+	var envelope Envelope
+	if signed := rest.take("receipt"); *err == nil {
+		envelope, *err = envelopeOf(signed)
+	}
+	if *err == nil {
+		r, *err = Open(envelope, trusted)
+	}
+	return rest, r
 }
 
 func (r *Receipt) checkResult(o object) {

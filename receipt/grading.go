@@ -102,17 +102,8 @@ func (r *Receipt) RecordGrading(g *Grading) {
 // OpenGrading reads a grading's JSON. It returns that and its receipt if a
 // trusted key signed the receipt, and the receipt covers every field as it is.
 func OpenGrading(data []byte, trusted []Key) (*Grading, *Receipt, error) {
-	value, err := parse(data)
-	o := objectAt("", value, &err)
-	signed := o.take("receipt")
-	if err != nil {
-		return nil, nil, err
-	}
-	envelope, err := envelopeOf(signed)
-	if err != nil {
-		return nil, nil, err
-	}
-	r, err := Open(envelope, trusted)
+	var err error
+	o, r := openReply(data, trusted, &err)
 	if err != nil {
 		return nil, nil, err
 	}
