@@ -14,6 +14,7 @@ import (
 	"github.com/sealbox-dev/sealbox/internal/box"
 	"github.com/sealbox-dev/sealbox/internal/channel"
 	"github.com/sealbox-dev/sealbox/internal/testkit"
+	"github.com/sealbox-dev/sealbox/internal/workspace"
 	"github.com/sealbox-dev/sealbox/receipt"
 )
 
@@ -178,6 +179,16 @@ if os.path.exists("/proc/self/ns/mnt"):
 		t.Fatalf("the cell has no seccomp: %s%s", inCell.stdout.String(), inCell.stderr.String())
 	}
 	wait(t, launch(t, s, python(describe))).wantStdout(t, inCell.stdout.String())
+	run(t, s, cell("import os; os._exit(0)", false))
+	run(t, s, nextCell(describe)).wantStdout(t, inCell.stdout.String())
+	// A script with no #! line cannot be spawned, so its process is forked.
+	forked := python(describe)
+	testkit.Check(t, s.Write(t.Context(), []workspace.Change{{Entry: workspace.Entry{Path: "script", Mode: 0o755, Size: int64(len(forked.Argv[2]))}}},
+		func(workspace.Entry) (io.ReadCloser, error) {
+			return io.NopCloser(strings.NewReader(forked.Argv[2])), nil
+		}))
+	forked.Argv = []string{"./script"}
+	wait(t, launch(t, s, forked)).wantStdout(t, inCell.stdout.String())
 	// An interpreter that takes a dead one's place has no more than the first had.
 	run(t, s, cell("os._exit(0)", false))
 	run(t, s, nextCell(descriptors)).wantStdout(t, first)

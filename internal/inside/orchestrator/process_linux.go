@@ -22,6 +22,8 @@ const (
 	lingerTime = time.Second
 	// execTime bounds the wait for a process's exec, as another process can stop it first.
 	execTime = 5 * time.Second
+	// forkTime bounds the wait for init. If a guest stops a process as init spawns it, init waits too, and its sandbox is ended.
+	forkTime = 30 * time.Second
 )
 
 // process is a command that runs beside a sandbox's interpreter. Once forked it
@@ -131,7 +133,7 @@ func (p *process) fork(limits *channel.Limits) error {
 
 // awaitPID also takes the master of the process's terminal.
 func (p *process) awaitPID() error {
-	_ = p.init.SetReadDeadline(time.Now().Add(time.Minute))
+	_ = p.init.SetReadDeadline(time.Now().Add(forkTime))
 	defer p.init.SetReadDeadline(time.Time{}) //nolint:errcheck // the socket is pollable
 	raw, err := p.init.SyscallConn()
 	if err != nil {
@@ -143,6 +145,9 @@ func (p *process) awaitPID() error {
 		message, master, err = receive(int(fd))
 		return !errors.Is(err, unix.EAGAIN)
 	})
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		p.parent.kill()
+	}
 	if master > 0 {
 		if p.stdin, err = pollable(master, "terminal"); err == nil {
 			p.outputs = []*os.File{p.stdin}

@@ -16,19 +16,28 @@ HIGHEST = 3 << 61  # above the marks that cells take
 last_mark = 0  # That of the family that was forked last.
 
 
-def fork() -> int:
-    """Fork the head of a new family."""
+def next_mark() -> None:
     global last_mark
     allowed = prlimit(0, RLIMIT_RSS)[1]
     last_mark = (last_mark or (allowed if 0 <= allowed < HIGHEST else HIGHEST)) - 4
-    if (pid := os.fork()) == 0 and last_mark > 0:
+
+
+def wear_mark() -> None:
+    if last_mark > 0:
         prlimit(0, RLIMIT_RSS, (last_mark // 2, last_mark))
+
+
+def fork() -> int:
+    """Fork the head of a new family."""
+    next_mark()
+    if (pid := os.fork()) == 0:
+        wear_mark()
     return pid
 
 
 def kill(head: int, mark: int) -> None:
     """Kill a family's processes, and those that they fork meanwhile."""
-    killed: set[int] = set()
+    killed = {os.getpid()}  # Init keeps the mark of what it has spawned.
     while found := {pid for pid in all_pids() - killed if belongs(pid, head, mark)}:
         killed |= found
         for pid in found:

@@ -1,6 +1,6 @@
 """A sandbox's init: it forks the guest, reaps, and says how the guest ended.
 
-It is trusted, and is never given a guest's code or data. Where there is a PID
+It is trusted, and reads nothing that a guest has written. Where there is a PID
 namespace it is PID 1, so its end is the end of all in the sandbox. Its one peer
 is the orchestrator, which sends it COMMAND records:
 

@@ -12,6 +12,7 @@ import os
 
 from . import families, linux
 from .confine import Guest, Walls, take_steps
+from .spawn import spawn
 
 # A process's descriptors arrive in this order, and then its socket: stdin, stdout, stderr and these.
 # With a terminal the first three are left out.
@@ -36,8 +37,10 @@ def fork(walls: Walls, guest: Guest, fds: list[int], last_fd: int, terminal_size
                 give_away(slave, walls.guest_uid)
         # Some are missing if init is out of descriptors.
         if len(own) > COMMAND_FD:
-            if (pid := families.fork()) == 0:
-                confine(walls, guest, own, max([last_fd, *fds, *sockets.values()]), bool(masters))
+            last_fd = max([last_fd, *fds, *sockets.values()])
+            pid = 0 if masters else spawn(walls, guest, own[:STARTUP_FD], own[COMMAND_FD], last_fd)
+            if (pid := pid or families.fork()) == 0:
+                confine(walls, guest, own, last_fd, bool(masters))
                 return True
             sockets[pid], marks[pid], fds = socket, families.last_mark, [fd for fd in fds if fd != socket]
             send(socket, b"%d" % pid, masters)

@@ -1,7 +1,4 @@
-"""Turns a confined process into a command's program. The server's box/process.go encodes the command.
-
-Each page that this touches is copied, so it keeps to bytes, and leaves the search for the program to the C library.
-"""
+"""Turns a confined process into a command's program. The server's box/process.go encodes the command."""
 
 import _signal
 import ctypes
@@ -9,7 +6,6 @@ import errno
 import os
 
 from _sealbox_zygote import linux
-from _sealbox_zygote.processes import COMMAND_FD, STARTUP_FD
 
 from . import bash, children
 
@@ -17,17 +13,46 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import NoReturn
 
+STARTUP_FD, COMMAND_FD = 3, 4  # As the zygote's processes.py has put them.
 BASH = os.fsencode(bash.find())
 execvp = linux.libc.execvp
+
+
+def read(fd: int) -> tuple[bytes, list[bytes], dict[str, str]]:
+    """Return a command's folder, its arguments, and the variables that it adds to the zygote's."""
+    cwd, count, *rest = os.pread(fd, os.fstat(fd).st_size, 0).split(b"\0")
+    variables = dict(os.fsdecode(pair).split("=", 1) for pair in rest[int(count) :])
+    children.keep_hook(variables, shared=False)
+    variables.setdefault("PYTHONPATH", children.with_hook(os.environ.get("PYTHONPATH")))
+    return cwd, rest[: int(count)], variables
+
+
+def has_hook() -> bool:
+    return os.access(f"{children.PATH}/sitecustomize.py", os.R_OK)
+
+
+def plan(fd: int) -> tuple[bytes, list[bytes], list[bytes]]:
+    """Enter a command's folder, and return what to spawn there. Raise OSError if it needs run. This writes no file."""
+    cwd, argv, variables = read(fd)
+    os.chdir(cwd)
+    name, variables = BASH if argv[0] == b"bash" else argv[0], os.environ | variables
+    folders = [b""] if b"/" in name else os.fsencode(variables.get("PATH", "")).split(b":")
+    for path in (os.path.join(folder, name) for folder in folders):
+        if os.access(path, os.X_OK) and has_hook():
+            return path, argv, [os.fsencode(f"{key}={value}") for key, value in variables.items()]
+    raise FileNotFoundError
 
 
 def run() -> "NoReturn":
     status, name = 126, b"the command"
     try:
-        cwd, count, *rest = os.pread(COMMAND_FD, os.fstat(COMMAND_FD).st_size, 0).split(b"\0")
-        argv, name = rest[: int(count)], rest[0]
+        cwd, argv, variables = read(COMMAND_FD)
+        name = argv[0]
         enter(cwd)
-        set_variables(rest[int(count) :])
+        if not has_hook():
+            children.prepare()
+        for key, value in variables.items():
+            os.putenv(key, value)
         # Python ignores these, and init blocks SIGCHLD. A program would inherit both.
         for number in (_signal.SIGPIPE, _signal.SIGXFSZ):
             _signal.signal(number, _signal.SIG_DFL)
@@ -46,13 +71,3 @@ def enter(cwd: bytes) -> None:
     except OSError:
         os.write(STARTUP_FD, b"D")  # The orchestrator then refuses the command's folder.
         os._exit(1)
-
-
-def set_variables(pairs: list[bytes]) -> None:
-    children.name_hook()
-    if not os.access(f"{children.PATH}/sitecustomize.py", os.R_OK):
-        children.prepare()
-    variables = dict(os.fsdecode(pair).split("=", 1) for pair in pairs)
-    children.keep_hook(variables, shared=False)
-    for name, value in variables.items():
-        os.putenv(name, value)

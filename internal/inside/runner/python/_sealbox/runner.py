@@ -68,6 +68,13 @@ def serve(kind: bytes, rehearse: bool, first: call.Call | None = None) -> "NoRet
     script.run(first)
 
 
+def plan_command(fd: int) -> tuple[bytes, list[bytes], list[bytes]]:
+    """In init, say what to spawn for a command: see program.plan."""
+    from . import program
+
+    return program.plan(fd)
+
+
 def resume(header: bytes, stdin_fd: int | None) -> "NoReturn":
     """Run a call in the new interpreter that restart.py has started."""
     os.set_inheritable(report.REPORT_FD, False)
