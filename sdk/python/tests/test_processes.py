@@ -1,6 +1,7 @@
 """Processes, ports and watching, against the real server. Each test runs with both clients."""
 
 import asyncio
+import contextlib
 import inspect
 import json
 import os
@@ -170,3 +171,15 @@ class Async(Sync):
         async with self.box.watch(recursive=True) as changes:
             await self.box.exec("mkdir d")
             self.assertEqual(await anext(changes), {"type": "create", "path": "d"})
+
+    async def test_a_reader_that_loses_its_cancellation_still_ends(self):
+        async def deaf():
+            with contextlib.suppress(asyncio.CancelledError):
+                await asyncio.sleep(600)
+            await asyncio.sleep(600)
+            yield
+
+        async def quick():
+            yield "first"
+
+        await asyncio.wait_for(until(sealbox._merge.merge_tasks([deaf(), quick()]), "first"), 60)

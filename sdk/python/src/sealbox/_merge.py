@@ -82,6 +82,7 @@ async def merge_tasks(sources: Sequence[AsyncGenerator[T, None]]) -> AsyncGenera
                 yield item
             item.result()
     finally:
-        for task in tasks:
-            task.cancel()
+        # httpx can lose a cancellation that comes as it connects, and would then read on for ever.
+        while running := [task for task in tasks if task.cancel()]:
+            await asyncio.wait(running, timeout=0.5)
         await asyncio.gather(*tasks, return_exceptions=True)
