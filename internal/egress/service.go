@@ -35,6 +35,15 @@ func ServiceFailed(r *http.Request, cause error) {
 	}
 }
 
+// Spend takes what a service has read for a request from its sandbox's allowance of bytes.
+func Spend(ctx context.Context, bytes int64) {
+	if l, served := ctx.Value(linkKey{}).(*link); served {
+		l.gateway.mu.Lock()
+		defer l.gateway.mu.Unlock()
+		l.gateway.left -= bytes
+	}
+}
+
 // Transport makes a service's own requests. The host and port of source are the operator's
 // choice, wherever they lead. Any other is checked as a guest's would be.
 func (c *Config) Transport(source *url.URL) http.RoundTripper {

@@ -30,3 +30,12 @@ func TestAServiceIsChargedForAndItsFailureListed(t *testing.T) {
 	}
 	r.want("failures", fmt.Sprint(failed), "[small.test]")
 }
+
+func TestWhatAServiceReadsCountsAsTransfer(t *testing.T) {
+	reading := http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { Spend(r.Context(), 600_000) })
+	r := newRig(t, allow(PyPI), func(_ *rig, c *Config) {
+		c.MaxTransfer, c.Services = 1_000_000, map[string]Service{PyPI: {Host: "index.test", Handler: reading}}
+	})
+	status := func() string { return strings.Fields(ask(r.connect("index.test", 80), get("index.test", "/")))[0] }
+	r.want("statuses", status()+" "+status(), "200 closed")
+}

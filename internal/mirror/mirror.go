@@ -152,7 +152,10 @@ func (m *Mirror) readPage(ctx context.Context, name string, to io.Writer, listed
 		return err
 	}
 	defer page.Body.Close()
-	if err := m.rewrite(to, http.MaxBytesReader(nil, page.Body, maxPageBytes), name, address, listed); err != nil {
+	// A short request can have a long page read, of which the guest is sent nothing.
+	body := &io.LimitedReader{R: page.Body, N: maxPageBytes + 1}
+	defer func() { egress.Spend(ctx, maxPageBytes+1-body.N) }()
+	if err := m.rewrite(to, http.MaxBytesReader(nil, io.NopCloser(body), maxPageBytes), name, address, listed); err != nil {
 		return m.unreadable(address, err)
 	}
 	return nil

@@ -134,6 +134,9 @@ func (s *Sandbox) restore(ctx context.Context) error {
 		s.unrestored = false
 		return nil
 	}
+	if !s.is(live) {
+		s.gateway.Load().Shut() // the interpreter that died has left it open
+	}
 	if err := s.push(ctx, nil); err != nil {
 		return err
 	}
