@@ -37,7 +37,7 @@ func TestEachCaseHasItsOwnVerdict(t *testing.T) {
 	}
 	got := grade(t, shared(t), request)
 	if signed := got.Verified.Observed.Grading; !slices.Equal(signed.Verdicts, want) || got.Verdict != "failed" || got.Passed != 2 || got.Total != len(want) {
-		t.Fatalf("got %+v", got.Grading.Cases)
+		t.Fatalf("got %+v", got.Cases)
 	}
 	if wrong := got.Cases[2]; *wrong.Difference != (receipt.Difference{Line: 2, Expected: "2", Got: "3"}) || wrong.Usage.WallMS == 0 || wrong.Usage.PeakMemoryBytes == 0 {
 		t.Errorf("got %+v and %+v", wrong, wrong.Difference)
@@ -108,7 +108,7 @@ func TestBadRequests(t *testing.T) {
 		"in Python":             {Tests: "1", Names: []string{"f"}, Language: client.Bash},
 		"no solution could":     {Cases: cases, Limits: client.Limits{OutputBytes: 4}},
 	} {
-		refusal(t, s, request, client.CodeInvalidRequest, detail)
+		_ = refusal(t, s, request, client.CodeInvalidRequest, detail)
 	}
 	request := testkit.Must(http.NewRequestWithContext(t.Context(), http.MethodPost, s.URL+"/api/v1/gradings", strings.NewReader(`{"code": "", "cases": [{"stdin": "1"}]}`)))
 	request.Header.Set("Authorization", "Bearer "+s.Token)
@@ -128,8 +128,8 @@ func TestPolicyJudgesBothSidesAndAStopIsNoVerdict(t *testing.T) {
 	s := testkit.StartServer(t, testkit.ServerOptions{Args: []string{"--policy", policy, "--drain-timeout", "0s"}})
 	inCode, inTests := addition, addition
 	inCode.Code, inTests.Tests = inCode.Code+" # forbidden", inTests.Tests+" # forbidden"
-	refusal(t, s, inCode, client.CodePolicyDenied, "")
-	refusal(t, s, client.GradeRequest{Cases: []client.Case{{Stdin: "longer, and allowed"}, {Stdin: "forbidden"}}}, client.CodePolicyDenied, "")
+	_ = refusal(t, s, inCode, client.CodePolicyDenied, "")
+	_ = refusal(t, s, client.GradeRequest{Cases: []client.Case{{Stdin: "longer, and allowed"}, {Stdin: "forbidden"}}}, client.CodePolicyDenied, "")
 	signed := testkit.Must(receipt.ParseEnvelope(refusal(t, s, inTests, client.CodePolicyDenied, "").Receipt))
 	if bytes.Contains(signed.Payload, []byte(receipt.Digest([]byte(inTests.Tests)))) {
 		t.Error("the refusal has the tests' digest")
