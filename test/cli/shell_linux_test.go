@@ -82,10 +82,11 @@ func TestShellWithNoServer(t *testing.T) {
 	u := newUser(t)
 	w := u.openShell("--var", "A=b")
 	w.enter("echo $A $PWD $(stty size)\r", "b /workspace 20 90")
-	w.enter("(echo up-$A; until [ \"$(stty size)\" = '43 132' ]; do sleep 0.02; done; echo wide-$A; sleep 600)\r", "up-b")
+	// cat prints the last word itself, as bash can lose an interrupt that comes just before its exec.
+	w.enter("(echo up-$A; until [ \"$(stty size)\" = '43 132' ]; do sleep 0.02; done; echo wide-$A >f; exec cat f -)\r", "up-b")
 	w.resize(132, 43)
 	w.enter("", "wide-b")
-	w.enter("\x03", `\^C`)
+	w.enter("\x03", `\^C\s*\n`)
 	w.enter("~~x 2>&1\r", "~x: command not found")
 	w.enter("exit 3\r", "exit")
 	w.wantExit(3)

@@ -191,7 +191,8 @@ func commandInATerminal(t *testing.T, c caller, sandbox string) {
 	p.tell(t, "input", "echo $TERM $(stty size)\r")
 	first := awaitText(t, screen, "xterm-256color 20 90\r\n")
 	p.tell(t, "resize", `{"cols": 132, "rows": 43}`)
-	p.tell(t, "input", "bash -c 'echo pid-$$; exec sleep 600'\r")
+	// cat prints the pid itself, as bash can lose an interrupt that comes just before its exec.
+	p.tell(t, "input", "bash -c 'echo pid-$$ >f; exec cat f -'\r")
 	awaitText(t, screen, "'\r\n")
 	awaitText(t, screen, "pid-")
 	if pid := strings.TrimSpace(awaitText(t, screen, "\n")); strings.Contains(t.Name(), "gvisor") {
@@ -199,6 +200,7 @@ func commandInATerminal(t *testing.T, c caller, sandbox string) {
 	} else {
 		p.tell(t, "input", "\x03")
 	}
+	awaitText(t, screen, "$ ")
 	p.tell(t, "input", "echo status $? $(stty size)\r")
 	// A second client sees all from the start.
 	if again := awaitText(t, p.follow(t), "status 130 43 132\r\n"); !strings.HasPrefix(again, first) {
