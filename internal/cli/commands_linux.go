@@ -9,6 +9,7 @@ func linuxCommands() []*cobra.Command {
 		envCommand(),
 		// one a line
 		doctorCommand(),
+		localCommand(),
 		secretCommand(),
 		serveCommand(),
 		tokenCommand(),

@@ -32,13 +32,19 @@ func serveCommand() *cobra.Command {
 Each flag is also a variable (--max-memory is SEALBOX_MAX_MEMORY) and a key of the
 config file (max_memory). A flag beats a variable, and a variable beats the file.`,
 		Args: checked(cobra.NoArgs),
-		RunE: func(cmd *cobra.Command, _ []string) error { return f.serve(cmd) },
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			return f.serve(cmd, func(ctx context.Context, s *server.Server, h home.Home) error {
+				greet(ctx, cmd, s, h)
+				return nil
+			})
+		},
 	}
 	f.add(cmd)
 	return cmd
 }
 
-func (f *serveFlags) serve(cmd *cobra.Command) error {
+// serve runs the service until a signal comes or the command's context ends. It calls announce once calls are taken.
+func (f *serveFlags) serve(cmd *cobra.Command, announce func(context.Context, *server.Server, home.Home) error) error {
 	if err := f.resolve(cmd); err != nil {
 		return err
 	}
@@ -77,14 +83,16 @@ func (f *serveFlags) serve(cmd *cobra.Command) error {
 	if cmd.Flags().Changed("preload") {
 		s.CheckPreload(ctx)
 	}
-	greet(ctx, cmd, s, h)
+	if err := announce(ctx, s, h); err != nil {
+		return errors.Join(err, s.Close())
+	}
 
 	select {
 	case <-ctx.Done():
 	case err = <-s.Failed():
 	}
 	// A second signal cuts the drain short.
-	again, stopAgain := signal.NotifyContext(cmd.Context(), syscall.SIGTERM, syscall.SIGINT)
+	again, stopAgain := signal.NotifyContext(context.WithoutCancel(ctx), syscall.SIGTERM, syscall.SIGINT)
 	defer stopAgain()
 	s.Drain(again)
 	return errors.Join(err, s.Close())

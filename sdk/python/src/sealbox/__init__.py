@@ -1,7 +1,8 @@
 """Run code on a sealbox server, and verify the receipt of every result.
 
->>> from sealbox import Client
->>> Client().run("print(1 + 1)").stdout
+>>> import sealbox
+>>> with sealbox.local() as client:  # or sealbox.Client(), for a server that is running
+...     client.run("print(1 + 1)").stdout
 '2\\n'
 """
 
@@ -11,6 +12,8 @@ from ._commands import ExecOptions, Log, ProcessInfo, StartOptions
 from ._errors import ArchiveError, Problem, SealboxError, TransportError, VerificationError
 from ._grading import Case, CaseResult, GradeOptions, Grading, verify_grading
 from ._install import InstallError
+from ._local_client import AsyncLocalClient, LocalClient, async_local, local
+from ._local_server import LocalOptions, StartError
 from ._pack import ArchiveInfo
 from ._protocol import (
     Environment,
@@ -34,6 +37,7 @@ __all__ = [
     "ArchiveError",
     "ArchiveInfo",
     "AsyncClient",
+    "AsyncLocalClient",
     "AsyncProcess",
     "AsyncSandbox",
     "Case",
@@ -52,6 +56,8 @@ __all__ = [
     "InstallError",
     "Keys",
     "Limits",
+    "LocalClient",
+    "LocalOptions",
     "Log",
     "LostVariable",
     "Network",
@@ -69,11 +75,14 @@ __all__ = [
     "SandboxOptions",
     "SealboxError",
     "SnapshotInfo",
+    "StartError",
     "StartOptions",
     "Tools",
     "TransportError",
     "VerificationError",
+    "async_local",
     "check_chain",
+    "local",
     "open_receipt",
     "verify",
     "verify_grading",
