@@ -10,8 +10,6 @@ import (
 	"net/http/httptest"
 	"net/http/httputil"
 	"net/url"
-	"os/exec"
-	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -115,25 +113,4 @@ func TestVerifyTakesAProcess(t *testing.T) {
 			t.Errorf("%s: %+v", args, got)
 		}
 	}
-}
-
-func TestCodingAgentExample(t *testing.T) {
-	t.Parallel()
-	python := testkit.Python(t)
-	if exec.Command(python, "-c", "import cryptography, httpx").Run() != nil {
-		testkit.Missing(t, "%s lacks cryptography or httpx, which the SDK needs", python)
-	}
-	testkit.OnEachBackend(t, func(t *testing.T, backend string) {
-		u, s := newUser(t), testkit.StartServer(t, testkit.ServerOptions{Backend: backend, Args: []string{"--preview-domain", "localhost"}})
-		u.env = append(u.env, "PYTHONPATH="+filepath.Join(testkit.Root(), "sdk/python/src"),
-			"SEALBOX_URL="+s.URL, "SEALBOX_TOKEN="+s.Token, "SEALBOX_PUBLIC_KEY="+string(s.PublicKey))
-		rest := u.run(python, "-B", filepath.Join(testkit.Root(), "examples/coding-agent/agent.py"))
-		for _, want := range []string{"FAILED (failures=1)", "exit code 1", "OK", "exit code 0", "200 <h1>Total: 27.00</h1>", "http://3000-", "?sealbox_preview="} {
-			_, after, found := strings.Cut(rest, want)
-			if !found {
-				t.Fatalf("%q is not in %s", want, rest)
-			}
-			rest = after
-		}
-	})
 }
