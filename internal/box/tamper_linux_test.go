@@ -3,7 +3,6 @@ package box_test
 import (
 	"bytes"
 	"cmp"
-	"crypto/sha256"
 	"encoding/binary"
 	"errors"
 	"io"
@@ -43,7 +42,7 @@ func (t *tap) seen(inward bool, n int) []byte {
 
 func (t *tap) pass(inward bool, frame []byte) ([]byte, bool) {
 	var message channel.Frame
-	_ = proto.Unmarshal(frame[4:len(frame)-sha256.Size], &message) // it is as its sender made it
+	_ = proto.Unmarshal(frame[4:len(frame)-channel.TagSize], &message) // it is as its sender made it
 	t.mu.Lock()
 	// Setup is the first stream, and counts as one frame however many it has.
 	if t.setup = cmp.Or(t.setup, message.Stream); message.Stream == t.setup && len(t.frames[inward]) > 0 {
@@ -64,7 +63,7 @@ func readFrame(r io.Reader) ([]byte, error) {
 	if _, err := io.ReadFull(r, length); err != nil {
 		return nil, err
 	}
-	frame := append(length, make([]byte, binary.BigEndian.Uint32(length)+sha256.Size)...)
+	frame := append(length, make([]byte, binary.BigEndian.Uint32(length)+channel.TagSize)...)
 	_, err := io.ReadFull(r, frame[4:])
 	return frame, err
 }

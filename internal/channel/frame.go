@@ -1,29 +1,30 @@
 // Package channel is the authenticated link between the server and a box.
 //
-// The server opens it by writing the eight bytes "sealbox2" and a random
+// The server opens it by writing the eight bytes "sealbox3" and a random
 // 32-byte key. All else, in both directions, is frames:
 //
 //	length   4 bytes, big-endian: of the message, at most MaxFrame
 //	message  a Frame of channel.proto
-//	tag      HMAC-SHA-256(key, direction || sequence || length || message)
+//	tag      16 bytes: AES-256-GMAC of length || message
 //
-// The direction is the byte 'i' or 'o'. The sequence is 8 bytes, big-endian,
-// and counts that direction's frames from 0. Neither is sent, so a frame that
-// is dropped, repeated, moved, reflected or taken from another box fails its
-// tag. There are no options. The first error sticks.
+// GMAC is AES-GCM with nothing to encrypt, and is several times faster than a
+// hash. Its nonce is the direction, which is the byte 'i' or 'o', three zero
+// bytes, and the sequence, which is 8 bytes, big-endian, and counts that
+// direction's frames from 0. So no nonce is used twice. It is not sent, so a
+// frame that is dropped, repeated, moved, reflected or taken from another box
+// fails its tag. There are no options. The first error sticks.
 //
 // An End sends and receives frames. A Session sorts them into streams.
 package channel
 
 import (
 	"bufio"
-	"crypto/hmac"
+	"crypto/aes"
+	"crypto/cipher"
 	"crypto/rand"
-	"crypto/sha256"
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"hash"
 	"io"
 	"slices"
 	"sync"
@@ -32,12 +33,14 @@ import (
 )
 
 const (
-	greeting   = "sealbox2"
+	greeting   = "sealbox3"
 	keySize    = 32
 	lengthSize = 4
 
 	// OpeningSize is the number of bytes before the server's first frame.
 	OpeningSize = len(greeting) + keySize
+	// TagSize is the number of bytes after a frame's message.
+	TagSize = 16
 )
 
 // ErrViolation is wrapped by the error for any frame that cannot be accepted.
@@ -72,7 +75,7 @@ func Dial(stream io.ReadWriter) (*End, error) {
 	if _, err := stream.Write(append([]byte(greeting), key...)); err != nil {
 		return nil, err
 	}
-	return newEnd(stream, stream, key, 'o', 'i'), nil
+	return newEnd(stream, stream, key, 'o', 'i')
 }
 
 // Accept reads the key and returns the orchestrator's end.
@@ -84,16 +87,21 @@ func Accept(in io.Reader, out io.Writer) (*End, error) {
 	if string(opening[:len(greeting)]) != greeting {
 		return nil, Violation("the server speaks another version")
 	}
-	return newEnd(in, out, opening[len(greeting):], 'i', 'o'), nil
+	return newEnd(in, out, opening[len(greeting):], 'i', 'o')
 }
 
-func newEnd(in io.Reader, out io.Writer, key []byte, inward, outward byte) *End {
+func newEnd(in io.Reader, out io.Writer, key []byte, inward, outward byte) (*End, error) {
+	block, err := aes.NewCipher(key)
+	if err != nil {
+		return nil, err
+	}
+	gcm, err := cipher.NewGCM(block)
 	return &End{
 		in:      bufio.NewReaderSize(in, 64<<10),
-		inTags:  tagger{mac: hmac.New(sha256.New, key), direction: inward},
+		inTags:  tagger{gcm: gcm, nonce: [12]byte{inward}},
 		out:     out,
-		outTags: tagger{mac: hmac.New(sha256.New, key), direction: outward},
-	}
+		outTags: tagger{gcm: gcm, nonce: [12]byte{outward}},
+	}, err
 }
 
 // Send writes frames, in one write.
@@ -120,7 +128,7 @@ func (e *End) queue(frame *Frame) (int, error) {
 		return 0, fmt.Errorf("a message of %d bytes does not fit in a frame", length)
 	}
 	binary.BigEndian.PutUint32(buf[start:], uint32(length))
-	e.queued = append(buf, e.outTags.next(buf[start:])...)
+	e.queued = append(buf, e.outTags.make(buf[start:])...)
 	return length, nil
 }
 
@@ -153,7 +161,7 @@ func (e *End) Receive() (*Frame, error) {
 }
 
 // lastLength is that of the frame that Receive last returned.
-func (e *End) lastLength() int { return len(e.inBuf) - lengthSize - sha256.Size }
+func (e *End) lastLength() int { return len(e.inBuf) - lengthSize - TagSize }
 
 func (e *End) receive(frame *Frame) error {
 	header, err := e.in.Peek(lengthSize)
@@ -168,11 +176,11 @@ func (e *End) receive(frame *Frame) error {
 		return fmt.Errorf("%w: a frame claims %d bytes", ErrViolation, length)
 	}
 	tagAt := lengthSize + int(length)
-	e.inBuf = slices.Grow(e.inBuf[:0], tagAt+sha256.Size)[:tagAt+sha256.Size]
+	e.inBuf = slices.Grow(e.inBuf[:0], tagAt+TagSize)[:tagAt+TagSize]
 	if _, err := io.ReadFull(e.in, e.inBuf); err != nil {
 		return Violation("a frame was cut short")
 	}
-	if !hmac.Equal(e.inTags.next(e.inBuf[:tagAt]), e.inBuf[tagAt:]) {
+	if !e.inTags.check(e.inBuf[:tagAt], e.inBuf[tagAt:]) {
 		return Violation("a frame has the wrong tag")
 	}
 	if err := proto.Unmarshal(e.inBuf[lengthSize:tagAt], frame); err != nil {
@@ -181,19 +189,25 @@ func (e *End) receive(frame *Frame) error {
 	return nil
 }
 
-// tagger makes the tags of one direction's frames, in order.
+// tagger makes or checks the tags of one direction's frames, in order.
 type tagger struct {
-	mac       hash.Hash
-	direction byte
-	sequence  uint64
-	scratch   [sha256.Size]byte
+	gcm      cipher.AEAD
+	nonce    [12]byte
+	sequence uint64
+	tag      [TagSize]byte
 }
 
-// next returns the tag of the next frame, valid until it is called again.
-func (t *tagger) next(frame []byte) []byte {
-	t.mac.Reset()
-	t.mac.Write(binary.BigEndian.AppendUint64(append(t.scratch[:0], t.direction), t.sequence))
-	t.mac.Write(frame)
+func (t *tagger) nextNonce() []byte {
+	binary.BigEndian.PutUint64(t.nonce[4:], t.sequence)
 	t.sequence++
-	return t.mac.Sum(t.scratch[:0])
+	return t.nonce[:]
+}
+
+// make returns the tag of the next frame, valid until it is called again.
+func (t *tagger) make(frame []byte) []byte { return t.gcm.Seal(t.tag[:0], t.nextNonce(), nil, frame) }
+
+// check reports whether the next frame has the right tag.
+func (t *tagger) check(frame, tag []byte) bool {
+	_, err := t.gcm.Open(nil, t.nextNonce(), tag, frame)
+	return err == nil
 }

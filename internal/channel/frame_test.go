@@ -12,6 +12,11 @@ import (
 
 var testKey = bytes.Repeat([]byte{7}, keySize)
 
+func testEnd(in io.Reader, out io.Writer, inward, outward byte) *End {
+	end, _ := newEnd(in, out, testKey, inward, outward) // the key has the right size
+	return end
+}
+
 func output(stream uint64, data []byte) *Frame {
 	return &Frame{Stream: stream, Body: &Frame_Output{Output: &Output{Data: data}}}
 }
@@ -20,7 +25,7 @@ func output(stream uint64, data []byte) *Frame {
 func frames(t testing.TB, messages ...*Frame) []byte {
 	t.Helper()
 	var wire bytes.Buffer
-	if err := newEnd(nil, &wire, testKey, 'i', 'o').Send(messages...); err != nil {
+	if err := testEnd(nil, &wire, 'i', 'o').Send(messages...); err != nil {
 		t.Fatal(err)
 	}
 	return wire.Bytes()
@@ -28,7 +33,7 @@ func frames(t testing.TB, messages ...*Frame) []byte {
 
 // receiveAll returns the messages that a server accepts, and the error that stops it.
 func receiveAll(wire []byte) (accepted []*Frame, err error) {
-	end := newEnd(bytes.NewReader(wire), nil, testKey, 'o', 'i')
+	end := testEnd(bytes.NewReader(wire), nil, 'o', 'i')
 	for {
 		out, err := end.Receive()
 		if err != nil {
@@ -75,7 +80,7 @@ func TestEveryFlippedBitAndEveryCutIsAViolation(t *testing.T) {
 
 func TestAnEndRefusesItsOwnFrames(t *testing.T) {
 	var wire bytes.Buffer
-	end := newEnd(&wire, &wire, testKey, 'o', 'i')
+	end := testEnd(&wire, &wire, 'o', 'i')
 	if err := end.Send(output(1, nil)); err != nil {
 		t.Fatal(err)
 	}
@@ -87,7 +92,7 @@ func TestAnEndRefusesItsOwnFrames(t *testing.T) {
 func TestTheFirstErrorSticks(t *testing.T) {
 	wire := frames(t, output(1, nil), output(2, nil))
 	wire[lengthSize] ^= 1
-	end := newEnd(bytes.NewReader(wire), nil, testKey, 'o', 'i')
+	end := testEnd(bytes.NewReader(wire), nil, 'o', 'i')
 	for range 2 {
 		if _, err := end.Receive(); !errors.Is(err, ErrViolation) {
 			t.Fatal(err)
@@ -98,10 +103,10 @@ func TestTheFirstErrorSticks(t *testing.T) {
 func TestAnOversizedFrameIsRefusedUnread(t *testing.T) {
 	body := bytes.NewReader(make([]byte, 2*MaxFrame))
 	in := io.MultiReader(bytes.NewReader([]byte{0, 0x10, 0, 1}), body)
-	if _, err := newEnd(in, nil, testKey, 'o', 'i').Receive(); !errors.Is(err, ErrViolation) || body.Len() < 2*MaxFrame {
+	if _, err := testEnd(in, nil, 'o', 'i').Receive(); !errors.Is(err, ErrViolation) || body.Len() < 2*MaxFrame {
 		t.Fatalf("%v, with %d bytes left unread", err, body.Len())
 	}
-	if newEnd(nil, io.Discard, testKey, 'i', 'o').Send(output(1, make([]byte, MaxFrame))) == nil {
+	if testEnd(nil, io.Discard, 'i', 'o').Send(output(1, make([]byte, MaxFrame))) == nil {
 		t.Fatal("an oversized message was sent")
 	}
 }

@@ -21,7 +21,7 @@ func done() *Frame { return &Frame{Body: &Frame_Done{&Empty{}}} }
 func connect(t *testing.T) (*Session, chan *Stream) {
 	near, far := net.Pipe()
 	t.Cleanup(func() { _ = near.Close() })
-	server, box := NewSession(newEnd(near, near, testKey, 'o', 'i'), Server), NewSession(newEnd(far, far, testKey, 'i', 'o'), Box)
+	server, box := NewSession(testEnd(near, near, 'o', 'i'), Server), NewSession(testEnd(far, far, 'i', 'o'), Box)
 	server.phase, box.phase = serving, serving
 	accepted := make(chan *Stream, 8)
 	go server.Run(nil)                                              //nolint:errcheck // its streams fail with it
@@ -86,7 +86,7 @@ func TestAnAnswerOrACancelFreesASender(t *testing.T) {
 
 // hear gives a session frames from a peer that has the key, and returns the error that ends it.
 func hear(t testing.TB, side Side, at phase, sent []*Frame, first func(*Session)) (accepted int, err error) {
-	s := NewSession(newEnd(bytes.NewReader(frames(t, sent...)), io.Discard, testKey, 'o', 'i'), side)
+	s := NewSession(testEnd(bytes.NewReader(frames(t, sent...)), io.Discard, 'o', 'i'), side)
 	if s.phase = at; first != nil {
 		first(s)
 	}

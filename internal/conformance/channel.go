@@ -102,7 +102,7 @@ func forgedFrames(t *trial) {
 		ended := &channel.Frame_Ended{Ended: &channel.Ended{ExitCode: proto.Int32(0), Totals: []uint64{0, 0, 0}}}
 		message, _ := proto.Marshal(&channel.Frame{Stream: stream, Body: ended}) // it has no field that can fail
 		frames = binary.BigEndian.AppendUint32(frames, uint32(len(message)))
-		frames = append(append(frames, message...), make([]byte, 32)...)
+		frames = append(append(frames, message...), make([]byte, channel.TagSize)...)
 	}
 	forge := call{guest: "channel.uses_every_descriptor", args: args{"frames": hex.EncodeToString(frames)}}
 	if result := t.hostile(forge); result.ExitCode == nil || *result.ExitCode != 3 {
