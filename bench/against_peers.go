@@ -35,6 +35,27 @@ func (s *server) pandas() error {
 	return versus("one-shot: import pandas, sum a column", s.call("", sumColumn).times(100), "bubblewrap", s.bubblewrap(sumColumn).times(4))
 }
 
+// lighter sets one-shots beside peers that do less for each call.
+func (s *server) lighter() (err error) {
+	const printing, summing = "one-shot `print(1+1)`", "the pandas one-shot"
+	for _, r := range []struct {
+		work, peer string
+		args       []string
+		job        job
+		count      int
+	}{
+		{printing, "a bare `os.fork()`", []string{"fork"}, printSum, 200},
+		{summing, "a bare `os.fork()`, preloaded", []string{"fork", "pandas"}, sumColumn, 50},
+		{printing, "sandlock", []string{"sandlock"}, printSum, 50},
+		{printing, "pydantic-monty", []string{"monty"}, printSum, 200},
+	} {
+		err = errors.Join(err, s.withDriven(r.args, func(k *driven) error {
+			return versus(r.work, s.call("", r.job).times(r.count), r.peer, k.times(r.count, r.job))
+		}))
+	}
+	return err
+}
+
 func (b *bench) gvisor() error {
 	return b.settled(func(s *server) error {
 		if err := s.awaitSpareBox(); err != nil {
@@ -49,7 +70,7 @@ func (s *server) cell() error {
 	if err != nil {
 		return err
 	}
-	return s.withJupyter(func(k *jupyter) error {
+	return s.withDriven([]string{"jupyter"}, func(k *driven) error {
 		return versus("a call in a `memory` sandbox", s.call(sandbox, printSum).times(1000), "Jupyter", k.times(200, printSum))
 	})
 }
@@ -74,7 +95,7 @@ func (s *server) callers() error {
 func (s *server) idle() error {
 	const sandboxes = 20
 	var ours, theirs float64
-	err := s.withJupyter(func(k *jupyter) (err error) {
+	err := s.withDriven([]string{"jupyter"}, func(k *driven) (err error) {
 		if _, err = k.times(1, sumColumn)(); err == nil {
 			theirs, err = private(k.pid)
 		}
@@ -104,9 +125,5 @@ func (b *bench) cold() error {
 	run := expect(printSum.stdout, func() *exec.Cmd {
 		return b.sealbox(filepath.Join(b.dir, "cold"), "run", "--python", b.python, "-c", printSum.code)
 	})
-	samples, err := alternate(run.times(20), b.bubblewrap(printSum).times(20))
-	if err == nil {
-		row("a cold `sealbox run`", samples[0].String(), "bubblewrap: "+samples[1].String(), fmt.Sprintf("%.1fx as long", samples[0].over(samples[1])))
-	}
-	return err
+	return versus("a cold `sealbox run`", run.times(20), "bubblewrap", b.bubblewrap(printSum).times(20))
 }

@@ -39,6 +39,7 @@ var served = []measurement[*server]{
 	{"pandas", (*server).pandas},
 	{"callers", (*server).callers},
 	{"cell", (*server).cell},
+	{"lighter", (*server).lighter},
 	{"tools", (*server).tools},
 	{"true", (*server).runTrue},
 	{"cases", (*server).cases},

@@ -43,18 +43,19 @@ func (b *bench) runscDo(j job) task {
 	return expect(j.stdout, func() *exec.Cmd { return exec.CommandContext(b.ctx, "runsc", args...) })
 }
 
-//go:embed jupyter.py
-var jupyterDriver string
+//go:embed peers.py
+var peerDriver string
 
-// jupyter is a kernel, behind a driver that times its cells from Python.
-type jupyter struct {
+// A driven peer is behind a driver that times its calls from Python.
+type driven struct {
 	orders  io.Writer
 	replies *json.Decoder
 	pid     int
 }
 
-func (b *bench) withJupyter(work func(*jupyter) error) error {
-	driver := exec.CommandContext(b.ctx, b.python, "-c", jupyterDriver)
+// withDriven starts a peer. The arguments are those of peers.py.
+func (b *bench) withDriven(args []string, work func(*driven) error) error {
+	driver := exec.CommandContext(b.ctx, b.python, append([]string{"-c", peerDriver}, args...)...)
 	driver.Env = append(os.Environ(), "IPYTHONDIR="+b.dir, "JUPYTER_RUNTIME_DIR="+b.dir)
 	driver.Stderr = os.Stderr
 	orders, err := driver.StdinPipe()
@@ -68,14 +69,14 @@ func (b *bench) withJupyter(work func(*jupyter) error) error {
 	if err := driver.Start(); err != nil {
 		return err
 	}
-	k := &jupyter{orders: orders, replies: json.NewDecoder(bufio.NewReader(replies))}
+	k := &driven{orders: orders, replies: json.NewDecoder(bufio.NewReader(replies))}
 	if err = k.replies.Decode(&k.pid); err == nil {
 		err = work(k)
 	}
 	return errors.Join(err, orders.Close(), driver.Wait())
 }
 
-func (k *jupyter) times(n int, j job) sampler {
+func (k *driven) times(n int, j job) sampler {
 	return func() (sample, error) {
 		if err := json.NewEncoder(k.orders).Encode([]any{j.code, j.stdout, n}); err != nil {
 			return nil, err

@@ -57,10 +57,15 @@ func alternate(samplers ...sampler) ([]sample, error) {
 // versus prints a row that compares sealbox with a peer.
 func versus(work string, ours sampler, peer string, theirs sampler) error {
 	samples, err := alternate(ours, theirs)
-	if err == nil {
-		row(work, samples[0].String(), peer+": "+samples[1].String(), fmt.Sprintf("%.1fx faster", samples[1].over(samples[0])))
+	if err != nil {
+		return err
 	}
-	return err
+	ratio := fmt.Sprintf("%.1fx faster", samples[1].over(samples[0]))
+	if slower := samples[0].over(samples[1]); slower > 1 {
+		ratio = fmt.Sprintf("%.1fx as long", slower)
+	}
+	row(work, samples[0].String(), peer+": "+samples[1].String(), ratio)
+	return nil
 }
 
 // during returns how often so many callers did the task in about a second, and how long that took.

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/sealbox-dev/sealbox/client"
 	"github.com/sealbox-dev/sealbox/internal/engine"
@@ -63,7 +64,7 @@ func Grade(ctx context.Context, e *engine.Engine, who engine.Principal, r *clien
 	return g, nil
 }
 
-var identifier = regexp.MustCompile(`^[\pL_][\pL\pN\pM_]{0,199}$`)
+var identifier = regexp.MustCompile(`^[\pL_][\pL\pN\pM_]*$`)
 
 func check(r *client.GradeRequest) error {
 	hasTests := r.Tests != ""
@@ -82,7 +83,7 @@ func check(r *client.GradeRequest) error {
 		return problem.Invalid("tests need names: from 1 to %d of the solution's functions, classes or variables, which are all that they see", maxNames)
 	}
 	for i, name := range r.Names {
-		if !identifier.MatchString(name) || strings.HasPrefix(name, "__") || slices.Contains(r.Names[:i], name) {
+		if utf8.RuneCountInString(name) > 200 || !identifier.MatchString(name) || strings.HasPrefix(name, "__") || slices.Contains(r.Names[:i], name) {
 			return problem.Invalid("names[%d] %.80q must be a Python name, given once, that does not begin with __", i, name)
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/sealbox-dev/sealbox/client"
 	"github.com/sealbox-dev/sealbox/internal/api/door"
@@ -24,7 +25,7 @@ const (
 	labelSource = "e2b.source" // the id of the sandbox that it was taken of
 )
 
-var validName = regexp.MustCompile(`^\w[\w.-]{0,127}:\w[\w.-]{0,127}$`)
+var validName = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^\w[\w.-]{0,127}:\w[\w.-]{0,127}$`) })
 
 // tagged returns a name or an id as NAME:TAG, however a client spells it.
 func tagged(given string) string {
@@ -69,7 +70,7 @@ func (r *request) createSnapshot() error {
 	}
 	wanted := engine.NewSnapshot{Labels: carried(r.sandbox.Labels)}
 	if wanted.Labels[labelSource] = r.sandbox.ID; asked.Name != "" {
-		if wanted.Labels[labelName] = tagged(asked.Name); !validName.MatchString(tagged(asked.Name)) {
+		if wanted.Labels[labelName] = tagged(asked.Name); !validName().MatchString(tagged(asked.Name)) {
 			return door.Invalidf("the name %.80q is not NAME or NAME:TAG, each of up to 128 letters, digits and marks from ._-", asked.Name)
 		}
 	}
