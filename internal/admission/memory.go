@@ -13,6 +13,7 @@ import (
 // An Occupant is a sandbox that holds memory in a box.
 type Occupant struct {
 	Key    any // the same in each survey
+	Box    any // likewise
 	Tenant string
 	Bytes  int64
 	Cost   Cost
@@ -40,6 +41,7 @@ const (
 type MemoryConfig struct {
 	Total  int64 // for the server and all its boxes
 	Tenant int64 // the most for one; 0 for all that the others leave
+	Box    int64 // the most for the occupants of one box; 0 for no bound
 
 	// Free returns what is left of Total, given what the occupants hold.
 	Free   func(held int64) int64

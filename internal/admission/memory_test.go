@@ -37,7 +37,7 @@ func newMachine(t *testing.T, tenantLimit int64, occupants ...string) *fakeMachi
 			m.did = append(m.did, what+" "+name)
 		}
 		m.occupants = append(m.occupants, Occupant{
-			Key: name, Tenant: name[:1], Bytes: size * mib, Used: time.Unix(int64(i), 0),
+			Key: name, Box: name[:1], Tenant: name[:1], Bytes: size * mib, Used: time.Unix(int64(i), 0),
 			Cost:  Cost(slices.Index([]string{"copy", "frozen", "idle", "working", "unsavable", "running"}, cost)),
 			Evict: func() { note("evict"); <-t.Context().Done() },
 			Hold:  func(time.Duration) { note("hold") },
@@ -53,9 +53,9 @@ func newMachine(t *testing.T, tenantLimit int64, occupants ...string) *fakeMachi
 
 func TestWhoGivesWay(t *testing.T) {
 	for name, c := range map[string]struct {
-		occupants []string
-		limit     int64
-		want      string
+		occupants  []string
+		limit, box int64
+		want       string
 	}{
 		"enough room":                         {occupants: []string{"a1 500 idle", "b1 90 copy"}},
 		"anyone's copy goes first":            {occupants: []string{"a1 500 idle", "b1 150 copy"}, want: "evict b1"},
@@ -69,10 +69,13 @@ func TestWhoGivesWay(t *testing.T) {
 		"unless it cannot wait":               {occupants: []string{"a1 400 idle", "a2 570 running"}, want: "evict a1, hold a2, kill a2"},
 		"a tenant's own limit":                {occupants: []string{"b1 90 idle", "a1 80 idle", "a2 80 running"}, limit: 100, want: "evict a1, hold a2"},
 		"which kills if nothing can make way": {occupants: []string{"a1 120 running"}, limit: 100, want: "kill a1"},
+		"a full box":                          {occupants: []string{"b1 90 idle", "a1 80 idle", "a2 80 running"}, box: 100, want: "evict a1, hold a2"},
+		"a full box in which all run":         {occupants: []string{"b1 90 running", "a1 40 running", "a2 80 running"}, box: 100, want: "kill a2"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				m := newMachine(t, c.limit, c.occupants...)
+				m.config.Box = c.box * mib
 				m.look()
 				synctest.Wait()
 				if slices.Sort(m.did); strings.Join(m.did, ", ") != c.want {

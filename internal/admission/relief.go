@@ -59,17 +59,20 @@ func (m *Memory) look() time.Duration {
 		m.holdSince = time.Time{}
 	}
 	if most := m.config.Tenant; most > 0 {
-		for tenant, held := range v.byTenant {
-			margin = min(margin, most-held)
-			m.holdToLimit(tenant, held, all)
+		for tenant := range v.byTenant {
+			margin = min(margin, m.holdToLimit(ofTenant(all, tenant), most, m.wantedBy(tenant)))
 		}
 		margin = min(margin, most)
+	}
+	room := max(margin, v.free-v.hold)
+	if m.config.Box > 0 {
+		room = min(room, m.holdBoxes(all))
 	}
 	v.coming = m.coming(all)
 	m.last = v
 	m.short.Store(margin < 0)
 
-	pause := time.Duration(float64(max(margin, v.free-v.hold, 0)) / growth / float64(runtime.NumCPU()) * float64(time.Second))
+	pause := time.Duration(float64(max(room, 0)) / growth / float64(runtime.NumCPU()) * float64(time.Second))
 	if m.config.Tenant > 0 || len(m.waiting) > 0 {
 		pause = min(pause, holdFor)
 	}
@@ -147,19 +150,38 @@ func (v *view) greatest() string {
 	return slices.MaxFunc(slices.Collect(maps.Keys(v.byTenant)), func(a, b string) int { return cmp.Compare(v.byTenant[a], v.byTenant[b]) })
 }
 
-// holdToLimit takes the same steps against a tenant that has more than any may.
-func (m *Memory) holdToLimit(tenant string, held int64, all []Occupant) {
-	excess := held - m.config.Tenant
-	var wanted int64
+// wantedBy returns the largest need of a tenant that waits.
+func (m *Memory) wantedBy(tenant string) (bytes int64) {
 	for n := range m.waiting {
 		if n.tenant == tenant {
-			wanted = max(wanted, n.bytes)
+			bytes = max(bytes, n.bytes)
 		}
 	}
-	if excess+wanted <= 0 {
-		return
+	return bytes
+}
+
+// holdBoxes keeps each box within its bound, and returns the least that any has left.
+func (m *Memory) holdBoxes(all []Occupant) int64 {
+	inBox := map[any][]Occupant{}
+	for _, o := range all {
+		inBox[o.Box] = append(inBox[o.Box], o)
 	}
-	own := ofTenant(all, tenant)
+	left := m.config.Box
+	for _, own := range inBox {
+		left = min(left, m.holdToLimit(own, m.config.Box, 0))
+	}
+	return left
+}
+
+// holdToLimit takes the steps of a shortage among occupants that share a limit, and returns what is left of that.
+func (m *Memory) holdToLimit(own []Occupant, most, wanted int64) (left int64) {
+	excess := -most
+	for _, o := range own {
+		excess += o.Bytes
+	}
+	if excess+wanted <= 0 {
+		return -excess
+	}
 	m.evict(own, excess+wanted, func(o Occupant) bool { return o.Cost <= Idle || o.Cost == Working && excess > 0 })
 	switch {
 	case excess <= 0:
@@ -168,6 +190,7 @@ func (m *Memory) holdToLimit(tenant string, held int64, all []Occupant) {
 	default:
 		m.kill(own)
 	}
+	return -excess
 }
 
 func ofTenant(all []Occupant, tenant string) []Occupant {

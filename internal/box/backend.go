@@ -26,6 +26,8 @@ type Shape struct {
 	SingleUse bool // a box serves one sandbox, ever
 	NoNetwork bool // a sandbox has no loopback of its own, and so no ports and no way out
 	Elsewhere bool // a box takes none of the server's machine
+	// Memory is what a box's sandboxes can hold together, if that is not the machine's.
+	Memory int64
 }
 
 // Conn is a started box, as its backend hands it over.

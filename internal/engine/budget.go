@@ -49,7 +49,7 @@ func (e *Engine) newMemory() *admission.Memory {
 		free = func(held int64) int64 { return total - held }
 	}
 	return admission.NewMemory(admission.MemoryConfig{
-		Total: total, Tenant: c.Budget.TenantMemory, Free: free,
+		Total: total, Tenant: c.Budget.TenantMemory, Box: c.Backend.Shape().Memory, Free: free,
 		Survey:  func(fresh bool) []admission.Occupant { return e.sandboxes.Occupants(e.ctx, fresh) },
 		Shrink:  func(idle time.Duration) bool { return e.pool.Shrink(idle) },
 		Running: func() int { running, _ := e.gate.Counts(); return running },

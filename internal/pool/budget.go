@@ -19,6 +19,7 @@ const (
 type Measured struct {
 	*Lease
 	box.Footprint
+	Box *box.Box
 }
 
 // Measure returns every lease. With fresh, idle sandboxes are looked at anew, which takes longer.
@@ -45,11 +46,13 @@ func (p *Pool) Measure(fresh bool) (all []Measured) {
 		}
 	}
 	for _, leases := range inBox {
+		var held int64
 		for _, l := range leases {
 			footprint := l.Footprint()
 			footprint.Memory += boxMemory / int64(len(leases))
-			all = append(all, Measured{l, footprint})
+			all, held = append(all, Measured{l, footprint, l.host.box}), held+footprint.Memory
 		}
+		leases[0].host.held.Store(held)
 	}
 	return all
 }

@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/sealbox-dev/sealbox/internal/box"
@@ -102,6 +103,7 @@ type pooled struct {
 	ready chan struct{}
 	box   *box.Box // set before ready is closed, unless err is
 	err   error
+	held  atomic.Int64 // the memory of its sandboxes, when last measured
 
 	// The pool's lock guards the rest.
 	key       poolKey
@@ -210,11 +212,16 @@ func (p *Pool) withRoom(key poolKey, env *environment.Environment) *pooled {
 	for _, b := range p.used[key] {
 		if b.dead() || b.env.Digest != env.Digest {
 			stale = append(stale, b)
-		} else if !b.retired && b.holds < p.shape.Capacity {
+		} else if !b.retired && b.holds < p.shape.Capacity && !p.crowded(b) {
 			return b
 		}
 	}
 	return nil
+}
+
+// crowded reports whether a box is half full. The rest is for its sandboxes to grow into.
+func (p *Pool) crowded(b *pooled) bool {
+	return p.shape.Memory > 0 && b.holds > 0 && b.held.Load() > p.shape.Memory/2
 }
 
 // unused returns a warm box or starts one, for which an idle one may have to go.

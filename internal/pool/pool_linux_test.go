@@ -69,3 +69,28 @@ func TestLeases(t *testing.T) {
 		t.Error("a box that had failed was used again")
 	}
 }
+
+// smallBoxes are half full with the memory that a box itself is taken to hold.
+type smallBoxes struct{ box.Backend }
+
+func (smallBoxes) Shape() box.Shape { return box.Shape{Capacity: 8, Memory: boxMemory} }
+
+func TestABoxThatIsHalfFullTakesNoMore(t *testing.T) {
+	env := testkit.Must(environment.Find(t.Context(), testkit.Python(t), t.TempDir()))
+	backend := testkit.Must(namespaces.New(jail.Options{}))
+	defer backend.Close()
+	p := New(Config{Sizes: Sizes{MaxBoxes: 2}, Backend: smallBoxes{backend}, Options: box.Options{Limits: limits.Defaults()}, Log: slog.New(slog.DiscardHandler)})
+	defer p.Close()
+	lease := func() *Lease {
+		return testkit.Must(p.Lease(t.Context(), store.Owner{Tenant: "a"}, env, box.Spec{State: receipt.StateFiles, Limits: limits.Defaults()}, nil))
+	}
+	first := lease()
+	p.Measure(false)
+	if lease().host == first.host {
+		t.Error("it took another sandbox")
+	}
+	first.End(nil)
+	if lease().host != first.host {
+		t.Error("once empty, it was not used again")
+	}
+}

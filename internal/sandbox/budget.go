@@ -23,7 +23,7 @@ const (
 // Occupants lists what is in the boxes, kept or not.
 func (r *Registry) Occupants(ctx context.Context, fresh bool) (all []admission.Occupant) {
 	for _, m := range r.Pool.Measure(fresh) {
-		o := admission.Occupant{Key: m.Lease, Tenant: m.Tenant, Bytes: m.Memory, Cost: admission.Running, Hold: m.Hold}
+		o := admission.Occupant{Key: m.Lease, Box: m.Box, Tenant: m.Tenant, Bytes: m.Memory, Cost: admission.Running, Hold: m.Hold}
 		s, kept := m.Holder.(*Sandbox)
 		o.Kill = func() {
 			r.Log.Warn("memory is short, so a sandbox of the tenant that holds the most is killed", "tenant", m.Tenant, "sandbox", fmt.Sprint(m.Holder), "bytes", m.Memory)

@@ -40,6 +40,7 @@ func TestCluster(t *testing.T) {
 		t.Run("pods", r.sharedPods)
 		t.Run("processes", r.processes)
 		t.Run("ports", r.sharedPorts)
+		t.Run("memory", r.sharedMemory)
 		t.Run("conformance", func(t *testing.T) { r.conformance(t, "TestPromises") })
 		t.Run("doctor", func(t *testing.T) {
 			kubectl(t, "exec", "deploy/sealbox", "--", "sealbox", "doctor", "--deep", "--backend", "kubernetes")

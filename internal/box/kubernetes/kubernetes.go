@@ -73,7 +73,11 @@ func (*Backend) Name() string { return "kubernetes" }
 
 // Shape depends on whether Pods may make namespaces.
 func (b *Backend) Shape() box.Shape {
-	return box.Shape{Capacity: b.config.SandboxesPerPod, SingleUse: !b.config.shared(), NoNetwork: !b.config.shared(), Elsewhere: true}
+	if !b.config.shared() {
+		return box.Shape{Capacity: 1, SingleUse: true, NoNetwork: true, Elsewhere: true}
+	}
+	// At its limit a Pod may be ended whole, so an eighth is left for what grows between two looks.
+	return box.Shape{Capacity: b.config.SandboxesPerPod, Elsewhere: true, Memory: b.config.Resources.Limits.Memory().Value() / 8 * 7}
 }
 
 // Close stops the sweep.
