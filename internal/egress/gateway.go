@@ -27,6 +27,15 @@ func (g Grant) Rules() Rules {
 	return rules
 }
 
+// SecretNames is what the policy and a receipt are told. A header, which has no name of its own, is HEADER@HOST.
+func (g Grant) SecretNames() []string {
+	names := slices.Clip(g.Secrets)
+	for _, header := range g.Headers {
+		names = append(names, header.Header+"@"+header.Host)
+	}
+	return names
+}
+
 // Within returns the part of the grant that some rules allow.
 func (g Grant) Within(bound Rules) Grant {
 	both := g.Rules().Within(bound)

@@ -98,7 +98,7 @@ func (x *execution) findNetwork(ctx context.Context, stored egress.Grant) (err e
 		}
 	}
 	if len(job.Network.Allow) > 0 {
-		job.Asked.Network = &client.Network{Allow: job.Network.Allow, Secrets: job.Network.Secrets}
+		job.Asked.Network = &client.Network{Allow: job.Network.Allow, Secrets: job.Network.SecretNames()}
 	}
 	return err
 }

@@ -1,6 +1,7 @@
 package engine_test
 
 import (
+	"bytes"
 	"testing"
 
 	"github.com/sealbox-dev/sealbox/client"
@@ -21,6 +22,22 @@ func TestThePolicySeesTheWayOut(t *testing.T) {
 	made := testkit.Must(r.CreateSandbox(t.Context(), ann, engine.NewSandbox{Request: client.SandboxRequest{Network: oneHost}}))
 	r.refused(second(r.try(t.Context(), engine.Call{Request: client.Request{Network: oneHost}})), client.CodePolicyDenied, "closed")
 	r.refused(second(r.try(t.Context(), engine.Call{Sandbox: made.ID})), client.CodePolicyDenied, "closed")
+}
+
+func TestAHeaderIsNamedToThePolicyAndInTheReceipt(t *testing.T) {
+	rules := testkit.Must(policy.Parse("policy.toml", []byte("version = 1\n[rules.keyed]\ndeny = '\"X-Key@api.test\" in secrets && code == \"2\"'")))
+	r := own(t, allowOneHost, func(c *engine.Config) {
+		c.Policy = rules
+		testkit.Check(t, c.Store.UseKey(t.Context(), make([]byte, 32)))
+	})
+	made := testkit.Must(r.CreateSandbox(t.Context(), ann, engine.NewSandbox{
+		Request: client.SandboxRequest{Network: oneHost}, Headers: []egress.Secret{{Host: "api.test", Header: "X-Key", Value: "hidden"}},
+	}))
+	r.refused(second(r.try(t.Context(), engine.Call{Sandbox: made.ID, Request: client.Request{Code: "2"}})), client.CodePolicyDenied, "keyed")
+	result, err := r.Execute(t.Context(), engine.Call{Principal: ann, Sandbox: made.ID})
+	if testkit.Check(t, err); !bytes.Contains(result.Receipt.Payload, []byte(`"secrets":["X-Key@api.test"]`)) {
+		t.Errorf("the receipt is %s", result.Receipt.Payload)
+	}
 }
 
 // plainPod says that its sandboxes have no network namespace.

@@ -27,7 +27,7 @@ func (x *execution) policyInput() policy.Input {
 	in := policy.Input{
 		Kind: policy.KindExecution, Language: string(g.Language), Code: string(g.Code),
 		Filename: g.Name, Args: g.Argv, Stdin: g.Stdin, Env: g.Variables,
-		Allow: x.job.Network.Rules().Strings(), Secrets: x.job.Network.Secrets, Tools: x.job.Asked.Tools,
+		Allow: x.job.Network.Rules().Strings(), Secrets: x.job.Network.SecretNames(), Tools: x.job.Asked.Tools,
 	}
 	for _, file := range x.job.Inputs {
 		in.Files = append(in.Files, policy.File{
