@@ -48,7 +48,7 @@ func (b *box) setUp(r request) (*channel.Ready, error) {
 		return w
 	})
 	ready := new(channel.Ready)
-	var bundle []byte
+	bundle := make([]byte, 0, min(setup.Runner.BundleSize, channel.MaxBundle))
 	err := r.ReceiveContent(int64(setup.Runner.BundleSize), func(data []byte) { bundle = append(bundle, data...) })
 	if err != nil {
 		return nil, err

@@ -53,8 +53,10 @@ func startZygote(b *box, content []byte, preload []string) (*zygote, error) {
 	if z.control, err = pollable(ours, "zygote"); err != nil {
 		return nil, err
 	}
-	_, err = fmt.Fprintf(z.control, "%s\n%s\n%d\n%d\n%s",
-		strings.Join(b.setup.Walls, " "), strings.Join(preload, " "), b.guestUID, b.setup.Warm, b.setup.Seccomp)
+	// Kept sandboxes come from the zygote with libraries, if the box has one.
+	keeps := len(preload) == len(b.setup.Preload)
+	_, err = fmt.Fprintf(z.control, "%s\n%s\n%d\n%d\n%t\n%s",
+		strings.Join(b.setup.Walls, " "), strings.Join(preload, " "), b.guestUID, b.setup.Warm, keeps, b.setup.Seccomp)
 	return z, err
 }
 

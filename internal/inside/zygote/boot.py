@@ -81,11 +81,12 @@ def compile_bundle(sources: bytes) -> None:
 def install() -> None:
     if sys.path and sys.path[0] == "":
         del sys.path[0]
-    bundle = read_bundle().partition(b"\0")[2]
+    whole = read_bundle()
+    bundle = memoryview(whole)[whole.index(0) + 1 :]
     if bundle[:1] == b"B":
         modules = marshal.loads(bundle[1:])
     else:
-        compile_bundle(bundle[1:])
+        compile_bundle(bytes(bundle[1:]))
         modules = marshal.loads(read_bundle())
     os.close(BUNDLE_FD)
     sys.meta_path.insert(0, Importer(modules))

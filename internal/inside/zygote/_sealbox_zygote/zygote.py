@@ -29,9 +29,9 @@ def main() -> "NoReturn":
     linux.check(linux.prctl(linux.PR_SET_DUMPABLE, 0, 0, 0, 0), "hiding the zygote")
     control = _socket.socket(_socket.AF_UNIX, _socket.SOCK_SEQPACKET, 0, CONTROL_FD)
     os.set_inheritable(CONTROL_FD, False)
-    names, modules, uid, forks_ahead, seccomp = control.recv(1 << 16).split(b"\n", 4)
+    names, modules, uid, forks_ahead, keeps, seccomp = control.recv(1 << 16).split(b"\n", 5)
     walls = Walls(names.decode().split(), int(uid), seccomp)
-    warm(modules.decode().split(), walls, many_forks=int(forks_ahead) > 0)
+    warm(modules.decode().split(), walls, many_forks=int(forks_ahead) > 0, keeps=keeps == b"true")
 
     # On gVisor a process with threads can make no PID namespace. The bare zygote then serves all calls.
     if walls.pid and not walls.mount and len(os.listdir("/proc/self/task")) > 1:
@@ -67,13 +67,13 @@ def main() -> "NoReturn":
     os._exit(0)  # The box is ending, and would wait for Python's own exit.
 
 
-def warm(modules: list[str], walls: Walls, many_forks: bool) -> None:
+def warm(modules: list[str], walls: Walls, many_forks: bool, keeps: bool) -> None:
     # Libraries run programs and write caches as they load.
     _signal.signal(_signal.SIGCHLD, _signal.SIG_DFL)
     borrowed = walls.mount and bool(modules)
     if borrowed:
         mount_scratch(walls, 1 << 30)
-    runner.warm(modules, many_forks)
+    runner.warm(modules, many_forks, keeps)
     if borrowed:
         for folder, _ in SCRATCH:
             linux.check(linux.libc.umount2(folder, linux.MNT_DETACH), "unmounting scratch space")

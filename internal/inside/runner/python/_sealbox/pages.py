@@ -20,7 +20,9 @@ def reserve() -> list[bytes]:
 
 
 def collapse() -> None:
-    """Move to huge pages, which a fork and an exit pass over several times faster."""
+    """Give up free pages, and move the rest to huge ones, which a fork and an exit pass over several times faster."""
+    if trim := getattr(linux.libc, "malloc_trim", None):  # Only glibc keeps freed pages, and has this.
+        trim(0)
     with open("/proc/self/maps", "rb") as maps:
         regions = [line.split() for line in maps]
     for bounds, access, _, _, inode, *_ in regions:

@@ -16,9 +16,9 @@ if TYPE_CHECKING:
     from typing import NoReturn
 
 
-def warm(libraries: list[str], many_forks: bool) -> None:
-    """In the zygote, do once what each guest would otherwise do for itself."""
-    if many_forks:
+def warm(libraries: list[str], many_forks: bool, keeps: bool) -> None:
+    """Do once what each guest would otherwise do for itself. `keeps` says that this zygote serves kept sandboxes."""
+    if many_forks and keeps:
         # To import these would take a process, or a call in state `variables`, longer than all else that it does.
         from . import program, reads, variables, watchers  # noqa: F401
         from .saved import classes, functions, instances, pickling, saving  # noqa: F401
