@@ -3,6 +3,7 @@ package box
 import (
 	"context"
 	"io"
+	"net"
 
 	"github.com/sealbox-dev/sealbox/internal/environment"
 	"github.com/sealbox-dev/sealbox/receipt"
@@ -55,6 +56,8 @@ type Conn struct {
 	ShareCPU func(weight, most, mostOfAll float64) error
 	// Crashed reports whether a kernel that the box had to itself has died, which a guest can bring about.
 	Crashed func() bool
+	// TakeSocket returns a guest's connection that the box has handed over, or nil: see channel.Outbound.
+	TakeSocket func(number uint64) *net.TCPConn
 	// Explain adds what the backend knows to the error of a box that died.
 	Explain func(error) error
 }

@@ -74,6 +74,7 @@ func (b *Box) setUp(options Options, cache bytecodeCache, bytecode []byte) error
 		GuestUid: b.conn.GuestUID,
 		Warm:     uint32(options.Warm),
 		Limits:   wireLimits(options.Limits),
+		Handover: b.conn.TakeSocket != nil,
 	}
 	stream, err := b.session.Open(&channel.Request{Kind: &channel.Request_Setup{Setup: setup}})
 	if err != nil {

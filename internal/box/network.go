@@ -43,27 +43,49 @@ func (b *Box) accept(stream *channel.Stream) error {
 	if b.answering.Add(1) > 2*channel.MaxBoxStreams {
 		return channel.Violation("the box does not read its answers")
 	}
+	guest := b.guestOf(stream)
 	go func() {
 		defer b.answering.Add(-1)
 		// A sandbox that has just been closed may still ask.
 		if network, granted := b.networks.Load(stream.Request.Sandbox); granted {
-			serveWayOut(network.(Network), stream)
+			serveWayOut(network.(Network), stream, guest)
+		}
+		if guest != nil {
+			_ = guest.Close()
 		}
 		_ = stream.Answer(&channel.Frame{Body: &channel.Frame_Done{Done: &channel.Empty{}}}) // else the box has ended
 	}()
 	return nil
 }
 
-func serveWayOut(network Network, stream *channel.Stream) {
+// guestOf returns the guest's side of a stream's connection, or nil if it has none.
+func (b *Box) guestOf(stream *channel.Stream) net.Conn {
+	switch dial := stream.Request.GetDial(); {
+	case dial == nil:
+	case dial.Socket == 0:
+		return newOutgoing(stream)
+	case b.conn.TakeSocket != nil:
+		if socket := b.conn.TakeSocket(dial.Socket); socket != nil {
+			_ = socket.SetLinger(0)
+			return handedOver{socket}
+		}
+	}
+	return nil
+}
+
+func serveWayOut(network Network, stream *channel.Stream, guest net.Conn) {
 	switch dial, query := stream.Request.GetDial(), stream.Request.GetLookup().GetQuery(); {
 	case dial == nil && len(query) <= channel.MaxQuery:
 		_, _ = stream.Write(network.Answer(query)) // else the box has ended
-	case dial != nil && int64(dial.Listener) < int64(len(network.Listeners())):
-		guest := newOutgoing(stream)
-		defer guest.Close()
+	case guest != nil && int64(dial.Listener) < int64(len(network.Listeners())):
 		network.Carry(network.Listeners()[dial.Listener], guest)
 	}
 }
+
+// handedOver is the very socket that a guest has connected to. Until CloseWrite, closing it is a reset.
+type handedOver struct{ *net.TCPConn }
+
+func (h handedOver) CloseWrite() error { return errors.Join(h.SetLinger(-1), h.TCPConn.CloseWrite()) }
 
 var errBrokenOff = errors.New("the guest broke the connection off")
 

@@ -937,7 +937,9 @@ type Setup struct {
 	// How many one-shot sandboxes each zygote keeps forked ahead of need.
 	Warm uint32 `protobuf:"varint,6,opt,name=warm,proto3" json:"warm,omitempty"`
 	// The limits that those are made with.
-	Limits        *Limits `protobuf:"bytes,7,opt,name=limits,proto3" json:"limits,omitempty"`
+	Limits *Limits `protobuf:"bytes,7,opt,name=limits,proto3" json:"limits,omitempty"`
+	// The server shares the box's kernel, and takes the sockets of Outbound on HandoverFD.
+	Handover      bool `protobuf:"varint,8,opt,name=handover,proto3" json:"handover,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1019,6 +1021,13 @@ func (x *Setup) GetLimits() *Limits {
 		return x.Limits
 	}
 	return nil
+}
+
+func (x *Setup) GetHandover() bool {
+	if x != nil {
+		return x.Handover
+	}
+	return false
 }
 
 // Runner is the program that a box starts as each zygote. It is all that the
@@ -1376,8 +1385,11 @@ func (x *Network) GetAuthority() string {
 // ways, and empty data closes one of them. The answer is done. A cancel breaks the connection
 // off, as does an answer that no empty data came before.
 type Outbound struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Listener      uint32                 `protobuf:"varint,1,opt,name=listener,proto3" json:"listener,omitempty"` // its place in Network.listeners
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Listener uint32                 `protobuf:"varint,1,opt,name=listener,proto3" json:"listener,omitempty"` // its place in Network.listeners
+	// Unless this is 0, no data is sent: the socket itself has been handed over, in a
+	// record of these 8 bytes, and the server carries the connection before it answers.
+	Socket        uint64 `protobuf:"varint,2,opt,name=socket,proto3" json:"socket,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1415,6 +1427,13 @@ func (*Outbound) Descriptor() ([]byte, []int) {
 func (x *Outbound) GetListener() uint32 {
 	if x != nil {
 		return x.Listener
+	}
+	return 0
+}
+
+func (x *Outbound) GetSocket() uint64 {
+	if x != nil {
+		return x.Socket
 	}
 	return 0
 }
@@ -2556,7 +2575,7 @@ const file_channel_proto_rawDesc = "" +
 	"\aconnect\x18\x14 \x01(\v2\x18.sealbox.channel.ConnectH\x00R\aconnect\x12/\n" +
 	"\x04dial\x18( \x01(\v2\x19.sealbox.channel.OutboundH\x00R\x04dial\x121\n" +
 	"\x06lookup\x18) \x01(\v2\x17.sealbox.channel.LookupH\x00R\x06lookupB\x06\n" +
-	"\x04kind\"\xe4\x01\n" +
+	"\x04kind\"\x80\x02\n" +
 	"\x05Setup\x12/\n" +
 	"\x06runner\x18\x01 \x01(\v2\x17.sealbox.channel.RunnerR\x06runner\x12\x18\n" +
 	"\apreload\x18\x02 \x03(\tR\apreload\x12\x14\n" +
@@ -2564,7 +2583,8 @@ const file_channel_proto_rawDesc = "" +
 	"\aseccomp\x18\x04 \x01(\fR\aseccomp\x12\x1b\n" +
 	"\tguest_uid\x18\x05 \x01(\rR\bguestUid\x12\x12\n" +
 	"\x04warm\x18\x06 \x01(\rR\x04warm\x12/\n" +
-	"\x06limits\x18\a \x01(\v2\x17.sealbox.channel.LimitsR\x06limits\"w\n" +
+	"\x06limits\x18\a \x01(\v2\x17.sealbox.channel.LimitsR\x06limits\x12\x1a\n" +
+	"\bhandover\x18\b \x01(\bR\bhandover\"w\n" +
 	"\x06Runner\x12\x12\n" +
 	"\x04argv\x18\x01 \x03(\tR\x04argv\x12\x1c\n" +
 	"\tvariables\x18\x02 \x03(\tR\tvariables\x12\x1f\n" +
@@ -2591,9 +2611,10 @@ const file_channel_proto_rawDesc = "" +
 	"\anetwork\x18( \x01(\v2\x18.sealbox.channel.NetworkR\anetwork\"E\n" +
 	"\aNetwork\x12\x1c\n" +
 	"\tlisteners\x18\x01 \x03(\tR\tlisteners\x12\x1c\n" +
-	"\tauthority\x18\x02 \x01(\tR\tauthority\"&\n" +
+	"\tauthority\x18\x02 \x01(\tR\tauthority\">\n" +
 	"\bOutbound\x12\x1a\n" +
-	"\blistener\x18\x01 \x01(\rR\blistener\"\x1e\n" +
+	"\blistener\x18\x01 \x01(\rR\blistener\x12\x16\n" +
+	"\x06socket\x18\x02 \x01(\x04R\x06socket\"\x1e\n" +
 	"\x06Lookup\x12\x14\n" +
 	"\x05query\x18\x01 \x01(\fR\x05query\"!\n" +
 	"\x05Write\x12\x18\n" +

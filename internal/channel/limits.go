@@ -17,4 +17,6 @@ const (
 const (
 	OutFD = 5
 	InFD  = 6
+	// HandoverFD is a socket for passing sockets out, if Setup says so.
+	HandoverFD = 8
 )

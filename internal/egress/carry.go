@@ -136,10 +136,6 @@ func (l *link) send(guest io.Reader, server *upstream) {
 	}
 }
 
-func copyBytes(to io.Writer, from io.Reader) (int64, error) {
-	return io.CopyBuffer(to, from, make([]byte, 64<<10))
-}
-
 // connect dials the link's target, and records why if it cannot. The connection ends with the link.
 func (l *link) connect(plain bool) (*upstream, error) {
 	server, err := l.gateway.config.dial(l.ctx, l.to, plain, l.begin)

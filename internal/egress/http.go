@@ -107,7 +107,7 @@ func (l *link) forward(guest net.Conn, server *upstream, secure bool) {
 		w.Header()["Content-Type"] = nil // or one would be guessed
 		_ = http.NewResponseController(w).EnableFullDuplex()
 		proxy := &httputil.ReverseProxy{
-			Transport: transport, FlushInterval: -1, ErrorLog: quiet, ErrorHandler: l.badGateway,
+			Transport: transport, FlushInterval: -1, BufferPool: &buffers, ErrorLog: quiet, ErrorHandler: l.badGateway,
 			Rewrite: func(p *httputil.ProxyRequest) { l.rewrite(p, secure, secrets) },
 		}
 		proxy.ServeHTTP(w, r.WithContext(context.WithValue(ctx, http.ServerContextKey, r.Context().Value(http.ServerContextKey))))

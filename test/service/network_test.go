@@ -52,6 +52,10 @@ var world = sync.OnceValue(func() *outside {
 				fmt.Fprint(conn, "hello\n")
 				said, _ := io.ReadAll(conn)
 				o.heard.Store(string(said), true)
+				if string(said) == "cut" {
+					_ = conn.(*net.TCPConn).SetLinger(0)
+					return
+				}
 				fmt.Fprint(conn, len(said))
 			}()
 		}
@@ -147,6 +151,10 @@ with socket.create_server(("127.0.0.1", 7000)), socket.create_connection(("raw.t
 			wantRun(t, c.try(t, id, client.Request{Code: fetcher + "print(get('http://api.test/'))", Limits: patient}), "api.test false\n", "+api.test:80")
 			testkit.Check(t, c.client().DeleteSandbox(t.Context(), id))
 		}
+		// A reply that the host breaks off has no good end.
+		const cut = "import socket\ns = socket.create_connection(('raw.test', 7000))\ns.recv(6)\ns.send(b'cut')\ns.shutdown(socket.SHUT_WR)\n" +
+			"try: s.recv(9)\nexcept ConnectionResetError: print('reset')"
+		wantRun(t, c.try(t, "", client.Request{Code: cut, Network: network, Limits: patient}), "reset\n", "+raw.test:7000")
 		// What a script sends as it leaves still arrives.
 		last := "last words on " + backend
 		run = c.try(t, "", client.Request{Code: fmt.Sprintf("import os, socket\ns = socket.create_connection(('raw.test', 7000))\ns.recv(6)\ns.send(b%q)\nos._exit(0)", last), Network: network, Limits: patient})

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sealbox-dev/sealbox/internal/box/rootfs"
+	"github.com/sealbox-dev/sealbox/internal/channel"
 )
 
 // A stage's descriptors. Those up to lastHeldFD are taken from the start, so
@@ -18,7 +19,7 @@ const (
 	orderFD    = 3
 	statusFD   = 4 // takes statusReady, or what went wrong
 	binaryFD   = 7 // the program itself, if it had to be copied
-	lastHeldFD = 7
+	lastHeldFD = channel.HandoverFD
 
 	statusReady = "ready"
 )
@@ -30,6 +31,7 @@ type order struct {
 	Cgroups    map[string]string // folders, by hierarchy
 	Namespaces map[string]string // the server's, which the stage must not share
 	Hold       bool              // wait for a byte on stdin, which comes once the stage is in its cgroup
+	Handover   bool
 	Note       []byte
 }
 

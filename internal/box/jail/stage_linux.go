@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sealbox-dev/sealbox/internal/box/rootfs"
+	"github.com/sealbox-dev/sealbox/internal/channel"
 )
 
 // Root is where Enter builds the box's root. Any folder would do that every
@@ -56,7 +57,9 @@ func Enter(more ...Step) *Stage {
 		os.Exit(1)
 	}
 	for fd := orderFD + 1; fd <= lastHeldFD; fd++ {
-		_ = unix.Dup3(orderFD, fd, unix.O_CLOEXEC)
+		if fd != channel.HandoverFD || !stage.order.Handover {
+			_ = unix.Dup3(orderFD, fd, unix.O_CLOEXEC)
+		}
 	}
 	_ = unix.Ftruncate(orderFD, 0)
 	stage.order = nil

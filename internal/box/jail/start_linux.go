@@ -18,6 +18,7 @@ import (
 
 	"github.com/sealbox-dev/sealbox/internal/box/rootfs"
 	"github.com/sealbox-dev/sealbox/internal/cgroup"
+	"github.com/sealbox-dev/sealbox/internal/channel"
 	"github.com/sealbox-dev/sealbox/internal/timerslack"
 )
 
@@ -30,6 +31,8 @@ type Spec struct {
 	// stage may make groups in it. Without, the whole jail runs in it.
 	Group    *cgroup.Group
 	Delegate bool
+	// Handover gives the stage channel.HandoverFD, for TakeSocket.
+	Handover bool
 }
 
 // A Jail is a started stage. It reads the stage's stdout and writes its stdin.
@@ -39,6 +42,7 @@ type Jail struct {
 	SeparateUser bool
 
 	stdin, stdout *os.File
+	handover      *os.File
 	stderr        lastWords
 	cmd           *exec.Cmd
 	ended         chan struct{}
@@ -108,7 +112,7 @@ func (j *Jail) launch(spec Spec, box ids) (status *os.File, err error) {
 	}
 	box.apply(cmd.SysProcAttr)
 
-	o := &order{Plan: spec.Plan, Trees: map[int]int{}, Note: spec.Note, Hold: spec.Group != nil && !spec.Delegate}
+	o := &order{Plan: spec.Plan, Trees: map[int]int{}, Note: spec.Note, Handover: spec.Handover, Hold: spec.Group != nil && !spec.Delegate}
 	if o.Namespaces, err = ownNamespaces(); err != nil {
 		return status, fmt.Errorf("boxes need /proc, and a Linux with all kinds of namespace: %w", err)
 	}
@@ -146,6 +150,13 @@ func (j *Jail) launch(spec Spec, box ids) (status *os.File, err error) {
 		cmd.ExtraFiles[fd-3] = orderFile
 	}
 	cmd.ExtraFiles[statusFD-3] = statusEnd
+	if spec.Handover {
+		var theirs *os.File
+		if j.handover, theirs, err = newHandover(); err != nil {
+			return status, err
+		}
+		cmd.ExtraFiles[channel.HandoverFD-3], handed = theirs, append(handed, theirs)
+	}
 	if box.separate {
 		if binary, err := publicBinary(); err != nil {
 			return status, fmt.Errorf("a box's user may not run this program (%w): run chmod o+rx on it", err)
@@ -216,7 +227,7 @@ func (j *Jail) Close() error {
 			_ = j.cmd.Process.Kill()
 			<-j.ended
 		}
-		_, _ = j.stdin.Close(), j.stdout.Close()
+		_, _, _ = j.stdin.Close(), j.stdout.Close(), j.handover.Close()
 		if j.group != nil {
 			j.closeErr = j.group.Remove()
 		}

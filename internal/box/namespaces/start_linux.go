@@ -32,7 +32,7 @@ func (b *Backend) Start(ctx context.Context, env *environment.Environment) (*box
 	if err != nil {
 		return nil, err
 	}
-	started, err := jail.Start(ctx, jail.Spec{Role: stageName, Plan: plan, Group: group, Delegate: true})
+	started, err := jail.Start(ctx, jail.Spec{Role: stageName, Plan: plan, Group: group, Delegate: true, Handover: true})
 	if err != nil {
 		return nil, err
 	}
@@ -45,6 +45,7 @@ func (b *Backend) Start(ctx context.Context, env *environment.Environment) (*box
 		Seccomp:     seccomp.Guest(seccomp.Options{}),
 		Protections: started.Protections(),
 		Explain:     started.Explain,
+		TakeSocket:  started.TakeSocket,
 	}
 	if group != nil {
 		conn.ShareCPU = group.ShareCPU

@@ -2,6 +2,7 @@ package orchestrator
 
 import (
 	"cmp"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"os"
@@ -153,24 +154,43 @@ func (e *egress) accept(listening, listener int) bool {
 
 // carry returns once the server has answered.
 func (e *egress) carry(socket *os.File, listener int) {
-	r, err := e.ask(&channel.Request{Kind: &channel.Request_Dial{Dial: &channel.Outbound{Listener: uint32(listener)}}})
-	if err != nil {
+	r, err := e.dial(socket, listener)
+	switch {
+	case err != nil:
 		reset(socket)
-		return
-	}
-	go func() {
-		if readSocket(socket, r) != nil {
+	case r.Request.GetDial().Socket != 0:
+		closeFiles(socket)
+	default:
+		go func() {
+			if readSocket(socket, r) != nil {
+				r.Cancel()
+			}
+		}()
+		if !writeSocket(socket, r) {
+			reset(socket)
 			r.Cancel()
 		}
-	}()
-	if !writeSocket(socket, r) {
-		reset(socket)
-		r.Cancel()
 	}
 	for err == nil {
 		_, err = r.Receive()
 	}
 	closeFiles(socket)
+}
+
+// dial opens a connection's stream. If it can, it first hands the socket over, which spares the bytes two copies.
+func (e *egress) dial(socket *os.File, listener int) (request, error) {
+	b, outbound := e.sandbox.box, &channel.Outbound{Listener: uint32(listener)}
+	b.handing.Lock() // the server takes sockets in the order of their streams
+	defer b.handing.Unlock()
+	if raw, err := socket.SyscallConn(); err == nil && b.setup.Handover {
+		_ = raw.Control(func(fd uintptr) {
+			number := b.lastName.Add(1)
+			if unix.Sendmsg(channel.HandoverFD, binary.NativeEndian.AppendUint64(nil, number), unix.UnixRights(int(fd)), nil, unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL) == nil {
+				outbound.Socket = number
+			}
+		})
+	}
+	return e.ask(&channel.Request{Kind: &channel.Request_Dial{Dial: outbound}})
 }
 
 // reset closes a socket so that the guest cannot take what it has read for the whole.

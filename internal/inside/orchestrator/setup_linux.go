@@ -31,6 +31,7 @@ type box struct {
 	watcher       func() *tree.Watcher
 	watchEachFile bool // see tree.Watcher
 
+	handing  sync.Mutex // held while a socket is handed over
 	lastName atomic.Uint64
 }
 
