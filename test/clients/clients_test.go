@@ -34,7 +34,7 @@ func TestE2BLifecycle(t *testing.T) {
 
 func TestPythonClients(t *testing.T) {
 	t.Parallel()
-	for _, module := range []string{"test_vertex", "test_e2b", "test_e2b_sandbox.Sync", "test_e2b_sandbox.Async", "test_e2b_charts", "test_e2b_ports", "test_e2b_network"} {
+	for _, module := range []string{"test_vertex", "test_adk_vertex", "test_mcp", "test_e2b", "test_e2b_sandbox.Sync", "test_e2b_sandbox.Async", "test_e2b_charts", "test_e2b_ports", "test_e2b_network"} {
 		t.Run(module, func(t *testing.T) {
 			t.Parallel()
 			if out := python(t, nil, "-m", "unittest", module); strings.Contains(out, "Ran 0 ") {

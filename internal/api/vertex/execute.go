@@ -78,7 +78,7 @@ func (r *request) execute(in sandbox.Info) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	return map[string]any{"outputs": render(res)}, nil
+	return map[string]any{"outputs": render(res, asked.Language)}, nil
 }
 
 func readInputs(inputs []chunk) (asked client.Request, err error) {
@@ -108,9 +108,9 @@ func readInputs(inputs []chunk) (asked client.Request, err error) {
 }
 
 // render puts the console first, and in no second nameless chunk: ADK would take that for the console.
-func render(res *client.Result) []any {
+func render(res *client.Result, language string) []any {
 	var outputs []chunk
-	notes := door.Notes(res)
+	notes := notesOf(res, language)
 	for _, file := range res.Files {
 		if inHiddenFolder(file.Path) {
 			continue
@@ -134,6 +134,19 @@ func render(res *client.Result) []any {
 		all = append(all, file)
 	}
 	return all
+}
+
+// notesOf allows for ADK, which goes by msg_err alone: with any text there it reports a failure, and drops the output.
+func notesOf(res *client.Result, language string) []string {
+	told, code := *res, door.ExitCode(res)
+	if code == 0 && res.Stderr == "" && language != client.JavaScript {
+		told.VariablesLost = nil // using one is a NameError that gives the reason
+	}
+	notes := door.Notes(&told)
+	if res.Status == client.StatusExited && code != 0 && res.Stderr == "" {
+		notes = append(notes, fmt.Sprintf("The code exited with %d.", code))
+	}
+	return notes
 }
 
 func inHiddenFolder(name string) bool {

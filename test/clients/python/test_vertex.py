@@ -1,6 +1,8 @@
 import json
 import os
 import re
+import subprocess
+import tempfile
 import unittest
 from pathlib import Path
 from typing import Any
@@ -37,8 +39,10 @@ class Vertex(unittest.TestCase):
 
     def test_the_model_is_told_what_became_of_its_variables(self) -> None:
         name = self.open()
-        said = self.console(name, "x = 1; numbers = (n for n in [])")["msg_err"]
-        self.assertRegex(said, r'^\[sealbox\] These variables could not be kept: "numbers" \(.*generator')
+        well = self.console(name, "x = 1; numbers = (n for n in [])")
+        self.assertEqual((well["msg_err"], well["sealbox_result"]["variables_lost"][0]["name"]), ("", "numbers"))
+        said = self.console(name, "others = (n for n in []); 1 / 0")["msg_err"]
+        self.assertRegex(said, r'\n\[sealbox\] These variables could not be kept: "others" \(.*generator')
         said = self.console(name, "x = 2; import os; os.kill(os.getpid(), 9)")["msg_err"]
         self.assertIn("Variables are as they were before this call.", said)
         self.assertEqual(self.console(name, "print(x)")["msg_out"], "1\n")
@@ -50,6 +54,29 @@ class Vertex(unittest.TestCase):
         restored = self.console(name, "print(x)")
         self.assertEqual(restored["msg_out"], "1\n")
         self.assertIn("began with the variables that were last saved", restored["msg_err"])
+
+    def test_files_figures_and_a_receipt(self) -> None:
+        name, content = self.open(), bytes(range(256))
+        code = "open('é.bin', 'wb').write(open('in', 'rb').read()); import matplotlib.pyplot as p; p.plot([1, 2])"
+        given = {"code": code, "files": [{"name": "in", "content": content}]}
+        console, copy, figure = self.sandboxes.execute_code(name=name, input_data=given).outputs
+        self.assertEqual((copy.metadata.attributes["file_name"].decode(), copy.data), ("é.bin", content))
+        self.assertEqual((figure.mime_type, figure.data[1:4]), ("image/png", b"PNG"))
+        with tempfile.NamedTemporaryFile(buffering=0) as saved:
+            saved.write(console.data)
+            verify = [os.environ["TEST_BINARY"], "verify", saved.name, "--key", os.environ["TEST_KEY"]]
+            subprocess.run(verify, check=True)
+
+    def test_listing_javascript_and_refusals(self) -> None:
+        name = self.open()
+        other = self.create(spec={"code_execution_environment": {"code_language": "LANGUAGE_JAVASCRIPT"}})
+        self.assertEqual(self.console(other, "console.log(6 * 7)")["msg_out"], "42\n")
+        listed = self.sandboxes.list(name=self.engine, config={"page_size": 1})
+        self.assertEqual([sandbox.name for sandbox in listed], [name, other])
+        self.assertRaisesRegex(ClientError, "PERMISSION_DENIED", self.console, name, "'FORBIDDEN'")
+        self.assertRaisesRegex(ClientError, "INVALID_ARGUMENT", self.sandboxes.execute_bash, name=name, command="ls")
+        self.sandboxes.delete(name=name)
+        self.assertRaisesRegex(ClientError, "NOT_FOUND", self.console, name, "1")
 
     def test_pause_and_resume(self) -> None:
         name = self.open()
@@ -85,7 +112,7 @@ class Vertex(unittest.TestCase):
         self.assertRaisesRegex(ClientError, "NOT_FOUND", snapshots.get, name=second.name)
 
     def test_a_validator_stays_right(self) -> None:
-        """Through the older package, which ADK uses. vertex.js shows that each earlier call works in `memory`."""
+        """Through the older package. vertex.js shows that each earlier call works in `memory`."""
         engines = connect(vertexai, "plain").agent_engines
         self.engine, self.sandboxes = engines.create().api_resource.name, engines.sandboxes
         name = self.create(spec=SPEC)
