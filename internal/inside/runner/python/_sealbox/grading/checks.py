@@ -7,14 +7,16 @@ from .handles import Handle
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from types import CodeType
+    from collections.abc import Iterator
+    from types import CodeType, TracebackType
     from typing import Any
 
 NOTE = "<note>"  # No code can name this.
 ASSERTED = "assert"
 FUNCTIONS = (_ast.FunctionDef, _ast.AsyncFunctionDef)
+DEFINITIONS = (*FUNCTIONS, _ast.ClassDef)
 BLOCKS = ("body", "orelse", "finalbody", "handlers", "cases")
-# Code that uses a name with one of these in it can fail without an assert statement.
+# Code that calls a name with one of these in it can fail without an assert statement.
 FAILING_NAMES = ("assert", "raises", "exit", "fail")
 
 
@@ -24,7 +26,7 @@ class BadTests(BaseException):
 
 class Checks:
     def __init__(self, source: bytes, path: str, given: "dict[str, Any]", has_modules: bool) -> None:
-        self.given, self.can_fail = given, has_modules
+        self.given, self.has_modules = given, has_modules
         self.ran: set[str] = set()
         self.results: list[Any] = []  # unittest's.
         self.started: set[tuple[type, str]] = set()
@@ -38,21 +40,18 @@ class Checks:
         self.entries = [node.name for node in entries]
         self.classes = [node.name for node in tree.body if isinstance(node, _ast.ClassDef)]
         self.code: CodeType = compile(tree, path, "exec", 0, True)
-        self.can_fail = self.can_fail or names_a_failure(self.code)
+        self.tree = tree
         if has_modules or b"unittest" in source:
             self.watch_unittest()
 
     def is_stub(self, node: "Any") -> bool:
-        """A task's prompt has helpers that its tests need, and an empty function that must not hide the solution's."""
-        is_named = isinstance(node, FUNCTIONS) and node.name in self.given
-        empty = (_ast.Pass, _ast.Import, _ast.ImportFrom)
-        return is_named and all(isinstance(each, empty) or is_constant(each) for each in node.body)
+        """A task's prompt has helpers that its tests need, and empty definitions that must not hide the solution's."""
+        return isinstance(node, DEFINITIONS) and node.name in self.given and is_empty(node)
 
     def mark_assertions(self, block: "list[Any]") -> None:
         for place, node in reversed(list(enumerate(block))):
             if isinstance(node, _ast.Assert):
                 block.insert(place, note(ASSERTED, node))
-            self.can_fail = self.can_fail or isinstance(node, _ast.Raise)
             for name in BLOCKS:
                 self.mark_assertions(getattr(node, name, []))
 
@@ -75,7 +74,7 @@ class Checks:
 
         def compare_sets_here(case: "Any", set1: "Any", set2: "Any", msg: object = None) -> None:
             # unittest would pass each to a method of the other.
-            if Handle in (type(set1), type(set2)):
+            if any(type(each) is Handle or type(getattr(each, "difference", None)) is Handle for each in (set1, set2)):
                 case.fail("the solution's object is not a set")
             compare_sets(case, set1, set2, msg)
 
@@ -135,7 +134,15 @@ class Checks:
         skipped = {(type(test), test.id()) for result in self.results for test, _ in result.skipped}
         if self.started or skipped:
             return ASSERTED in self.ran or bool(self.started - skipped)
-        return ASSERTED in self.ran or self.can_fail
+        return ASSERTED in self.ran or self.has_modules or any(map(can_fail, walk(self.tree)))
+
+    def read_data(self, main: "Any") -> bool:
+        """Whether the tests can have judged a name that is data, which takes no request."""
+        data = {name for name, value in self.given.items() if type(value) is not Handle}
+        if not self.has_modules and "check" not in self.entries:
+            data &= {name_of(node) for node in walk(self.tree)}
+        hidden = {name for name in data if callable(vars(main).get(name)) and vars(main)[name] is not self.given[name]}
+        return bool(data - hidden)
 
 
 def flatten(suite: "Any") -> "list[Any]":
@@ -157,7 +164,35 @@ def note(what: str, at: "Any") -> "Any":
     )
 
 
-def names_a_failure(code: "CodeType") -> bool:
-    if any(word in name for name in code.co_names for word in FAILING_NAMES):
-        return True
-    return any(names_a_failure(inner) for inner in code.co_consts if isinstance(inner, type(code)))
+def is_empty(node: "Any") -> bool:
+    if isinstance(node, DEFINITIONS):
+        return all(map(is_empty, node.body))
+    if isinstance(node, _ast.Raise):
+        return name_of(getattr(node.exc, "func", node.exc)) == "NotImplementedError"
+    return isinstance(node, _ast.Pass | _ast.Import | _ast.ImportFrom) or is_constant(node)
+
+
+def walk(tree: "Any") -> "Iterator[Any]":
+    import ast  # Most tests never need it.
+
+    return ast.walk(tree)
+
+
+def name_of(node: "Any") -> str:
+    """Return the last name in `a`, `b.a` or `import a`, and nothing for any other node."""
+    field = {_ast.Name: "id", _ast.Attribute: "attr", _ast.alias: "name"}.get(type(node))
+    return getattr(node, field) if field else ""
+
+
+def can_fail(node: "Any") -> bool:
+    called = name_of(node.func) if isinstance(node, _ast.Call) else ""
+    return isinstance(node, _ast.Raise) or any(word in called for word in FAILING_NAMES)
+
+
+def interrupts_checks(entry: "TracebackType | None") -> bool:
+    """Whether an exception has left a function that asserts."""
+    while entry:
+        if any(name == NOTE or name.startswith("assert") for name in entry.tb_frame.f_code.co_names):
+            return True
+        entry = entry.tb_next
+    return False

@@ -72,6 +72,10 @@ OPERATIONS: "dict[str, Callable[..., Any]]" = {
 class Handle:
     __slots__ = ("__weakref__",)
 
+    @property
+    def __doc__(self) -> "Any":  # type: ignore[override]
+        return ask("getattr", self, "__doc__")
+
     def __call__(self, /, *args: object, **named: object) -> "Any":
         return ask("call", self, args, named)
 

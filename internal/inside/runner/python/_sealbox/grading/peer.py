@@ -1,6 +1,7 @@
 """One side of a grading. The two take turns, and a request may be met by another before its reply.
 
-A message's items are "ask", an operation and its operands; or "value" or "raised", and that.
+A message is Q or R, the size of its preface, that preface (see copies.py), and its items.
+Those are "ask", an operation and its operands; or "value" or "raised", and that.
 """
 
 import _thread
@@ -10,6 +11,7 @@ import time
 from .. import report
 from ..call import ANSWERS_FD, CHUNK
 from . import handles, raised, wire
+from .copies import READS, Copies
 from .handles import Handle
 from .kinds import exactly, require
 
@@ -28,6 +30,7 @@ class Peer:
         self.reading_seconds = reading_seconds  # What is left of the time for decoding.
         self.lock, self.pid = _thread.RLock(), os.getpid()
         self.requests = 0
+        self.copies = Copies()
         self.own: dict[int, Any] = {}  # What the other side has handles on, by number.
         self.own_numbers: dict[int, int] = {}  # By id.
         self.theirs: dict[int, Any] = {}
@@ -43,6 +46,10 @@ class Peer:
     def check_raised(self, error: BaseException) -> None:
         """Leave, if the other side must not hear of this."""
 
+    def stand_in(self, built_in: type) -> type:
+        """Return what stands here for a built-in class of exceptions."""
+        return built_in
+
     def give_up(self, error: BaseException) -> "NoReturn":
         """End this process, as a message could not be read."""
         raise NotImplementedError
@@ -53,13 +60,16 @@ class Peer:
         with self.lock:
             self.requests += 1
             writer = wire.Writer(self.describe, [])
-            send(writer.message(["ask", operation, *operands]))
-            return self.await_reply(writer.changeables)
+            message = writer.message(["ask", operation, *operands])
+            send(message, preface=self.copies.write_preface(self.describe))
+            return self.await_reply(writer.changeables, operation)
 
-    def await_reply(self, request: "wire.Changeables") -> "Any":
+    def await_reply(self, request: "wire.Changeables", operation: str = "") -> "Any":
         while True:
             form, content, changeables = self.receive(request)
             if form == "value":
+                if operation in READS:
+                    self.copies.take(changeables[len(request) :])
                 return content[0]
             if form == "raised":
                 raise content[0]
@@ -71,8 +81,10 @@ class Peer:
             os._exit(0)  # The grading is over.
         started = time.monotonic()
         try:
-            is_reply = data[:1] == b"R"
-            reader = wire.Reader(data[1:], self.make, request if is_reply else [], started + self.reading_seconds)
+            is_reply, until = data[:1] == b"R", started + self.reading_seconds
+            end = 5 + int.from_bytes(data[1:5], "little")
+            self.copies.read_preface(data[5:end], self.make, until)
+            reader = wire.Reader(data[end:], self.make, request if is_reply else [], until)
             form, *content = reader.message()
             require(
                 type(form) is str and form in (("value", "raised") if is_reply else ("ask",)), "it has no known form"
@@ -94,14 +106,19 @@ class Peer:
         if os.getpid() != self.pid:
             os._exit(0)
         with self.lock:
-            self.reply(outcome, changeables)
+            added = self.reply(outcome, changeables)
+            if outcome[0] == "value" and operation in READS:
+                self.copies.show(added)
 
-    def reply(self, outcome: "list[Any]", changeables: "wire.Changeables") -> None:
+    def reply(self, outcome: "list[Any]", changeables: "wire.Changeables") -> "wire.Changeables":
+        """Return the changeable values that the reply adds to its request's."""
+        writer = wire.Writer(self.describe, changeables)
         try:
-            message = wire.Writer(self.describe, changeables).message(outcome)
+            message, preface = writer.message(outcome), self.copies.write_preface(self.describe)
         except Exception as error:
             self.give_up(error)
-        send(message, is_reply=True)
+        send(message, is_reply=True, preface=preface)
+        return writer.changeables[len(changeables) :]
 
     def describe(self, thing: "Any") -> "list[Any]":
         """Return the items that stand for an object that is not data."""
@@ -111,6 +128,8 @@ class Peer:
             return ["exception", *raised.describe(thing)]
         if raised.is_class(thing) and raised.is_built_in(thing):
             return ["built-in", thing.__name__]
+        if raised.is_class(thing) and raised.is_of_library(thing):
+            return ["library", thing.__module__, thing.__name__]
         if not raised.is_class(thing):
             self.check_lending(thing)
         number = self.own_numbers.setdefault(id(thing), len(self.own))
@@ -126,8 +145,9 @@ class Peer:
         if form == "exception":
             return raised.rebuild(parts)
         if form == "built-in":
-            cls = raised.BUILT_IN[exactly(parts, str)[0]]
-            return raised.new_class(cls.__name__, cls) if cls in raised.TOO_WIDE else cls
+            return self.stand_in(raised.BUILT_IN[exactly(parts, str)[0]])
+        if form == "library":
+            return raised.of_library(*exactly(parts, str, str))
         (number,) = exactly(parts[:1], int)
         require(0 <= number < 1 << 32, "it numbers an object wrongly")
         if form == "yours":
@@ -138,8 +158,8 @@ class Peer:
         return awaiting(self.theirs[number]) if form == "coroutine" else self.theirs[number]
 
 
-def send(message: bytes | bytearray, is_reply: bool = False) -> None:
-    tell_server(b"message", (b"R" if is_reply else b"Q") + message)
+def send(message: bytes | bytearray, is_reply: bool = False, preface: bytes = b"") -> None:
+    tell_server(b"message", (b"R" if is_reply else b"Q") + wire.COUNT.pack(len(preface)) + preface + message)
 
 
 def tell_server(subject: bytes, content: bytes) -> None:

@@ -1,8 +1,9 @@
 """Exceptions, as they cross. Whatever was raised, what arrives is an ordinary Exception."""
 
 import builtins
+import sys
 
-from .kinds import exactly
+from .kinds import exactly, require
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -17,8 +18,11 @@ BUILT_IN = {
     and cls.__module__ == "builtins"
     and cls.__name__ not in ("StopIteration", "StopAsyncIteration", "ExceptionGroup")
 }
-# `except TheirError` must never catch the tests' own failed assertion.
-TOO_WIDE = (Exception, AssertionError)
+# The exceptions of these modules keep their class too. None steers a test, as unittest's SkipTest would.
+LIBRARIES = (
+    "_csv", "_queue", "binascii", "configparser", "dataclasses", "decimal", "graphlib", "io", "ipaddress",
+    "json.decoder", "numpy.linalg", "queue", "re", "sqlite3", "statistics", "struct", "subprocess", "zipfile", "zlib",
+)  # fmt: skip
 TEXT = "<text>"  # No code can name this attribute.
 
 
@@ -28,6 +32,18 @@ def is_class(value: object) -> bool:
 
 def is_built_in(cls: type) -> bool:
     return BUILT_IN.get(cls.__name__) is cls
+
+
+def is_of_library(cls: type) -> bool:
+    return cls.__module__ in LIBRARIES and getattr(sys.modules.get(cls.__module__), cls.__name__, None) is cls
+
+
+def of_library(module: str, name: str) -> "Any":
+    require(module in LIBRARIES, "an exception is of no known library")
+    __import__(module)
+    cls = vars(sys.modules[module])[name]
+    require(is_class(cls) and is_of_library(cls), "a library has no such exception")
+    return cls
 
 
 def parent_of(cls: type) -> type:
@@ -47,7 +63,9 @@ def text_of(error: Exception) -> str:
 def describe(error: BaseException) -> "list[Any]":
     cls = type(error)
     attributes = {name: value for name, value in vars(error).items() if not name.startswith(("_", "<"))}
-    return [cls.__name__ if is_built_in(cls) else cls, error.args, str(error), attributes]
+    # An OSError keeps its file's name out of args.
+    args = OSError.__reduce__(error)[1] if isinstance(error, OSError) else error.args
+    return [cls.__name__ if is_built_in(cls) else cls, args, str(error), attributes]
 
 
 def rebuild(parts: "list[Any]") -> Exception:

@@ -7,8 +7,8 @@ import sys
 from .. import errors, streams
 from ..call import WORKSPACE, Call
 from . import raised, wire
-from .checks import BadTests, Checks
-from .handles import Handle
+from .checks import BadTests, Checks, interrupts_checks
+from .handles import CONVERSIONS, OPERATORS, Handle
 from .kinds import exactly
 from .peer import Peer, tell_server
 
@@ -20,8 +20,12 @@ if TYPE_CHECKING:
 MAX_MESSAGE = 2000
 # What the solution may ask of any object that the tests have passed it.
 ALLOWED = ("call", "next", "iter", "len", "bool", "getitem", "lt", "le", "gt", "ge")
+# And of one whose class is their own. The text of any other can show what it was made from.
+ALLOWED_OF_OWN = (*ALLOWED, *CONVERSIONS, *OPERATORS)
 FILE_METHODS = ("read", "readline", "readlines", "write", "writelines", "flush", "seek", "tell", "getvalue")
 NAMESPACE = type(sys.implementation)
+# `except TheirError` must never catch the tests' own failed assertion.
+TOO_WIDE = (Exception, AssertionError)
 
 
 def decide(verdict: str, message: str = "", is_tests_fault: bool = False) -> "NoReturn":
@@ -51,12 +55,26 @@ def is_own(cls: type) -> bool:
     return cls is not Handle and (cls.__module__ == "__main__" or file.startswith(f"{WORKSPACE}/"))
 
 
+def has_own_attributes(thing: object) -> bool:
+    return type(thing) is NAMESPACE or is_own(type(thing))
+
+
+def may_set(thing: object, name: str) -> bool:
+    if name.startswith("_") or not has_own_attributes(thing):
+        return False
+    if not hasattr(thing, name):
+        return True
+    # To replace a method would be to rewrite the tests.
+    present = getattr(thing, name)
+    return name in offered_names(thing) and (type(present) is Handle or not callable(present))
+
+
 def offered_names(thing: "Any") -> "set[str]":
     """Any other attribute could lead to a frame, to globals, or to a method that runs text."""
     if isinstance(thing, _io._IOBase):
         return set(FILE_METHODS)
-    if type(thing) is not NAMESPACE and not is_own(type(thing)):
-        return set()
+    if not has_own_attributes(thing):
+        return {"__name__", "__doc__"}
     names = [
         *getattr(thing, "__dict__", ()),
         *(name for cls in type(thing).__mro__ if is_own(cls) for name in vars(cls)),
@@ -75,14 +93,13 @@ class Tests(Peer):
     def check_request(self, operation: str, operands: "Sequence[Any]") -> None:
         if type(operation) is not str or id(operands[0]) not in self.own_numbers:
             raise TypeError("that is not an object of the tests'")
-        if operation in ("getattr", "setattr"):
+        if operation == "getattr":
             if type(operands[1]) is not str or operands[1] not in offered_names(operands[0]):
                 raise AttributeError("the tests' object offers no such attribute")
-            # To replace a method would be to rewrite the tests.
-            if operation == "setattr" and callable(getattr(operands[0], operands[1], None)):
-                if type(getattr(operands[0], operands[1])) is not Handle:
-                    raise AttributeError("a method of the tests' object cannot be replaced")
-        elif operation not in ALLOWED:
+        elif operation == "setattr":
+            if type(operands[1]) is not str or not may_set(operands[0], operands[1]):
+                raise AttributeError("that attribute of the tests' object cannot be set")
+        elif operation not in (ALLOWED_OF_OWN if is_own(type(operands[0])) else ALLOWED):
             raise TypeError("the tests' object does not offer that")
         elif operation == "call":
             exactly(operands[1:], tuple, dict)
@@ -91,6 +108,15 @@ class Tests(Peer):
         # An assertion in a callback is final, and its text may hold the answer.
         if isinstance(error, AssertionError) or not isinstance(error, Exception):
             decide_by(error)
+
+    def check_thread(self, ended: "Any") -> None:
+        """Python would only print what ended a thread, though its checks have failed or never ran."""
+        if isinstance(ended.exc_value, AssertionError) or interrupts_checks(ended.exc_traceback):
+            with self.lock:
+                decide_by(ended.exc_value)
+
+    def stand_in(self, built_in: type) -> type:
+        return raised.new_class(built_in.__name__, built_in) if built_in in TOO_WIDE else built_in
 
     def give_up(self, error: BaseException) -> "NoReturn":
         if isinstance(error, wire.TooSlow):
@@ -107,7 +133,12 @@ def run(call: Call, path: str, main: "Any") -> "NoReturn":
         given = dict(zip(names, values, strict=True))
         sys.modules["solution"] = type(sys)("solution")
         vars(sys.modules["solution"]).update(given)
-        checks = Checks(call.code, path, given, any(name.endswith(".py") for name in call.inputs))
+        has_modules = any(name.endswith(".py") for name in call.inputs)
+        checks = Checks(call.code, path, given, has_modules)
+        if has_modules or b"threading" in call.code:
+            import threading
+
+            threading.excepthook = peer.check_thread
         checks.run(main)
     except BaseException as error:
         decide_by(error)
@@ -119,6 +150,6 @@ def run(call: Call, path: str, main: "Any") -> "NoReturn":
             decide("wrong_answer", "a test that was expected to fail has passed")
     if not checks.any_ran():
         decide("error", "the tests ran no check", is_tests_fault=True)
-    if not peer.requests and all(type(value) is Handle for value in values):
+    if not peer.requests and not checks.read_data(main):
         decide("error", "the tests never used the solution", is_tests_fault=True)
     decide("passed")
