@@ -143,3 +143,20 @@ func TestPolicyJudgesBothSidesAndAStopIsNoVerdict(t *testing.T) {
 		t.Errorf("got %+v, %v", got, err)
 	}
 }
+
+func TestAServerShortOfMemoryBlamesNoSolution(t *testing.T) {
+	t.Parallel()
+	s := testkit.StartServer(t, testkit.ServerOptions{MemoryCap: 1 << 30, Args: []string{"--tenant-memory", "100MiB"}})
+	const code = "import time\nx = b'x' * 150_000_000\ntime.sleep(600)"
+	_ = refusal(t, s, client.GradeRequest{Code: code, Cases: []client.Case{{}}, Limits: client.Limits{TimeoutSeconds: 120}}, client.CodeUnavailable, "memory")
+
+	body := fmt.Sprintf(`{"language": "python", "run_timeout": 120, "code": %q}`, code)
+	request := testkit.Must(http.NewRequestWithContext(t.Context(), http.MethodPost, s.URL+"/fusion/"+s.Token+"/run_code", strings.NewReader(body)))
+	reply, err := http.DefaultClient.Do(request)
+	testkit.Check(t, err)
+	defer reply.Body.Close()
+	var got struct{ Status string }
+	if testkit.Check(t, json.NewDecoder(reply.Body).Decode(&got)); reply.StatusCode != http.StatusGatewayTimeout || got.Status != "SandboxError" {
+		t.Errorf("SandboxFusion's door answered %d, %s", reply.StatusCode, got.Status)
+	}
+}

@@ -13,6 +13,7 @@ import (
 	"github.com/sealbox-dev/sealbox/internal/api"
 	"github.com/sealbox-dev/sealbox/internal/api/door"
 	"github.com/sealbox-dev/sealbox/internal/engine"
+	"github.com/sealbox-dev/sealbox/internal/problem"
 )
 
 const defaultTimeout = 10 // seconds
@@ -111,10 +112,18 @@ func (h handler) run(r *http.Request, caller api.Caller, req *request) (*client.
 	if err != nil {
 		return nil, err
 	}
-	return h.Engine.Execute(r.Context(), engine.Call{Principal: caller.Principal, Wait: true, Detach: true, Pytest: req.Language == "pytest", Request: client.Request{
+	return blameServer(h.Engine.Execute(r.Context(), engine.Call{Principal: caller.Principal, Wait: true, Detach: true, Pytest: req.Language == "pytest", Request: client.Request{
 		Code: *req.Code, Language: cmp.Or(languages[req.Language], req.Language), Stdin: req.Stdin, Nonce: req.Nonce,
 		Files: inputs, Limits: limits, InlineFiles: new(len(req.FetchFiles) > 0),
-	}})
+	}}))
+}
+
+// blameServer keeps a server that is short of memory from passing for code that failed.
+func blameServer(res *client.Result, err error) (*client.Result, error) {
+	if err == nil && res.LimitHit == client.LimitServerMemory {
+		return nil, problem.Unavailable(nil, door.Stop(res))
+	}
+	return res, err
 }
 
 // needPytest keeps a missing package from passing for a failed test.

@@ -11,7 +11,6 @@ import (
 	"github.com/sealbox-dev/sealbox/internal/api"
 	"github.com/sealbox-dev/sealbox/internal/api/door"
 	"github.com/sealbox-dev/sealbox/internal/engine"
-	"github.com/sealbox-dev/sealbox/internal/problem"
 )
 
 const defaultTotalTimeout = 45 // seconds
@@ -87,12 +86,9 @@ func (h handler) runNotebook(ctx context.Context, who engine.Principal, req *not
 	for _, code := range req.Cells {
 		left := req.TotalTimeout - answer.Driver.ExecutionTime
 		timeout := max(min(left, cmp.Or(req.CellTimeout, left), h.Engine.Settings().Max.TimeoutSeconds), 0.001)
-		res, err := h.Engine.Execute(ctx, engine.Call{Principal: who, Sandbox: made.ID, Wait: true, Detach: true, Request: client.Request{
+		res, err := blameServer(h.Engine.Execute(ctx, engine.Call{Principal: who, Sandbox: made.ID, Wait: true, Detach: true, Request: client.Request{
 			Code: code, Files: inputs, Limits: client.Limits{TimeoutSeconds: timeout}, InlineFiles: new(len(req.FetchFiles) > 0),
-		}})
-		if err == nil && res.LimitHit == client.LimitServerMemory {
-			err = problem.Unavailable(nil, door.Stop(res))
-		}
+		}}))
 		if err != nil {
 			return nil, err
 		}
