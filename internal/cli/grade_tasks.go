@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"strings"
 	"unicode/utf8"
 
 	"github.com/sealbox-dev/sealbox/client"
@@ -132,17 +133,22 @@ func gradeRequestOf(fields members) (client.GradeRequest, error) {
 		return client.GradeRequest{}, err
 	}
 	request, prompt := line.GradeRequest, as[string](line.Prompt)
-	switch code := cmp.Or(line.Code, textOf(line.Solution)); {
-	case code != nil:
-		request.Code = *code
-	case textOf(line.Completion) != nil:
-		request.Code = prompt + *textOf(line.Completion)
-	default:
-		return request, errors.New("it has no code, solution or completion")
+	var err error
+	if request.Code, err = codeOf(prompt, line.Code, textOf(line.Solution), textOf(line.Completion)); err != nil {
+		return request, err
 	}
 	if test := as[string](line.Test); request.Tests == "" && test != "" {
 		// The prompt has helpers that the tests use, and they must not get those from the solution.
-		request.Tests, request.Names = prompt+"\n"+test, []string{as[string](line.EntryPoint)}
+		request.Tests = prompt + "\n" + test
+		entry := as[string](line.EntryPoint)
+		name := entry
+		// It may be a method, as in Solution().twoSum.
+		if end := strings.IndexAny(entry, "(."); end >= 0 {
+			name, request.Tests = entry[:end], request.Tests+"\ncheck("+entry+")\n"
+		}
+		if len(request.Names) == 0 && name != "" {
+			request.Names = []string{name}
+		}
 	}
 	for i, each := range as[[]members](fields["cases"]) {
 		if textOf(each["stdout"]) == nil {
@@ -153,6 +159,20 @@ func gradeRequestOf(fields members) (client.GradeRequest, error) {
 		return request, errors.New("it has neither tests nor cases")
 	}
 	return request, nil
+}
+
+// codeOf refuses a line with two solutions. One is likely a data set's own, which would pass for the model's.
+func codeOf(prompt string, code, solution, completion *string) (string, error) {
+	whole := cmp.Or(code, solution)
+	switch {
+	case whole == nil && completion == nil:
+		return "", errors.New("it has no code, solution or completion")
+	case whole == nil:
+		return prompt + *completion, nil
+	case solution != nil && *solution != *whole, completion != nil && *completion != *whole && prompt+*completion != *whole:
+		return "", errors.New("it has more than one of code, solution and completion, and they differ: keep the one that is to be judged")
+	}
+	return *whole, nil
 }
 
 // textOf returns nil for anything but a string.

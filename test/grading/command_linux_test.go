@@ -62,11 +62,21 @@ func TestGradeCommand(t *testing.T) {
 		"[":                               "file:2 is not a JSON object",
 		"{\"code\": \"\xe9\"}":            "file:2 is not UTF-8",
 		`{"tests": "1"}`:                  "file:2: it has no code",
+		`{"code": "1", "completion": ""}`: "file:2: it has more than one",
+		`{"code": "1", "solution": "2"}`:  "file:2: it has more than one",
 		`{"code": "", "cases": [{}]}`:     "cases[0] has no stdout",
 		`{"code": "", "names": "single"}`: "names cannot be this string",
 	} {
 		sealbox(t, 1, says, "grade", save(t, right+"\n"+line), "--server", url)
 	}
+}
+
+func TestGradeCommandFindsWhatToCall(t *testing.T) {
+	t.Parallel()
+	const method = `{"completion": "class S:\n def f(self): return %d", "test": "def check(f): assert f() == 1", "entry_point": "S().f"}` + "\n"
+	const named = `{"prompt": "a = ", "completion": "1", "solution": "a = 1", "tests": "assert a == 1", "names": ["a"]}
+{"code": "a = b = 1", "test": "assert a == b", "names": ["a", "b"]}`
+	sealbox(t, 0, "3 of 4 passed (75.0%), 1 wrong_answer", "grade", save(t, fmt.Sprintf(method+method, 1, 2)+named), "--server", shared(t).URL)
 }
 
 func TestHumanEval(t *testing.T) {
