@@ -62,6 +62,24 @@ class Grading(unittest.TestCase):
 
         self.assertEqual([each.ok for each in asyncio.run(grade())], [True, False])
 
+    def test_extract_code(self):
+        code = 'def f():\n    """\n    ```\n    f()\n    ```\n    """'
+        for completion in [
+            "</think>```python\n{}\n```",
+            "```python\nfirst\n```\n<answer>```Python\r\n{}\r\n```</answer>",
+            "In ```python``` fences:\n```python title=a.py\n{}\n```\n```\n1\n```",
+            "````python\n{}\n````",
+            "```python\n{}```\n",
+            "```\n{}\n ```",
+        ]:
+            with self.subTest(completion):
+                self.assertEqual(rewards.extract_code(completion.format(code)).strip(), code)
+
+    def test_no_completion_stops_the_training(self):
+        completions = ["", " ", "\0", "```python\n```", "print(1)"]
+        columns = {"cases": [[{"stdin": None, "stdout": "1"}]] * 5, "files": [{"a": "", "b": None}] * 5}
+        self.assertEqual(rewards.code_reward(completions, **columns), [0.0, 0.0, 0.0, 0.0, 1.0])
+
     def test_rewards(self):
         compute_score = runpy.run_path(rewards.__file__)["compute_score"]  # as verl loads it
         answer = f"```python\nfirst try\n```\n1. Better:\n   ```python\n   {ADD}\n   ```\n```\n3\n```"

@@ -7,21 +7,44 @@ import functools
 import json
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 # verl loads this file by its path, so the import cannot be relative.
 from sealbox import Client, GradeOptions, Grading, Problem
 
-_BLOCK = re.compile(r"^([ \t]*)```([^\n`]*)\n(.*?)^\1```", re.DOTALL | re.MULTILINE)
 _PYTHON = ("python", "python3", "py")
+_FENCE = re.compile("(`{3,})")
+
+
+def _blocks(text: str) -> Iterator[tuple[str, str]]:
+    """Yields the language and the code of each fenced block."""
+    fence = indent = tag = ""
+    code: list[str] = []
+    for line in text.split("\n"):
+        before, ticks, after = parts if len(parts := _FENCE.split(line)) == 3 else (line, "", "")
+        if not fence:
+            tag = "".join(after.lower().split()[:1])
+            # A block of Python may open after text, such as </think>.
+            if ticks and (not before.strip() or after.strip().lower() in _PYTHON):
+                fence, indent, code = ticks, "" if before.strip() else before, []
+        elif ticks >= fence and _closes(before.removeprefix(indent), after.strip()):
+            yield tag, "\n".join([*code, before.removeprefix(indent)])
+            fence = ""
+        else:
+            code.append(line.removeprefix(indent))
+
+
+def _closes(before: str, after: str) -> bool:
+    """A fence that is indented further is in a docstring. One may also end the last line of code."""
+    if not before.strip():
+        return len(before) < 4
+    return not before[-1].isspace() and (not after or after.startswith("</"))
 
 
 def extract_code(completion: str) -> str:
     """Returns the last fenced block of Python, or else the last block, or else all of the text."""
-    blocks = [
-        (tag.strip().lower(), re.sub(f"(?m)^{indent}", "", code)) for indent, tag, code in _BLOCK.findall(completion)
-    ]
+    blocks = list(_blocks(completion))
     found = [code for tag, code in blocks if tag in _PYTHON] or [code for _, code in blocks] or [completion]
     return found[-1].encode(errors="replace").decode()  # A model can write half a surrogate pair.
 
@@ -55,6 +78,9 @@ def _request(completion: str, task: Mapping[str, Any]) -> dict[str, Any]:
     request = {
         name: value for name, value in task.items() if name in GradeOptions.__annotations__ and value is not None
     }
+    # In a data set's column, each row has every row's keys, with None for those that it lacks.
+    for name in request.keys() & {"files", "test_files", "limits"}:
+        request[name] = {key: value for key, value in request[name].items() if value is not None}
     if task.get("fn_name") or task.get("assert_case") is not None:
         raise ValueError("a task with fn_name or assert_case must be given as tests and names")
     if task.get("inputs") is not None:
