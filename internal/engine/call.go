@@ -154,7 +154,7 @@ func (x *execution) unpack(r *client.Request, settings sandbox.Settings) (err er
 	return nil
 }
 
-const maxVariables = mib // bytes of variables and arguments together; Linux allows about two
+const maxVariables = 3 * mib / 2 // bytes of variables and arguments together; Linux allows about two
 
 // check refuses a request that is malformed or too large. g is what was made of it.
 func (b *Bounds) check(r *client.Request, g *guest.Call) error {
