@@ -9,7 +9,7 @@
 from ._async import AsyncClient, AsyncSandbox
 from ._async_process import AsyncProcess
 from ._commands import ExecOptions, Log, ProcessInfo, StartOptions
-from ._errors import ArchiveError, Problem, SealboxError, TransportError, VerificationError
+from ._errors import ArchiveError, OutputLimitError, Problem, SealboxError, TransportError, VerificationError
 from ._grading import Case, CaseResult, GradeOptions, Grading, verify_grading
 from ._install import InstallError
 from ._local_client import AsyncLocalClient, LocalClient, async_local, local
@@ -65,6 +65,7 @@ __all__ = [
     "Options",
     "Output",
     "OutputFile",
+    "OutputLimitError",
     "Problem",
     "Process",
     "ProcessInfo",

@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import aclosing, suppress
 from typing import TYPE_CHECKING, Any, cast
 
-from ._commands import KILL_SECONDS, Job, Log, ProcessHandle, ProcessInfo, Reading, Stream, may_not_read
+from ._commands import KILL_SECONDS, Job, Log, ProcessHandle, ProcessInfo, Reading, Stream, input_pieces, may_not_read
 from ._local import Content, pieces
 from ._merge import merge_tasks
 from ._result import CommandResult, Exit
@@ -63,7 +63,8 @@ class AsyncProcess(ProcessHandle):
 
         async def feed() -> AsyncGenerator[Log, None]:
             with may_not_read():
-                await self.send(stdin, close=True)
+                for piece, last in input_pieces(stdin):
+                    await self.send(piece, close=last)
             return
             yield
 

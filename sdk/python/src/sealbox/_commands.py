@@ -10,7 +10,7 @@ from typing import Any, Literal, TypedDict
 
 import httpx
 
-from ._errors import Problem, TransportError, VerificationError
+from ._errors import OutputLimitError, Problem, TransportError, VerificationError
 from ._json import sha256
 from ._local import Content, pieces
 from ._paths import SandboxPath, text
@@ -29,6 +29,8 @@ KILL_SECONDS = 5
 _SHORT_SECONDS = 0.1
 # Within the minute for which proxies commonly let a reply be silent.
 _POLL_SECONDS = 30
+# Within the 100 MiB of stdin that a server takes at a time by default.
+_INPUT_BYTES = 64 << 20
 
 
 class _CommandOptions(TypedDict, total=False):
@@ -47,6 +49,7 @@ class ExecOptions(_CommandOptions, total=False):
     """What the on_ functions are given is not yet verified."""
 
     stdin: Content
+    max_output_bytes: int  # of each stream; more is an OutputLimitError
     on_stdout: Callable[[str], object]
     on_stderr: Callable[[str], object]
 
@@ -172,6 +175,12 @@ class ProcessHandle:
         return end
 
 
+def input_pieces(stdin: bytes) -> Iterator[tuple[bytes, bool]]:
+    """Yields each piece to send, and whether it is the last."""
+    for start in range(0, len(stdin), _INPUT_BYTES):
+        yield stdin[start : start + _INPUT_BYTES], start + _INPUT_BYTES >= len(stdin)
+
+
 @contextmanager
 def may_not_read() -> Iterator[None]:
     """A command may end without reading its stdin. Its receipt says whether it did."""
@@ -190,6 +199,7 @@ class Job:
         self.body = _body(command, options, ExecOptions) | {"close_stdin": not self.stdin, "followed": True}
         self.wait = 0 if self.stdin else _SHORT_SECONDS
         self._callbacks = {"stdout": options.get("on_stdout"), "stderr": options.get("on_stderr")}
+        self._max_output = options.get("max_output_bytes")
         self._output = {name: bytearray() for name in STREAMS}
 
     @staticmethod
@@ -199,12 +209,15 @@ class Job:
 
     def add(self, log: Log) -> None:
         self._output[log.stream] += log.data
+        if self._max_output is not None and len(self._output[log.stream]) > self._max_output:
+            raise OutputLimitError(self._max_output)
         if log and (callback := self._callbacks[log.stream]):
             callback(str(log))
 
     def finish(self, end: Exit) -> CommandResult:
         given, seen = end.receipt.requested.get("stdin_sha256"), end.receipt.observed
-        ended_first = given == sha256(b"") and not seen.get("stdin_closed")
+        beginnings = (sha256(self.stdin[:size]) for size in range(0, len(self.stdin), _INPUT_BYTES))
+        ended_first = not seen.get("stdin_closed") and any(given == digest for digest in beginnings)
         if given != sha256(self.stdin) and not ended_first:
             raise VerificationError("stdin", "in the receipt is not what was sent")
         output: dict[str, Any] = {}

@@ -10,6 +10,17 @@ class ArchiveError(SealboxError):
     """A downloaded archive is damaged, or has an entry that is not safe to unpack."""
 
 
+class OutputLimitError(SealboxError):
+    """A command wrote more to one stream than `max_output_bytes`, and was ended."""
+
+    def __init__(self, limit: int) -> None:
+        super().__init__(limit)
+        self.limit = limit
+
+    def __str__(self) -> str:
+        return f"the output is over the limit of {self.limit} bytes"
+
+
 class Problem(SealboxError):
     """The server refused or failed. `code` is stable, such as "busy" or "policy_denied"."""
 

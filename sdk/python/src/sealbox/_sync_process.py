@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 import httpx
 
-from ._commands import KILL_SECONDS, Job, Log, ProcessHandle, ProcessInfo, Reading, Stream, may_not_read
+from ._commands import KILL_SECONDS, Job, Log, ProcessHandle, ProcessInfo, Reading, Stream, input_pieces, may_not_read
 from ._local import Content, pieces
 from ._merge import hang_up, in_thread, merge_threads
 from ._result import CommandResult, Exit
@@ -74,7 +74,8 @@ class Process(ProcessHandle):
 
         def feed() -> Generator[Log, None, None]:
             with may_not_read():
-                self.send(stdin, close=True)
+                for piece, last in input_pieces(stdin):
+                    self.send(piece, close=last)
             yield from ()
 
         try:
