@@ -28,7 +28,7 @@ func TestFrameworks(t *testing.T) {
 		testkit.Missing(t, "set SEALBOX_TEST_FRAMEWORKS_PYTHON to a Python with the frameworks that .ci/install names")
 	}
 	server := testkit.StartServer(t, testkit.ServerOptions{Backend: os.Getenv("SEALBOX_TEST_BACKEND")})
-	liar := lyingRelay(t, server.URL)
+	liar, sdk := lyingRelay(t, server.URL), installSDK(t)
 	for _, file := range testkit.Must(filepath.Glob("test_*.py")) {
 		name := strings.TrimSuffix(strings.TrimPrefix(file, "test_"), ".py")
 		t.Run(name, func(t *testing.T) {
@@ -38,7 +38,7 @@ func TestFrameworks(t *testing.T) {
 			// None of this machine's variables, so that a framework finds no credentials and no address but the server's.
 			cmd.Env = append([]string{
 				"PATH=" + os.Getenv("PATH"), "HOME=" + scratch, "TMPDIR=" + scratch, "PYTEST_ADDOPTS=" + os.Getenv("PYTEST_ADDOPTS"),
-				"PYTHONPATH=" + filepath.Join(root, "sdk/python/src") + ":" + filepath.Join(root, "test/frameworks/offline"),
+				"PYTHONPATH=" + sdk + ":" + filepath.Join(root, "test/frameworks/offline"),
 				"SEALBOX_URL=" + server.URL, "SEALBOX_TOKEN=" + server.NewToken(t, "--tenant", name), "SEALBOX_PUBLIC_KEY=" + string(server.PublicKey),
 				"TEST_LYING_URL=" + liar, "TEST_REFUSED_HOSTS=" + filepath.Join(scratch, "refused"),
 			}, offline...)
@@ -51,6 +51,21 @@ func TestFrameworks(t *testing.T) {
 			}
 		})
 	}
+}
+
+// installSDK returns a folder with the SDK as pip installs it, for Inspect finds its adapter by an entry point.
+func installSDK(t *testing.T) string {
+	t.Helper()
+	python, source, target := testkit.Python(t), t.TempDir(), t.TempDir()
+	if exec.Command(python, "-c", "import setuptools, wheel, pip").Run() != nil {
+		testkit.Missing(t, "%s lacks pip, setuptools or wheel", python)
+	}
+	testkit.Check(t, os.CopyFS(source, os.DirFS(filepath.Join(testkit.Root(), "sdk/python"))))
+	pip := exec.Command(python, "-m", "pip", "install", "--no-index", "--no-deps", "--no-build-isolation", "--target", target, source)
+	if out, err := pip.CombinedOutput(); err != nil {
+		t.Fatalf("%v:\n%s", err, out)
+	}
+	return target
 }
 
 // offline turns off telemetry and tracing. A library with sockets out of Python's sight gets a proxy that is not there.
