@@ -29,10 +29,22 @@ linters:
             - github.com/sealbox-dev/sealbox/internal/machine
             - github.com/sealbox-dev/sealbox/internal/memory
             - github.com/sealbox-dev/sealbox/internal/mirror
+            - github.com/sealbox-dev/sealbox/internal/pinned
             - github.com/sealbox-dev/sealbox/internal/problem
             - github.com/sealbox-dev/sealbox/internal/replica
             - github.com/sealbox-dev/sealbox/internal/store
             - github.com/sealbox-dev/sealbox/internal/usertext
+        backup:
+          files: ["**/internal/backup/**", "!$test"]
+          list-mode: lax
+          deny: *internal
+          allow:
+            - github.com/sealbox-dev/sealbox/internal/durable
+            - github.com/sealbox-dev/sealbox/internal/environment
+            - github.com/sealbox-dev/sealbox/internal/home
+            - github.com/sealbox-dev/sealbox/internal/keys
+            - github.com/sealbox-dev/sealbox/internal/store
+            - github.com/sealbox-dev/sealbox/internal/workspace
         mcpstdio:
           files: ["**/internal/mcpstdio/**", "!$test"]
           list-mode: lax

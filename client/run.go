@@ -226,7 +226,11 @@ func (c *Client) fetchReceipt(ctx context.Context, route string) (*receipt.Recei
 	if err != nil {
 		return nil, err
 	}
-	envelope, err := receipt.ParseEnvelope(*data)
+	return c.openReceipt(*data)
+}
+
+func (c *Client) openReceipt(data []byte) (*receipt.Receipt, error) {
+	envelope, err := receipt.ParseEnvelope(data)
 	if err != nil {
 		return nil, unverified(err)
 	}

@@ -22,7 +22,7 @@ const MaxName = 256
 type Caller struct {
 	engine.Principal
 	TokenID string
-	Admin   bool // may list and end all of the tenant's sandboxes
+	Admin   bool // may list, describe and end all of the tenant's sandboxes, snapshots and calls
 	// AnyState is set if the token names no state, so that a door may choose less than Keeps.
 	AnyState bool
 }

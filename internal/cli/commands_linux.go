@@ -8,8 +8,10 @@ func linuxCommands() []*cobra.Command {
 		boxPodCommand(),
 		envCommand(),
 		// one a line
+		backupCommand(),
 		doctorCommand(),
 		localCommand(),
+		restoreCommand(),
 		secretCommand(),
 		serveCommand(),
 		tokenCommand(),

@@ -114,7 +114,7 @@ func (g *envGuard) users(ctx context.Context, h home.Home, name string) (users [
 	if err := server.Unlock(ctx, db, h.DatabaseKey()); err != nil {
 		return nil, err
 	}
-	all, err := db.UnexpiredSandboxes(ctx, time.Now())
+	all, err := db.UnexpiredSandboxes(ctx, everyTenant, time.Now())
 	snapshots, failed := db.UnexpiredSnapshots(ctx)
 	for _, snapshot := range snapshots {
 		all = append(all, store.Sandbox{ID: "the snapshot " + snapshot.ID, Owner: snapshot.Owner, Spec: snapshot.Facts})

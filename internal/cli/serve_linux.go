@@ -15,6 +15,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/sealbox-dev/sealbox/internal/backup"
 	"github.com/sealbox-dev/sealbox/internal/home"
 	"github.com/sealbox-dev/sealbox/internal/policy"
 	"github.com/sealbox-dev/sealbox/internal/server"
@@ -64,6 +65,9 @@ func (f *serveFlags) serve(cmd *cobra.Command, announce func(context.Context, *s
 		}
 		defer lock.Close()
 	}
+	if _, err := os.Lstat(h.Path(backup.Staging)); err == nil {
+		return withHint(fmt.Errorf("a restore into %s has not finished", h), "if it was cut short, restore again, into an empty home and database")
+	}
 	config, err := f.config(ctx, cmd, h)
 	if err != nil {
 		return err
@@ -100,7 +104,7 @@ func (f *serveFlags) serve(cmd *cobra.Command, announce func(context.Context, *s
 
 func (f *serveFlags) config(ctx context.Context, cmd *cobra.Command, h home.Home) (config server.Config, err error) {
 	config = f.server
-	config.Version, config.DatabaseKey = version(), h.DatabaseKey()
+	config.Version, config.Home, config.DatabaseKey = version(), string(h), h.DatabaseKey()
 	if config.Log, err = server.NewLog(cmd.ErrOrStderr(), f.logLevel, f.logFormat); err != nil {
 		return config, err
 	}

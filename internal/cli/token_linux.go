@@ -56,7 +56,7 @@ func createTokenCommand() *cobra.Command {
 	flags.StringVar(&token.Tenant, "tenant", "", "the `NAME` of the tenant that will own its sandboxes")
 	flags.StringVar(&token.Subject, "subject", "", "pin it to the end user with this `NAME`")
 	flags.BoolVar(&token.RequireSubject, "require-subject", false, "refuse requests with no Sealbox-Subject header")
-	flags.BoolVar(&token.Admin, "admin", false, "let it list and end all of the tenant's sandboxes")
+	flags.BoolVar(&token.Admin, "admin", false, "let it list, describe and end all of the tenant's sandboxes and calls, and see their usage")
 	choiceVar(flags, &token.State, "state", "", "what Vertex, E2B and MCP clients keep between calls: `none`, files, variables or memory (default: variables for Vertex, else memory)")
 	flags.Func("allow", "narrow the server's way out to none, or to this "+allowUsage, func(text string) (err error) {
 		if text != "none" {

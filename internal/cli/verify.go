@@ -12,7 +12,7 @@ import (
 type verifyFlags struct {
 	keys, files, sandboxVariables    []string
 	code, stdin, nonce, subject, cwd string
-	fresh, selfContained, json       bool
+	fresh, selfContained, each, json bool
 	bundle, stdout, stderr           string
 	request                          string
 	args                             []string
@@ -28,7 +28,8 @@ It exits 0 and says what was proved, or 1 with the reason.
 
 A file may also be an ended process, a grading, a bare receipt, or a reply of another protocol
 that carries a result; - is stdin. Several files are checked as a chain, oldest first, and
-the demands are made of the last. A fork's chain may follow its parent's.`,
+the demands are made of the last. A fork's chain may follow its parent's. With --each
+they need not be a chain, and the demands are made of every one.`,
 		Example: "  sealbox verify result.json --key public.pem --code analysis.py --nonce 7f3a --fresh",
 		Args:    checked(cobra.MinimumNArgs(1)),
 		RunE: func(cmd *cobra.Command, names []string) error {
@@ -59,8 +60,10 @@ the demands are made of the last. A fork's chain may follow its parent's.`,
 	flags.StringArrayVar(&f.sandboxVariables, "sandbox-var", nil, "demand that the sandbox was made with just these variables, each as `NAME=VALUE`; repeatable")
 	flags.BoolVar(&f.fresh, "fresh", false, "demand that no earlier code can have shaped the call")
 	flags.BoolVar(&f.selfContained, "self-contained", false, "demand a new process that loaded no saved variables; its sandbox's files were still inputs")
+	flags.BoolVar(&f.each, "each", false, "check results that are not one chain, and make the demands of every one")
 	flags.BoolVar(&f.json, "json", false, "print the outcome as JSON")
 	flags.StringVar(&f.bundle, "export-bundle", "", "write the verified receipt to `FILE` (- for stdout) as a Sigstore bundle")
+	cmd.MarkFlagsMutuallyExclusive("each", "export-bundle")
 	return cmd
 }
 
@@ -69,7 +72,7 @@ func (f *verifyFlags) verify(cmd *cobra.Command, names []string) (*proof, error)
 	if err != nil {
 		return nil, err
 	}
-	p := &proof{Verified: true, Demands: []string{}}
+	p := &proof{Verified: true, Demands: []string{}, Each: f.each}
 	var chain []*receipt.Receipt
 	for _, name := range names {
 		found, err := openSaved(name, trusted)
@@ -81,21 +84,15 @@ func (f *verifyFlags) verify(cmd *cobra.Command, names []string) (*proof, error)
 			p.Receipts, chain = append(p.Receipts, s), append(chain, s.Receipt)
 		}
 	}
-	if err := receipt.CheckChain(chain); err != nil {
-		return nil, withHint(err, "give one sandbox's results oldest first; GET /api/v1/receipts/ID fetches a receipt between them")
-	}
-	last := p.Receipts[len(chain)-1]
-	demands, err := f.demands(cmd, last.Receipt)
-	if err != nil {
-		return nil, err
-	}
-	if err := last.Receipt.Check(demands); err != nil {
-		return nil, last.blame(err)
-	}
-	if cmd.Flags().Changed("request") {
-		if err := last.checkGradingRequest(f.request); err != nil {
-			return nil, err
+	last, demanded := p.Receipts[len(chain)-1], p.Receipts
+	if !f.each {
+		if err := receipt.CheckChain(chain); err != nil {
+			return nil, withHint(err, "give one sandbox's results oldest first; GET /api/v1/receipts/ID fetches a receipt between them; --each checks unrelated results")
 		}
+		demanded = []*saved{last}
+	}
+	if err := f.demandOf(cmd, demanded); err != nil {
+		return nil, err
 	}
 	off := map[string]bool{"fresh": !f.fresh, "self-contained": !f.selfContained}
 	for _, name := range []string{"code", "request", "file", "stdin", "arg", "stdout", "stderr", "nonce", "subject", "cwd", "sandbox-var", "fresh", "self-contained"} {
@@ -112,9 +109,34 @@ func (f *verifyFlags) verify(cmd *cobra.Command, names []string) (*proof, error)
 	return p, err
 }
 
+// demandOf reads the demands once, as a file among them may be stdin or a pipe.
+func (f *verifyFlags) demandOf(cmd *cobra.Command, all []*saved) error {
+	demands, err := f.demands(cmd)
+	if err != nil {
+		return err
+	}
+	inputs := demands.Files
+	for _, s := range all {
+		demands.Files = nil
+		for _, input := range inputs {
+			input.Path = signedPath(input.Path, s.Receipt.Requested.Files)
+			demands.Files = append(demands.Files, input)
+		}
+		if err := s.Receipt.Check(demands); err != nil {
+			return s.blame(err)
+		}
+		if cmd.Flags().Changed("request") {
+			if err := s.checkGradingRequest(f.request); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
 // demands goes by whether a flag was given, so that an unset shell variable
 // cannot turn a demand off.
-func (f *verifyFlags) demands(cmd *cobra.Command, r *receipt.Receipt) (receipt.Demands, error) {
+func (f *verifyFlags) demands(cmd *cobra.Command) (receipt.Demands, error) {
 	given := cmd.Flags().Changed
 	d := receipt.Demands{Fresh: f.fresh, SelfContained: f.selfContained}
 	if given("nonce") {
@@ -156,7 +178,7 @@ func (f *verifyFlags) demands(cmd *cobra.Command, r *receipt.Receipt) (receipt.D
 		if err != nil {
 			return d, err
 		}
-		d.Files = append(d.Files, receipt.File{Path: signedPath(input.path, r.Requested.Files), SHA256: digest})
+		d.Files = append(d.Files, receipt.File{Path: input.path, SHA256: digest})
 	}
 	return d, nil
 }

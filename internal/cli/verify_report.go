@@ -13,6 +13,7 @@ import (
 // A proof is what verify established.
 type proof struct {
 	Verified bool     `json:"verified"`
+	Each     bool     `json:"each,omitempty"` // they were not checked as a chain
 	Demands  []string `json:"demands"`
 	Caution  string   `json:"caution,omitempty"` // what the demands leave open
 	Receipts []*saved `json:"receipts"`
@@ -37,7 +38,9 @@ func (p *proof) print(w io.Writer) error {
 	for _, s := range p.Receipts {
 		lines = append(lines, s.describe()...)
 	}
-	if first := p.Receipts[0].Receipt.Observed; len(p.Receipts) > 1 {
+	if first := p.Receipts[0].Receipt.Observed; p.Each {
+		lines = append(lines, fmt.Sprintf("each: %d checked one by one, which says nothing of their order or of any that are missing", len(p.Receipts)))
+	} else if len(p.Receipts) > 1 {
 		from := "the sandbox's start"
 		if first.Previous != "" {
 			from = fmt.Sprintf("entry %d; the receipt before it is %s", first.Sequence, first.Previous)

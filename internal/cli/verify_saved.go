@@ -45,7 +45,7 @@ type saved struct {
 	foreign  bool // the file is another protocol's reply
 }
 
-// openSaved verifies a file. It holds one receipt, unless it is a page of a sandbox's chain.
+// openSaved verifies a file. It holds one receipt, unless it is a page of a list of them.
 func openSaved(name string, trusted []receipt.Key) ([]*saved, error) {
 	data, err := readText(name, maxSavedResult)
 	if err != nil {
@@ -56,6 +56,9 @@ func openSaved(name string, trusted []receipt.Key) ([]*saved, error) {
 	}
 	top := as[members](data) // OpenResult reports what is wrong with it
 	page := as[[]json.RawMessage](top["receipts"])
+	if page != nil && len(page) == 0 && len(top) == 1 {
+		return nil, fmt.Errorf("%s is a page with no receipts, so there is nothing to verify", name)
+	}
 	if len(page) == 0 || len(top) > 2 || len(top) == 2 && !top.has("next_cursor") {
 		s := &saved{File: name}
 		return []*saved{s}, s.blame(s.open(top, data, trusted))

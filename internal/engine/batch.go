@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/sealbox-dev/sealbox/client"
@@ -25,6 +26,7 @@ type Batch struct {
 	slot  chan admission.Slot // the one with which it came in, until a one-shot takes it
 	mu    sync.Mutex
 	entry *ledger.Entry // nil until a one-shot has its sandbox
+	cpu   atomic.Int64  // nanoseconds, of the one-shots that have ended
 }
 
 // A Program is a request that has been checked, to run any number of times.
@@ -75,6 +77,7 @@ func (b *Batch) Judge(ctx context.Context, p *Program, stdin string) error {
 func (b *Batch) Run(ctx context.Context, work func(context.Context) error, conclude func(*receipt.Receipt)) (receipt.Envelope, error) {
 	defer memory.Of(ctx).Work()()
 	x := b.Main.x
+	x.batch = b
 	e, tenant := x.engine, x.call.Principal.Tenant
 	ctx, x.cancel = context.WithCancelCause(ctx)
 	defer x.cancel(nil)
@@ -86,6 +89,9 @@ func (b *Batch) Run(ctx context.Context, work func(context.Context) error, concl
 	err := e.disk.TakeLedger(tenant, 0)
 	if err == nil {
 		err = b.admitted(ctx, work)
+	}
+	if b.entry != nil {
+		b.entry.Used.CPU, b.entry.Used.Wall = time.Duration(b.cpu.Load()), time.Since(b.entry.Observed.Started)
 	}
 	if err == nil {
 		conclude(&b.entry.Receipt)
@@ -107,6 +113,7 @@ func (b *Batch) admitted(ctx context.Context, work func(context.Context) error) 
 		return err
 	}
 	b.slot <- slot
+	b.Main.x.hasSlot.Store(true)
 	err = work(ctx)
 	if len(b.slot) > 0 {
 		b.Main.x.engine.gate.Leave(<-b.slot)
@@ -227,6 +234,7 @@ func (b *Batch) finish(ctx context.Context, x *shooting, run sandbox.Run) (err e
 	x.seen.Started = time.Now()
 	outcome, err := run.Exec(running, x.guest, &x.output)
 	x.seen.Ended = time.Now()
+	b.cpu.Add(int64(outcome.CPU))
 	var result *client.Result
 	switch err = cmp.Or(context.Cause(ctx), meter.verdict(outcome), err); {
 	case err != nil:

@@ -59,6 +59,8 @@ type Config struct {
 	// this replica or "". Nil lets the engine go on, taking over if it must. An
 	// error ends the operation as unavailable, with nothing done.
 	Route func(ctx context.Context, holder string) error
+	// Ask puts a question to the other replicas, if there can be any. unreached has those that did not answer.
+	Ask func(context.Context, Question) (answers []Findings, unreached []string, err error)
 
 	Log *slog.Logger
 	// Observe is told of each call once it has its answer, for metrics and traces.

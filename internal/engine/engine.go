@@ -10,7 +10,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/sealbox-dev/sealbox/client"
 	"github.com/sealbox-dev/sealbox/internal/admission"
 	"github.com/sealbox-dev/sealbox/internal/box"
 	"github.com/sealbox-dev/sealbox/internal/ledger"
@@ -188,35 +187,41 @@ func (e *Engine) route(ctx context.Context, holder string) error {
 	return nil
 }
 
-// Cancel ends an owner's call, whose result then says so. It does nothing to
-// one that has already ended.
-func (e *Engine) Cancel(ctx context.Context, who Principal, execution string) error {
-	x, err := e.running(ctx, who, execution)
-	if x != nil {
-		x.cancel(context.Canceled)
-	}
-	return err
-}
-
 // running returns an owner's call, or nil if that has ended. For one on another replica it returns route's error.
 func (e *Engine) running(ctx context.Context, who Principal, execution string) (*execution, error) {
-	e.mu.Lock()
-	x := e.calls[execution]
-	e.mu.Unlock()
-	if x != nil && x.call.Principal.Owner == who.Owner {
+	if x := e.callHere(who.Scope(), execution); x != nil {
 		return x, nil
 	}
-	if e.config.Store != nil {
-		running, err := e.config.Store.Running(ctx, execution)
-		if err == nil && running.Owner == who.Owner {
-			return nil, e.route(ctx, running.Holder) // if its holder is gone, so is the call
-		}
-		if err != nil && !errors.Is(err, store.ErrNotFound) {
-			return nil, problem.Explain(err)
-		}
-		if _, err = e.ExecutionReceipt(ctx, who, execution); err == nil || problem.Of(err).Code != client.CodeNotFound {
-			return nil, err
-		}
-	}
-	return nil, problem.NotFound(nil, "there is no such execution")
+	return nil, e.elsewhere(ctx, who.Scope(), execution)
 }
+
+// callHere returns nil unless this replica has such a call of the scope's.
+func (e *Engine) callHere(scope Scope, execution string) *execution {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if x := e.calls[execution]; x != nil && scope.Covers(x.call.Principal.Owner) {
+		return x
+	}
+	return nil
+}
+
+// elsewhere returns nil for a call of the scope's that has ended, and route's error for one that is marked as another replica's.
+func (e *Engine) elsewhere(ctx context.Context, scope Scope, execution string) error {
+	if e.config.Store == nil {
+		return noExecution()
+	}
+	running, err := e.config.Store.Running(ctx, execution)
+	if err == nil && scope.Covers(running.Owner) {
+		return e.route(ctx, running.Holder) // if its holder is gone, so is the call
+	}
+	var ended store.Receipt
+	if err == nil || errors.Is(err, store.ErrNotFound) {
+		ended, err = e.config.Store.ReceiptOf(ctx, execution)
+	}
+	if errors.Is(err, store.ErrNotFound) || err == nil && !scope.Covers(ended.Owner) {
+		return noExecution()
+	}
+	return problem.Wrap(err)
+}
+
+func noExecution() error { return problem.NotFound(nil, "there is no such execution") }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"sync/atomic"
 	"time"
 
 	"github.com/sealbox-dev/sealbox/client"
@@ -74,7 +75,11 @@ type execution struct {
 	sandbox *sandbox.Sandbox // nil in a one-shot
 	beside  bool             // it starts a process, and so does not wait for the sandbox's turn
 	tools   *tools.Broker    // nil unless the caller offers any
+	batch   *Batch           // that it stands for, if any
 	cancel  context.CancelCauseFunc
+
+	registered time.Time
+	hasSlot    atomic.Bool
 
 	// The policy judges, the receipt names and the box is sent these same bytes.
 	guest guest.Call
@@ -154,6 +159,7 @@ func (x *execution) queued(ctx context.Context, check, work func(context.Context
 	defer turn.Release()
 	defer e.gate.Leave(slot)
 	x.seen.Admitted = time.Now()
+	x.hasSlot.Store(true)
 	return work(ctx)
 }
 
@@ -217,7 +223,7 @@ func (e *Engine) register(x *execution) error {
 	if e.draining {
 		return problem.ErrDraining
 	}
-	e.calls[x.job.ID] = x
+	e.calls[x.job.ID], x.registered = x, time.Now()
 	e.active.Add(1)
 	return nil
 }

@@ -220,11 +220,11 @@ print('€' * 100000); os.write(2, b'err'); display('shown')`}}
 func TestCancelGivesAResult(t *testing.T) {
 	onEachBackend(t, func(t *testing.T, r rig) {
 		call := r.sleep("")
-		r.refused(r.Cancel(t.Context(), engine.Principal{Owner: store.Owner{Tenant: "acme"}}, call.id), client.CodeNotFound, "execution")
-		r.ok(r.Cancel(t.Context(), ann, call.id))
+		r.refused(r.Cancel(t.Context(), engine.Scope{Owner: store.Owner{Tenant: "acme"}}, call.id), client.CodeNotFound, "execution")
+		r.ok(r.Cancel(t.Context(), ann.Scope(), call.id))
 		got := testkit.Must(call.wait())
 		r.equal("the result", []any{got.ID, got.Status, got.Stdout}, []any{call.id, "cancelled", "asleep\n"})
-		r.ok(r.Cancel(t.Context(), ann, call.id))
+		r.ok(r.Cancel(t.Context(), ann.Scope(), call.id))
 
 		id := r.memory()
 		r.prints(id, "x = 5", "")

@@ -87,7 +87,7 @@ func TestFullPoolTakesBoxesFromIdleSandboxes(t *testing.T) {
 		waited <- second(r.try(t.Context(), engine.Call{Sandbox: files, Request: client.Request{Code: "open('f')"}}))
 	}()
 	r.until("it is admitted", func() bool { return r.Stats().Running == 2 })
-	r.ok(r.Cancel(t.Context(), ann, running.id))
+	r.ok(r.Cancel(t.Context(), ann.Scope(), running.id))
 	r.ok(<-waited)
 
 	// One that holds variables will not.
@@ -106,7 +106,7 @@ func TestQueueIsBoundedAndNotTheCodesTime(t *testing.T) {
 	testkit.Must(r.try(t.Context(), engine.Call{Principal: engine.Principal{Owner: store.Owner{Tenant: "other"}}}))
 
 	freed := time.Now()
-	r.ok(r.Cancel(t.Context(), ann, running.id))
+	r.ok(r.Cancel(t.Context(), ann.Scope(), running.id))
 	if got := <-queued; got.Status != client.StatusOK || got.signed.Observed.Started.Before(freed.Truncate(time.Millisecond)) {
 		t.Errorf("the queued call started at %v, before %v: %v", got.signed.Observed.Started, freed, got)
 	}

@@ -23,6 +23,9 @@ type Principal struct {
 	Allow *[]string
 }
 
+// Scope returns the one that has the principal's owner alone.
+func (p Principal) Scope() Scope { return Scope{Owner: p.Owner} }
+
 // labelNone marks a sandbox that is only a name for a client to hold: its calls are one-shots.
 const labelNone = "door.none"
 

@@ -6,7 +6,10 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"strings"
+	"time"
 
+	"github.com/sealbox-dev/sealbox/client"
 	"github.com/sealbox-dev/sealbox/internal/ledger"
 	"github.com/sealbox-dev/sealbox/internal/problem"
 	"github.com/sealbox-dev/sealbox/internal/store"
@@ -73,14 +76,45 @@ func (e *Engine) Chain(ctx context.Context, who Principal, id string, page Page)
 	if gone != nil && (len(chain) == 0 || chain[0].Owner != who.Owner) {
 		return nil, "", gone
 	}
-	if store.FillsPage(chain) {
-		size = min(size, len(chain)-1)
+	envelopes, next = pageOf(chain, size, func(last store.Receipt) string { return fmt.Sprint(last.Sequence) })
+	return envelopes, next, nil
+}
+
+// Receipts returns a page of a principal's receipts, oldest first. The cursor is the time and the id of the last one.
+func (e *Engine) Receipts(ctx context.Context, who Principal, period client.Period, page Page) (envelopes []json.RawMessage, next string, err error) {
+	if e.config.Store == nil {
+		return nil, "", errNoLedger
 	}
-	if len(chain) > size {
-		chain, next = chain[:size], fmt.Sprint(chain[size-1].Sequence)
+	since, after := period.Since, ""
+	if page.Cursor != "" {
+		var ms int64
+		if _, err := fmt.Sscanf(page.Cursor, "%d-%s", &ms, &after); err != nil || ms < since.UnixMilli() || len(after) != 64 || strings.Trim(after, "0123456789abcdef") != "" {
+			return nil, "", errBadCursor
+		}
+		since = time.UnixMilli(ms)
 	}
-	for _, stored := range chain {
+	size, err := page.size()
+	if err != nil {
+		return nil, "", err
+	}
+	found, err := e.config.Store.Receipts(ctx, who.Owner, since, after, period.Until, size+1)
+	if err != nil {
+		return nil, "", problem.Explain(err)
+	}
+	envelopes, next = pageOf(found, size, func(last store.Receipt) string { return fmt.Sprintf("%d-%s", last.Time.UnixMilli(), last.ID) })
+	return envelopes, next, nil
+}
+
+// pageOf cuts a page from a list that has one more receipt if there is another page.
+func pageOf(found []store.Receipt, size int, cursor func(last store.Receipt) string) (envelopes []json.RawMessage, next string) {
+	if store.FillsPage(found) {
+		size = min(size, len(found)-1)
+	}
+	if len(found) > size {
+		found, next = found[:size], cursor(found[size-1])
+	}
+	for _, stored := range found {
 		envelopes = append(envelopes, stored.Envelope)
 	}
-	return envelopes, next, nil
+	return envelopes, next
 }

@@ -70,7 +70,7 @@ func TestDeadBoxFailsOnlyItsOwnCalls(t *testing.T) {
 		problem := r.refused(second(call.wait()), client.CodeUnavailable, "box")
 		r.equal("its entry", opened(testkit.Must(r.ExecutionReceipt(t.Context(), ann, call.id))).ID, opened(problem.Receipt).ID)
 	}
-	r.ok(r.Cancel(t.Context(), other, neighbour.id))
+	r.ok(r.Cancel(t.Context(), other.Scope(), neighbour.id))
 	r.equal("the neighbour", testkit.Must(neighbour.wait()).Status, "cancelled")
 
 	r.prints("", "print(1)", "1")
@@ -245,7 +245,7 @@ func TestDrainFinishesCallsAndHandsOver(t *testing.T) {
 	b := a.sibling(replica("b"))
 	id := a.memory()
 	running, stuck := a.sleep(id), a.sleep("")
-	for _, err := range []error{b.tryPut(id, "f", ""), b.Cancel(t.Context(), ann, running.id), b.Cancel(t.Context(), ann, stuck.id)} {
+	for _, err := range []error{b.tryPut(id, "f", ""), b.Cancel(t.Context(), ann.Scope(), running.id), b.Cancel(t.Context(), ann.Scope(), stuck.id)} {
 		b.equal("sent to the holder", errors.Is(err, elsewhere), true)
 	}
 
@@ -259,7 +259,7 @@ func TestDrainFinishesCallsAndHandsOver(t *testing.T) {
 	go func() { drained <- a.Drain(ctx) }()
 	a.until("it drains", func() bool { return errors.Is(a.Ready(t.Context()), problem.ErrDraining) })
 	a.refused(second(a.try(t.Context(), engine.Call{})), client.CodeUnavailable, "shutting down")
-	a.ok(a.Cancel(t.Context(), ann, running.id))
+	a.ok(a.Cancel(t.Context(), ann.Scope(), running.id))
 	a.equal("a call under way", testkit.Must(running.wait()).Status, "cancelled")
 	a.refused(a.tryPut(id, "g", ""), client.CodeUnavailable, "shutting down")
 	time.Sleep(50 * time.Millisecond) // lets a drain that would not wait do its harm

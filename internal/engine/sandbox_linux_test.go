@@ -156,7 +156,7 @@ func TestFileCallsDoNotWaitForAGuest(t *testing.T) {
 	r.put(id, "theirs", "upload")
 	r.equal("the list", r.list(id), "theirs")
 	testkit.Must(r.Sandbox(t.Context(), ann, id))
-	r.ok(r.Cancel(t.Context(), ann, call.id))
+	r.ok(r.Cancel(t.Context(), ann.Scope(), call.id))
 	r.equal("the call's files", testkit.Must(call.wait()).paths(), "mine")
 	r.prints(id, "print(open('mine').read(), open('theirs').read())", "guest upload")
 	r.wantChain(id, "file_change", "execution", "execution")
@@ -204,7 +204,7 @@ func TestOwnersAreApart(t *testing.T) {
 				second(r.Sandbox(ctx, other, id)),
 				second(r.UpdateSandbox(ctx, other, id, engine.SandboxUpdate{})),
 				r.DeleteSandbox(ctx, other, id),
-				r.DeleteTenantSandbox(ctx, "other", id),
+				r.EndSandbox(ctx, engine.Scope{Owner: store.Owner{Tenant: "other"}, AllSubjects: true}, id),
 				third(r.Files(ctx, other, id, sandbox.FileQuery{}, engine.Page{})),
 				second(r.StatFile(ctx, other, id, "f", false)),
 				third(r.OpenFile(ctx, other, id, "f")),
@@ -215,8 +215,8 @@ func TestOwnersAreApart(t *testing.T) {
 				third(r.Chain(ctx, other, id, engine.Page{})),
 				second(r.Receipt(ctx, other, past.signed.ID)),
 				second(r.ExecutionReceipt(ctx, other, past.ID)),
-				r.Cancel(ctx, other, past.ID),
-				r.Cancel(ctx, other, running.id),
+				r.Cancel(ctx, other.Scope(), past.ID),
+				r.Cancel(ctx, other.Scope(), running.id),
 			} {
 				r.refused(err, client.CodeNotFound, "there is no such")
 			}
@@ -226,7 +226,7 @@ func TestOwnersAreApart(t *testing.T) {
 	}
 	check(r)
 	check(r.sibling()) // which has to ask the store
-	r.ok(r.DeleteTenantSandbox(ctx, "acme", id))
+	r.ok(r.EndSandbox(ctx, engine.Scope{Owner: store.Owner{Tenant: "acme"}, AllSubjects: true}, id))
 	r.equal("the running call", testkit.Must(running.wait()).Status, "cancelled")
 	check(r)
 	r.wantChain(id, "file_change", "execution", "execution")

@@ -15,7 +15,6 @@ import (
 	"github.com/sealbox-dev/sealbox/internal/pool"
 	"github.com/sealbox-dev/sealbox/internal/problem"
 	"github.com/sealbox-dev/sealbox/internal/sandbox"
-	"github.com/sealbox-dev/sealbox/internal/store"
 )
 
 const maxLabels = 64 << 10 // bytes of a sandbox's labels together, and of its metadata
@@ -243,13 +242,4 @@ func has(pairs, wanted map[string]string) bool {
 func (e *Engine) DeleteSandbox(ctx context.Context, who Principal, id string) error {
 	_, err := with(ctx, e, who, id, func(s *sandbox.Sandbox) (any, error) { return nil, s.Delete(context.WithoutCancel(ctx)) })
 	return err
-}
-
-// DeleteTenantSandbox is DeleteSandbox for a tenant's administrator, whatever the subject.
-func (e *Engine) DeleteTenantSandbox(ctx context.Context, tenant, id string) error {
-	record, err := e.sandboxes.Stored(ctx, id)
-	if err != nil {
-		return problem.Explain(err)
-	}
-	return e.DeleteSandbox(ctx, Principal{Owner: store.Owner{Tenant: tenant, Subject: record.Owner.Subject}}, id)
 }

@@ -148,16 +148,7 @@ func (e *Engine) Snapshots(ctx context.Context, who Principal, query SandboxQuer
 
 // DeleteSnapshot ends a snapshot. The sandboxes that were made from it lose nothing.
 func (e *Engine) DeleteSnapshot(ctx context.Context, who Principal, id string) error {
-	return e.deleteSnapshot(ctx, who.Tenant, &who.Subject, id)
-}
-
-// DeleteTenantSnapshot is DeleteSnapshot for a tenant's administrator, whatever the subject.
-func (e *Engine) DeleteTenantSnapshot(ctx context.Context, tenant, id string) error {
-	return e.deleteSnapshot(ctx, tenant, nil, id)
-}
-
-func (e *Engine) deleteSnapshot(ctx context.Context, tenant string, subject *string, id string) error {
-	found, err := e.sandboxes.Snapshot(ctx, tenant, subject, id)
+	found, err := e.sandboxes.Snapshot(ctx, who.Tenant, &who.Subject, id)
 	if err == nil {
 		err = e.sandboxes.DeleteSnapshot(ctx, found)
 	}

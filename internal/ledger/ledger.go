@@ -7,6 +7,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"math"
 	"sync"
 	"time"
 
@@ -42,6 +43,7 @@ type Entry struct {
 	receipt.Receipt
 	Envelope receipt.Envelope
 	With     store.Commit // what is stored together with it
+	Used     store.Used   // for its owner's totals, unless the receipt has a usage of its own
 	// Signed, if set, is called between the signing and the commit, and may add to With.
 	Signed func() error
 }
@@ -54,7 +56,7 @@ func NewEntry(kind receipt.Kind, asked receipt.Requested) *Entry {
 // Failure returns the entry for a call that began as n and has no result.
 func (n *Entry) Failure(cause error) *Entry {
 	failure := NewEntry(receipt.KindFailure, n.Requested)
-	failure.Execution, failure.With.Finished = n.Execution, n.With.Finished
+	failure.Execution, failure.With.Finished, failure.Used = n.Execution, n.With.Finished, n.Used
 	seen := &failure.Observed
 	seen.Backend, seen.Protections, seen.Environment = n.Observed.Backend, n.Observed.Protections, n.Observed.Environment
 	seen.Started, seen.Reason = n.Observed.Started, problem.Explain(cause).Problem.Code
@@ -97,9 +99,22 @@ func (l *Ledger) Sign(n *Entry) (err error) {
 	n.With.Receipt = store.Receipt{
 		ID: n.ID, Execution: n.Execution, Sandbox: n.Requested.Sandbox, Sequence: n.Observed.Sequence,
 		Owner: store.Owner{Tenant: n.Requested.Tenant, Subject: n.Requested.Subject}, Time: n.Observed.Finished, Envelope: envelope,
+		Used: n.used(),
 	}
 	n.With.Progress.Head = n.ID
 	return err
+}
+
+func (n *Entry) used() store.Used {
+	used := n.Used
+	if usage := n.Observed.Usage; usage != nil {
+		used.CPU, used.Wall = time.Duration(math.Round(usage.CPUMS*1e6)), time.Duration(math.Round(usage.WallMS*1e6))
+	}
+	switch n.Kind {
+	case receipt.KindExecution, receipt.KindGrading, receipt.KindProcessStart, receipt.KindFailure:
+		used.Calls = 1
+	}
+	return used
 }
 
 // Envelope returns the JSON of a stored receipt, if it is the owner's.

@@ -57,6 +57,16 @@ func (p *Pool) Measure(fresh bool) (all []Measured) {
 	return all
 }
 
+// Measure renews the lease's footprint, unless its box is slow to answer.
+func (l *Lease) Measure() {
+	measured := make(chan struct{})
+	go func() { l.host.box.Measure(false); close(measured) }()
+	select {
+	case <-measured:
+	case <-time.After(measurePatience):
+	}
+}
+
 // Shrink closes the warm boxes, and those that have held no sandbox for so long. It reports whether there were any.
 func (p *Pool) Shrink(idle time.Duration) bool {
 	p.mu.Lock()

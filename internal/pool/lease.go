@@ -3,6 +3,7 @@ package pool
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 	"time"
 
 	"github.com/sealbox-dev/sealbox/internal/box"
@@ -18,7 +19,9 @@ type Lease struct {
 	hold
 	Tenant string
 	Holder any // as given to Pool.Lease
-	pool   *Pool
+	// Counted is how much of its processor time is in its owner's totals, in nanoseconds.
+	Counted atomic.Int64
+	pool    *Pool
 }
 
 // fullPoolPause is how long a call that found every box in use waits to look again.
@@ -30,7 +33,7 @@ func (p *Pool) Lease(ctx context.Context, owner store.Owner, env *environment.En
 		held, err := p.acquire(ctx, owner, env, spec.State == receipt.StateMemory)
 		switch {
 		case err == nil:
-			l := &Lease{held.host.box.Open(spec), held, owner.Tenant, holder, p}
+			l := &Lease{Sandbox: held.host.box.Open(spec), hold: held, Tenant: owner.Tenant, Holder: holder, pool: p}
 			p.leases.Store(l, nil)
 			if l.Claim(context.WithoutCancel(ctx)) == nil {
 				return l, nil

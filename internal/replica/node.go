@@ -36,7 +36,7 @@ import (
 const (
 	headerHolder = "Sealbox-Holder"    // whom it is meant for
 	headerPlain  = "Sealbox-Plaintext" // the client did not use TLS
-	headerPing   = "Sealbox-Ping"      // it only asks whether the holder is there
+	headerPing   = "Sealbox-Ping"      // it is a replica's own: it asks whether the holder is there, or a question
 )
 
 const minKeyBytes = 32
@@ -51,6 +51,7 @@ type Node struct {
 	// unshared gives each request a connection, as one whose body nobody reads would hold up all others on it.
 	unshared *http.Transport
 	peers    peers
+	answer   http.HandlerFunc // see Answering
 }
 
 // Listen opens the port that other replicas forward to. They must be able to
@@ -139,6 +140,8 @@ func (n *Node) Serve(handler http.Handler) error {
 		switch {
 		case strings.TrimSpace(r.Header.Get(headerHolder)) != strings.TrimSpace(n.name): // HTTP/1.1 trims a header
 			w.WriteHeader(http.StatusMisdirectedRequest)
+		case r.Header.Get(headerPing) == pingQuestion && n.answer != nil:
+			n.answer(w, r)
 		case r.Header.Get(headerPing) != "":
 			w.WriteHeader(http.StatusNoContent)
 		default:

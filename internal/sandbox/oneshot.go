@@ -57,7 +57,7 @@ func (o *oneShot) stage(ctx context.Context) error {
 	if o.gateway, err = r.openGateway(owner.Tenant, o.Network, &spec); err != nil {
 		return err
 	}
-	lease, err := r.Pool.Lease(ctx, owner, env, spec, "one-shot "+o.ID)
+	lease, err := r.Pool.Lease(ctx, owner, env, spec, oneShotID(o.ID))
 	if err != nil {
 		return err
 	}

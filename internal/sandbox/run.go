@@ -152,6 +152,10 @@ func (r *run) exec(ctx context.Context, call guest.Call, how box.Call, out Outpu
 	default:
 		return outcome, err
 	}
+	if r.entry != nil { // it is a call, whose receipt counts this even if it fails from here on
+		r.entry.Used.CPU, r.entry.Used.Wall = outcome.CPU, outcome.Wall
+		r.lease.Counted.Add(int64(outcome.CPU))
+	}
 	if r.outcome = &outcome; outcome.Stop == box.StopCancel && errors.Is(context.Cause(ctx), problem.ErrDraining) {
 		return outcome, problem.ErrDraining
 	}

@@ -38,6 +38,7 @@ const (
 	lostAtPause     = "paused_without_memory"
 	lostToMemory    = "server_memory"
 	stoppedForCPU   = "background_cpu"
+	savedForBackup  = "backup"
 )
 
 // Settings are what a sandbox is made with. They never change, and are stored by their JSON names.
@@ -231,6 +232,7 @@ func (s *Sandbox) Delete(ctx context.Context) error {
 		return err
 	}
 	defer s.Turn.Release()
+	s.countLast(ctx)
 	s.endProcesses(EndedWithSandbox)
 	var entries int
 	err := s.locked(func() error {
@@ -270,6 +272,7 @@ func (s *Sandbox) release(patience context.Context) {
 					s.registry.Log.WarnContext(ctx, "a sandbox's variables are lost at this stop", "sandbox", s.ID, "error", err)
 				}
 			}
+			s.countLast(ctx)
 			s.endProcesses(endedAtStop)
 			s.save(ctx, true)
 			_ = s.locked(func() error {

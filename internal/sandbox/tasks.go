@@ -109,6 +109,7 @@ func cannotSave(why error) error {
 }
 
 // saveVariables stores those of a live interpreter that is about to be frozen or ended, which then loses nothing.
+// After a backup's save it goes on, so a crash may still lose what its threads do.
 func (s *Sandbox) saveVariables(ctx context.Context, reason string) error {
 	variables, made, err := s.captureVariables(ctx)
 	if err != nil {
@@ -121,7 +122,7 @@ func (s *Sandbox) saveVariables(ctx context.Context, reason string) error {
 		return err
 	}
 	n, next := ledger.NewEntry(receipt.KindSavedVariables, s.requested()), s.chain.Progress
-	n.With.Variables, n.Observed.Reason, next.Live = &variables, reason, false
+	n.With.Variables, n.Observed.Reason, next.Live = &variables, reason, reason == savedForBackup
 	return s.appendEdit(ctx, n, next, s.files.Edit(), made)
 }
 

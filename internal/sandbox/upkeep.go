@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -74,6 +75,7 @@ func (s *Sandbox) tidy(ctx context.Context) {
 		return
 	}
 	defer s.Turn.Release()
+	s.countBackground(ctx, countedAtOnce)
 	s.noticeKill(ctx)
 	s.restrainBackground(ctx)
 	s.recordContactsIfDue(ctx)
@@ -121,7 +123,7 @@ func (r *Registry) Collect(ctx context.Context) error {
 		}
 		more = len(expired) == batch
 	}
-	if err := r.collectSnapshots(ctx); err != nil || now.Before(r.nextSweep) {
+	if err := cmp.Or(r.collectSnapshots(ctx), workspace.HoldIn(r.BlobDir).Collect()); err != nil || now.Before(r.nextSweep) {
 		return err
 	}
 	r.nextSweep = now.Add(sweepEvery)

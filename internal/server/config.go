@@ -17,6 +17,7 @@ type Config struct {
 	Version string
 	Log     *slog.Logger
 
+	Home        string // the data folder
 	Database    Database
 	DatabaseKey string        // its file
 	Retention   time.Duration // of receipts; 0 for ever

@@ -28,15 +28,30 @@ func (d *Database) AddFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&d.Address, "database", "", "a postgres:// `URL` or a SQLite file (default: sealbox.db in the home)")
 }
 
+// Check refuses an address that, taken for a file's name, would quietly start an empty database.
+func (d *Database) Check() error {
+	if !postgres.IsURL(d.Address) && (strings.Contains(d.Address, "://") || strings.Contains(d.Address, "host=")) {
+		return errors.New("the database must be a postgres:// URL or the path of a SQLite file")
+	}
+	return nil
+}
+
+// Attach opens the store at an address that is given and checked, and does not migrate it.
+func (d *Database) Attach() (*store.Store, error) {
+	if postgres.IsURL(d.Address) {
+		return postgres.Attach(d.Address, d.Sync)
+	}
+	return sqlite.Attach(d.Address, sqlite.Options{Sync: d.Sync})
+}
+
 // Open opens the store.
 func (d *Database) Open(ctx context.Context) (*store.Store, error) {
 	path := d.Address
-	switch {
+	switch err := d.Check(); {
+	case err != nil:
+		return nil, err
 	case postgres.IsURL(path):
 		return postgres.Open(ctx, path, d.Sync)
-	case strings.Contains(path, "://"), strings.Contains(path, "host="):
-		// Taken for a file's name, it would quietly start an empty database.
-		return nil, errors.New("the database must be a postgres:// URL or the path of a SQLite file")
 	case path == "":
 		h, err := home.Open()
 		if err != nil {

@@ -59,7 +59,7 @@ type Server struct {
 // own. Whatever happens, the configuration's backend is now the server's to close.
 func Start(ctx context.Context, config Config) (*Server, error) {
 	s := &Server{config: config, metrics: newMetrics(), failed: make(chan error, 3)}
-	for _, step := range []func(context.Context) error{s.budgetMemory, s.openStore, s.joinReplicas, s.startTracing, s.startEngine, s.listen, s.selfTest} {
+	for _, step := range []func(context.Context) error{s.budgetMemory, s.openStore, s.joinReplicas, s.startTracing, s.startEngine, s.listen, s.enlist, s.selfTest} {
 		if err := step(ctx); err != nil {
 			_ = s.Close() // the first error is the cause
 			return nil, err
@@ -100,27 +100,6 @@ func (s *Server) openStore(ctx context.Context) (err error) {
 	return nil
 }
 
-func (s *Server) joinReplicas(context.Context) (err error) {
-	c := &s.config
-	if (c.ReplicaListen == "") != (c.ReplicaKey == "") {
-		return errors.New("replicas need both replica-listen and replica-key")
-	}
-	if c.ReplicaListen == "" {
-		return nil
-	}
-	if s.node, err = replica.Listen(c.ReplicaListen, c.ReplicaKey, c.Log); err != nil {
-		return err
-	}
-	c.Engine.Replica, c.Engine.Route = s.node.Name(), s.node.Route
-	s.atClose(func() error {
-		ctx, cancel := context.WithTimeout(context.Background(), lastReplies)
-		defer cancel()
-		s.node.Shutdown(ctx)
-		return nil
-	})
-	return nil
-}
-
 func (s *Server) startTracing(ctx context.Context) (err error) {
 	if s.tracing, err = newTracing(ctx, s.config.OTLPEndpoint, s.config.Log); s.tracing != nil {
 		s.atClose(s.tracing.close)
@@ -157,6 +136,9 @@ func (s *Server) listen(context.Context) error {
 		return err
 	}
 	service := &api.Service{Engine: s.engine, Auth: api.NewAuth(s.Store), Keys: c.Keys, Version: c.Version, Log: c.Log, Previews: c.PreviewDomain}
+	if err := s.serveOperator(service); err != nil {
+		c.Log.Warn("`sealbox ps` and the like cannot reach this server without a token", "error", err)
+	}
 	routes := append(Doors(service), s.probes()...)
 	if c.MetricsListen == "" {
 		routes = append(routes, s.metrics.route())
@@ -170,6 +152,7 @@ func (s *Server) listen(context.Context) error {
 
 	var handler http.Handler = &observer{withPreviews(service, newRouter(routes)), c.ClientTimeout, c.Log, s.metrics, s.tracing}
 	if s.node != nil {
+		replica.Answering(s.node, s.engine.Answer)
 		go func(local http.Handler) { s.fail(s.node.Serve(s.metered(local))) }(handler)
 		handler = s.node.Wrap(handler)
 	}

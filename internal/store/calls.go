@@ -87,11 +87,12 @@ func (s *Store) ReleaseAnswer(ctx context.Context, owner Owner, key, holder stri
 		owner.Tenant, owner.Subject, key, holder)
 }
 
-// Expire removes the marks, answers and records whose time was over at now.
+// Expire removes the marks, answers, replicas and records whose time was over at now.
 func (s *Store) Expire(ctx context.Context, now time.Time) error {
 	for _, table := range []struct{ name, key string }{
 		{"running", "execution"},
 		{"answers", "tenant, subject, name"},
+		{"replicas", "name"},
 		{"records", "kind, tenant, subject, name"},
 	} {
 		expired := ` FROM ` + table.name + ` WHERE expires_at < $1`

@@ -72,9 +72,9 @@ func (s *Store) Commit(ctx context.Context, c *Commit) error {
 
 func (c *Commit) changeSandbox(db session, delta []byte) error {
 	id, p := c.Receipt.Sandbox, c.Progress
-	err := db.fenced(id, `UPDATE sandboxes SET head = $4, sequence = $5, generation = $6, live = $7, lost = $8, paused = $9
+	err := db.fenced(id, `UPDATE sandboxes SET head = $4, sequence = $5, generation = $6, live = $7, lost = $8, paused = $9, cpu_us = cpu_us + $10
 		WHERE id = $1 AND epoch = $2 AND head = $3`,
-		c.Epoch, c.Previous, p.Head, p.Sequence, p.Generation, p.Live, p.Lost, p.Paused)
+		c.Epoch, c.Previous, p.Head, p.Sequence, p.Generation, p.Live, p.Lost, p.Paused, c.Receipt.Used.CPU.Microseconds())
 	if err == nil && c.Whole {
 		_, err = db.exec(deleteDeltas, id)
 	}

@@ -1,9 +1,6 @@
 package store
 
-import (
-	"context"
-	"database/sql"
-)
+import "context"
 
 var SchemaVersion = len(migrations())
 
@@ -18,10 +15,7 @@ func (s *Store) MigrateFurther(ctx context.Context, steps ...string) error {
 
 // Text returns what a query's one column holds, row by row.
 func (s *Store) Text(ctx context.Context, query string) ([]string, error) {
-	return list(ctx, s, func(rows *sql.Rows) (text string, err error) {
-		err = rows.Scan(&text)
-		return text, err
-	}, query)
+	return list(ctx, s, scanText, query)
 }
 
 // RepeatStep applies the step to a version again, once a test has undone it.

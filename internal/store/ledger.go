@@ -17,11 +17,12 @@ type Receipt struct {
 	Owner     Owner
 	Time      time.Time
 	Envelope  []byte // holds digests, never code or output
+	Used      Used   // is added to its owner's totals, and is not read back
 }
 
 const (
 	receiptColumns = `id, execution, sandbox, sequence, tenant, subject, created_at, envelope`
-	insertReceipt  = `INSERT INTO ledger (` + receiptColumns + `, id_prefix) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)`
+	insertReceipt  = `INSERT INTO ledger (` + receiptColumns + `, id_prefix, calls, cpu_us, wall_us) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12)`
 	selectReceipts = `SELECT ` + receiptColumns + ` FROM ledger WHERE `
 
 	// pruneBatch is how many rows one transaction removes, so that no call waits long for it.
@@ -29,7 +30,10 @@ const (
 )
 
 func (r *Receipt) columns() []any {
-	return []any{r.ID, r.Execution, r.Sandbox, r.Sequence, r.Owner.Tenant, r.Owner.Subject, millis(r.Time), r.Envelope, idPrefix(r.ID)}
+	return []any{
+		r.ID, r.Execution, r.Sandbox, r.Sequence, r.Owner.Tenant, r.Owner.Subject, millis(r.Time), r.Envelope,
+		idPrefix(r.ID), r.Used.Calls, r.Used.CPU.Microseconds(), r.Used.Wall.Microseconds(),
+	}
 }
 
 // idPrefix stands for an id in the index. Ids are random, so every insert goes
@@ -50,13 +54,24 @@ func (s *Store) ReceiptOf(ctx context.Context, execution string) (Receipt, error
 }
 
 // Chain lists a sandbox's receipts in order, also after the sandbox is gone. It stops once the list FillsPage.
-func (s *Store) Chain(ctx context.Context, sandbox string, afterSequence int64, limit int) (chain []Receipt, err error) {
-	const query = selectReceipts + `sandbox = $1 AND sandbox <> '' AND sequence > $2 ORDER BY sequence LIMIT $3`
+func (s *Store) Chain(ctx context.Context, sandbox string, afterSequence int64, limit int) ([]Receipt, error) {
+	return s.receiptPage(ctx, selectReceipts+`sandbox = $1 AND sandbox <> '' AND sequence > $2 ORDER BY sequence LIMIT $3`, sandbox, afterSequence, limit)
+}
+
+// Receipts lists an owner's in the order of time, as Chain does a sandbox's. It begins at since, or if
+// after is a receipt of that very time, behind it. It ends before until, unless that is zero.
+func (s *Store) Receipts(ctx context.Context, owner Owner, since time.Time, after string, until time.Time, limit int) ([]Receipt, error) {
+	return s.receiptPage(ctx, selectReceipts+`tenant = $1 AND subject = $2 AND created_at >= $3 AND created_at < $4 AND (created_at > $3 OR
+		position > coalesce((SELECT min(position) FROM ledger WHERE id_prefix = $5 AND id = $6 AND tenant = $1 AND subject = $2), 0))
+		ORDER BY created_at, position LIMIT $7`, owner.Tenant, owner.Subject, millis(since), expiry(until), idPrefix(after), after, limit)
+}
+
+func (s *Store) receiptPage(ctx context.Context, query string, args ...any) (page []Receipt, err error) {
 	scan, full := chargedReceipts(ctx), errors.New("the page is full")
 	err = s.read(ctx, func(db session) error {
-		err := db.each(query, []any{sandbox, afterSequence, limit}, func(rows *sql.Rows) error {
+		err := db.each(query, args, func(rows *sql.Rows) error {
 			r, err := scan(rows)
-			if chain = append(chain, r); err == nil && FillsPage(chain) {
+			if page = append(page, r); err == nil && FillsPage(page) {
 				return full
 			}
 			return err
@@ -66,7 +81,7 @@ func (s *Store) Chain(ctx context.Context, sandbox string, afterSequence int64, 
 		}
 		return err
 	})
-	return chain, err
+	return page, err
 }
 
 // FillsPage reports whether some receipts, two or more, have more bytes than a page should. One can list 100,000 files.
@@ -94,7 +109,7 @@ func (s *Store) PruneReceipts(ctx context.Context, before time.Time) (total int6
 		if err != nil || !to.Valid || oldest.Int64 >= millis(before) {
 			return total, err
 		}
-		removed, err := s.remove(ctx, `DELETE FROM ledger WHERE position > $1 AND position <= $2 AND created_at < $3
+		removed, err := s.removeReceipts(ctx, `DELETE FROM ledger WHERE position > $1 AND position <= $2 AND created_at < $3
 			AND NOT EXISTS (SELECT 1 FROM sandboxes WHERE sandboxes.id = ledger.sandbox)`, from, to.Int64, millis(before))
 		if err != nil {
 			return total, err

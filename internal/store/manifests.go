@@ -47,11 +47,25 @@ func scanEncoded[T any](rows *sql.Rows) (value T, err error) {
 
 // Files returns the deltas of a sandbox's manifest, oldest first.
 func (s *Store) Files(ctx context.Context, sandbox string) (deltas []workspace.Delta, err error) {
+	err = s.read(ctx, func(db session) (err error) {
+		deltas, err = db.files(sandbox, charged(ctx, scanEncoded[storedDelta], storedDelta.size))
+		return err
+	})
+	return deltas, err
+}
+
+func (d storedDelta) size() int {
 	const entryBytes = 128 // with a usual name
-	scan := charged(ctx, scanEncoded[storedDelta], func(d storedDelta) int { return entryBytes * len(d.Put) })
-	rows, err := list(ctx, s, scan, `SELECT delta FROM manifests WHERE sandbox = $1 ORDER BY sequence`, sandbox)
+	return entryBytes * len(d.Put)
+}
+
+func (s session) files(id string, scan func(*sql.Rows) (storedDelta, error)) (deltas []workspace.Delta, err error) {
+	const query = `SELECT delta FROM manifests WHERE sandbox = $1 ORDER BY sequence`
+	rows, err := collect(s, scan, query, id)
 	if err == nil && len(rows) > 0 && rows[0].Base != "" {
-		deltas, err = s.Files(ctx, rows[0].Base)
+		var base []storedDelta // a snapshot's, which is whole
+		base, err = collect(s, scan, query, rows[0].Base)
+		rows = append(base, rows...)
 	}
 	for _, row := range rows {
 		deltas = append(deltas, workspace.Delta{Put: row.Put, Removed: row.Removed})
@@ -60,9 +74,16 @@ func (s *Store) Files(ctx context.Context, sandbox string) (deltas []workspace.D
 }
 
 // Variables returns a sandbox's saved ones. Until it has saved its own, they are those of its base.
-func (s *Store) Variables(ctx context.Context, b Sandbox) (workspace.Variables, error) {
-	found, err := list(ctx, s, scanEncoded[workspace.Variables],
-		`SELECT layers FROM variables WHERE sandbox IN ($1, $2) ORDER BY sandbox = $2 LIMIT 1`, b.ID, b.Base)
+func (s *Store) Variables(ctx context.Context, b Sandbox) (variables workspace.Variables, err error) {
+	err = s.read(ctx, func(db session) (err error) {
+		variables, err = db.variables(b.ID, b.Base)
+		return err
+	})
+	return variables, err
+}
+
+func (s session) variables(id, base string) (workspace.Variables, error) {
+	found, err := collect(s, scanEncoded[workspace.Variables], `SELECT layers FROM variables WHERE sandbox IN ($1, $2) ORDER BY sandbox = $2 LIMIT 1`, id, base)
 	if len(found) == 0 {
 		return nil, err
 	}

@@ -152,14 +152,21 @@ func (s *Store) row(ctx context.Context, query string, args []any, columns ...an
 }
 
 // list returns what scan makes of each row of a query.
-func list[T any](ctx context.Context, s *Store, scan func(*sql.Rows) (T, error), query string, args ...any) ([]T, error) {
+func list[T any](ctx context.Context, s *Store, scan func(*sql.Rows) (T, error), query string, args ...any) (all []T, err error) {
+	err = s.read(ctx, func(db session) (err error) {
+		all, err = collect(db, scan, query, args...)
+		return err
+	})
+	return all, err
+}
+
+// collect is list within a session.
+func collect[T any](db session, scan func(*sql.Rows) (T, error), query string, args ...any) ([]T, error) {
 	var all []T
-	err := s.read(ctx, func(db session) error {
-		return db.each(query, args, func(rows *sql.Rows) error {
-			item, err := scan(rows)
-			all = append(all, item)
-			return err
-		})
+	err := db.each(query, args, func(rows *sql.Rows) error {
+		item, err := scan(rows)
+		all = append(all, item)
+		return err
 	})
 	if err != nil {
 		return nil, err

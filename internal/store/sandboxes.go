@@ -14,10 +14,11 @@ type Sandbox struct {
 	ID                   string
 	Owner                Owner
 	CreatedAt, ExpiresAt time.Time
-	Holder               string // the server process that serves it; may be empty
-	Epoch                int64  // raised by each Claim, and the fence of every write
-	Spec                 []byte // its state, environment, limits and labels; opaque here
-	Base                 string // the snapshot that it began as, whose blobs it shares
+	Holder               string        // the server process that serves it; may be empty
+	Epoch                int64         // raised by each Claim, and the fence of every write
+	Spec                 []byte        // its state, environment, limits and labels; opaque here
+	Base                 string        // the snapshot that it began as, whose blobs it shares
+	CPU                  time.Duration // that its calls and processes have used
 	Progress
 }
 
@@ -31,10 +32,10 @@ type Progress struct {
 	Paused     bool
 }
 
-const sandboxColumns = `id, tenant, subject, created_at, expires_at, holder, epoch, spec, head, sequence, generation, live, lost, paused, base`
+const sandboxColumns = `id, tenant, subject, created_at, expires_at, holder, epoch, spec, head, sequence, generation, live, lost, paused, base, cpu_us`
 
 const insertSandbox = `INSERT INTO sandboxes (` + sandboxColumns + `)
-	VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15) ON CONFLICT DO NOTHING`
+	VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, 0) ON CONFLICT DO NOTHING`
 
 func (s *Store) columnsOf(b *Sandbox) []any {
 	return []any{
@@ -79,9 +80,11 @@ func (s *Store) ExpiredSandboxes(ctx context.Context, now time.Time, limit int) 
 		`SELECT `+strings.Replace(sandboxColumns, "spec", "NULL", 1)+` FROM sandboxes WHERE expires_at <= $1 ORDER BY expires_at LIMIT $2`, millis(now), limit)
 }
 
-// UnexpiredSandboxes lists, by id, the sandboxes of all tenants that outlive now.
-func (s *Store) UnexpiredSandboxes(ctx context.Context, now time.Time) ([]Sandbox, error) {
-	return list(ctx, s, s.scanSandbox, `SELECT `+sandboxColumns+` FROM sandboxes WHERE expires_at > $1 ORDER BY id`, millis(now))
+// UnexpiredSandboxes lists, by id, all of a scope's sandboxes that outlive now.
+func (s *Store) UnexpiredSandboxes(ctx context.Context, scope Scope, now time.Time) ([]Sandbox, error) {
+	owned, args := scope.where(millis(now))
+	scan := charged(ctx, s.scanSandbox, func(b Sandbox) int { return len(b.Spec) })
+	return list(ctx, s, scan, `SELECT `+sandboxColumns+` FROM sandboxes WHERE expires_at > $1 AND `+owned+` ORDER BY id`, args...)
 }
 
 // Claim gives a sandbox a holder and the next epoch, and returns it as it then is.
@@ -131,9 +134,9 @@ func (s session) fenced(id, query string, args ...any) error {
 }
 
 func (s *Store) scanSandbox(rows *sql.Rows) (b Sandbox, err error) {
-	var created, expires int64
+	var created, expires, cpu int64
 	err = rows.Scan(&b.ID, &b.Owner.Tenant, &b.Owner.Subject, &created, &expires, &b.Holder, &b.Epoch, s.decrypted(&b.Spec),
-		&b.Head, &b.Sequence, &b.Generation, &b.Live, &b.Lost, &b.Paused, &b.Base)
-	b.CreatedAt, b.ExpiresAt = fromMillis(created), fromMillis(expires)
+		&b.Head, &b.Sequence, &b.Generation, &b.Live, &b.Lost, &b.Paused, &b.Base, &cpu)
+	b.CreatedAt, b.ExpiresAt, b.CPU = fromMillis(created), fromMillis(expires), time.Duration(cpu)*time.Microsecond
 	return b, err
 }

@@ -152,6 +152,27 @@ CREATE TABLE secrets (
 	expires_at BIGINT NOT NULL,
 	PRIMARY KEY (tenant, name)
 )`,
+	}, {sql: `
+ALTER TABLE sandboxes ADD COLUMN cpu_us BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE ledger ADD COLUMN calls BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE ledger ADD COLUMN cpu_us BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE ledger ADD COLUMN wall_us BIGINT NOT NULL DEFAULT 0;
+CREATE INDEX ledger_by_owner ON ledger (tenant, subject, created_at, position, calls, cpu_us, wall_us);
+
+CREATE TABLE usage (
+	tenant  {text} NOT NULL,
+	subject {text} NOT NULL,
+	hour    BIGINT NOT NULL,
+	calls   BIGINT NOT NULL,
+	cpu_us  BIGINT NOT NULL,
+	wall_us BIGINT NOT NULL,
+	PRIMARY KEY (tenant, subject, hour)
+) {clustered};
+
+CREATE TABLE replicas (
+	name       {text} PRIMARY KEY,
+	expires_at BIGINT NOT NULL
+)`,
 	}}
 }
 
@@ -160,28 +181,31 @@ func (s *Store) migrate(ctx context.Context, steps []migration) error {
 	if s.row(ctx, `SELECT version FROM schema_version`, nil, &version) == nil && version == len(steps) {
 		return nil // without writing, so that a server starts on a full disk
 	}
-	return s.explain(ctx, s.transact(ctx, func(db session) error {
-		version, err := s.lockSchema(db)
-		if err != nil {
-			return err
-		}
-		if version > len(steps) {
-			return fmt.Errorf("%w: its schema has version %d, and this release knows %d", ErrNewerSchema, version, len(steps))
-		}
-		types := s.dialect.Types()
-		fill := strings.NewReplacer("{text}", types.Text, "{bytes}", types.Bytes, "{serial}", types.Serial, "{clustered}", types.Clustered)
-		for i := version; i < len(steps); i++ {
-			_, err := db.exec(fill.Replace(steps[i].sql))
-			if err == nil && steps[i].then != nil {
-				err = steps[i].then(db)
-			}
-			if err != nil {
-				return fmt.Errorf("migrating to schema version %d: %w", i+1, err)
-			}
-		}
-		_, err = db.exec(`UPDATE schema_version SET version = $1`, len(steps))
+	return s.explain(ctx, s.transact(ctx, func(db session) error { return s.applyMigrations(db, steps) }))
+}
+
+// applyMigrations takes those of some steps that the database has not had.
+func (s *Store) applyMigrations(db session, steps []migration) error {
+	version, err := s.lockSchema(db)
+	if err != nil {
 		return err
-	}))
+	}
+	if version > len(steps) {
+		return fmt.Errorf("%w: its schema has version %d, and this release knows %d", ErrNewerSchema, version, len(steps))
+	}
+	types := s.dialect.Types()
+	fill := strings.NewReplacer("{text}", types.Text, "{bytes}", types.Bytes, "{serial}", types.Serial, "{clustered}", types.Clustered)
+	for i := version; i < len(steps); i++ {
+		_, err := db.exec(fill.Replace(steps[i].sql))
+		if err == nil && steps[i].then != nil {
+			err = steps[i].then(db)
+		}
+		if err != nil {
+			return fmt.Errorf("migrating to schema version %d: %w", i+1, err)
+		}
+	}
+	_, err = db.exec(`UPDATE schema_version SET version = $1`, len(steps))
+	return err
 }
 
 // lockSchema keeps other migrations out, and returns the schema's version.

@@ -43,6 +43,8 @@ type Dialect interface {
 	// SchemaLock is a statement that keeps other migrations out until the
 	// transaction ends, or empty if a transaction does that by itself.
 	SchemaLock() string
+	// CountTables is a query for how many tables there are, be they sealbox's or not.
+	CountTables() string
 	// Embedded reports whether the database runs in this process with one
 	// writer at a time. Its writes are then committed in groups.
 	Embedded() bool
@@ -80,17 +82,22 @@ type Store struct {
 	aead       cipher.AEAD // nil until UseKey
 	signingKey []byte      // likewise
 	tokens     tokenCache
+	summing    chan struct{} // has one place, for Totals
 	close      func() error
+}
+
+// Attach returns a store that owns db, and leaves its schema as it is. It is for reading, and for Load.
+func Attach(db *sql.DB, dialect Dialect) *Store {
+	return &Store{db: db, dialect: dialect, reader: &statements{prepare: db.PrepareContext}, summing: make(chan struct{}, 1), close: db.Close}
 }
 
 // Open brings db's schema up to date and returns a store that owns db.
 func Open(ctx context.Context, db *sql.DB, dialect Dialect) (*Store, error) {
-	s := &Store{db: db, dialect: dialect, reader: &statements{prepare: db.PrepareContext}}
+	s := Attach(db, dialect)
 	if err := s.migrate(ctx, migrations()); err != nil {
 		return nil, errors.Join(err, db.Close())
 	}
 	if !dialect.Embedded() {
-		s.close = db.Close
 		return s, nil
 	}
 	group, err := newGroup(ctx, db, dialect)

@@ -213,7 +213,7 @@ func syncFile(path string) error {
 // Remove deletes blobs, other than a snapshot's. One that resists is garbage for a later collection.
 func (b Blobs) Remove(names ...string) {
 	for _, name := range names {
-		if name != "" && !isShared(name) {
+		if name != "" && !isShared(name) && !b.hold().take(b.path(name)) {
 			_ = os.Remove(b.path(name))
 		}
 	}
@@ -233,7 +233,12 @@ func (b Blobs) Names() ([]string, error) {
 }
 
 // Destroy deletes every blob, and the folder.
-func (b Blobs) Destroy() error { return os.RemoveAll(string(b)) }
+func (b Blobs) Destroy() error {
+	if b.hold().take(string(b)) {
+		return nil
+	}
+	return os.RemoveAll(string(b))
+}
 
 // Unlinked returns a new file on the blobs' disk. It has no name, so it goes when it is closed.
 func (b Blobs) Unlinked() (*os.File, error) {

@@ -2,11 +2,13 @@ package service
 
 import (
 	"context"
+	"encoding/json"
 	"io"
 	"net/http"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/sealbox-dev/sealbox/client"
 	"github.com/sealbox-dev/sealbox/internal/testkit"
@@ -39,6 +41,8 @@ func nativeOwnerCases() map[string]ownerCase {
 		}
 	}
 	add("GET /api/v1/executions/{id}/receipt", "", named, "payload")
+	add("GET /api/v1/activity", "", unnamed, "{sandbox}")
+	add("GET /api/v1/usage", "", unnamed, `"alice"`)
 	add("GET /api/v1/receipts/{id}", "", named, "payload")
 	add("POST /api/v1/sandboxes", "", unnamed, "")
 	add("GET /api/v1/sandboxes", "", unnamed, "{sandbox}")
@@ -104,6 +108,15 @@ func nativeOwnerCases() map[string]ownerCase {
 		sandbox := owner.sandbox(t, files)
 		owner.put(t, sandbox, "a", "")
 		return probe{status: 409, send: func(c caller) reply { return c.send(t, "GET /api/v1/sandboxes/"+sandbox+"/watch?path=a", "") }}
+	}
+	cases["GET /api/v1/receipts"] = func(t *testing.T, owner caller) probe {
+		run := owner.run(t, "", "", "")
+		line := "GET /api/v1/receipts?since=" + run.Verified.Observed.Finished.UTC().Format(time.RFC3339Nano)
+		return probe{kind: unnamed, secret: string(testkit.Must(json.Marshal(run.Receipt))), send: func(c caller) reply { return c.send(t, line, "") }}
+	}
+	cases["GET /api/v1/executions/{id}"] = func(t *testing.T, owner caller) probe {
+		call := owner.begin(t, "", sleeper)
+		return probe{secret: "one-shot", send: func(c caller) reply { return c.send(t, "GET /api/v1/executions/"+call.id, "") }}
 	}
 	cases["POST /api/v1/executions/{id}/cancel"] = func(t *testing.T, owner caller) probe {
 		call := owner.begin(t, "", sleeper)

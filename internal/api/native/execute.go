@@ -64,7 +64,7 @@ func eventData(event engine.Event) any {
 }
 
 func cancel(x *exchange, _ *nothing) (nothing, error) {
-	return nothing{}, x.Engine.Cancel(x.r.Context(), x.Principal, x.id())
+	return nothing{}, x.Engine.Cancel(x.r.Context(), x.scope, x.id())
 }
 
 func answerTool(x *exchange, result *client.ToolResult) (nothing, error) {

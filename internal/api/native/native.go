@@ -31,17 +31,19 @@ func operations() []operation {
 	const get, post, put, patch, remove = http.MethodGet, http.MethodPost, http.MethodPut, http.MethodPatch, http.MethodDelete
 	return []operation{
 		define(post, "/executions", "execute", "Run code in a fresh sandbox", execute, executes, idempotent),
-		define(post, "/executions/{id}/cancel", "cancelExecution", "End an execution; its result says so", cancel),
+		define(get, "/executions/{id}", "getExecution", "Describe an execution that is under way", getExecution, forOperators),
+		define(post, "/executions/{id}/cancel", "cancelExecution", "End an execution; its result says so", cancel, forOperators),
 		define(post, "/executions/{id}/tool_results", "answerToolCall", "Answer a running execution's call of a tool", answerTool, carriesCode),
 		define(get, "/executions/{id}/receipt", "getExecutionReceipt", "Get a past execution's receipt", executionReceipt),
 		define(post, "/gradings", "grade", "Judge a solution by tests or cases that it cannot reach", grade, carriesCode),
+		define(get, "/receipts", "listOwnReceipts", "List all of an owner's receipts, oldest first", listOwnReceipts, paged, inPeriod),
 		define(get, "/receipts/{id}", "getReceipt", "Get a receipt by its id", receiptByID),
 
 		define(post, "/sandboxes", "createSandbox", "Make a sandbox that is kept between calls", createSandbox, creates, idempotent),
 		define(get, "/sandboxes", "listSandboxes", "List sandboxes, oldest first", listSandboxes, paged, byMetadata),
 		define(get, "/sandboxes/{id}", "getSandbox", "Describe a sandbox", getSandbox),
 		define(patch, "/sandboxes/{id}", "updateSandbox", "Set a sandbox's life, counted from now", updateSandbox),
-		define(remove, "/sandboxes/{id}", "deleteSandbox", "End a sandbox; its receipts are kept", deleteSandbox),
+		define(remove, "/sandboxes/{id}", "deleteSandbox", "End a sandbox; its receipts are kept", deleteSandbox, forOperators),
 		define(post, "/sandboxes/{id}/executions", "executeInSandbox", "Run code in a sandbox; simultaneous calls queue", execute, executes, idempotent),
 		define(post, "/sandboxes/{id}/pause", "pauseSandbox", "Save a sandbox and freeze it, once its running call has ended", pauseSandbox),
 		define(post, "/sandboxes/{id}/resume", "resumeSandbox", "End a pause, as a call would", resumeSandbox),
@@ -79,6 +81,9 @@ func operations() []operation {
 		define(anyMethod, portPath+"/{path...}", "reachPort", "Reach a port in a memory sandbox, by HTTP or a WebSocket", reachPort),
 		define(post, "/sandboxes/{id}/previews", "createPreview", "Make an expiring link to a port, for a browser", createPreview, creates),
 
+		define(get, "/activity", "getActivity", "List the kept sandboxes and running calls, with what they use", getActivity, forOperators),
+		define(get, "/usage", "getUsage", "Get the totals of calls and processor time, by owner", getUsage, inPeriod, forOperators),
+
 		define(get, "/environments", "listEnvironments", "List the environments, with their packages and digests", listEnvironments),
 		define(get, "/keys", "listKeys", "List the public keys, the active one first", listKeys, public),
 		define(get, "/openapi.json", "getOpenAPI", "Get this document", getDocument, public),
@@ -94,8 +99,8 @@ type operation struct {
 	status         int
 	handle         func(*exchange) error
 
-	public, paged, idempotent, executes, carriesCode bool
-	query                                            []parameter
+	public, paged, idempotent, executes, carriesCode, forOperators bool
+	query                                                          []parameter
 }
 
 type parameter struct{ name, kind, description string }
@@ -130,7 +135,8 @@ type exchange struct {
 	w http.ResponseWriter
 	r *http.Request
 
-	given    object // the body's fields
+	scope    engine.Scope // whose things it may list, describe and end
+	given    object       // the body's fields
 	query    url.Values
 	page     engine.Page
 	key      string // for idempotency
@@ -177,11 +183,12 @@ func bodyType[T any]() reflect.Type {
 
 // read takes from a request what the operation is described to take.
 func (op *operation) read(x *exchange, body any) (err error) {
-	if !op.public {
+	if !op.public && !x.scope.AllTenants {
 		if x.Caller, err = x.Auth.Bearer(x.r); err != nil {
 			return err
 		}
 		x.Keeps = "" // here each request names the state that it wants
+		x.scope = engine.Scope{Owner: x.Owner, AllSubjects: x.Admin}
 	}
 	if op.paged || len(op.query) > 0 {
 		// A pair that cannot be read must not be dropped: it may be the path, or a filter.
@@ -223,13 +230,18 @@ func readPage(query url.Values) (page engine.Page, err error) {
 func Routes(service *api.Service) []api.Route {
 	var routes []api.Route
 	for _, op := range operations() {
-		routes = append(routes, api.Route{Method: op.method, Pattern: prefix + op.path, Handler: func(w http.ResponseWriter, r *http.Request) {
-			if err := op.handle(&exchange{Service: service, w: w, r: r}); err != nil {
-				api.WriteProblem(w, r, err)
-			}
-		}})
+		routes = append(routes, op.route(service, engine.Scope{}))
 	}
 	return routes
+}
+
+// route gives each request a scope, which if it is zero comes from its token.
+func (op operation) route(service *api.Service, scope engine.Scope) api.Route {
+	return api.Route{Method: op.method, Pattern: prefix + op.path, Handler: func(w http.ResponseWriter, r *http.Request) {
+		if err := op.handle(&exchange{Service: service, w: w, r: r, scope: scope}); err != nil {
+			api.WriteProblem(w, r, err)
+		}
+	}}
 }
 
 func (x *exchange) id() string { return x.r.PathValue("id") }

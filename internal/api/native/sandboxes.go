@@ -64,7 +64,11 @@ func described(found []sandbox.Info) []client.Sandbox {
 }
 
 func getSandbox(x *exchange, _ *nothing) (client.Sandbox, error) {
-	found, err := x.Engine.Sandbox(x.r.Context(), x.Principal, x.id())
+	owner, err := x.Engine.SandboxOwner(x.r.Context(), x.scope, x.id())
+	if err != nil {
+		return client.Sandbox{}, err
+	}
+	found, err := x.Engine.Sandbox(x.r.Context(), owner, x.id())
 	return found.Sandbox, err
 }
 
@@ -77,10 +81,7 @@ func updateSandbox(x *exchange, update *client.SandboxUpdate) (client.Sandbox, e
 }
 
 func deleteSandbox(x *exchange, _ *nothing) (nothing, error) {
-	if x.Admin {
-		return nothing{}, x.Engine.DeleteTenantSandbox(x.r.Context(), x.Tenant, x.id())
-	}
-	return nothing{}, x.Engine.DeleteSandbox(x.r.Context(), x.Principal, x.id())
+	return nothing{}, x.Engine.EndSandbox(x.r.Context(), x.scope, x.id())
 }
 
 func pauseSandbox(x *exchange, _ *nothing) (client.Sandbox, error) {
@@ -93,14 +94,17 @@ func resumeSandbox(x *exchange, _ *nothing) (client.Sandbox, error) {
 	return resumed.Sandbox, err
 }
 
-// ReceiptPage is a page of a sandbox's chain.
+// ReceiptPage is a page of a sandbox's chain, or of an owner's receipts.
 type ReceiptPage struct {
 	Receipts   []receipt.Envelope `json:"receipts"`
 	NextCursor string             `json:"next_cursor,omitempty"`
 }
 
 func listReceipts(x *exchange, _ *nothing) (ReceiptPage, error) {
-	stored, next, err := x.Engine.Chain(x.r.Context(), x.Principal, x.id(), x.page)
+	return receiptPage(x.Engine.Chain(x.r.Context(), x.Principal, x.id(), x.page))
+}
+
+func receiptPage(stored []json.RawMessage, next string, err error) (ReceiptPage, error) {
 	page := ReceiptPage{Receipts: make([]receipt.Envelope, len(stored)), NextCursor: next}
 	for i := 0; err == nil && i < len(stored); i++ {
 		err = json.Unmarshal(stored[i], &page.Receipts[i])

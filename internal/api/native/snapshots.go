@@ -40,13 +40,18 @@ func listSnapshots(x *exchange, _ *nothing) (client.SnapshotPage, error) {
 }
 
 func getSnapshot(x *exchange, _ *nothing) (client.Snapshot, error) {
-	found, err := x.Engine.Snapshot(x.r.Context(), x.Principal, x.id())
+	owner, err := x.Engine.SnapshotOwner(x.r.Context(), x.scope, x.id())
+	if err != nil {
+		return client.Snapshot{}, err
+	}
+	found, err := x.Engine.Snapshot(x.r.Context(), owner, x.id())
 	return found.Snapshot, err
 }
 
 func deleteSnapshot(x *exchange, _ *nothing) (nothing, error) {
-	if x.Admin {
-		return nothing{}, x.Engine.DeleteTenantSnapshot(x.r.Context(), x.Tenant, x.id())
+	owner, err := x.Engine.SnapshotOwner(x.r.Context(), x.scope, x.id())
+	if err != nil {
+		return nothing{}, err
 	}
-	return nothing{}, x.Engine.DeleteSnapshot(x.r.Context(), x.Principal, x.id())
+	return nothing{}, x.Engine.DeleteSnapshot(x.r.Context(), owner, x.id())
 }

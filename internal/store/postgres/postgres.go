@@ -32,10 +32,31 @@ func IsURL(database string) bool {
 // comes from the usual PG* variables. With sync, commits wait for the disk even
 // if the server's setting says that they need not.
 func Open(ctx context.Context, url string, sync bool) (*store.Store, error) {
+	db, config, err := connect(url, sync)
+	if err != nil {
+		return nil, err
+	}
+	opened, err := store.Open(ctx, db, dialect{})
+	if err != nil {
+		return nil, fmt.Errorf("opening the database %s on %s: %w", config.Database, config.Host, err)
+	}
+	return opened, nil
+}
+
+// Attach is Open for store.Attach.
+func Attach(url string, sync bool) (*store.Store, error) {
+	db, _, err := connect(url, sync)
+	if err != nil {
+		return nil, err
+	}
+	return store.Attach(db, dialect{}), nil
+}
+
+func connect(url string, sync bool) (*sql.DB, *pgx.ConnConfig, error) {
 	config, err := pgx.ParseConfig(url)
 	if err != nil {
 		// The parser's own message may quote the password.
-		return nil, errors.New("the database URL is not valid: write postgres://USER:PASSWORD@HOST:PORT/NAME, with special characters percent-encoded")
+		return nil, nil, errors.New("the database URL is not valid: write postgres://USER:PASSWORD@HOST:PORT/NAME, with special characters percent-encoded")
 	}
 	if config.ConnectTimeout == 0 {
 		config.ConnectTimeout = connectTimeout
@@ -51,11 +72,7 @@ func Open(ctx context.Context, url string, sync bool) (*store.Store, error) {
 	}))
 	db.SetMaxOpenConns(connections)
 	db.SetMaxIdleConns(connections)
-	opened, err := store.Open(ctx, db, dialect{})
-	if err != nil {
-		return nil, fmt.Errorf("opening the database %s on %s: %w", config.Database, config.Host, err)
-	}
-	return opened, nil
+	return db, config, nil
 }
 
 type dialect struct{}
@@ -66,6 +83,10 @@ func (dialect) Types() store.Types {
 
 // The lock's number is "sealbox" in ASCII.
 func (dialect) SchemaLock() string { return `SELECT pg_advisory_xact_lock(x'7365616c626f78'::bigint)` }
+
+func (dialect) CountTables() string {
+	return `SELECT count(*) FROM pg_tables WHERE schemaname = current_schema()`
+}
 
 func (dialect) Embedded() bool { return false }
 

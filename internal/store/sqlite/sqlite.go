@@ -34,21 +34,10 @@ const (
 
 // Open opens the database at path, and makes it on first use.
 func Open(ctx context.Context, path string, options Options) (*store.Store, error) {
-	path, err := filepath.Abs(path)
-	if err == nil {
-		err = create(path)
-	}
+	db, d, err := connect(path, options)
 	if err != nil {
-		return nil, fmt.Errorf("opening the database: %w", err)
+		return nil, err
 	}
-	_, _ = driver.Fdatasync(true) // spares each commit a write of the file's times; else it uses fsync
-	d := dialect{options, logFile(path + "-wal"), reserve(path + "-reserve")}
-	db, err := sql.Open("sqlite", d.address(path))
-	if err != nil {
-		return nil, fmt.Errorf("opening the database %s: %w", path, err)
-	}
-	db.SetMaxOpenConns(connections)
-	db.SetMaxIdleConns(connections)
 	if err := useLog(ctx, db); err != nil {
 		return nil, errors.Join(fmt.Errorf("opening the database %s: %w", path, err), db.Close())
 	}
@@ -59,6 +48,34 @@ func Open(ctx context.Context, path string, options Options) (*store.Store, erro
 	d.reserve.refill()
 	_ = d.log.flush(0) // a process that was killed may have left its last commit unflushed
 	return opened, nil
+}
+
+// Attach is Open for store.Attach. It changes nothing in a file that exists.
+func Attach(path string, options Options) (*store.Store, error) {
+	db, d, err := connect(path, options)
+	if err != nil {
+		return nil, err
+	}
+	return store.Attach(db, d), nil
+}
+
+func connect(path string, options Options) (*sql.DB, dialect, error) {
+	path, err := filepath.Abs(path)
+	if err == nil {
+		err = create(path)
+	}
+	if err != nil {
+		return nil, dialect{}, fmt.Errorf("opening the database: %w", err)
+	}
+	_, _ = driver.Fdatasync(true) // spares each commit a write of the file's times; else it uses fsync
+	d := dialect{options, logFile(path + "-wal"), reserve(path + "-reserve")}
+	db, err := sql.Open("sqlite", d.address(path))
+	if err != nil {
+		return nil, d, fmt.Errorf("opening the database %s: %w", path, err)
+	}
+	db.SetMaxOpenConns(connections)
+	db.SetMaxIdleConns(connections)
+	return db, d, nil
 }
 
 // create makes the file private; SQLite gives its side files the same mode. It
@@ -132,6 +149,8 @@ func (dialect) Types() store.Types {
 }
 
 func (dialect) SchemaLock() string { return "" }
+
+func (dialect) CountTables() string { return `SELECT count(*) FROM sqlite_schema` }
 
 func (dialect) Embedded() bool { return true }
 
