@@ -7,6 +7,7 @@ import os
 import secrets
 import tempfile
 import unittest
+from datetime import datetime
 from pathlib import Path
 from unittest import mock
 
@@ -135,6 +136,14 @@ class Sync(unittest.TestCase):
         self.client.delete_snapshot(snapshot["id"])
         self.assertEqual(list(self.client.snapshots()), [])
 
+    def test_receipts_activity_and_usage(self):
+        with sealbox.Client(subject="reports") as client, client.create_sandbox() as sandbox:
+            made = [client.run("1").receipt, sandbox.run("2").receipt]
+            self.assertEqual(list(client.receipts(since=datetime(2020, 1, 1))), made)
+            self.assertEqual(list(client.receipts(until=datetime(2020, 1, 1))), [])
+            self.assertEqual([each["id"] for each in client.activity()["activity"]], [sandbox.id])
+            self.assertEqual([each["calls"] for each in client.usage()["usage"]], [2])
+
     def test_outputs(self):
         outputs = self.client.run("print('a', flush=True); display(1); print('b')").outputs()
         self.assertEqual([o.text or o.display for o in outputs], ["a\n", {"text/plain": "1"}, "b\n"])
@@ -222,6 +231,12 @@ class Async(unittest.IsolatedAsyncioTestCase):
             self.assertEqual([info async for info in client.snapshots()], [await client.snapshot(snapshot["id"])])
             await client.delete_snapshot(snapshot["id"])
             self.assertEqual([info async for info in client.snapshots()], [])
+
+    async def test_receipts_activity_and_usage(self):
+        async with sealbox.AsyncClient(subject="async reports") as client:
+            made = (await client.run("1")).receipt
+            self.assertEqual([receipt async for receipt in client.receipts()], [made])
+            self.assertEqual(((await client.activity())["activity"], (await client.usage())["usage"][0]["calls"]), ([], 1))
 
     def test_the_same_methods(self):
         for pair in ((sealbox.Client, sealbox.AsyncClient), (sealbox.Sandbox, sealbox.AsyncSandbox)):

@@ -4,6 +4,7 @@ import { chunksOf, events, transported } from "./execution.js";
 import { install, type InstallOptions } from "./install.js";
 import { grade, type GradeOptions, type Grading } from "./grading.js";
 import { bodyOf, save } from "./local.js";
+import { type ActivityReport, type Period, type UsageReport, withPeriod } from "./operators.js";
 import { pack } from "./pack.js";
 import { exec, Process, start } from "./process.js";
 import type { Command, CommandResult, ExecOptions, FileChange, ProcessInfo, StartOptions } from "./process-types.js";
@@ -76,6 +77,23 @@ export class Client {
 
   async executionReceipt(execution: string): Promise<Receipt> {
     return this.#fetchReceipt(route("executions", execution, "receipt"), (receipt) => receipt.execution === execution);
+  }
+
+  /** Lists your receipts, oldest first, and verifies each. That cannot show that none was left out. */
+  async *receipts(period: Period = {}): AsyncGenerator<Receipt> {
+    for await (const envelope of this.#connection.pages(withPeriod("/receipts", period), "receipts")) {
+      yield await openReceipt(JSON.stringify(envelope), await this.#connection.keys());
+    }
+  }
+
+  /** Reports your sandboxes and running calls, or for an administrator all of the tenant's. */
+  async activity(): Promise<ActivityReport> {
+    return this.#connection.json("GET", "/activity");
+  }
+
+  /** Reports your totals, or for an administrator those of each of the tenant's subjects. */
+  async usage(period: Period = {}): Promise<UsageReport> {
+    return this.#connection.json("GET", withPeriod("/usage", period));
   }
 
   /** Returns the verified chain that ends in `last`, oldest first: all that could have shaped a result. A fork's begins with its parent's. */

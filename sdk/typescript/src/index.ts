@@ -3,6 +3,7 @@ export type { ClientOptions } from "./connection.js";
 export { ArchiveError, Problem, SealboxError, TransportError, VerificationError } from "./errors.js";
 export { InstallError, type InstallOptions } from "./install.js";
 export { verifyGrading, type CaseResult, type GradeBody, type GradeOptions, type Grading } from "./grading.js";
+export type { Activity, ActivityReport, OwnerUsage, Period, UsageReport } from "./operators.js";
 export { outputs } from "./outputs.js";
 export { Process } from "./process.js";
 export type * from "./process-types.js";

@@ -173,6 +173,17 @@ test("paths and local files", async () => {
   await sandbox.delete();
 });
 
+test("receipts, activity and usage", async () => {
+  const reports = new Client({ subject: "reports" });
+  const sandbox = await reports.createSandbox();
+  const made = [(await reports.run("1")).receipt.id, (await sandbox.run("2")).receipt.id];
+  assert.deepEqual((await all(reports.receipts({ since: new Date(0) }))).map(({ id }) => id), made);
+  assert.deepEqual(await all(reports.receipts({ until: new Date(0) })), []);
+  assert.deepEqual((await reports.activity()).activity.map(({ id }) => id), [sandbox.id]);
+  assert.equal((await reports.usage()).usage[0].calls, 2);
+  await sandbox.delete();
+});
+
 test("errors", async () => {
   await assert.rejects(new Client({ token: "wrong" }).environments(), { code: "unauthenticated" });
   await assert.rejects(client.run("1", { timeout: 1 }), /no option "timeout"/);

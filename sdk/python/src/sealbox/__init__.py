@@ -14,6 +14,7 @@ from ._grading import Case, CaseResult, GradeOptions, Grading, verify_grading
 from ._install import InstallError
 from ._local_client import AsyncLocalClient, LocalClient, async_local, local
 from ._local_server import LocalOptions, StartError
+from ._operators import Activity, ActivityReport, OwnerUsage, UsageReport
 from ._pack import ArchiveInfo
 from ._protocol import (
     Environment,
@@ -34,6 +35,8 @@ from ._tools import Tools
 from ._verify import verify, verify_process
 
 __all__ = [
+    "Activity",
+    "ActivityReport",
     "ArchiveError",
     "ArchiveInfo",
     "AsyncClient",
@@ -66,6 +69,7 @@ __all__ = [
     "Output",
     "OutputFile",
     "OutputLimitError",
+    "OwnerUsage",
     "Problem",
     "Process",
     "ProcessInfo",
@@ -80,6 +84,7 @@ __all__ = [
     "StartOptions",
     "Tools",
     "TransportError",
+    "UsageReport",
     "VerificationError",
     "async_local",
     "check_chain",

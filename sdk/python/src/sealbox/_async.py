@@ -4,6 +4,7 @@ import asyncio
 import json
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Iterable, Mapping
 from contextlib import aclosing, asynccontextmanager, closing
+from datetime import datetime
 from typing import TYPE_CHECKING, Any, cast
 
 import httpx
@@ -16,6 +17,7 @@ from ._commands import Command, ExecOptions, Job, ProcessInfo, StartOptions, sta
 from ._errors import Problem, TransportError
 from ._install import Install, Manager
 from ._local import Content, Destination, LocalPath, pieces, saving
+from ._operators import ActivityReport, UsageReport, with_period
 from ._pack import ArchiveInfo, Packer
 from ._paths import SandboxPath
 from ._receipt import KeySource, Receipt, check_chain
@@ -97,6 +99,16 @@ class AsyncClient:
     async def execution_receipt(self, execution: str) -> Receipt:
         response = await self._call("GET", protocol.route("executions", execution, "receipt"))
         return self._connection.receipt(response.content, execution=execution)
+
+    async def receipts(self, *, since: datetime | None = None, until: datetime | None = None) -> AsyncIterator[Receipt]:
+        async for envelope in self._pages(with_period("/receipts", since, until), "receipts"):
+            yield self._connection.receipt(json.dumps(envelope).encode())
+
+    async def activity(self) -> ActivityReport:
+        return cast(ActivityReport, (await self._call("GET", "/activity")).json())
+
+    async def usage(self, *, since: datetime | None = None, until: datetime | None = None) -> UsageReport:
+        return cast(UsageReport, (await self._call("GET", with_period("/usage", since, until))).json())
 
     async def history(self, last: Receipt) -> list[Receipt]:
         chain = [last]

@@ -4,6 +4,7 @@ import json
 import time
 from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
+from datetime import datetime
 from typing import TYPE_CHECKING, Any, cast
 
 import httpx
@@ -15,6 +16,7 @@ from ._commands import Command, ExecOptions, Job, ProcessInfo, StartOptions, sta
 from ._errors import Problem, TransportError
 from ._install import Install, Manager
 from ._local import Content, Destination, LocalPath, pieces, saving
+from ._operators import ActivityReport, UsageReport, with_period
 from ._pack import ArchiveInfo, Packer
 from ._paths import SandboxPath
 from ._receipt import KeySource, Receipt, check_chain
@@ -110,6 +112,19 @@ class Client:
     def execution_receipt(self, execution: str) -> Receipt:
         response = self._call("GET", protocol.route("executions", execution, "receipt"))
         return self._connection.receipt(response.content, execution=execution)
+
+    def receipts(self, *, since: datetime | None = None, until: datetime | None = None) -> Iterator[Receipt]:
+        """Lists your receipts, oldest first, and verifies each. That cannot show that none was left out."""
+        for envelope in self._pages(with_period("/receipts", since, until), "receipts"):
+            yield self._connection.receipt(json.dumps(envelope).encode())
+
+    def activity(self) -> ActivityReport:
+        """Reports your sandboxes and running calls, or for an administrator all of the tenant's."""
+        return cast(ActivityReport, self._call("GET", "/activity").json())
+
+    def usage(self, *, since: datetime | None = None, until: datetime | None = None) -> UsageReport:
+        """Reports your totals, or for an administrator those of each of the tenant's subjects."""
+        return cast(UsageReport, self._call("GET", with_period("/usage", since, until)).json())
 
     def history(self, last: Receipt) -> list[Receipt]:
         """Returns the verified chain that ends in `last`, oldest first: all that could have shaped a result.
