@@ -15,7 +15,7 @@ import (
 	"github.com/sealbox-dev/sealbox/internal/workspace"
 )
 
-// claim keeps a hold in force until release, which may be called again.
+// claim keeps a hold in force until release, which may be called again, and also after an error.
 func claim(h home.Home, hold workspace.Hold) (release func(), err error) {
 	name := rand.Text()
 	renew := func() error {
@@ -31,7 +31,7 @@ func claim(h home.Home, hold workspace.Hold) (release func(), err error) {
 		err = renew()
 	}
 	if err != nil {
-		return nil, err
+		return func() {}, err
 	}
 	stop := make(chan struct{})
 	var renewing sync.WaitGroup

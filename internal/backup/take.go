@@ -3,6 +3,7 @@
 package backup
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -26,15 +27,12 @@ func Take(ctx context.Context, to io.Writer, h home.Home, db *store.Store) (Summ
 	}
 	// The hold comes first, so that no blob which the view names can be deleted.
 	hold := workspace.HoldIn(h.Path(workspacesDir))
-	release, err := claim(h, hold)
-	if err != nil {
-		return Summary{}, fmt.Errorf("keeping files from being deleted meanwhile: %w", err)
-	}
+	release, unheld := claim(h, hold) // on a full disk it does without, as checkLost sees any harm
 	defer release()
 
 	w, head := newWriter(ctx, to), header{Format: format, TakenAt: time.Now().UTC()}
 	var contents store.Contents
-	err = db.View(ctx, func(view *store.View) (err error) {
+	err := db.View(ctx, func(view *store.View) (err error) {
 		if contents, err = view.Contents(head.TakenAt); err != nil {
 			return err
 		}
@@ -49,7 +47,7 @@ func Take(ctx context.Context, to io.Writer, h home.Home, db *store.Store) (Summ
 		lost, err = w.addWorkspaces(hold, contents.Blobs)
 	}
 	if err == nil {
-		err = checkLost(ctx, db, head.TakenAt, lost)
+		err = checkLost(ctx, db, head.TakenAt, lost, unheld)
 	}
 	if err == nil {
 		release()
@@ -105,14 +103,15 @@ func (w *writer) addWorkspaces(hold workspace.Hold, sizes map[string]int64) (los
 }
 
 // checkLost tells blobs that the server has lost, which it still names, from ones that it deleted in spite of the hold.
-func checkLost(ctx context.Context, db *store.Store, at time.Time, lost []string) error {
+func checkLost(ctx context.Context, db *store.Store, at time.Time, lost []string, unheld error) error {
 	if len(lost) == 0 {
 		return nil
 	}
 	return db.View(ctx, func(view *store.View) error {
 		now, err := view.Contents(at)
 		if err == nil && slices.ContainsFunc(lost, func(blob string) bool { _, named := now.Blobs[blob]; return !named }) {
-			return errors.New("a file was deleted before it could be copied, as a server of an older release does: try again, or stop the server first")
+			return fmt.Errorf("a file was deleted before it could be copied (%w): try again, or stop the server first",
+				cmp.Or(unheld, errors.New("a server of an older release does that")))
 		}
 		return err
 	})

@@ -20,6 +20,9 @@ func Inventory(ctx context.Context, db *store.Store, blobDir string, scope store
 	}
 	all := make([]client.Activity, len(records))
 	for i, record := range records {
+		if ctx.Err() != nil {
+			return nil, ctx.Err()
+		}
 		var spec Spec
 		if err := json.Unmarshal(record.Spec, &spec); err != nil {
 			return nil, fmt.Errorf("reading sandbox %s: %w", record.ID, err)
@@ -33,5 +36,5 @@ func Inventory(ctx context.Context, db *store.Store, blobDir string, scope store
 			CreatedAt: record.CreatedAt, AgeSeconds: time.Since(record.CreatedAt).Truncate(time.Millisecond).Seconds(),
 		}
 	}
-	return all, ctx.Err()
+	return all, nil
 }
