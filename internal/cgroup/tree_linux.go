@@ -60,12 +60,12 @@ func WhyNone() (cause, cure string) {
 func newGroup() (*Group, error) {
 	treeMu.Lock()
 	if current == nil {
-		planted, err := plant()
+		made, err := newTree()
 		if err != nil {
 			treeMu.Unlock()
 			return nil, err
 		}
-		current = planted
+		current = made
 	}
 	t := current
 	t.users++
@@ -81,7 +81,7 @@ func newGroup() (*Group, error) {
 	return group, nil
 }
 
-func plant() (_ *tree, err error) {
+func newTree() (_ *tree, err error) {
 	own, err := delegatedFolders()
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", errNotDelegated, err)
@@ -98,7 +98,7 @@ func plant() (_ *tree, err error) {
 	}
 	defer func() {
 		if err != nil {
-			_ = t.fell()
+			_ = t.remove()
 		}
 	}()
 	name := fmt.Sprintf("%s%d-%s", treePrefix, os.Getpid(), rand.Text()[:12])
@@ -170,10 +170,10 @@ func (t *tree) release() error {
 		return nil
 	}
 	current = nil
-	return t.fell()
+	return t.remove()
 }
 
-func (t *tree) fell() error {
+func (t *tree) remove() error {
 	t.sweeping.Wait()
 	err := destroy(slices.Collect(maps.Values(t.folders))...)
 	for _, fd := range t.base {
