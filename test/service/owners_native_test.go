@@ -32,7 +32,7 @@ func nativeOwnerCases() map[string]ownerCase {
 				awaitText(t, process.follow(t), "hiddenhidden")
 			}
 			fill := strings.NewReplacer(
-				"{process}", process.ID,
+				"{process}", process.ID, "{tenant}", run.Verified.Requested.Tenant,
 				"snapshots/{id}", "snapshots/"+snapshot.ID,
 				"sandboxes/{id}", "sandboxes/"+sandbox, "executions/{id}", "executions/"+run.ID, "receipts/{id}", "receipts/"+run.Verified.ID,
 				"{path...}", "notes.txt", "{sandbox}", sandbox,
@@ -42,7 +42,7 @@ func nativeOwnerCases() map[string]ownerCase {
 	}
 	add("GET /api/v1/executions/{id}/receipt", "", named, "payload")
 	add("GET /api/v1/activity", "", unnamed, "{sandbox}")
-	add("GET /api/v1/usage", "", unnamed, `"alice"`)
+	add("GET /api/v1/usage", "", unnamed, `"{tenant}","subject":"alice"`)
 	add("GET /api/v1/receipts/{id}", "", named, "payload")
 	add("POST /api/v1/sandboxes", "", unnamed, "")
 	add("GET /api/v1/sandboxes", "", unnamed, "{sandbox}")

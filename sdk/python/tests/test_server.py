@@ -236,7 +236,8 @@ class Async(unittest.IsolatedAsyncioTestCase):
         async with sealbox.AsyncClient(subject="async reports") as client:
             made = (await client.run("1")).receipt
             self.assertEqual([receipt async for receipt in client.receipts()], [made])
-            self.assertEqual(((await client.activity())["activity"], (await client.usage())["usage"][0]["calls"]), ([], 1))
+            self.assertEqual((await client.activity())["activity"], [])
+            self.assertEqual((await client.usage())["usage"][0]["calls"], 1)
 
     def test_the_same_methods(self):
         for pair in ((sealbox.Client, sealbox.AsyncClient), (sealbox.Sandbox, sealbox.AsyncSandbox)):
