@@ -79,13 +79,18 @@ var offline = []string{
 // lyingRelay returns the address of a relay that turns "honest" into "forged" in the server's replies.
 func lyingRelay(t *testing.T, server string) string {
 	t.Helper()
-	relay := httptest.NewServer(&httputil.ReverseProxy{
+	proxy := &httputil.ReverseProxy{
 		Rewrite: func(r *httputil.ProxyRequest) { r.SetURL(testkit.Must(url.Parse(server))) },
 		ModifyResponse: func(r *http.Response) error {
 			r.Body = forger{r.Body}
 			return nil
 		},
-	})
+	}
+	relay := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		// Otherwise the start of a streamed reply closes the request's body, which can break the connection to the server.
+		_ = http.NewResponseController(w).EnableFullDuplex()
+		proxy.ServeHTTP(w, r)
+	}))
 	t.Cleanup(relay.Close)
 	return relay.URL
 }

@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import asyncio
+import copy
 import json
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Iterable, Mapping
 from contextlib import aclosing, asynccontextmanager, closing
@@ -53,6 +54,11 @@ class AsyncClient:
 
     async def close(self) -> None:
         await self._http.aclose()
+
+    def for_subject(self, subject: str) -> AsyncClient:
+        other = copy.copy(self)
+        other._connection = self._connection.for_subject(subject)
+        return other
 
     async def run(self, code: Content, **options: Unpack[protocol.Options]) -> Result:
         return await self._execute(protocol.Execution(self._connection, None, code, options))

@@ -2,6 +2,7 @@
 
 import base64
 import codecs
+import copy
 import json
 import os
 import secrets
@@ -164,6 +165,14 @@ class Connection:
         self.subject = subject
         self._token = token.strip()
         self._base = (url or os.environ.get("SEALBOX_URL") or DEFAULT_URL).rstrip("/") + "/api/v1"
+
+    def for_subject(self, subject: str) -> "Connection":
+        # A header would lose the spaces, and two users would become one.
+        if not subject or subject != subject.strip() or any(character < " " for character in subject):
+            raise ValueError(f"the subject {subject!r} is empty, or has a control character or a space at an end")
+        other = copy.copy(self)
+        other.subject = subject
+        return other
 
     def request(self, method: str, route: str, **arguments: Any) -> httpx.Request:
         headers = {"Authorization": f"Bearer {self._token}".encode(), **arguments.pop("headers", {})}

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import copy
 import json
 import time
 from collections.abc import Generator, Iterable, Iterator, Mapping
@@ -55,6 +56,12 @@ class Client:
 
     def close(self) -> None:
         self._http.close()
+
+    def for_subject(self, subject: str) -> Client:
+        """Returns a client that acts for an end user. It shares this one's connections, so closing it closes both."""
+        other = copy.copy(self)
+        other._connection = self._connection.for_subject(subject)
+        return other
 
     def run(self, code: Content, **options: Unpack[protocol.Options]) -> Result:
         """Runs code in a fresh one-shot sandbox."""
