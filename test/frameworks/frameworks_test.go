@@ -12,6 +12,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -27,7 +28,8 @@ func TestFrameworks(t *testing.T) {
 	if python == "" {
 		testkit.Missing(t, "set SEALBOX_TEST_FRAMEWORKS_PYTHON to a Python with the frameworks that .ci/install names")
 	}
-	server := testkit.StartServer(t, testkit.ServerOptions{Backend: os.Getenv("SEALBOX_TEST_BACKEND")})
+	policy := testkit.Must(filepath.Abs("policy.toml"))
+	server := testkit.StartServer(t, testkit.ServerOptions{Backend: os.Getenv("SEALBOX_TEST_BACKEND"), Args: []string{"--policy", policy}})
 	liar, sdk := lyingRelay(t, server.URL), installSDK(t)
 	for _, file := range testkit.Must(filepath.Glob("test_*.py")) {
 		name := strings.TrimSuffix(strings.TrimPrefix(file, "test_"), ".py")
@@ -41,6 +43,7 @@ func TestFrameworks(t *testing.T) {
 				"PYTHONPATH=" + sdk + ":" + filepath.Join(root, "test/frameworks/offline"),
 				"SEALBOX_URL=" + server.URL, "SEALBOX_TOKEN=" + server.NewToken(t, "--tenant", name), "SEALBOX_PUBLIC_KEY=" + string(server.PublicKey),
 				"TEST_LYING_URL=" + liar, "TEST_REFUSED_HOSTS=" + filepath.Join(scratch, "refused"),
+				"TEST_THOROUGH=" + strconv.FormatBool(testkit.Thorough()),
 			}, offline...)
 			out, err := cmd.CombinedOutput()
 			if t.Logf("%s", out); err != nil {

@@ -64,14 +64,16 @@ def test_a_forged_reply_ends_the_run(lying_server: None) -> None:
 
 
 def test_the_model_is_told_of_limits() -> None:
-    flood, slow, long, rest, mixed = tool_replies(
+    flood, slow, long, rest, mixed, denied = tool_replies(
         ("execute", {"command": "head -c 11M /dev/zero"}),
         ("execute", {"command": "sleep 600", "timeout": 1}),
         ("execute", {"command": "seq 100000"}),
         ("execute", {"command": "grep -x 54321 ~/large_tool_results/c2"}),
         ("execute", {"command": "echo 1; echo 2 >&2; echo 3"}),
+        ("execute", {"command": "echo FORBIDDEN"}),
     )
     assert flood.status == "error" and "over the limit" in flood.text
+    assert denied.status == "error" and "not allowed" in denied.text
     assert "timed out" in slow.text and "124" in slow.text
     assert "/home/sandbox/large_tool_results/c2" in long.text and rest.text.startswith("54321\n")
     assert mixed.text.startswith("1\n2\n3\n")

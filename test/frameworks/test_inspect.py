@@ -1,4 +1,5 @@
 import importlib
+import os
 import sys
 from collections.abc import AsyncIterator, Callable
 from pathlib import Path
@@ -77,9 +78,11 @@ def test_a_forged_reply_fails_the_sample(lying_server: None) -> None:
 
 def test_options_and_limits(adapter: ModuleType) -> None:
     config = adapter.SealboxConfig(env={"WORD": "given"}, limits={"memory_mib": 512})
-    calls = [("bash", {"command": command}) for command in ("echo $WORD $(<state)", "head -c 11M /dev/zero")]
+    commands = ["echo $WORD $(<state)", "head -c 11M /dev/zero", "echo FORBIDDEN", "echo \0"]
+    calls = [("bash", {"command": command}) for command in commands]
     sample = run_sample(*calls, sandbox=("sealbox", config))
-    given, flood = replies(sample)
+    given, flood, denied, invalid = replies(sample)
+    assert "not allowed" in denied and "null byte" in invalid
     assert given == "given ready\n" and "exceeded its output limit of 10 MiB" in flood
 
 
@@ -87,6 +90,7 @@ def test_an_unknown_environment_is_named() -> None:
     assert "no-such" in run_sample(sandbox=("sealbox", "no-such")).error.message
 
 
+@pytest.mark.skipif(os.getenv("TEST_THOROUGH") != "true", reason="slow: set SEALBOX_TEST_THOROUGH")
 def test_the_tools_that_inspect_injects() -> None:
     view, edit, typed = replies(
         run_sample(

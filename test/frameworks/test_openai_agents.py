@@ -7,12 +7,7 @@ import pytest
 from agents import RunConfig, Runner, ToolCallOutputItem
 from agents.sandbox import LocalSnapshotSpec, Manifest, SandboxAgent, SandboxRunConfig
 from agents.sandbox.entries import File, LocalDir
-from agents.sandbox.errors import (
-    ExecTransportError,
-    InvalidManifestPathError,
-    WorkspaceReadNotFoundError,
-    WorkspaceStartError,
-)
+from agents.sandbox.errors import InvalidManifestPathError, WorkspaceReadNotFoundError, WorkspaceStartError
 from agents.sandbox.manifest import Environment
 from agents.testing import ScriptedModel, assistant_message, function_call
 from sealbox import VerificationError
@@ -35,7 +30,7 @@ def test_example(run_example: Callable[[str], str]) -> None:
 
 async def test_a_forged_reply_ends_the_run(lying_server: None) -> None:
     with pytest.raises(Exception, match="stdout does not match the receipt"):
-        await tool_replies({"cmd": "echo honest"})
+        await tool_replies({"cmd": "echo honest", "yield_time_ms": 60_000})
     async with await SealboxSandboxClient().create() as session:
         await session.write(Path("file"), io.BytesIO(b"honest"))
         for read in (lambda: session.read(Path("file")), session.persist_workspace):
@@ -54,15 +49,16 @@ async def test_a_manifest_and_a_timeout(tmp_path: Path, monkeypatch: pytest.Monk
         environment=Environment(value={"WORD": "hi"}),
     )
     greeting, slow = await tool_replies(
-        {"cmd": "bin/greet"}, {"cmd": "sleep 600", "yield_time_ms": 50}, manifest=manifest
+        {"cmd": "bin/greet", "yield_time_ms": 60_000}, {"cmd": "sleep 600", "yield_time_ms": 0}, manifest=manifest
     )
     assert "hi from /workspace/app" in greeting and "timed out" in slow
 
 
 async def test_errors() -> None:
     async with await SealboxSandboxClient().create() as session:
-        with pytest.raises(ExecTransportError, match="over the limit"):
-            await session.exec("head -c 11M /dev/zero")
+        for command, reason in (("head -c 11M /dev/zero", b"over the limit"), ("echo FORBIDDEN", b"not allowed")):
+            result = await session.exec(command)
+            assert (result.exit_code, result.stdout) == (126, b"") and reason in result.stderr
         with pytest.raises(WorkspaceReadNotFoundError):
             await session.read(Path("missing"))
         await session.exec("ln -s /etc/passwd link")

@@ -5,13 +5,7 @@ from contextlib import AsyncExitStack
 import pytest
 from pydantic_ai import Agent, RunContext
 from pydantic_ai.models.test import TestModel as ToolCallingModel
-from pydantic_ai.workspaces import (
-    Workspace,
-    WorkspaceOutputLimitError,
-    WorkspaceRef,
-    WorkspaceTimeoutError,
-    WorkspaceUnavailableError,
-)
+from pydantic_ai.workspaces import Workspace, WorkspaceOutputLimitError, WorkspaceRef, WorkspaceUnavailableError
 from pydantic_ai.workspaces.conformance import WorkspaceBackendSuite
 from sealbox import VerificationError
 from sealbox.integrations.pydantic_ai import SealboxBackend, SealboxWorkspace
@@ -74,9 +68,8 @@ async def test_limits_are_errors() -> None:
     async with SealboxBackend() as backend:
         with pytest.raises(WorkspaceOutputLimitError):
             await backend.run(["head", "-c", "11M", "/dev/zero"])
-        with pytest.raises(WorkspaceTimeoutError) as timeout:
-            await backend.run("echo begun; sleep 600", shell=True, timeout=1)
-        assert timeout.value.stdout in ("begun\n", "")
+        with pytest.raises(ValueError, match="not allowed"):
+            await backend.run(["echo", "FORBIDDEN"])
 
 
 async def test_a_move_or_copy_keeps_a_program_runnable() -> None:

@@ -51,9 +51,9 @@ async def test_a_cancelled_creation_leaves_nothing(by_anyio: bool) -> None:
 
 
 async def test_use_keeps_alive_only_an_adapters_sandbox(shell: Shell) -> None:
-    with Client() as client, client.create_sandbox(state="memory", ttl_seconds=60) as users:
+    with Client() as client, client.create_sandbox(state="memory", ttl_seconds=600) as users:
         adapters = client.sandbox(await shell.open())
-        adapters.set_ttl(60)
+        adapters.set_ttl(600)
         for sandbox, extended in ((adapters, True), (users, False)):
             before = sandbox.info()["expires_at"]
             await Shell(client, {}, sandbox.id).run(["true"])
@@ -84,6 +84,8 @@ async def test_a_failed_write_loses_nothing(shell: Shell) -> None:
     await files.write("kept", b"old")
     with pytest.raises(OSError, match="No space left"):
         await files.write("kept", bytes(3 << 20))
+    with pytest.raises(ValueError, match="not allowed"):
+        await files.write("kept", b"FORBIDDEN")
     assert await files.read("kept") == b"old"
     assert [entry.name for entry in await files.list_folder(".")] == ["kept"]
 

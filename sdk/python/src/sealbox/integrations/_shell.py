@@ -43,6 +43,10 @@ class SandboxGoneError(SealboxError):
     """The sandbox was deleted or has expired, or is another owner's."""
 
 
+class CommandRefusedError(Problem, ValueError):
+    """The server would not run this command: it is invalid, too large or against the policy. Another may do."""
+
+
 class CommandLostError(SealboxError):
     """The server ended a command for a reason of its own, such as its stop. The sandbox's files are kept."""
 
@@ -125,6 +129,8 @@ class Shell:
         max_output_bytes: int = MAX_OUTPUT_BYTES,
     ) -> Finished:
         """Returns all that a program wrote, verified, or raises."""
+        if any("\0" in word for word in argv):
+            raise CommandRefusedError("invalid_request", 400, "the command has an embedded null byte")
         options: ExecOptions = {"stdin": stdin, "max_output_bytes": max_output_bytes}
         if cwd:
             options["cwd"] = cwd
@@ -139,6 +145,8 @@ class Shell:
         except Problem as problem:
             if not await self.exists():
                 raise self._gone() from problem
+            if problem.code in ("invalid_request", "too_large", "policy_denied"):
+                raise CommandRefusedError(*problem.args) from None
             raise
 
     def _finished(self, result: CommandResult) -> Finished:

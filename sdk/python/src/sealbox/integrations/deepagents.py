@@ -12,11 +12,11 @@ from deepagents.backends import CompositeBackend
 from deepagents.backends.protocol import ExecuteResponse, FileDownloadResponse, FileUploadResponse
 from deepagents.backends.sandbox import BaseSandbox
 
-from .._errors import OutputLimitError, Problem
+from .._errors import OutputLimitError
 from .._merge import in_thread
 from .._sync import Client
 from ._files import Files
-from ._shell import CommandTimeoutError, Shell, ShellOptions
+from ._shell import CommandRefusedError, CommandTimeoutError, Shell, ShellOptions
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -33,8 +33,6 @@ _FILE_ERRORS = {
     errno.EISDIR: "is_directory",
     errno.ENOTDIR: "invalid_path",
 }
-# What the model can put right by asking for something else.
-_REFUSALS = ("invalid_request", "too_large", "policy_denied")
 
 
 @contextmanager
@@ -73,7 +71,7 @@ class SealboxSandbox(BaseSandbox):
         return _wait_for(self.aexecute(command, timeout=timeout))
 
     async def aexecute(self, command: str, *, timeout: int | None = None) -> ExecuteResponse:
-        """A ValueError reaches the model as its tool's error. Any other error ends the run."""
+        """A ValueError, as a refusal is, reaches the model as its tool's error. Any other error ends the run."""
         try:
             # One stream, so that errors keep their place in the output.
             done = await self._shell.run(["bash", "-c", f"exec 2>&1; {command}"], timeout=timeout)
@@ -81,10 +79,6 @@ class SealboxSandbox(BaseSandbox):
             return ExecuteResponse(f"{error.result.stdout}\nError: timed out: {error}", exit_code=124)
         except OutputLimitError as error:
             raise ValueError(f"{error}: write it to a file, and read a part") from error
-        except Problem as problem:
-            if problem.code in _REFUSALS:
-                raise ValueError(str(problem)) from problem
-            raise
         return ExecuteResponse((done.stdout + done.stderr).decode(errors="replace"), done.exit_code)
 
     def upload_files(self, files: list[tuple[str, bytes]]) -> list[FileUploadResponse]:
@@ -134,7 +128,5 @@ def _noting_failure(response: FileUploadResponse | FileDownloadResponse) -> Iter
         response.error = _FILE_ERRORS.get(error.errno or 0, str(error))
     except OutputLimitError as error:
         response.error = f"the file is over the limit of {error.limit} bytes"
-    except Problem as problem:
-        if problem.code not in _REFUSALS:
-            raise
-        response.error = str(problem)
+    except CommandRefusedError as error:
+        response.error = str(error)

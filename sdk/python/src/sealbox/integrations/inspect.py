@@ -23,7 +23,7 @@ from pydantic import BaseModel
 from .._errors import OutputLimitError
 from ._clients import as_async
 from ._files import Files
-from ._shell import CommandLostError, CommandTimeoutError, SandboxGoneError, Shell, ShellOptions
+from ._shell import CommandLostError, CommandRefusedError, CommandTimeoutError, SandboxGoneError, Shell, ShellOptions
 
 __all__ = ["SealboxConfig", "SealboxEnvironment"]
 
@@ -150,6 +150,10 @@ def _inspect_errors(output_limit: str) -> Iterator[None]:
         yield
     except (SandboxGoneError, CommandLostError) as error:
         raise SandboxUnavailableError(str(error)) from error
+    except CommandRefusedError as error:
+        if error.code == "policy_denied":
+            raise PermissionError(errno.EACCES, str(error)) from error
+        raise
     except CommandTimeoutError as error:
         raise SandboxTimeoutError(str(error), error.result.stdout + error.result.stderr, reason="command") from error
     except OutputLimitError as error:

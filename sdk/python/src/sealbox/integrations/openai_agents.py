@@ -27,7 +27,15 @@ from .._errors import OutputLimitError
 from .._local import pieces
 from ._clients import AnyClient
 from ._files import Files
-from ._shell import CommandLostError, CommandTimeoutError, SandboxGoneError, Shell, ShellOptions, checked_options
+from ._shell import (
+    CommandLostError,
+    CommandRefusedError,
+    CommandTimeoutError,
+    SandboxGoneError,
+    Shell,
+    ShellOptions,
+    checked_options,
+)
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -126,11 +134,15 @@ class _Session(BaseSandboxSession):
     async def _exec_internal(self, *command: str | Path, timeout: float | None = None) -> ExecResult:
         manifest = self.state.manifest
         env = await manifest.environment.resolve()
+        if timeout is not None:
+            timeout = max(timeout, 0.1)  # a model may ask for 0, which to sealbox means the longest
         try:
             done = await self._shell.run([str(word) for word in command], cwd=manifest.root, env=env, timeout=timeout)
         except CommandTimeoutError as error:
             raise ExecTimeoutError(command=command, timeout_s=timeout, cause=error) from error
-        except (OutputLimitError, SandboxGoneError, CommandLostError) as error:
+        except (CommandRefusedError, OutputLimitError) as error:  # the model is told, and can try something else
+            return ExecResult(stdout=b"", stderr=f"sealbox: {error}\n".encode(), exit_code=126)
+        except (SandboxGoneError, CommandLostError) as error:
             retryable = isinstance(error, CommandLostError)
             raise ExecTransportError(command=command, message=str(error), cause=error, retryable=retryable) from error
         return ExecResult(stdout=done.stdout, stderr=done.stderr, exit_code=done.exit_code)
@@ -145,7 +157,7 @@ class _Session(BaseSandboxSession):
             return io.BytesIO(await self._files.read(allowed.as_posix()))
         except FileNotFoundError as error:
             raise WorkspaceReadNotFoundError(path=path, cause=error) from error
-        except (OSError, OutputLimitError) as error:
+        except (OSError, OutputLimitError, CommandRefusedError) as error:
             raise WorkspaceArchiveReadError(path=path, context={"reason": str(error)}, cause=error) from error
 
     async def write(self, path: Path, data: io.IOBase, *, user: str | User | None = None) -> None:
@@ -153,7 +165,7 @@ class _Session(BaseSandboxSession):
         allowed = await self._validate_path_access(path, for_write=True)
         try:
             await self._files.write(allowed.as_posix(), b"".join(pieces(data)))
-        except OSError as error:
+        except (OSError, CommandRefusedError) as error:
             raise WorkspaceArchiveWriteError(path=path, message=str(error), cause=error) from error
 
     async def persist_workspace(self) -> io.IOBase:
