@@ -58,7 +58,7 @@ func describeTree(t *testing.T, dir string) map[string]string {
 			tree[name[len(dir):]] = target
 		} else if err == nil {
 			content, _ := os.ReadFile(name) // a folder has none
-			tree[name[len(dir):]] = fmt.Sprint(info.Mode(), info.ModTime().UnixNano(), content)
+			tree[name[len(dir):]] = fmt.Sprint(info.Mode(), info.ModTime().UnixNano(), string(content))
 		}
 		return err
 	}))
