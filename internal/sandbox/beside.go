@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/sealbox-dev/sealbox/client"
 	"github.com/sealbox-dev/sealbox/internal/box"
 	"github.com/sealbox-dev/sealbox/internal/guest"
 	"github.com/sealbox-dev/sealbox/internal/ledger"
@@ -58,7 +59,7 @@ func (k *keptRun) execLending(ctx context.Context, call guest.Call, out Output) 
 // commitInputs stores a running cell's input files ahead of its end, so that what it does to them can be saved.
 func (k *keptRun) commitInputs(ctx context.Context) error {
 	s := k.s
-	if len(k.unplaced) == 0 {
+	if k.staged.Len() == 0 {
 		return nil
 	}
 	if err := s.blobs.Sync(k.inputBlobs...); err != nil {
@@ -70,17 +71,44 @@ func (k *keptRun) commitInputs(ctx context.Context) error {
 		}
 		n := ledger.NewEntry(receipt.KindSavedFiles, s.requested())
 		s.noteFilesBefore(&n.Requested)
-		uploadedSince := func(in Input) bool { return s.isStale(in.Path) }
-		edit, inputs := s.files.Edit(), slices.DeleteFunc(slices.Clone(k.unplaced), uploadedSince)
-		replaced := placeInputs(edit, inputs, k.placed)
-		for _, in := range inputs {
+		edit := s.files.Edit()
+		replaced := placeInputs(edit, s.unplaced, k.placed)
+		for _, in := range s.unplaced {
 			n.Observed.Files = append(n.Observed.Files, signedFiles([]workspace.Entry{in.Entry})...)
 		}
 		if err := s.appendEdit(ctx, n, s.chain.Progress, edit, nil); err != nil {
 			return err
 		}
 		s.freed = append(s.freed, slices.DeleteFunc(edit.Unnamed(k.inputBlobs), func(blob string) bool { return !slices.Contains(k.inputBlobs, blob) })...)
-		k.unplaced, k.inputBlobs, k.staged, k.replaced = nil, nil, workspace.Delta{}, replaced
+		s.unplaced, k.inputBlobs, k.staged, k.replaced = nil, nil, workspace.Delta{}, replaced
 		return nil
 	})
+}
+
+// dropOvertakenInputs follows an upload, which is newer than a running cell's input files. It needs mu.
+func (s *Sandbox) dropOvertakenInputs() {
+	s.unplaced = slices.DeleteFunc(s.unplaced, func(in Input) bool {
+		overtaken := s.overtaken(in.Path)
+		if overtaken && s.displaced(in.Entry) && len(s.unnamed) < maxNotKept {
+			s.unnamed = append(s.unnamed, client.NotKept{Path: workspace.Text(in.Path), Reason: workspace.ReasonReplaced})
+		}
+		return overtaken
+	})
+}
+
+// overtaken reports whether the box is yet to be given a change at a path, or one that takes away a folder above it. It needs mu.
+func (s *Sandbox) overtaken(path string) bool {
+	for above := workspace.Parent(path); above != "" && len(s.stale) > 0; above = workspace.Parent(above) {
+		if folder, _ := s.files.Get(above); folder.Kind != workspace.Folder && s.isStale(above) {
+			return true
+		}
+	}
+	return s.isStale(path)
+}
+
+// displaced reports whether the manifest has a file where an entry needs a folder, or the reverse. It needs mu.
+func (s *Sandbox) displaced(entry workspace.Entry) bool {
+	_, blocked := s.files.Blocker(entry.Path)
+	there, found := s.files.Get(entry.Path)
+	return blocked || found && (there.Kind == workspace.Folder) != (entry.Kind == workspace.Folder)
 }

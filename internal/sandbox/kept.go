@@ -27,8 +27,7 @@ type keptRun struct {
 	s          *Sandbox
 	placed     time.Time       // when the inputs were written
 	staged     workspace.Delta // what they changed in the box
-	unplaced   []Input         // those that the manifest is yet to be given
-	replaced   []string        // the links that gave way to the others
+	replaced   []string        // the links that gave way to them
 	inputBlobs []string
 	limits     client.Limits // those asked for, less the room that saved variables have
 
@@ -44,7 +43,7 @@ type keptRun struct {
 
 // Begin readies the sandbox for a job. The caller holds its turn until the Run is over.
 func (s *Sandbox) Begin(ctx context.Context, job *Job) (Run, error) {
-	k := &keptRun{run: run{Job: job, registry: s.registry, changes: s.newChanges()}, s: s, unplaced: job.Inputs}
+	k := &keptRun{run: run{Job: job, registry: s.registry, changes: s.newChanges()}, s: s}
 	wasLive := s.is(live)
 	err := k.stage(ctx)
 	// Retry once in a new copy: a background process may have filled the old one.
@@ -82,7 +81,7 @@ func (k *keptRun) stage(ctx context.Context) error {
 	var changes []workspace.Change
 	if err == nil {
 		k.shareRoom()
-		k.staged = edit.Delta()
+		k.staged, s.unplaced = edit.Delta(), slices.Clone(k.Inputs)
 		s.markDelta(k.staged)
 		changes = s.planSync()
 	}
@@ -207,7 +206,8 @@ func (k *keptRun) commit(ctx context.Context, conclude func(*ledger.Entry, *Outp
 		return err
 	}
 	var replaced []string
-	m := s.merge(func(edit *workspace.Edit) { replaced = placeInputs(edit, k.unplaced, k.placed) }, k.changes.all, false)
+	m := s.merge(func(edit *workspace.Edit) { replaced = placeInputs(edit, s.unplaced, k.placed) }, k.changes.all, false)
+	s.unplaced = nil
 	for _, link := range slices.Concat(k.replaced, replaced) {
 		m.skip(link, workspace.ReasonReplaced)
 	}
@@ -250,6 +250,9 @@ func (k *keptRun) commit(ctx context.Context, conclude func(*ledger.Entry, *Outp
 func (k *keptRun) abandon(ctx context.Context, cause error) {
 	s := k.s
 	s.blobs.Remove(k.newBlobs()...)
+	s.mu.Lock()
+	s.unplaced = nil
+	s.mu.Unlock()
 	if isBroken(cause) || s.shared() || k.outcome == nil && !s.is(live) || k.outcome != nil && k.died() {
 		s.dropCopy(cause)
 		return

@@ -48,7 +48,10 @@ func (m *merge) apply(c *change) {
 		}
 	case c.Op == workspace.Remove:
 		m.remove(c.Path)
-	case m.uploadsWin && s.isStale(c.Path):
+	case m.uploadsWin && s.overtaken(c.Path):
+		if s.displaced(c.Entry) {
+			m.skip(c.Path, workspace.ReasonReplaced)
+		}
 	case c.Op == workspace.Touch:
 		if existed && old.Kind == workspace.File && !s.isStale(c.Path) {
 			old.Mode, old.ModTime = c.Mode, c.ModTime

@@ -136,6 +136,9 @@ type Sandbox struct {
 	pins   int                 // how many are reading blobs
 	freed  []string            // blobs to remove once none is
 
+	// The present call's input files, which the box has and the manifest is yet to be given.
+	unplaced []Input
+
 	// What was saved between calls, for the next result to tell.
 	unlisted map[string]string // digests, by path
 	unnamed  []client.NotKept

@@ -99,7 +99,9 @@ func (s *Sandbox) change(ctx context.Context, made []string, p plan) (placed []w
 	if err := s.appendEdit(ctx, n, s.chain.Progress, edit, made); err != nil {
 		return nil, err
 	}
-	s.markDelta(delta)
+	if s.markDelta(delta); !s.shared() {
+		s.dropOvertakenInputs()
+	}
 	return placed, nil
 }
 

@@ -15,6 +15,8 @@ const (
 	frozenAllowance = 50 * time.Millisecond
 	// A process that waits for a vfork never shows as stopped, so the wait for that is short.
 	stopPatience = 250 * time.Millisecond
+	// excuseTime is how long init and the kernel may work on a signal, or on a process's end.
+	excuseTime = time.Second
 )
 
 func (s *sandbox) freeze(r request) error {
@@ -22,7 +24,7 @@ func (s *sandbox) freeze(r request) error {
 		return errStateLost
 	}
 	p := s.guest.init
-	if s.frozen = r.Request.GetFreeze().Frozen; s.frozen {
+	if s.frozen.Store(r.Request.GetFreeze().Frozen); s.frozen.Load() {
 		for late := time.Now().Add(stopPatience); !p.stopped() && time.Now().Before(late); time.Sleep(time.Millisecond) {
 			p.platform().signalAll(p, unix.SIGSTOP)
 		}
@@ -34,6 +36,18 @@ func (s *sandbox) freeze(r request) error {
 	s.watchBetweenCalls()
 	r.done()
 	return nil
+}
+
+// excuse keeps the work of signalling or ending a process from being taken for a guest that has woken.
+func (s *sandbox) excuse() { s.excusedUntil.Store(time.Now().Add(excuseTime).UnixNano()) }
+
+// brokeFreeze takes the watchdog's reading of a frozen sandbox's processor time.
+func (s *sandbox) brokeFreeze(used time.Duration) bool {
+	if s.watchedAt.UnixNano() < s.excusedUntil.Load() {
+		s.busyCPU = used
+	}
+	s.watchedAt = time.Now()
+	return used > s.busyCPU+frozenAllowance
 }
 
 // stopped reports whether none of a sandbox's processes can run.

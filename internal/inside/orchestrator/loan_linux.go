@@ -7,17 +7,20 @@ import (
 	"github.com/sealbox-dev/sealbox/internal/inside/tree"
 )
 
-// A loan lets requests use a sandbox while a call holds its lock. The two parts
-// are lent apart, so that no transfer of files keeps the call from being watched.
+// A loan lets a process start, and files be written or saved, while a call holds
+// its sandbox's lock. Each has its own mutex, so a long upload does not keep the
+// call from checking its limits.
 type loan struct {
-	guest   sync.Mutex // free while the call waits for its descriptors
-	files   sync.Mutex // free while the call runs
-	inspect tree.Inspect
+	guest sync.Mutex // for starting a process; the call holds it except while it waits for its descriptors
+	files sync.Mutex // for a write or a save; the call holds it until it begins
 
-	begun, over bool // they change only while the call has both parts
+	// The call changes these only while it holds both mutexes.
+	inspect     tree.Inspect
+	limits      *channel.Limits // the call's own
+	begun, over bool
 }
 
-// newLoan returns one whose borrowers wait until the call begins.
+// newLoan returns a loan that makes requests wait until the call begins.
 func newLoan() *loan {
 	l := new(loan)
 	l.guest.Lock()
@@ -25,12 +28,12 @@ func newLoan() *loan {
 	return l
 }
 
-func (l *loan) begin(inspect tree.Inspect) {
-	l.inspect, l.begun = inspect, true
+func (l *loan) begin(inspect tree.Inspect, limits *channel.Limits) {
+	l.inspect, l.limits, l.begun = inspect, limits, true
 	l.files.Unlock()
 }
 
-// end waits for whoever has the files, and turns all later borrowers away.
+// end waits for any write or save that is under way. Later requests fail with errCallEnded.
 func (l *loan) end() {
 	if l.over {
 		return
@@ -43,7 +46,7 @@ func (l *loan) end() {
 	l.guest.Unlock()
 }
 
-// dispatch gives a request that comes beside a call its goroutine.
+// dispatch starts a goroutine for a request that arrives while the call runs.
 func (l *loan) dispatch(s *sandbox, r request) error {
 	switch {
 	case l == nil || !s.cells():
@@ -51,7 +54,7 @@ func (l *loan) dispatch(s *sandbox, r request) error {
 		go l.serve(&l.guest, r, s.fork)
 		return nil
 	case r.Request.GetWrite() != nil:
-		go l.serve(&l.files, r, s.write)
+		go l.serve(&l.files, r, func(r request) error { return s.writeWithin(r, l.limits) })
 		return nil
 	case r.Request.GetSave() != nil:
 		go l.serve(&l.files, r, func(r request) error { return s.scan(r, l.inspect) })

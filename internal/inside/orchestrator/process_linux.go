@@ -31,8 +31,9 @@ const (
 type process struct {
 	request request
 	*channel.Start
-	parent *initProcess
-	pid    uint32
+	sandbox *sandbox
+	parent  *initProcess
+	pid     uint32
 
 	stdin   *os.File   // nil if the command has none
 	outputs []*os.File // by channel.Pipe; a terminal's master is the only one, and stdin too
@@ -66,7 +67,7 @@ func (s *sandbox) start(r request) error {
 
 // fork has init make a process, and leaves the rest of the answer to a goroutine.
 func (s *sandbox) fork(r request) error {
-	p := &process{request: r, Start: r.Request.GetStart(), parent: s.guest.init}
+	p := &process{request: r, Start: r.Request.GetStart(), sandbox: s, parent: s.guest.init}
 	if p.Limits == nil || p.Size > channel.MaxCall || s.guest.init.dead {
 		return errors.New("a process needs limits, a command of bounded size, and a live sandbox")
 	}
@@ -225,6 +226,7 @@ func (p *process) follow(socketClosed func()) *channel.Ended {
 		closeFiles(p.stdin)
 	}
 	socketClosed()
+	p.sandbox.excuse()
 
 	// Without a report, it was killed with its sandbox.
 	ending, _ := parseEnding(message[:n])
@@ -273,6 +275,10 @@ func (p *process) stop(why channel.Stop) {
 
 // signal goes by way of init, which knows whether the pid is still this process's.
 func (p *process) signal(number unix.Signal) {
+	if number == unix.SIGCONT && p.sandbox.frozen.Load() {
+		return // the thaw sends it
+	}
+	p.sandbox.excuse()
 	_, _ = p.init.Write([]byte{byte(number)})
 }
 

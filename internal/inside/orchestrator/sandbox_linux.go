@@ -4,12 +4,14 @@ import (
 	"cmp"
 	"encoding/binary"
 	"errors"
+	"io"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/sealbox-dev/sealbox/internal/channel"
 	"github.com/sealbox-dev/sealbox/internal/inside/tree"
+	"github.com/sealbox-dev/sealbox/internal/workspace"
 )
 
 // How often the watchdog looks at an interpreter between calls: a busy one, any, and a quiet one that a cgroup holds.
@@ -36,7 +38,9 @@ type sandbox struct {
 	watchdog *time.Timer
 	watchDue time.Time // zero while it is not set
 
-	frozen bool
+	frozen       atomic.Bool
+	excusedUntil atomic.Int64 // see excuse; Unix nanoseconds
+	watchedAt    time.Time
 	// The interpreter's processor time when it was frozen or last did what it was asked to, and when it was last looked at or counted.
 	busyCPU, seenCPU, countedCPU time.Duration
 
@@ -70,9 +74,22 @@ func (s *sandbox) serve(r request, work func(request) error) {
 
 func (s *sandbox) write(r request) error {
 	s.volume.resize(s.spec.Limits) // the last call may have asked for less
+	return s.writeWithin(r, s.spec.Limits)
+}
+
+// writeWithin keeps the limits of a call that is running. If those are lower
+// than the sandbox's, they are raised by no more than the changes need.
+func (s *sandbox) writeWithin(r request, limits *channel.Limits) error {
 	var failed error
-	if err := cmp.Or(s.volume.Write(r.changes(&failed)), failed); err != nil {
-		return err
+	err := s.volume.Write(func(yield func(workspace.Change, io.Reader) bool) {
+		for change, content := range r.changes(&failed) {
+			if s.volume.fit(limits, s.spec.Limits, uint64(change.Footprint()), 1); !yield(change, content) {
+				return
+			}
+		}
+	})
+	if s.volume.fit(limits, s.spec.Limits, 0, 0); err != nil || failed != nil {
+		return cmp.Or(err, failed)
 	}
 	s.files.Store(s.volume.fullness().memory())
 	r.done()
@@ -119,7 +136,7 @@ func (s *sandbox) exec(r request, lent *loan) error {
 		}
 	}
 	c := &call{request: r, sandbox: s, guest: s.guest, limits: exec.Limits, loan: lent, unsent: payload, dialogueBytes: exec.DialogueBytes}
-	lent.begin(s.inspector())
+	lent.begin(s.inspector(), exec.Limits)
 	ended, err := c.run()
 	if lent.end(); err != nil {
 		s.dropGuest()
@@ -234,7 +251,7 @@ func (s *sandbox) watch() {
 		s.dropGuestFor(channel.Stop_STOP_MEMORY)
 		return
 	}
-	if s.frozen && used.cpu > s.busyCPU+frozenAllowance {
+	if s.frozen.Load() && s.brokeFreeze(used.cpu) {
 		s.dropGuest()
 		return
 	}
@@ -242,7 +259,7 @@ func (s *sandbox) watch() {
 	s.recount(used.cpu)
 	least := idleWatch
 	switch {
-	case s.running.Load() > 0 && !s.frozen:
+	case s.running.Load() > 0 && !s.frozen.Load():
 		s.busyCPU, least = used.cpu, watchEvery
 	case used.cpu-s.seenCPU > busyWatch/10:
 		least = busyWatch // whatever keeps it busy may be taking memory too
@@ -264,7 +281,8 @@ func (s *sandbox) dropGuestFor(why channel.Stop) {
 func (s *sandbox) dropGuest() {
 	if s.guest != nil {
 		s.guest.discard()
-		s.guest, s.frozen, s.busyCPU = nil, false, 0
+		s.guest, s.busyCPU = nil, 0
+		s.frozen.Store(false)
 		s.noteMemory(0, s.volume.fullness())
 	}
 }

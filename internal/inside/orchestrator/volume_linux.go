@@ -105,6 +105,19 @@ func (v *volume) resize(limits *channel.Limits) {
 	}
 }
 
+// fit sets a call's limits, raised to hold what is in use and so much more, but never past the sandbox's.
+func (v *volume) fit(call, sandbox *channel.Limits, bytes, entries uint64) {
+	if call.WorkspaceBytes >= sandbox.WorkspaceBytes && call.WorkspaceEntries >= sandbox.WorkspaceEntries {
+		return
+	}
+	used := v.fullness()
+	entries += max(used.inodes, uint64(v.fixed)) - uint64(v.fixed)
+	v.resize(&channel.Limits{
+		WorkspaceBytes:   max(call.WorkspaceBytes, min(used.bytes+bytes, sandbox.WorkspaceBytes)),
+		WorkspaceEntries: max(call.WorkspaceEntries, uint32(min(entries, uint64(sandbox.WorkspaceEntries)))),
+	})
+}
+
 // fullness is how much of a volume is in use.
 type fullness struct {
 	bytes, inodes         uint64
