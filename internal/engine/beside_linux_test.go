@@ -93,19 +93,46 @@ func TestSignalsInAPausedSandboxSpareItsOtherProcesses(t *testing.T) {
 import ctypes, os, time
 ctypes.CDLL(None).prctl(41, 1, 0, 0, 0) # no huge pages
 held = b'x' * (200 << 20)
-for _ in range(30):
+for _ in range(10):
     if not os.fork(): held.count(b'y', 0, 1); time.sleep(600)
 print(flush=True); time.sleep(600)"`)
 		r.awaitOutput(large)
-		busy, other := r.start(id, "while :; do :; done"), r.start(id, "cat")
+		ticking, other := r.start(id, "while :; do echo; sleep 0.05; done"), r.start(id, "cat")
 		r.ok(second(r.Pause(t.Context(), ann, id, false)))
 		r.ok(r.Tell(t.Context(), ann, id, large, sandbox.Order{Signal: syscall.SIGKILL}))
-		r.equal("the killed process", testkit.Must(large.Info(t.Context())).Status, client.StatusKilled)
-		r.ok(r.Tell(t.Context(), ann, id, busy, sandbox.Order{Signal: syscall.SIGCONT}))
+		r.equal("the killed process", testkit.Must(follow(t.Context(), large)).Status, client.StatusKilled)
+		printed := ticking.AsStarted().Output
+		r.ok(r.Tell(t.Context(), ann, id, ticking, sandbox.Order{Signal: syscall.SIGCONT}))
 		time.Sleep(2500 * time.Millisecond) // for the watchdog to look
-		r.equal("which run", []bool{busy.Running(), other.Running()}, []bool{true, true})
+		r.equal("the output of a paused process", ticking.AsStarted().Output, printed)
+		r.equal("which run", []bool{ticking.Running(), other.Running()}, []bool{true, true})
 		r.prints(id, "print(1)", "1")
 		r.ok(r.Tell(t.Context(), ann, id, other, sandbox.Order{Close: true}))
 		r.equal("the other process", testkit.Must(follow(t.Context(), other)).Status, client.StatusExited)
 	})
+}
+
+func TestATenantsWatchesAreBounded(t *testing.T) {
+	r := shared(t)
+	id := r.files()
+	var last *sandbox.FileWatcher
+	for range 1024 {
+		last = testkit.Must(r.WatchFiles(t.Context(), ann, id, ".", false))
+		defer last.Close()
+	}
+	r.refused(second(r.WatchFiles(t.Context(), ann, id, ".", false)), client.CodeBusy, "stop watching")
+	last.Close()
+	testkit.Must(r.WatchFiles(t.Context(), ann, id, ".", false)).Close()
+}
+
+func TestACellCannotLowerTheLimitsThatItSharesWithProcesses(t *testing.T) {
+	r := shared(t)
+	id := r.memory()
+	p := r.start(id, "cat")
+	for _, lower := range []client.Limits{{MemoryMiB: 200}, {Processes: 8}} {
+		r.refused(second(r.try(t.Context(), engine.Call{Sandbox: id, Request: client.Request{Code: "pass", Limits: lower}})), client.CodeConflict, "while processes run")
+	}
+	r.ok(r.Tell(t.Context(), ann, id, p, sandbox.Order{Close: true}))
+	testkit.Must(follow(t.Context(), p))
+	r.equal("a call once they have ended", r.do(id, client.Request{Code: "pass", Limits: client.Limits{Processes: 8}}).Status, client.StatusOK)
 }

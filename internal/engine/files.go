@@ -33,6 +33,11 @@ func (e *Engine) StatFile(ctx context.Context, who Principal, id, path string, f
 	return withFiles(ctx, e, who, id, func(s *sandbox.Sandbox) (workspace.Entry, error) { return s.Stat(ctx, path, follow) })
 }
 
+// CountIn returns how many names there are in a folder that was just listed or described.
+func (e *Engine) CountIn(ctx context.Context, who Principal, id string, folder workspace.Entry) (int, error) {
+	return withFiles(ctx, e, who, id, func(s *sandbox.Sandbox) (int, error) { return s.CountIn(folder), nil })
+}
+
 // OpenFile returns a file's content as it is now.
 func (e *Engine) OpenFile(ctx context.Context, who Principal, id, path string) (content io.ReadSeekCloser, file workspace.Entry, err error) {
 	file, err = withFiles(ctx, e, who, id, func(s *sandbox.Sandbox) (file workspace.Entry, err error) {

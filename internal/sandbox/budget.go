@@ -152,6 +152,9 @@ func (s *Sandbox) takeDisk(bytes int64) error { return s.registry.Disk.TakeData(
 func (r *Registry) AddSizes(ctx context.Context, byTenant map[string]int64) error {
 	const folderSize = 4096
 	r.processes.addSizes(byTenant)
+	for tenant, files := range r.backlogFiles.all() {
+		byTenant[tenant] += int64(files) * backlogFileSize
+	}
 	folders, err := r.Ledger.Store.Folders(ctx)
 	for _, folder := range folders {
 		blobs := r.blobsOf(folder.Name)

@@ -69,6 +69,13 @@ func (s *Sandbox) Stat(ctx context.Context, path string, follow bool) (entry wor
 	return entry, err
 }
 
+// CountIn returns how many names a folder had when the files were last read or changed.
+func (s *Sandbox) CountIn(folder workspace.Entry) int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.files.CountIn(folder.Path)
+}
+
 // OpenFile returns a file's content as it is now, whatever happens to it later.
 func (s *Sandbox) OpenFile(ctx context.Context, path string) (content io.ReadSeekCloser, file workspace.Entry, err error) {
 	err = s.read(ctx, func() (err error) {

@@ -17,8 +17,7 @@ const (
 	inMemory = 2 << 10 // of each stream; the rest is in a file without a name
 	// How long a process waits before unread output is dropped.
 	firstReaderPatience = time.Second      // for its first reader
-	readerPatience      = 10 * time.Second // for a lone reader that has stopped
-	sharedPatience      = time.Second      // for one that has stopped, if there are others
+	readerPatience      = 10 * time.Second // for one that has stopped, once the backlog is full
 	// unreadPause follows each MiB that is dropped unread, so that a flood cannot keep the server busy.
 	unreadPause = 5 * time.Millisecond
 )
@@ -36,7 +35,8 @@ type heldOutput struct {
 	size     int64 // of all that was written
 	head     []byte
 	file     *os.File
-	readers  map[*OutputReader]time.Time // with when each last moved
+	backlog  backlog
+	readers  map[*OutputReader]time.Time // those that have missed nothing, with when each last moved
 	expected time.Time                   // nothing is dropped before this time, unless a reader has come
 	ended    bool
 	err      error // why it can no longer be read
@@ -82,7 +82,7 @@ func (h *heldOutput) Write(p []byte) (int, error) {
 	h.mu.Lock()
 	before := h.size
 	for rest := p; len(rest) > 0; h.announce() {
-		n := h.store(rest[:min(int64(len(rest)), h.awaitRoom())])
+		n := h.store(rest[:h.awaitRoom(int64(len(rest)))])
 		rest, h.size = rest[n:], h.size+int64(n)
 	}
 	flood := len(h.readers) == 0 && h.first() > 0 && before>>20 != h.size>>20
@@ -93,32 +93,90 @@ func (h *heldOutput) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-// awaitRoom returns how much can be written without dropping what a reader is yet to get.
-func (h *heldOutput) awaitRoom() int64 {
+// awaitRoom returns how many of the wanted bytes can be written now. What they push out of the ring unread goes
+// to the backlog. If that is full the process waits for the last reader, unless it has stopped or another would wait too.
+func (h *heldOutput) awaitRoom(wanted int64) int64 {
 	for {
-		needed, until := h.size, h.expected
-		if time.Now().Before(until) {
-			needed = 0
+		wanted = min(wanted, h.capacity)
+		if time.Now().Before(h.expected) && h.size+wanted > h.capacity {
+			if h.size < h.capacity {
+				return h.capacity - h.size
+			}
+			if h.await(h.hurry, time.After(time.Until(h.expected))) {
+				h.expected = time.Time{}
+			}
+			continue
 		}
-		patience := readerPatience
-		if len(h.readers) > 1 {
-			patience = sharedPatience
-		}
-		for reader, moved := range h.readers {
+		othersWait := false
+		for reader := range h.readers {
 			if reader.offset == h.size {
 				h.readers[reader] = time.Now() // it has had nothing to read
-			}
-			if due := moved.Add(patience); reader.offset < needed && reader.offset >= h.first() && time.Now().Before(due) {
-				needed, until = reader.offset, due
+				othersWait = othersWait || reader.until < 0
 			}
 		}
-		if room := needed + h.capacity - h.size; room > 0 {
-			return room
+		last, pushedOut := h.lastReader(), h.size+wanted-h.capacity
+		if last == nil || last.offset >= pushedOut || h.setAside(pushedOut) {
+			return wanted
 		}
-		if h.await(h.hurry, time.After(time.Until(until))) {
-			return h.capacity
+		patience := time.Until(h.readers[last].Add(readerPatience))
+		if othersWait || patience <= 0 || h.await(h.hurry, time.After(patience)) {
+			h.leave(last)
 		}
 	}
+}
+
+// lastReader returns the one that is furthest behind, or nil.
+func (h *heldOutput) lastReader() (last *OutputReader) {
+	for reader := range h.readers {
+		if last == nil || reader.offset < last.offset {
+			last = reader
+		}
+	}
+	return last
+}
+
+// setAside copies the ring's bytes before an offset to the backlog, and reports whether there was room.
+func (h *heldOutput) setAside(until int64) bool {
+	b := &h.backlog
+	if len(b.files) == 0 {
+		b.from, b.to = h.first(), h.first()
+	}
+	if b.to >= until {
+		return true
+	}
+	for buf := make([]byte, until-b.to); b.to < until; {
+		n, err := h.readRing(buf[:until-b.to], b.to)
+		if err != nil || h.takeDisk(int64(n)) != nil || !b.add(h.folder, buf[:n]) {
+			return false
+		}
+	}
+	return true
+}
+
+// leave stops keeping output for a reader.
+func (h *heldOutput) leave(r *OutputReader) {
+	delete(h.readers, r)
+	h.trimBacklog()
+}
+
+func (h *heldOutput) trimBacklog() {
+	if last := h.lastReader(); last != nil && last.offset < h.first() {
+		h.backlog.dropBefore(last.offset)
+	} else {
+		h.backlog.dropBefore(h.size)
+	}
+}
+
+// readRing gives bytes from one piece.
+func (h *heldOutput) readRing(p []byte, offset int64) (int, error) {
+	at, length := h.piece(offset)
+	switch p = p[:min(int64(len(p)), length)]; {
+	case h.err != nil:
+		return 0, h.err
+	case at < inMemory:
+		return copy(p, h.head[at:]), nil
+	}
+	return h.file.ReadAt(p, at-inMemory)
 }
 
 // piece returns where an offset lies in the ring, and how many bytes follow it in the same place.
@@ -176,10 +234,11 @@ func (h *heldOutput) free() {
 	defer h.mu.Unlock()
 	_ = h.file.Close() // it may be nil
 	h.err = errNoProcess
+	h.backlog.dropBefore(h.size)
 	h.announce()
 }
 
-// An OutputReader reads one of a process's streams. Until it is closed, the process waits for it rather than drop output.
+// An OutputReader reads one of a process's streams. Until it is closed, what it has not read is kept for it.
 type OutputReader struct {
 	Offset int64 // of its first byte
 
@@ -247,20 +306,21 @@ func (r *OutputReader) Read(p []byte) (n int, err error) {
 	if r.until >= 0 {
 		end = r.until
 	}
-	at, length := h.piece(r.offset)
-	switch p = p[:min(int64(len(p)), length, end-r.offset)]; {
+	_, kept := h.readers[r]
+	switch p = p[:min(int64(len(p)), end-r.offset)]; {
 	case r.offset == end:
 		return 0, io.EOF
 	case h.err != nil:
 		return 0, h.err
-	case r.offset < h.first():
-		return 0, h.dropped()
-	case at < inMemory:
-		n = copy(p, h.head[at:])
+	case r.offset >= h.first():
+		n, err = h.readRing(p, r.offset)
+	case kept:
+		n, err = h.backlog.read(p, r.offset)
 	default:
-		n, err = h.file.ReadAt(p, at-inMemory)
+		return 0, h.dropped()
 	}
 	r.offset, h.readers[r] = r.offset+int64(n), time.Now()
+	h.trimBacklog()
 	h.announce()
 	return n, err
 }
@@ -269,7 +329,7 @@ func (r *OutputReader) Read(p []byte) (n int, err error) {
 func (r *OutputReader) Close() error {
 	r.from.mu.Lock()
 	defer r.from.mu.Unlock()
-	delete(r.from.readers, r)
+	r.from.leave(r)
 	r.from.announce()
 	return nil
 }

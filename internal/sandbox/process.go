@@ -142,10 +142,12 @@ func (s *Sandbox) adopt(job *Job, launch Launch, running *box.Process) *Process 
 	if launch.Followed {
 		patience = readerPatience
 	}
+	backlogs := &s.registry.backlogFiles
+	countBacklog := func(files int) bool { return backlogs.add(p.tenant, files, mostBacklogFiles) }
 	for _, stream := range []string{client.EventStdout, client.EventStderr} {
 		p.outputs[stream] = &heldOutput{
 			folder: s.registry.BlobDir, takeDisk: s.takeDisk, hurry: l.wanted.Done(),
-			capacity: job.Asked.Limits.OutputBytes, expected: time.Now().Add(patience),
+			capacity: job.Asked.Limits.OutputBytes, expected: time.Now().Add(patience), backlog: backlog{count: countBacklog},
 		}
 	}
 	if launch.Terminal != nil && !launch.Stdin {
@@ -214,6 +216,7 @@ func hold(to *heldOutput, from io.Reader) string {
 
 func describeEnd(seen *receipt.Observed, outcome box.Outcome) {
 	seen.ExitCode, seen.Signal, seen.Status = outcome.ExitCode, outcome.Signal, client.StatusExited
+	seen.OutputLeftOpen = outcome.OutputLeftOpen
 	if seen.Signal != 0 {
 		seen.Status = client.StatusKilled
 	}
@@ -273,7 +276,7 @@ func (p *Process) Info(ctx context.Context) (client.Process, error) {
 	}
 	seen := &p.end.Observed
 	info.Status, info.ExitCode, info.Signal, info.LimitHit, info.Reason = seen.Status, seen.ExitCode, seen.Signal, seen.LimitHit, seen.Reason
-	info.Network, info.Receipt = seen.Network, &p.end.Envelope
+	info.OutputLeftOpen, info.Network, info.Receipt = seen.OutputLeftOpen, seen.Network, &p.end.Envelope
 	return info, nil
 }
 

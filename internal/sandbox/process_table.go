@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"slices"
 	"sync"
 	"time"
@@ -21,53 +22,46 @@ var errNoProcess = problem.NotFound(nil, "there is no such process: an ended one
 
 // A processTable has the processes that run, and those that have ended lately. Its lock is taken last of all.
 type processTable struct {
+	running tally
+
 	mu        sync.Mutex
 	bySandbox map[string][]*Process // oldest first
-	byTenant  map[string]*tenantProcesses
+	byTenant  map[string]*endedProcesses
 }
 
-type tenantProcesses struct {
-	running int
-	ended   []*Process // in the order of their ends
-	bytes   int64      // of their output on the disk
+type endedProcesses struct {
+	ended []*Process // in the order of their ends
+	bytes int64      // of their output on the disk
 }
 
 // reserve counts a process that is about to start. Follow it with add and end, or with unreserve.
 func (t *processTable) reserve(tenant string) error {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.byTenant == nil {
-		t.bySandbox, t.byTenant = map[string][]*Process{}, map[string]*tenantProcesses{}
-	}
-	if t.byTenant[tenant] == nil {
-		t.byTenant[tenant] = new(tenantProcesses)
-	}
-	if t.byTenant[tenant].running >= mostRunning {
+	if !t.running.add(tenant, 1, mostRunning) {
 		return problem.Busy("the tenant has %d processes running: end some", mostRunning)
 	}
-	t.byTenant[tenant].running++
 	return nil
 }
 
-func (t *processTable) unreserve(tenant string) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.byTenant[tenant].running--
-}
+func (t *processTable) unreserve(tenant string) { t.running.add(tenant, -1, mostRunning) }
 
 func (t *processTable) add(p *Process) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	if t.bySandbox == nil {
+		t.bySandbox, t.byTenant = map[string][]*Process{}, map[string]*endedProcesses{}
+	}
 	t.bySandbox[p.sandboxID] = append(t.bySandbox[p.sandboxID], p)
 }
 
 func (t *processTable) end(p *Process) {
 	bytes := p.onDisk()
+	t.unreserve(p.tenant)
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	own := t.byTenant[p.tenant]
+	own := cmp.Or(t.byTenant[p.tenant], new(endedProcesses))
+	t.byTenant[p.tenant] = own
 	p.endedAt, p.endedBytes = time.Now(), bytes
-	own.running, own.ended, own.bytes = own.running-1, append(own.ended, p), own.bytes+bytes
+	own.ended, own.bytes = append(own.ended, p), own.bytes+bytes
 	siblings := slices.DeleteFunc(slices.Clone(own.ended), func(other *Process) bool { return other.sandboxID != p.sandboxID })
 	if len(siblings) > mostEndedInSandbox {
 		t.forget(siblings[0])
@@ -100,7 +94,7 @@ func (t *processTable) prune(gone string) {
 		for len(own.ended) > 0 && time.Since(own.ended[0].endedAt) > endedFor {
 			t.forget(own.ended[0])
 		}
-		if own.running == 0 && len(own.ended) == 0 {
+		if len(own.ended) == 0 {
 			delete(t.byTenant, tenant)
 		}
 	}

@@ -59,9 +59,11 @@ type Registry struct {
 	upkeep            sync.WaitGroup
 	nextSweep         time.Time
 	connections       tally // to ports, by tenant
+	backlogFiles      tally
+	watchers          tally
+	unreadEvents      tally // of watchers
 
 	processes processTable
-	watching  watching
 
 	mu   sync.Mutex
 	held map[string]*Sandbox

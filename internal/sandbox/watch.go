@@ -35,34 +35,22 @@ type FileWatcher struct {
 	woken     chan struct{}
 	closing   sync.Once
 
-	// The lock of the registry's watching guards these.
+	mu     sync.Mutex
 	events []FileEvent
 	err    error
 }
 
-// watching counts what each tenant's watchers hold.
-type watching struct {
-	sync.Mutex
-	watchers, events map[string]int
-}
-
 // WatchFiles begins to gather the changes in a folder, or with recursive anywhere below it.
 func (s *Sandbox) WatchFiles(ctx context.Context, path string, recursive bool) (*FileWatcher, error) {
-	w, all, tenant := &FileWatcher{sandbox: s, recursive: recursive, woken: make(chan struct{}, 1)}, &s.registry.watching, s.owner.Tenant
+	w := &FileWatcher{sandbox: s, recursive: recursive, woken: make(chan struct{}, 1)}
 	err := s.read(ctx, func() error {
 		folder, err := findFolder(s.files, path)
 		if err != nil {
 			return err
 		}
-		all.Lock()
-		defer all.Unlock()
-		if all.watchers[tenant] >= mostWatchers {
+		if !s.registry.watchers.add(s.owner.Tenant, 1, mostWatchers) {
 			return problem.Busy("the tenant watches %d folders: stop watching some", mostWatchers)
 		}
-		if all.watchers == nil {
-			all.watchers, all.events = map[string]int{}, map[string]int{}
-		}
-		all.watchers[tenant]++
 		w.Folder, s.watchers = folder.Path, append(s.watchers, w)
 		return nil
 	})
@@ -76,18 +64,13 @@ func (s *Sandbox) WatchFiles(ctx context.Context, path string, recursive bool) (
 // Close ends the watch.
 func (w *FileWatcher) Close() {
 	w.closing.Do(func() {
-		s, all := w.sandbox, &w.sandbox.registry.watching
+		s := w.sandbox
 		s.mu.Lock()
 		s.watchers = slices.DeleteFunc(s.watchers, func(other *FileWatcher) bool { return other == w })
 		s.mu.Unlock()
 		w.fail(context.Canceled)
 		_, _ = w.take()
-		all.Lock()
-		if all.watchers[s.owner.Tenant]--; all.watchers[s.owner.Tenant] == 0 {
-			delete(all.watchers, s.owner.Tenant)
-			delete(all.events, s.owner.Tenant)
-		}
-		all.Unlock()
+		s.registry.watchers.add(s.owner.Tenant, -1, mostWatchers)
 		s.Done()
 	})
 }
@@ -120,20 +103,22 @@ func (w *FileWatcher) Next(ctx context.Context) ([]FileEvent, error) {
 
 // take gives the error only once no event is left.
 func (w *FileWatcher) take() (events []FileEvent, err error) {
-	all := &w.sandbox.registry.watching
-	all.Lock()
-	defer all.Unlock()
+	w.mu.Lock()
+	defer w.mu.Unlock()
 	if events, w.events = w.events, nil; len(events) == 0 {
 		return nil, problem.Wrap(w.err)
 	}
-	all.events[w.sandbox.owner.Tenant] -= len(events)
+	w.countEvents(-len(events))
 	return events, nil
 }
 
+func (w *FileWatcher) countEvents(n int) bool {
+	return w.sandbox.registry.unreadEvents.add(w.sandbox.owner.Tenant, n, mostEvents)
+}
+
 func (w *FileWatcher) fail(why error) {
-	all := &w.sandbox.registry.watching
-	all.Lock()
-	defer all.Unlock()
+	w.mu.Lock()
+	defer w.mu.Unlock()
 	if w.err == nil {
 		w.err = why
 	}
@@ -144,15 +129,13 @@ func (w *FileWatcher) add(event FileEvent) {
 	if !workspace.Below(event.Path, w.Folder) || !w.recursive && workspace.Parent(event.Path) != w.Folder {
 		return
 	}
-	all, tenant := &w.sandbox.registry.watching, w.sandbox.owner.Tenant
-	all.Lock()
-	defer all.Unlock()
+	w.mu.Lock()
+	defer w.mu.Unlock()
 	switch {
 	case w.err != nil:
-	case all.events[tenant] >= mostEvents:
+	case !w.countEvents(1):
 		w.err = problem.Conflict(nil, "more than %d changes were waiting to be read, so some are missed: list the folder, and watch it again", mostEvents)
 	default:
-		all.events[tenant]++
 		w.events = append(w.events, event)
 	}
 	offer(w.woken)

@@ -122,6 +122,9 @@ func (m *Manifest) Blocker(path string) (Entry, bool) {
 	return Entry{}, false
 }
 
+// CountIn returns how many names a folder has.
+func (m *Manifest) CountIn(folder string) int { return len(m.children[folder]) }
+
 func (m *Manifest) set(entry Entry) {
 	old, existed := m.entries[entry.Path]
 	m.entries[entry.Path] = entry

@@ -13,10 +13,10 @@ import (
 // frozen sandbox that goes on using a processor.
 const (
 	frozenAllowance = 50 * time.Millisecond
+	// Init's work on a signal counts as the sandbox's, and so does the kernel's on a killed process.
+	signalledAllowance = 10 * time.Second
 	// A process that waits for a vfork never shows as stopped, so the wait for that is short.
 	stopPatience = 250 * time.Millisecond
-	// excuseTime is how long init and the kernel may work on a signal, or on a process's end.
-	excuseTime = time.Second
 )
 
 func (s *sandbox) freeze(r request) error {
@@ -29,6 +29,7 @@ func (s *sandbox) freeze(r request) error {
 			p.platform().signalAll(p, unix.SIGSTOP)
 		}
 	} else {
+		s.signalled.Store(false)
 		p.platform().signalAll(p, unix.SIGCONT)
 	}
 	s.busyCPU = p.cpu()
@@ -38,16 +39,11 @@ func (s *sandbox) freeze(r request) error {
 	return nil
 }
 
-// excuse keeps the work of signalling or ending a process from being taken for a guest that has woken.
-func (s *sandbox) excuse() { s.excusedUntil.Store(time.Now().Add(excuseTime).UnixNano()) }
-
-// brokeFreeze takes the watchdog's reading of a frozen sandbox's processor time.
-func (s *sandbox) brokeFreeze(used time.Duration) bool {
-	if s.watchedAt.UnixNano() < s.excusedUntil.Load() {
-		s.busyCPU = used
+func (s *sandbox) allowanceWhileFrozen() time.Duration {
+	if s.signalled.Load() {
+		return signalledAllowance
 	}
-	s.watchedAt = time.Now()
-	return used > s.busyCPU+frozenAllowance
+	return frozenAllowance
 }
 
 // stopped reports whether none of a sandbox's processes can run.

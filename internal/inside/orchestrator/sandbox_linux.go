@@ -38,9 +38,8 @@ type sandbox struct {
 	watchdog *time.Timer
 	watchDue time.Time // zero while it is not set
 
-	frozen       atomic.Bool
-	excusedUntil atomic.Int64 // see excuse; Unix nanoseconds
-	watchedAt    time.Time
+	frozen    atomic.Bool
+	signalled atomic.Bool // one of its processes was sent a signal since the last thaw
 	// The interpreter's processor time when it was frozen or last did what it was asked to, and when it was last looked at or counted.
 	busyCPU, seenCPU, countedCPU time.Duration
 
@@ -251,7 +250,7 @@ func (s *sandbox) watch() {
 		s.dropGuestFor(channel.Stop_STOP_MEMORY)
 		return
 	}
-	if s.frozen.Load() && s.brokeFreeze(used.cpu) {
+	if s.frozen.Load() && used.cpu > s.busyCPU+s.allowanceWhileFrozen() {
 		s.dropGuest()
 		return
 	}
