@@ -16,7 +16,7 @@ type ProcessRequest struct {
 	TimeoutSeconds float64   `json:"timeout_seconds,omitempty"`
 	Terminal       *Terminal `json:"terminal,omitempty"`    // with one, all output is stdout
 	CloseStdin     bool      `json:"close_stdin,omitempty"` // it is to be sent no input
-	Followed       bool      `json:"followed,omitempty"`    // a reader is on its way, so it is waited for as one that has stopped
+	Followed       bool      `json:"followed,omitempty"`    // a reader is on its way, so it is waited for ten seconds, not one
 	Nonce          string    `json:"nonce,omitempty"`
 }
 
@@ -49,6 +49,8 @@ type Process struct {
 	Reason   string            `json:"reason,omitempty"`  // why the server ended it, if not for a limit
 	Network  []Contact         `json:"network,omitempty"` // as in its receipt
 	Receipt  *receipt.Envelope `json:"receipt,omitempty"`
+	// OutputLeftOpen says that a child still held stdout or stderr. What that writes later is dropped.
+	OutputLeftOpen bool `json:"output_left_open,omitempty"`
 }
 
 // HeldOutput is the part of a stream that can still be read.

@@ -88,8 +88,8 @@
 // # Checking a process
 //
 // The description of an ended process has a receipt of the kind process_end. Its
-// id equals o.process, and its status, exit_code, signal, limit_hit, reason and
-// network are as in o. Nothing else in it is signed. The receipt has the digests of all of
+// id equals o.process, and its status, exit_code, signal, limit_hit, reason,
+// output_left_open and network are as in o. Nothing else in it is signed. The receipt has the digests of all of
 // stdout and stderr, and of all the stdin that was sent, with o.stdin_closed if
 // that was ended. code_sha256 is the digest of the command, which is empty if argv
 // was given; arguments_sha256 has argv as its args.

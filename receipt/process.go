@@ -30,6 +30,7 @@ func OpenProcess(data []byte, trusted []Key) (*Receipt, error) {
 	o.equalIf(seen.Signal != 0, "signal", seen.Signal)
 	o.equalIf(seen.LimitHit != "", "limit_hit", seen.LimitHit)
 	o.equalIf(seen.Reason != "", "reason", seen.Reason)
+	o.equalIf(seen.OutputLeftOpen, "output_left_open", true)
 	o.equalIf(len(seen.Network) > 0, "network", seen.Network)
 	for _, key := range []string{"pid", "command", "terminal", "started_at", "output"} {
 		delete(o.members, key)

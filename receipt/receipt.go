@@ -98,6 +98,8 @@ type Observed struct {
 
 	// Of a KindProcessEnd, whose Requested.Stdin covers all the input that it was sent: that input was ended.
 	StdinClosed bool `json:"stdin_closed,omitempty"`
+	// Of the same: a child still held its stdout or stderr, and what that wrote later is in no digest.
+	OutputLeftOpen bool `json:"output_left_open,omitempty"`
 
 	// Network is what the sandbox reached or was refused since its last entry that has any. A result repeats it.
 	Network []Contact `json:"network,omitempty"`

@@ -80,7 +80,7 @@ func TestProcesses(t *testing.T) {
 			for name, test := range map[string]func(*testing.T, *box.Sandbox){
 				"endings": processEndings, "walls": processWalls, "neighbours": processNeighbours, "streams": processStreams,
 				"interpreter": processAndInterpreter, "files": processFiles, "limits": processLimits,
-				"terminal": processTerminal, "beside": processBesideACell,
+				"terminal": processTerminal, "keys": processKeys, "beside": processBesideACell,
 			} {
 				t.Run(name, func(t *testing.T) { test(t, open(t, b, receipt.StateMemory)) })
 			}
@@ -143,8 +143,8 @@ func processEndings(t *testing.T, s *box.Sandbox) {
 	wait(t, launch(t, s, command)).wantEnd(t, 0, 9, box.StopTimeout)
 	wait(t, launch(t, s, bash("while kill -0 $(<child) || kill -0 $(<daemon); do sleep 0.1; done"))).wantEnd(t, 0, 0, box.NotStopped)
 
-	for program, exit := range map[string]int{"no-such-program": 127, "/workspace/child": 126} {
-		command.Argv, command.Limits = []string{program}, limits
+	for program, exit := range map[string]int{"no-such-program": 127, "/workspace/child": 126, "child": 126} {
+		command.Argv, command.Limits, command.Variables = []string{program}, limits, map[string]string{"PATH": "/nowhere:/workspace"}
 		r := wait(t, launch(t, s, command))
 		if r.wantEnd(t, exit, 0, box.NotStopped); !strings.HasPrefix(r.stderr.String(), program+": ") {
 			t.Errorf("%s says %q", program, r.stderr.String())
@@ -290,6 +290,40 @@ func processTerminal(t *testing.T, s *box.Sandbox) {
 	// One that closes its terminal is not hung up on.
 	command.Argv = bash("exec sleep 0.3 <&- >&- 2>&-").Argv
 	wait(t, launch(t, s, command)).wantEnd(t, 0, 0, box.NotStopped)
+}
+
+// The program hands the terminal to a child in another group, as a shell does.
+func processKeys(t *testing.T, s *box.Sandbox) {
+	command := python(`
+import os, signal, sys, tty
+keys = [signal.SIGINT, signal.SIGQUIT, signal.SIGTSTP, signal.SIGWINCH]
+signal.pthread_sigmask(signal.SIG_BLOCK, [*keys, signal.SIGTTOU])
+print("ready"); print(signal.sigwait(keys).name)
+if os.fork():
+    os.wait(); sys.exit(len(signal.sigpending()))
+os.setpgid(0, 0); os.tcsetpgrp(0, os.getpid()); print("child")
+for _ in keys: print(signal.sigwait(keys).name)
+print("line", input())
+tty.setraw(0, tty.TCSANOW); print("raw"); print(os.read(0, 1))`)
+	command.Terminal = &channel.Terminal{Columns: 100, Rows: 30}
+	p := launch(t, s, command)
+	lines := bufio.NewScanner(p.Stdout)
+	for _, step := range [][2]string{
+		{"", "ready"}, {"\x03", "SIGINT"}, {"", "child"}, {"\x1c", "SIGQUIT"}, {"\x1a", "SIGTSTP"}, {"resize", "SIGWINCH"},
+		{"half\x03whole\r", "line whole"}, {"", "raw"}, {"\x03", `b'\x03'`},
+	} {
+		if step[0] == "resize" {
+			testkit.Check(t, p.Resize(120, 40))
+		} else {
+			testkit.Check(t, p.Stdin.Send(t.Context(), []byte(step[0])))
+		}
+		for !strings.Contains(lines.Text(), step[1]) {
+			if !lines.Scan() {
+				t.Fatalf("after %q the terminal never shows %q", step[0], step[1])
+			}
+		}
+	}
+	wait(t, p).wantEnd(t, 0, 0, box.NotStopped)
 }
 
 func processBesideACell(t *testing.T, s *box.Sandbox) {

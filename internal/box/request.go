@@ -177,7 +177,7 @@ func (r *request) takeEnded(ended *channel.Ended) error {
 		Wall: time.Duration(bounded(ended.WallNs)), CPU: time.Duration(bounded(ended.CpuNs)), PeakMemoryBytes: bounded(ended.PeakMemoryBytes),
 		StdoutTotal: bounded(ended.Totals[0]), StderrTotal: bounded(ended.Totals[1]), ReportTotal: bounded(ended.Totals[2]),
 		StateLost: ended.StateLost, NewInterpreter: ended.NewInterpreter, RolledBack: ended.RolledBack,
-		ProcessesHit: ended.ProcessesHit, BytesHit: ended.BytesHit, EntriesHit: ended.EntriesHit,
+		ProcessesHit: ended.ProcessesHit, BytesHit: ended.BytesHit, EntriesHit: ended.EntriesHit, OutputLeftOpen: ended.OutputLeftOpen,
 	}
 	if ended.ExitCode != nil {
 		r.outcome.ExitCode = new(int(*ended.ExitCode))

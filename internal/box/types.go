@@ -109,4 +109,5 @@ type Outcome struct {
 	ProcessesHit   bool
 	BytesHit       bool // the workspace is full
 	EntriesHit     bool
+	OutputLeftOpen bool // a process's child still holds its output
 }

@@ -2349,6 +2349,8 @@ type Ended struct {
 	EntriesHit bool `protobuf:"varint,12,opt,name=entries_hit,json=entriesHit,proto3" json:"entries_hit,omitempty"`
 	// The interpreter died, but the processes go on, beside a new one.
 	NewInterpreter bool `protobuf:"varint,13,opt,name=new_interpreter,json=newInterpreter,proto3" json:"new_interpreter,omitempty"`
+	// A process's child still holds its output. What that writes from now on is dropped.
+	OutputLeftOpen bool `protobuf:"varint,20,opt,name=output_left_open,json=outputLeftOpen,proto3" json:"output_left_open,omitempty"`
 	unknownFields  protoimpl.UnknownFields
 	sizeCache      protoimpl.SizeCache
 }
@@ -2470,6 +2472,13 @@ func (x *Ended) GetEntriesHit() bool {
 func (x *Ended) GetNewInterpreter() bool {
 	if x != nil {
 		return x.NewInterpreter
+	}
+	return false
+}
+
+func (x *Ended) GetOutputLeftOpen() bool {
+	if x != nil {
+		return x.OutputLeftOpen
 	}
 	return false
 }
@@ -2674,7 +2683,7 @@ const file_channel_proto_rawDesc = "" +
 	"\x0emodified_nanos\x18\x06 \x01(\rR\rmodifiedNanos\x12\x12\n" +
 	"\x04size\x18\a \x01(\x04R\x04size\x12\x16\n" +
 	"\x06target\x18\b \x01(\fR\x06target\x12\x16\n" +
-	"\x06reason\x18\t \x01(\tR\x06reason\"\xba\x03\n" +
+	"\x06reason\x18\t \x01(\tR\x06reason\"\xe4\x03\n" +
 	"\x05Ended\x12 \n" +
 	"\texit_code\x18\x01 \x01(\x05H\x00R\bexitCode\x88\x01\x01\x12\x16\n" +
 	"\x06signal\x18\x02 \x01(\x05R\x06signal\x12)\n" +
@@ -2692,7 +2701,8 @@ const file_channel_proto_rawDesc = "" +
 	"\tbytes_hit\x18\v \x01(\bR\bbytesHit\x12\x1f\n" +
 	"\ventries_hit\x18\f \x01(\bR\n" +
 	"entriesHit\x12'\n" +
-	"\x0fnew_interpreter\x18\r \x01(\bR\x0enewInterpreterB\f\n" +
+	"\x0fnew_interpreter\x18\r \x01(\bR\x0enewInterpreter\x12(\n" +
+	"\x10output_left_open\x18\x14 \x01(\bR\x0eoutputLeftOpenB\f\n" +
 	"\n" +
 	"_exit_code\"S\n" +
 	"\x06Failed\x12/\n" +

@@ -23,6 +23,15 @@ func TestE2BSandboxes(t *testing.T) {
 	suite(t, "e2b_sandbox.js", "TEST_BACKEND="+os.Getenv("SEALBOX_TEST_BACKEND"))
 }
 
+func TestE2BTypeScript(t *testing.T) {
+	node := os.Getenv("SEALBOX_TEST_TYPESCRIPT_NODE")
+	if node == "" {
+		testkit.Missing(t, "SEALBOX_TEST_TYPESCRIPT_NODE names no Node.js that strips types")
+	}
+	shared(t).Run(t, "env", "create", "typed", "--quiet", "--python", testkit.Python(t), "--node", node)
+	suite(t, "e2b_typescript.js")
+}
+
 func TestE2BLifecycle(t *testing.T) {
 	for _, name := range []string{"@e2b/code-interpreter", "code-interpreter-old"} {
 		t.Run(path.Base(name), func(t *testing.T) {

@@ -85,7 +85,7 @@ describe("a sandbox", { concurrency: 2 }, () => {
     assert.deepEqual([await files.read("/tmp/copy"), await files.read('d/far/say "hi".txt')], ["hi", "hi"]);
     const listed = (await files.list(".", { depth: 2 })).map((e) => [e.path, e.type, e.permissions, e.size, e.symlinkTarget]);
     assert.deepEqual(listed, [
-      ["/home/user/d", "dir", "drwxr-xr-x", 4096, undefined],
+      ["/home/user/d", "dir", "drwxr-xr-x", Number((await commands.run("stat -c %s d")).stdout), undefined],
       ["/home/user/d/far", "symlink", "Lrwxrwxrwx", 6, "/tmp/t"],
       ["/home/user/d/near", "symlink", "Lrwxrwxrwx", 3, "/home/user/d/run"],
       ["/home/user/d/nowhere", "symlink", "Lrwxrwxrwx", 9, "/home/user/absent"],
@@ -94,6 +94,8 @@ describe("a sandbox", { concurrency: 2 }, () => {
     ]);
     const { mode, owner, group } = await files.getInfo("d/run");
     assert.deepEqual([mode, owner, group, (await files.getInfo("/tmp")).permissions], [0o750, "user", "user", "dtrwxrwxrwx"]);
+    const sizes = [(await files.getInfo("/tmp/t")).size, (await files.getInfo("d/near")).mode.toString(8)];
+    assert.equal(`${sizes.join("\n")}\n`, (await commands.run("stat -c %s /tmp/t; stat -Lc %a d/near")).stdout);
   });
 
   test("terminals", async (t) => {
@@ -111,7 +113,7 @@ describe("a sandbox", { concurrency: 2 }, () => {
     await pty.resize(first.pid, { cols: 120, rows: 40 });
     await type(first.pid, "sh -c 'stty size; read line'\n");
     await eventually(() => screen.includes("40 120"));
-    await type(first.pid, onGVisor ? "\n" : "\x03"); // Debian 12's runsc makes no signal of Ctrl-C
+    await type(first.pid, "\x03");
     await eventually(() => /40 120.*\$ /s.test(screen));
     await type(first.pid, "exit 0\n");
     assert.deepEqual([(await again.wait()).exitCode, again.stdout, screen.includes("kept:")], [0, "", false]);
@@ -159,6 +161,12 @@ describe("a sandbox", { concurrency: 2 }, () => {
       await assert.rejects(command.wait(), (error) => error instanceof SandboxNotRunningError && /was killed or reached its end/.test(error.message));
       await assert.rejects(sandbox.files.list("."), SandboxNotRunningError);
     }
+  });
+
+  test("a command says that a child's later output is dropped", async (t) => {
+    const { stdout, stderr } = await (await open(t)).commands.run("sleep 600 & echo back");
+    assert.equal(stdout, "back\n");
+    assert.match(stderr, /^\[sealbox\] A background child .* is dropped/);
   });
 
   test("figures have their data, and saved pictures are shown", async (t) => {

@@ -168,7 +168,17 @@ func commandStreams(t *testing.T, c caller, sandbox string) {
 	}
 	c.send(t, "POST "+p.path+"/input", "late").problem(t, 409, "conflict", "stdin is closed")
 	c.launch(t, sandbox, client.ProcessRequest{Argv: []string{"cat"}, CloseStdin: true}).wantEnd(t, "exited 0")
-	c.shell(t, sandbox, "sleep 600 & echo back").wantOutput(t, "back\n")
+
+	// A child that prints after the end lives on, and the end says that its output is missing.
+	p = c.shell(t, sandbox, "(until [ -e go ]; do sleep 0.05; done; seq 100000 && sleep 0.1 && echo late >&2 && touch lived) & echo back")
+	p.wantOutput(t, "back\n")
+	if left := p.wantEnd(t, "exited 0").Observed.OutputLeftOpen; !left || end.Observed.OutputLeftOpen {
+		t.Errorf("the output is left open: %t with a child, and %t without", left, end.Observed.OutputLeftOpen)
+	}
+	ran := testkit.Must(c.client().Exec(t.Context(), sandbox, client.ProcessRequest{Command: "touch go; until [ -e lived ]; do sleep 0.05; done; sleep 600 &"}, client.ExecOptions{}))
+	if !ran.OutputLeftOpen {
+		t.Errorf("the result is %+v", ran)
+	}
 }
 
 func commandEndings(t *testing.T, c caller, sandbox string) {
@@ -191,15 +201,11 @@ func commandInATerminal(t *testing.T, c caller, sandbox string) {
 	p.tell(t, "input", "echo $TERM $(stty size)\r")
 	first := awaitText(t, screen, "xterm-256color 20 90\r\n")
 	p.tell(t, "resize", `{"cols": 132, "rows": 43}`)
-	// cat prints the pid itself, as bash can lose an interrupt that comes just before its exec.
+	// cat prints the line itself, as bash can lose an interrupt that comes just before its exec.
 	p.tell(t, "input", "bash -c 'echo pid-$$ >f; exec cat f -'\r")
 	awaitText(t, screen, "'\r\n")
 	awaitText(t, screen, "pid-")
-	if pid := strings.TrimSpace(awaitText(t, screen, "\n")); strings.Contains(t.Name(), "gvisor") {
-		c.shell(t, sandbox, "kill -INT "+pid).wantEnd(t, "exited 0") // Debian 12's runsc makes no signal of Ctrl-C
-	} else {
-		p.tell(t, "input", "\x03")
-	}
+	p.tell(t, "input", "\x03")
 	awaitText(t, screen, "$ ")
 	p.tell(t, "input", "echo status $? $(stty size)\r")
 	// A second client sees all from the start.
@@ -281,8 +287,8 @@ func TestOutputIsHeldWithinItsBound(t *testing.T) {
 	if got, err := io.ReadAll(reader); err != nil || !bytes.Equal(got, all.Bytes()) {
 		t.Fatalf("a reader got %d of %d bytes: %v", len(got), all.Len(), err)
 	}
-	if got, err := io.ReadAll(stalled); err == nil || !bytes.HasPrefix(all.Bytes(), got) {
-		t.Errorf("a reader that missed output got %d bytes, and %v", len(got), err)
+	if got, err := io.ReadAll(stalled); err != nil || !bytes.Equal(got, all.Bytes()) {
+		t.Errorf("the reader that had stopped got %d bytes, and %v", len(got), err)
 	}
 	if signed := p.wantEnd(t, "exited 0").Observed.Stdout; signed != fmt.Sprintf("%x", sha256.Sum256(all.Bytes())) {
 		t.Error("the digest is not that of all the output")

@@ -20,7 +20,7 @@ func Notes(res *client.Result) []string {
 		notes = append(notes, "The code reached the sandbox's limit of "+res.LimitHit+".")
 	}
 	notes = append(notes, variableNotes(res)...)
-	notes = append(notes, NetworkNotes(res.Network)...)
+	notes = append(notes, networkNotes(res.Network)...)
 	if len(res.NotKept) > 0 {
 		notes = append(notes, "The sandbox does not keep "+some(res.NotKept, 5, func(lost client.NotKept) string {
 			return fmt.Sprintf("%.120q (%s)", lost.Path, lost.Reason)
@@ -55,8 +55,16 @@ func variableNotes(res *client.Result) (notes []string) {
 	return notes
 }
 
-// NetworkNotes names the hosts that were refused, or could not be reached.
-func NetworkNotes(contacts []client.Contact) []string {
+// ProcessNotes is Notes for what an ended process's status does not say.
+func ProcessNotes(p *client.Process) (notes []string) {
+	if p.OutputLeftOpen {
+		notes = []string{"A background child of the command still runs. What it prints from now on is dropped, unless it is sent to a file."}
+	}
+	return append(notes, networkNotes(p.Network)...)
+}
+
+// networkNotes names the hosts that were refused, or could not be reached.
+func networkNotes(contacts []client.Contact) []string {
 	troubled := slices.DeleteFunc(slices.Clone(contacts), func(c client.Contact) bool { return c.Trouble() == "" })
 	if len(troubled) == 0 {
 		return nil

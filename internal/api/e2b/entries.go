@@ -9,8 +9,8 @@ import (
 	"github.com/sealbox-dev/sealbox/internal/workspace"
 )
 
-// folderSize is what a folder itself takes on the disks that E2B's clients know: one block.
-const folderSize = 4096
+// nameSize is what tmpfs adds to a folder's size for each name in it, and for "." and "..".
+const nameSize = 20
 
 type entry struct {
 	Name        string    `json:"name"`
@@ -42,7 +42,7 @@ func modeOf(file workspace.Entry) fs.FileMode {
 	return mode
 }
 
-// entryOf gives a link the type and the path of what it leads to, if the sandbox keeps that.
+// entryOf gives a link the type, the mode and the path of what it leads to, if the sandbox keeps that.
 func (r *request) entryOf(file workspace.Entry) entry {
 	name, mode := pathOf(file), modeOf(file)
 	e := entry{
@@ -52,11 +52,12 @@ func (r *request) entryOf(file workspace.Entry) entry {
 	switch file.Kind {
 	case workspace.File:
 	case workspace.Folder:
-		e.Size = folderSize
+		names, _ := r.service.Engine.CountIn(r.Context(), r.caller.Principal, r.sandbox.ID, file) // it fails only if the sandbox has just gone
+		e.Size = nameSize * int64(names+2)
 	case workspace.Link:
 		e.IsLink, e.Size, e.Target = true, int64(len(file.Target)), workspace.Text(file.Target)
 		if end, err := r.service.Engine.StatFile(r.Context(), r.caller.Principal, r.sandbox.ID, file.Path, true); err == nil {
-			e.Type, e.Target = typeOf(end.Kind), pathOf(end)
+			e.Type, e.Mode, e.Target = typeOf(end.Kind), uint32(modeOf(end).Perm()), pathOf(end)
 		} else if !path.IsAbs(e.Target) {
 			e.Target = path.Join(path.Dir(name), e.Target)
 		}

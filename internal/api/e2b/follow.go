@@ -73,7 +73,7 @@ func (r *request) follow(p *sandbox.Process, offset int64) error {
 		return out.finish(err)
 	}
 	out.executions = append(out.executions, p.EndID())
-	return out.conclude(&client.Result{Status: end.Status, ExitCode: end.ExitCode, Signal: end.Signal}, door.NetworkNotes(end.Network), -end.Signal)
+	return out.conclude(&client.Result{Status: end.Status, ExitCode: end.ExitCode, Signal: end.Signal}, door.ProcessNotes(&end), -end.Signal)
 }
 
 // runToEnd runs a command as one call, where no process outlives its call.

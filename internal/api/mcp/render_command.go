@@ -29,7 +29,7 @@ func describeCommand(sandbox string, p *client.Process, stdout, stderr *excerpt)
 	case p.Status != client.StatusRunning:
 		out.Notes = []string{fmt.Sprintf("The command ended as %s (%s).", p.Status, cmp.Or(p.LimitHit, p.Reason, fmt.Sprint("signal ", p.Signal)))}
 	}
-	out.Notes = append(out.Notes, door.NetworkNotes(p.Network)...)
+	out.Notes = append(out.Notes, door.ProcessNotes(p)...)
 	return &commandOutput{executeOutput: out}
 }
 

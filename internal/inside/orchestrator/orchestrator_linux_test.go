@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -106,5 +107,24 @@ func TestCPUTimeNeverFallsOrPassesWhatProcessorsCouldGive(t *testing.T) {
 	}
 	if c.noteCPU(1000 * time.Hour); c.ended.CpuNs < uint64(time.Second) || c.ended.CpuNs >= uint64(1000*time.Hour) {
 		t.Fatal(c.ended.CpuNs)
+	}
+}
+
+// A guest can stop a process that init is spawning, and init would then never answer again.
+func TestAnInitThatSendsNoPIDIsKilled(t *testing.T) {
+	silent := exec.CommandContext(t.Context(), "sleep", "600")
+	ours, theirs, err := socketPair()
+	if err = errors.Join(err, silent.Start()); err != nil {
+		t.Fatal(err)
+	}
+	defer closeAll(theirs)
+	go silent.Wait() //nolint:errcheck // it is reaped, as init is by its zygote
+	p := &process{parent: &initProcess{process: silent.Process, zygote: &zygote{box: &box{platform: new(namespaces)}}}}
+	if p.init, err = pollable(ours, "init"); err != nil {
+		t.Fatal(err)
+	}
+	defer p.close()
+	if err := p.awaitPID(time.Millisecond); !errors.Is(err, errNoProcess) || silent.Process.Signal(unix.Signal(0)) == nil {
+		t.Errorf("init is still alive, or the error is %v", err)
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"io"
 	"math"
 	"os"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -35,9 +36,10 @@ type process struct {
 	parent  *initProcess
 	pid     uint32
 
-	stdin   *os.File   // nil if the command has none
-	outputs []*os.File // by channel.Pipe; a terminal's master is the only one, and stdin too
-	startup *os.File   // what the process says before its exec
+	stdin     *os.File   // nil if the command has none
+	outputs   []*os.File // by channel.Pipe; a terminal's master is the only one, and stdin too
+	startup   *os.File   // what the process says before its exec
+	signaller *os.File   // the same socket afterwards, if the kernel makes no signals for its terminal
 	// On this socket init sends the pid and then the ending, and takes signals.
 	init *os.File
 
@@ -76,7 +78,6 @@ func (s *sandbox) fork(r request) error {
 		return err
 	}
 	s.guest.hasProcesses = true
-	s.box.processes.Store(r.ID, p)
 	s.processes.Store(p, nil)
 	s.running.Add(1)
 	s.processSockets.Add(1)
@@ -84,6 +85,7 @@ func (s *sandbox) fork(r request) error {
 		var ended *channel.Ended
 		err := p.awaitExec()
 		if err == nil {
+			s.box.processes.Store(r.ID, p)
 			ended = p.follow(s.processSockets.Done)
 		} else {
 			p.close()
@@ -125,7 +127,7 @@ func (p *process) fork(limits *channel.Limits) error {
 	if err != nil {
 		return fmt.Errorf("asking init for a process: %w", err)
 	}
-	if p.awaitPID() != nil {
+	if p.awaitPID(forkTime) != nil {
 		init.refusedFork() // so that no call is told of this
 		return errNoProcess
 	}
@@ -133,8 +135,8 @@ func (p *process) fork(limits *channel.Limits) error {
 }
 
 // awaitPID also takes the master of the process's terminal.
-func (p *process) awaitPID() error {
-	_ = p.init.SetReadDeadline(time.Now().Add(forkTime))
+func (p *process) awaitPID(patience time.Duration) error {
+	_ = p.init.SetReadDeadline(time.Now().Add(patience))
 	defer p.init.SetReadDeadline(time.Time{}) //nolint:errcheck // the socket is pollable
 	raw, err := p.init.SyscallConn()
 	if err != nil {
@@ -192,12 +194,15 @@ func (p *process) connect(on platform) (theirs []int, err error) {
 
 // awaitExec waits until the process runs its program, or says why it will not.
 func (p *process) awaitExec() error {
-	defer p.startup.Close()
 	_ = p.startup.SetReadDeadline(time.Now().Add(execTime))
 	said := make([]byte, 500)
 	switch n, _ := p.startup.Read(said); {
 	case n == 0:
+		closeFiles(p.startup)
 		return nil
+	case said[0] == 'T' && p.terminal():
+		p.signaller = p.startup
+		return p.signaller.SetReadDeadline(time.Time{})
 	case said[0] == 'X':
 		return fmt.Errorf("confining a process: %q", said[1:n])
 	}
@@ -210,8 +215,9 @@ func (p *process) follow(socketClosed func()) *channel.Ended {
 	p.request.Flush()
 	started, ended := time.Now(), &channel.Ended{Totals: make([]uint64, len(channel.Pipe_name))}
 	var relays sync.WaitGroup
+	leftOpen := make([]bool, len(p.outputs))
 	for pipe := range p.outputs {
-		relays.Go(func() { p.relay(channel.Pipe(pipe), &ended.Totals[pipe]) })
+		relays.Go(func() { leftOpen[pipe] = p.relay(channel.Pipe(pipe), &ended.Totals[pipe]) })
 	}
 	if p.stdin != nil {
 		go p.feed()
@@ -222,11 +228,10 @@ func (p *process) follow(socketClosed func()) *channel.Ended {
 	if errors.Is(err, unix.ECONNRESET) {
 		n, _ = p.init.Read(message) // init closed it with a signal unread
 	}
-	if closeFiles(p.init); !p.terminal() {
+	if closeFiles(p.init, p.signaller); !p.terminal() {
 		closeFiles(p.stdin)
 	}
 	socketClosed()
-	p.sandbox.excuse()
 
 	// Without a report, it was killed with its sandbox.
 	ending, _ := parseEnding(message[:n])
@@ -242,6 +247,7 @@ func (p *process) follow(socketClosed func()) *channel.Ended {
 	if relays.Wait(); p.terminal() {
 		closeFiles(p.stdin)
 	}
+	ended.OutputLeftOpen = slices.Contains(leftOpen, true) && p.signaller == nil // such a kernel never tells that a terminal is closed
 	return ended
 }
 
@@ -278,16 +284,8 @@ func (p *process) signal(number unix.Signal) {
 	if number == unix.SIGCONT && p.sandbox.frozen.Load() {
 		return // the thaw sends it
 	}
-	p.sandbox.excuse()
+	p.sandbox.signalled.Store(true)
 	_, _ = p.init.Write([]byte{byte(number)})
-}
-
-func (p *process) resize(size *channel.Terminal) {
-	if raw, err := p.stdin.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) {
-			_ = unix.IoctlSetWinsize(int(fd), unix.TIOCSWINSZ, &unix.Winsize{Row: uint16(size.Rows), Col: uint16(size.Columns)})
-		})
-	}
 }
 
 func (b *box) signal(r request, signal *channel.Signal) {

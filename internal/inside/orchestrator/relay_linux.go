@@ -1,6 +1,7 @@
 package orchestrator
 
 import (
+	"cmp"
 	"errors"
 	"io"
 	"math"
@@ -14,8 +15,8 @@ import (
 
 // This file carries a process's streams.
 
-// relay sends what a pipe gives, until its end or its deadline.
-func (p *process) relay(pipe channel.Pipe, total *uint64) {
+// relay sends what a pipe gives, until its end or its deadline. It reports whether a child still holds the pipe.
+func (p *process) relay(pipe channel.Pipe, total *uint64) (leftOpen bool) {
 	file, buf := p.outputs[pipe], make([]byte, 32<<10)
 	send := func(from io.Reader) (err error) {
 		for err == nil {
@@ -28,26 +29,32 @@ func (p *process) relay(pipe channel.Pipe, total *uint64) {
 	}
 	if errors.Is(send(file), os.ErrDeadlineExceeded) {
 		// Behind a slow reader, the process's own last output may still be in the pipe.
-		_ = send(io.LimitReader(withoutWaiting{file}, pipeMost))
+		rest := &io.LimitedReader{R: withoutWaiting{file}, N: pipeMost + 1}
+		leftOpen = errors.Is(send(rest), unix.EAGAIN) || rest.N == 0
 	}
-	if p.terminal() {
-		return // follow closes it
+	if !p.terminal() { // follow closes that
+		_ = file.SetReadDeadline(time.Time{})
+		go discard(file, buf)
 	}
-	_ = file.SetReadDeadline(time.Time{})
-	go discard(file, buf)
+	return leftOpen
 }
 
-// withoutWaiting reads a pipe that ends as soon as it is empty.
+// withoutWaiting reads a pipe, and fails with EAGAIN if that is empty.
 type withoutWaiting struct{ pipe *os.File }
 
 func (w withoutWaiting) Read(buf []byte) (n int, err error) {
-	if raw, err := w.pipe.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) { n, _ = unix.Read(int(fd), buf) })
+	control(w.pipe, func(fd int) { n, err = unix.Read(fd, buf) })
+	if n > 0 {
+		return n, nil
 	}
-	if n <= 0 {
-		return 0, io.EOF
+	return 0, cmp.Or(err, io.EOF)
+}
+
+// control calls f with a file's descriptor, unless the file is nil or closed.
+func control(file *os.File, f func(fd int)) {
+	if raw, err := file.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { f(int(fd)) })
 	}
-	return n, nil
 }
 
 // discard empties a pipe for as long as a child holds it, so that the child neither
@@ -62,7 +69,7 @@ func discard(pipe *os.File, buf []byte) {
 	}
 }
 
-// feed writes the request's data to stdin. What the process will not read is dropped.
+// feed writes the request's data to stdin.
 func (p *process) feed() {
 	if !p.terminal() {
 		defer p.stdin.Close()
@@ -72,6 +79,6 @@ func (p *process) feed() {
 		if len(frame.GetData()) == 0 {
 			return
 		}
-		_, _ = p.stdin.Write(frame.GetData())
+		p.write(frame.GetData())
 	}
 }

@@ -63,6 +63,8 @@ interface Ending {
   limit_hit?: string;
   /** Why the server ended it, if not for a limit. */
   reason?: string;
+  /** A child still held its stdout or stderr. What that writes later is dropped. */
+  output_left_open?: boolean;
   /** What its sandbox reached or was refused meanwhile. */
   network?: Contact[];
 }

@@ -250,6 +250,7 @@ export interface Receipt {
     /** Of a process's entries: its id. Its last says whether its stdin was ended. */
     process?: string;
     stdin_closed?: boolean;
+    output_left_open?: boolean;
     stdout_sha256?: string;
     stderr_sha256?: string;
     files?: (FileInfo & { omitted?: boolean })[];

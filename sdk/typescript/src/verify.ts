@@ -49,8 +49,8 @@ export async function verifyProcess(json: string, key: Keys | string, { request,
   const reply = new Members("", parse(json).exact);
   const receipt = await open(reply.nested("receipt"), await Keys.from(key));
   reply.require(receipt.kind === "process_end", "receipt", `records a ${receipt.kind}, not the end of a process`);
-  const { process: id, status, exit_code, signal, limit_hit, reason, network } = receipt.observed;
-  const ending = { id, status, exit_code, signal, limit_hit, reason };
+  const { process: id, status, exit_code, signal, limit_hit, reason, output_left_open, network } = receipt.observed;
+  const ending = { id, status, exit_code, signal, limit_hit, reason, output_left_open };
   for (const [name, signed] of Object.entries(ending)) {
     if (signed === undefined) reply.require(!reply.left.has(name), name);
     else reply.equal(name, signed);

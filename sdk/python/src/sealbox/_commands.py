@@ -60,6 +60,7 @@ class _ProcessExtras(TypedDict, total=False):
     signal: int
     limit_hit: str
     reason: str
+    output_left_open: bool
 
 
 class ProcessInfo(_ProcessExtras):

@@ -176,6 +176,11 @@ class Exit:
         return contacts_of(self.receipt.observed)
 
     @property
+    def output_left_open(self) -> bool:
+        """A child still held its stdout or stderr. What that writes later is dropped."""
+        return bool(self.receipt.observed.get("output_left_open"))
+
+    @property
     def ok(self) -> bool:
         """It exited with 0."""
         return self.status == "exited" and self.exit_code == 0

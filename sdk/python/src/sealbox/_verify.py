@@ -70,7 +70,7 @@ def verify_process(
     seen = receipt.observed
     reply.equal("id", seen["process"])
     ending: dict[str, Any] = {name: seen.get(name) for name in ("status", "exit_code", "signal", "limit_hit", "reason")}
-    for name, signed in (ending | {"network": seen.get("network")}).items():
+    for name, signed in (ending | {name: seen.get(name) for name in ("network", "output_left_open")}).items():
         reply.require(digest(reply.left.get(name)) == digest(signed), name)
     if request is not None:
         _check_command(request, receipt.requested)

@@ -31,16 +31,31 @@ def has_hook() -> bool:
     return os.access(f"{children.PATH}/sitecustomize.py", os.R_OK)
 
 
+def find(name: bytes, variables: dict[str, str]) -> bytes:
+    """Return the path of a command's program. As in a shell, a file that cannot be run is the last choice."""
+    if name == b"bash":
+        return BASH
+    if b"/" in name:
+        return name
+    folders = os.fsencode(variables.get("PATH", os.environ.get("PATH", os.defpath))).split(b":")
+    unusable = []
+    for path in filter(os.path.isfile, (os.path.join(folder or b".", name) for folder in folders)):
+        if os.access(path, os.X_OK):
+            return path
+        unusable.append(path)
+    if not unusable:
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT))
+    return unusable[0]
+
+
 def plan(fd: int) -> tuple[bytes, list[bytes], list[bytes]]:
     """Enter a command's folder, and return what to spawn there. Raise OSError if it needs run. This writes no file."""
     cwd, argv, variables = read(fd)
     os.chdir(cwd)
-    name, variables = BASH if argv[0] == b"bash" else argv[0], os.environ | variables
-    folders = [b""] if b"/" in name else os.fsencode(variables.get("PATH", "")).split(b":")
-    for path in (os.path.join(folder, name) for folder in folders):
-        if os.access(path, os.X_OK) and has_hook():
-            return path, argv, [os.fsencode(f"{key}={value}") for key, value in variables.items()]
-    raise FileNotFoundError
+    if not has_hook():
+        raise FileNotFoundError
+    pairs = [os.fsencode(f"{key}={value}") for key, value in (os.environ | variables).items()]
+    return find(argv[0], variables), argv, pairs
 
 
 def run() -> "NoReturn":
@@ -48,6 +63,10 @@ def run() -> "NoReturn":
     try:
         cwd, argv, variables = read(COMMAND_FD)
         name = argv[0]
+        if os.isatty(0):
+            from . import terminal
+
+            terminal.ensure_signals(STARTUP_FD)
         enter(cwd)
         if not has_hook():
             children.prepare()
@@ -57,7 +76,8 @@ def run() -> "NoReturn":
         for number in (_signal.SIGPIPE, _signal.SIGXFSZ):
             _signal.signal(number, _signal.SIG_DFL)
         _signal.pthread_sigmask(_signal.SIG_SETMASK, ())
-        linux.check(execvp(BASH if name == b"bash" else name, (ctypes.c_char_p * (len(argv) + 1))(*argv)))
+        # Unlike execv, this gives a script without a #! line to sh.
+        linux.check(execvp(find(name, variables), (ctypes.c_char_p * (len(argv) + 1))(*argv)))
     except OSError as error:
         status = 127 if error.errno == errno.ENOENT else 126
         os.write(2, b"%s: %s\n" % (name, str(error.strerror).encode()))
