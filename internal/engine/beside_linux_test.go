@@ -35,14 +35,14 @@ func TestAnUploadWinsOverTheInputsOfARunningCell(t *testing.T) {
 		id := r.memory()
 		finish := r.slowUpload(id, test.upload, "uploaded")
 		running := r.begin(t.Context(), engine.Call{Sandbox: id, Request: client.Request{
-			Code: awaitGo + fmt.Sprintf("print(open(%q).read())", test.upload), Files: []client.InputFile{{Path: test.input}, {Path: "other"}},
+			Code: awaitGo + fmt.Sprintf("print(open(%q).read())", test.upload), Files: []client.InputFile{{Path: test.input}, {Path: "other", Content: "given"}},
 		}})
 		finish()
 		r.put(id, "go", "")
 		got := testkit.Must(running.wait())
 		r.equal("what the cell read", got.Stdout, "\nuploaded\n")
 		r.equal("the files", r.list(id), test.upload+" go other")
-		r.equal("the file", r.read(id, test.upload), "uploaded")
+		r.equal("their content", []string{r.read(id, test.upload), r.read(id, "other")}, "[uploaded given]")
 		r.equal("what is not kept", got.replaced(), test.notKept)
 	}
 }

@@ -71,9 +71,9 @@ func (k *keptRun) commitInputs(ctx context.Context) error {
 		}
 		n := ledger.NewEntry(receipt.KindSavedFiles, s.requested())
 		s.noteFilesBefore(&n.Requested)
-		edit := s.files.Edit()
-		replaced := placeInputs(edit, s.unplaced, k.placed)
-		for _, in := range s.unplaced {
+		edit, inputs := s.files.Edit(), k.unplacedInputs()
+		replaced := placeInputs(edit, inputs, k.placed)
+		for _, in := range inputs {
 			n.Observed.Files = append(n.Observed.Files, signedFiles([]workspace.Entry{in.Entry})...)
 		}
 		if err := s.appendEdit(ctx, n, s.chain.Progress, edit, nil); err != nil {
@@ -85,15 +85,21 @@ func (k *keptRun) commitInputs(ctx context.Context) error {
 	})
 }
 
+// unplacedInputs needs mu.
+func (k *keptRun) unplacedInputs() []Input {
+	return slices.DeleteFunc(slices.Clone(k.Inputs), func(in Input) bool { return !k.s.unplaced[in.Path] })
+}
+
 // dropOvertakenInputs follows an upload, which is newer than a running cell's input files. It needs mu.
 func (s *Sandbox) dropOvertakenInputs() {
-	s.unplaced = slices.DeleteFunc(s.unplaced, func(in Input) bool {
-		overtaken := s.overtaken(in.Path)
-		if overtaken && s.displaced(in.Entry) && len(s.unnamed) < maxNotKept {
-			s.unnamed = append(s.unnamed, client.NotKept{Path: workspace.Text(in.Path), Reason: workspace.ReasonReplaced})
+	for path := range s.unplaced {
+		if !s.overtaken(path) {
+			continue
 		}
-		return overtaken
-	})
+		if delete(s.unplaced, path); s.displaced(workspace.Entry{Path: path}) && len(s.unnamed) < maxNotKept {
+			s.unnamed = append(s.unnamed, client.NotKept{Path: workspace.Text(path), Reason: workspace.ReasonReplaced})
+		}
+	}
 }
 
 // overtaken reports whether the box is yet to be given a change at a path, or one that takes away a folder above it. It needs mu.

@@ -81,7 +81,10 @@ func (k *keptRun) stage(ctx context.Context) error {
 	var changes []workspace.Change
 	if err == nil {
 		k.shareRoom()
-		k.staged, s.unplaced = edit.Delta(), slices.Clone(k.Inputs)
+		k.staged, s.unplaced = edit.Delta(), map[string]bool{}
+		for _, in := range k.Inputs {
+			s.unplaced[in.Path] = true
+		}
 		s.markDelta(k.staged)
 		changes = s.planSync()
 	}
@@ -206,7 +209,7 @@ func (k *keptRun) commit(ctx context.Context, conclude func(*ledger.Entry, *Outp
 		return err
 	}
 	var replaced []string
-	m := s.merge(func(edit *workspace.Edit) { replaced = placeInputs(edit, s.unplaced, k.placed) }, k.changes.all, false)
+	m := s.merge(func(edit *workspace.Edit) { replaced = placeInputs(edit, k.unplacedInputs(), k.placed) }, k.changes.all, false)
 	s.unplaced = nil
 	for _, link := range slices.Concat(k.replaced, replaced) {
 		m.skip(link, workspace.ReasonReplaced)

@@ -136,8 +136,8 @@ type Sandbox struct {
 	pins   int                 // how many are reading blobs
 	freed  []string            // blobs to remove once none is
 
-	// The present call's input files, which the box has and the manifest is yet to be given.
-	unplaced []Input
+	// The paths of the present call's input files that the box has, and the manifest is yet to be given.
+	unplaced map[string]bool
 
 	// What was saved between calls, for the next result to tell.
 	unlisted map[string]string // digests, by path

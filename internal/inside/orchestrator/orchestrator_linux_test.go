@@ -94,7 +94,7 @@ func TestAPipeIsEmptiedWithoutWaitingForItsWriter(t *testing.T) {
 	defer pipe.Close()
 	_, _ = unix.Write(write, []byte("last words"))
 	_ = pipe.SetReadDeadline(time.Now())
-	if got, err := io.ReadAll(withoutWaiting{pipe}); string(got) != "last words" || err != nil {
+	if got, err := io.ReadAll(withoutWaiting{pipe}); string(got) != "last words" || !errors.Is(err, unix.EAGAIN) {
 		t.Fatalf("%q, %v", got, err)
 	}
 }
