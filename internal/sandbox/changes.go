@@ -36,7 +36,7 @@ func (s *Sandbox) newChanges() changes {
 const EntryBytes = 400
 
 func sizeOfEntry(entry workspace.Entry) int64 {
-	return EntryBytes + 2*int64(len(entry.Path)+len(entry.Target))
+	return EntryBytes + 2*entry.TextBytes()
 }
 
 // SizeOfListing returns about the memory that a reply with these entries takes.

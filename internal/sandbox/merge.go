@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"io"
 	"slices"
 
@@ -18,14 +19,23 @@ type merge struct {
 	careful    bool            // it checks that each change fits
 	written    map[string]bool // true if put, false if left out
 	differing  []string        // paths at which the box has something that the manifest lacks
+	// The box tells a rename as a removal and a new file, so metadata follows a file's content and time.
+	removedMetadata map[version]string
 }
+
+type version struct {
+	digest   string
+	modified int64
+}
+
+func versionOf(file workspace.Entry) version { return version{file.SHA256, file.ModTime.UnixNano()} }
 
 // merge applies first and then the changes, as one edit. The box has held the
 // changes to the limits, but uploads may have taken the same room meanwhile.
 func (s *Sandbox) merge(first func(*workspace.Edit), changes []*change, uploadsWin bool) *merge {
 	room := s.room()
 	for careful := false; ; careful = true {
-		m := &merge{sandbox: s, edit: s.files.Edit(), uploadsWin: uploadsWin, careful: careful, written: map[string]bool{}}
+		m := &merge{sandbox: s, edit: s.files.Edit(), uploadsWin: uploadsWin, careful: careful, written: map[string]bool{}, removedMetadata: map[version]string{}}
 		first(m.edit)
 		ample := workspace.Usage{Bytes: 3 * room.Bytes, Entries: 3 * room.Entries, Names: 3 * room.Names}
 		for i := 0; i < len(changes) && (careful || s.files.Usage().Excess(ample) == ""); i++ {
@@ -78,6 +88,9 @@ func (m *merge) put(c *change) (reason string) {
 	if s.shared() && !workspace.KeptWhenShared(entry.Path, entry.Kind) {
 		return workspace.ReasonHome
 	}
+	if old, _ := m.edit.Get(entry.Path); entry.Kind == workspace.File {
+		entry.Metadata = cmp.Or(m.removedMetadata[versionOf(entry)], old.Metadata)
+	}
 	if m.careful {
 		if reason = m.excess(entry); reason != "" {
 			return reason
@@ -104,7 +117,7 @@ func (m *merge) excess(entry workspace.Entry) string {
 		return ""
 	}
 	if used.Bytes += entry.Footprint(); !existed {
-		used.Entries, used.Names = used.Entries+1, used.Names+int64(len(entry.Path)+len(entry.Target))
+		used.Entries, used.Names = used.Entries+1, used.Names+entry.TextBytes()
 	} else if !old.Linked {
 		used.Bytes -= old.Footprint()
 	}
@@ -115,7 +128,9 @@ func (m *merge) excess(entry workspace.Entry) string {
 func (m *merge) remove(path string) {
 	for _, entry := range slices.Backward(m.edit.Tree(path)) {
 		if !m.sandbox.isStale(entry.Path) {
-			m.edit.Remove(entry.Path)
+			if m.edit.Remove(entry.Path); entry.Metadata != "" {
+				m.removedMetadata[versionOf(entry)] = entry.Metadata
+			}
 			m.removed = append(m.removed, entry.Path)
 		}
 	}

@@ -127,13 +127,15 @@ type Upload struct {
 	Content io.Reader
 	Size    int64   // of a file if it is known, so that too much is refused unread; else 0 or less
 	Mode    *uint32 // of a file; without it, one that is replaced keeps its own
+	// Metadata takes the place of any that the file had: see workspace.Entry.
+	Metadata string
 }
 
 // PutFile writes a file and makes its folders. It is on disk when PutFile
 // returns, and until then the old one is. An error of reading Content comes
 // back wrapped, as invalid_request.
 func (s *Sandbox) PutFile(ctx context.Context, upload Upload) (file workspace.Entry, err error) {
-	content := workspace.Entry{Size: max(upload.Size, 0)}
+	content := workspace.Entry{Size: max(upload.Size, 0), Metadata: upload.Metadata}
 	put := func(edit *workspace.Edit) (receipt.Change, []workspace.Entry, error) {
 		path, err := resolve(edit.Manifest, upload.Path, true)
 		if errors.Is(err, errBadLink) { // if it is the last name, the file takes its place

@@ -119,7 +119,7 @@ func (d Delta) Len() int { return len(d.Put) + len(d.Removed) }
 func (d Delta) Size() (bytes int64) {
 	const digestAndAll = 128
 	for _, entry := range d.Put {
-		bytes += int64(len(entry.Path) + len(entry.Target) + digestAndAll)
+		bytes += entry.TextBytes() + digestAndAll
 	}
 	return bytes
 }

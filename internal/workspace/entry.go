@@ -32,6 +32,8 @@ type Entry struct {
 	Offset int64
 	// Linked says that the file may have other names: the entries with the same Inode.
 	Linked bool
+	// Metadata is what its uploader attached to a file. It stays on the server, and is in no digest.
+	Metadata string
 }
 
 // The modes of what is made without one.
@@ -59,6 +61,9 @@ func (e Entry) Footprint() int64 {
 	return (min(e.Size, 1<<61) + pageSize - 1) / pageSize * pageSize // a sparse file can have any size
 }
 
+// TextBytes is what the entry adds to Usage.Names.
+func (e Entry) TextBytes() int64 { return int64(len(e.Path) + len(e.Target) + len(e.Metadata)) }
+
 // Octal spells a mode as the API does.
 func Octal(mode uint32) string { return strconv.FormatUint(uint64(mode), 8) }
 
@@ -66,7 +71,7 @@ func Octal(mode uint32) string { return strconv.FormatUint(uint64(mode), 8) }
 type Usage struct {
 	Bytes   int64
 	Entries int
-	// Names counts the bytes of paths and targets, which the server holds in memory.
+	// Names counts the bytes of paths, targets and metadata, which the server holds in memory.
 	Names int64
 }
 

@@ -176,7 +176,7 @@ func (m *Manifest) count(entry Entry, sign int64) {
 		}
 	}
 	m.usage.Entries += int(sign)
-	m.usage.Names += sign * int64(len(entry.Path)+len(entry.Target))
+	m.usage.Names += sign * entry.TextBytes()
 	if !entry.Linked || len(m.names[entry.Inode()]) == 0 {
 		m.usage.Bytes += sign * entry.Footprint()
 	}

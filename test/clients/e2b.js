@@ -205,7 +205,6 @@ test("the policy judges code, commands, their stdin, variables and uploads", asy
 test("what is not supported says so", async (t) => {
   const sandbox = await open(t);
   for (const attempt of [
-    () => sandbox.files.write("a", "", { metadata: { a: "b" } }),
     () => sandbox.commands.run("id", { user: "root" }),
     () => sandbox.files.read("a", { user: "root" }),
     () => Sandbox.create({ network: { allowOut: ["127.0.0.1"] } }),

@@ -98,6 +98,26 @@ describe("a sandbox", { concurrency: 2 }, () => {
     assert.equal(`${sizes.join("\n")}\n`, (await commands.run("stat -c %s /tmp/t; stat -Lc %a d/near")).stdout);
   });
 
+  test("a file keeps its metadata until an upload replaces it", async (t) => {
+    const sandbox = await open(t);
+    const { commands, files } = sandbox;
+    const [given, metadata] = [{ Owner: 'a "b" <c>', n: "1" }, { owner: 'a "b" <c>', n: "1" }];
+    const written = await files.write(["a", "d/z", "edited", "again", "gone"].map((path) => ({ path, data: "same" })), { metadata: given });
+    assert.deepEqual([written[1].metadata, (await files.rename("a", "m")).metadata], [metadata, metadata]);
+    await files.write("again", "same");
+    await commands.run("cp m copy; mv m z; mv d b; echo more >>edited; chmod +x edited; rm gone");
+    await commands.run("printf same >gone");
+    await sandbox.pause({ keepMemory: false });
+    await sandbox.connect();
+    const [fork] = await sandbox.fork();
+    t.after(() => fork.kill());
+    const listed = (await fork.files.list(".", { depth: 2 })).filter((e) => e.metadata).map((e) => [e.path, e.metadata]);
+    assert.deepEqual(listed, ["b/z", "edited", "z"].map((name) => [`/home/user/${name}`, metadata]));
+    await assert.rejects(files.write("big", "", { metadata: { a: "x".repeat(4096) } }), /4096 bytes in all/);
+    await assert.rejects(files.write("big", "", { metadata: { ["k".repeat(247)]: "" } }), /1 to 246 bytes/);
+    assert.equal(await files.exists("big"), false);
+  });
+
   test("terminals", async (t) => {
     const { pty, commands } = await open(t);
     let screen = "";

@@ -1,6 +1,7 @@
 package e2b
 
 import (
+	"encoding/json"
 	"io/fs"
 	"path"
 	"time"
@@ -24,6 +25,8 @@ type entry struct {
 	Modified    time.Time `json:"modifiedTime"`
 	Target      string    `json:"symlinkTarget,omitempty"`
 	IsLink      bool      `json:"isSymlink,omitempty"`
+
+	Metadata json.RawMessage `json:"metadata,omitempty"`
 }
 
 func typeOf(kind workspace.Kind) string {
@@ -47,7 +50,7 @@ func (r *request) entryOf(file workspace.Entry) entry {
 	name, mode := pathOf(file), modeOf(file)
 	e := entry{
 		Name: path.Base(name), Type: typeOf(file.Kind), Path: name, Size: file.Size, Mode: uint32(mode.Perm()), Permissions: mode.String(),
-		Owner: user, Group: user, Modified: door.ModTime(file),
+		Owner: user, Group: user, Modified: door.ModTime(file), Metadata: json.RawMessage(file.Metadata),
 	}
 	switch file.Kind {
 	case workspace.File:

@@ -47,9 +47,10 @@ func (r *request) execute() error {
 	out := &stream{w: r.w, mediaType: linesType}
 	out.keepAlive([]byte(`{"type":"keepalive"}` + "\n"))
 	defer out.end()
-	call.Events = func(event engine.Event) { out.sendLines(eventLine(event, call.Context != nil)) }
+	lines := &wholeLines{send: func(event engine.Event) { out.sendLines(eventLine(event, call.Context != nil)) }}
+	call.Events = lines.take
 	res, err := r.service.Engine.Execute(r.Context(), call)
-	switch {
+	switch lines.flush(); {
 	case err != nil:
 		return r.refuseCell(out.end(), err)
 	case res.Status == client.StatusCancelled && r.wasKilled():

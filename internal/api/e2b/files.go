@@ -64,8 +64,9 @@ func (r *request) download() error {
 }
 
 func (r *request) upload() error {
+	metadata, badMetadata := metadataOf(r.Header)
 	body, size, err := r.uploadBody()
-	if err != nil {
+	if err = cmp.Or(badMetadata, err); err != nil {
 		return err
 	}
 	written := []object{}
@@ -77,8 +78,11 @@ func (r *request) upload() error {
 		if err != nil {
 			return err
 		}
-		file := sandbox.Upload{Path: place, Content: content, Size: size}
-		written = append(written, object{"name": path.Base(place), "type": "file", "path": absolute(name)})
+		file := sandbox.Upload{Path: place, Content: content, Size: size, Metadata: string(metadata)}
+		info := object{"name": path.Base(place), "type": "file", "path": absolute(name)}
+		if written = append(written, info); metadata != nil {
+			info["metadata"] = metadata
+		}
 		_, err = r.service.Engine.PutFile(r.Context(), r.caller.Principal, r.sandbox.ID, file)
 		return err
 	}
@@ -100,11 +104,6 @@ func (r *request) upload() error {
 }
 
 func (r *request) uploadBody() (body io.Reader, size int64, err error) {
-	for name := range r.Header {
-		if strings.HasPrefix(name, "X-Metadata-") {
-			return nil, 0, door.Invalidf("file metadata is not supported")
-		}
-	}
 	switch encoding := r.Header.Get("Content-Encoding"); encoding {
 	case "", "identity":
 		return api.Body(r.Request), r.ContentLength, nil
