@@ -29,8 +29,8 @@ KILL_SECONDS = 5
 _SHORT_SECONDS = 0.1
 # Within the minute for which proxies commonly let a reply be silent.
 _POLL_SECONDS = 30
-# Within the 100 MiB of stdin that a server takes at a time by default.
-_INPUT_BYTES = 64 << 20
+# As much stdin as a policy can read at a time.
+_INPUT_BYTES = 32 << 20
 
 
 class _CommandOptions(TypedDict, total=False):
