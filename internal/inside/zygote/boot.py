@@ -82,11 +82,11 @@ def install() -> None:
     if sys.path and sys.path[0] == "":
         del sys.path[0]
     whole = read_bundle()
-    bundle = memoryview(whole)[whole.index(0) + 1 :]
-    if bundle[:1] == b"B":
-        modules = marshal.loads(bundle[1:])
+    start = whole.index(0) + 2
+    if whole[start - 1] == ord("B"):
+        modules = marshal.loads(memoryview(whole)[start:])
     else:
-        compile_bundle(bytes(bundle[1:]))
+        compile_bundle(whole[start:])
         modules = marshal.loads(read_bundle())
     os.close(BUNDLE_FD)
     sys.meta_path.insert(0, Importer(modules))
