@@ -72,8 +72,9 @@ subprocess.Popen([sys.executable, '-c', """
 import ctypes, signal, struct
 signal.signal(signal.SIGCONT, lambda *_: None)
 libc, timer = ctypes.CDLL(None), ctypes.c_void_p()
-assert libc.timer_create(1, struct.pack('Qii48x', 0, signal.SIGCONT, 0), ctypes.byref(timer)) == 0
-assert libc.timer_settime(timer, 0, struct.pack('4q', 0, 50_000_000, 0, 50_000_000), None) == 0
+for seconds in range(1, 100): # a repeating timer is lost if SIGSTOP discards its signal
+    assert libc.timer_create(1, struct.pack('Qii48x', 0, signal.SIGCONT, 0), ctypes.byref(timer)) == 0
+    assert libc.timer_settime(timer, 0, struct.pack('4q', 0, 0, seconds, 0), None) == 0
 print(flush=True)
 while True: pass"""], stdout=-1).stdout.readline();`, "")
 		command := r.start(id, "sleep 110")
