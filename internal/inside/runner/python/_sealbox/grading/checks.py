@@ -139,7 +139,7 @@ class Checks:
     def read_data(self, main: "Any") -> bool:
         """Whether the tests can have judged a name that is data, which takes no request."""
         data = {name for name, value in self.given.items() if type(value) is not Handle}
-        if not self.has_modules and "check" not in self.entries:
+        if data and not self.has_modules and "check" not in self.entries:
             data &= {name_of(node) for node in walk(self.tree)}
         hidden = {name for name in data if callable(vars(main).get(name)) and vars(main)[name] is not self.given[name]}
         return bool(data - hidden)
