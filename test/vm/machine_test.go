@@ -162,7 +162,7 @@ type outcome struct {
 
 func (m *machine) run(t *testing.T, user, script string) outcome {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(context.Background(), 30*time.Minute) // not the test's, as clean-ups run scripts too
+	ctx, cancel := context.WithTimeout(context.Background(), time.Hour) // not the test's, as clean-ups run scripts too
 	defer cancel()
 	var stdout, stderr bytes.Buffer
 	cmd := m.ssh(ctx, user, script)
