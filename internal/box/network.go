@@ -82,7 +82,7 @@ func serveWayOut(network Network, stream *channel.Stream, guest net.Conn) {
 	}
 }
 
-// handedOver is the very socket that a guest has connected to. Until CloseWrite, closing it is a reset.
+// handedOver is the accepted end of a guest's TCP connection. Closing it resets the connection, unless CloseWrite came first.
 type handedOver struct{ *net.TCPConn }
 
 func (h handedOver) CloseWrite() error { return errors.Join(h.SetLinger(-1), h.TCPConn.CloseWrite()) }

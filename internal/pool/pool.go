@@ -219,7 +219,7 @@ func (p *Pool) withRoom(key poolKey, env *environment.Environment) *pooled {
 	return nil
 }
 
-// crowded reports whether a box is half full. The rest is for its sandboxes to grow into.
+// crowded reports whether a box is more than half full. The rest is for its sandboxes to grow into.
 func (p *Pool) crowded(b *pooled) bool {
 	return p.shape.Memory > 0 && b.holds > 0 && b.held.Load() > p.shape.Memory/2
 }

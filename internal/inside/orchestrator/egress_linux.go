@@ -177,15 +177,15 @@ func (e *egress) carry(socket *os.File, listener int) {
 	closeFiles(socket)
 }
 
-// dial opens a connection's stream. If it can, it first hands the socket over, which spares the bytes two copies.
+// dial opens a connection's stream. If it can, it first hands the socket over, so that its bytes need not pass through the channel.
 func (e *egress) dial(socket *os.File, listener int) (request, error) {
 	b, outbound := e.sandbox.box, &channel.Outbound{Listener: uint32(listener)}
 	b.handing.Lock() // the server takes sockets in the order of their streams
 	defer b.handing.Unlock()
-	if raw, err := socket.SyscallConn(); err == nil && b.setup.Handover {
-		_ = raw.Control(func(fd uintptr) {
+	if b.setup.Handover {
+		control(socket, func(fd int) {
 			number := b.lastName.Add(1)
-			if unix.Sendmsg(channel.HandoverFD, binary.NativeEndian.AppendUint64(nil, number), unix.UnixRights(int(fd)), nil, unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL) == nil {
+			if unix.Sendmsg(channel.HandoverFD, binary.NativeEndian.AppendUint64(nil, number), unix.UnixRights(fd), nil, unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL) == nil {
 				outbound.Socket = number
 			}
 		})
@@ -195,11 +195,7 @@ func (e *egress) dial(socket *os.File, listener int) (request, error) {
 
 // reset closes a socket so that the guest cannot take what it has read for the whole.
 func reset(socket *os.File) {
-	if raw, err := socket.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) {
-			_ = unix.SetsockoptLinger(int(fd), unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1})
-		})
-	}
+	control(socket, func(fd int) { _ = unix.SetsockoptLinger(fd, unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1}) })
 	closeFiles(socket)
 }
 
@@ -209,12 +205,10 @@ func (e *egress) finish() {
 		return
 	}
 	for i, listener := range e.listeners {
-		if raw, err := listener.SyscallConn(); err == nil {
-			_ = raw.Control(func(fd uintptr) {
-				for e.accept(int(fd), i) {
-				}
-			})
-		}
+		control(listener, func(fd int) {
+			for e.accept(fd, i) {
+			}
+		})
 	}
 	for late := time.Now().Add(lastWords); e.open.Load() > 0 && time.Now().Before(late); {
 		time.Sleep(200 * time.Microsecond)

@@ -101,9 +101,7 @@ func writeSocket(socket *os.File, r request) bool {
 			return false
 		}
 		if len(frame.GetData()) == 0 {
-			if raw, err := socket.SyscallConn(); err == nil {
-				_ = raw.Control(func(fd uintptr) { _ = unix.Shutdown(int(fd), unix.SHUT_WR) })
-			}
+			control(socket, func(fd int) { _ = unix.Shutdown(fd, unix.SHUT_WR) })
 			return true
 		}
 		if _, err := socket.Write(frame.GetData()); err != nil {
