@@ -187,6 +187,7 @@ linters:
             - github.com/sealbox-dev/sealbox/internal/cgroup
             - github.com/sealbox-dev/sealbox/internal/channel
             - github.com/sealbox-dev/sealbox/internal/environment
+            - github.com/sealbox-dev/sealbox/internal/guest
             - github.com/sealbox-dev/sealbox/internal/inside
             - github.com/sealbox-dev/sealbox/internal/kube
             - github.com/sealbox-dev/sealbox/internal/pinned

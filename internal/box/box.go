@@ -67,14 +67,15 @@ func (b *Box) setUp(options Options, cache bytecodeCache, bytecode []byte) error
 	b.session = channel.NewSession(end, channel.Server)
 	runner, bundle := pythonRunner(options.Environment, bytecode)
 	setup := &channel.Setup{
-		Runner:   runner,
-		Preload:  options.Preload,
-		Walls:    b.conn.Walls,
-		Seccomp:  b.conn.Seccomp,
-		GuestUid: b.conn.GuestUID,
-		Warm:     uint32(options.Warm),
-		Limits:   wireLimits(options.Limits),
-		Handover: b.conn.TakeSocket != nil,
+		Runner:    runner,
+		Libraries: options.Libraries,
+		Standard:  options.Standard,
+		Walls:     b.conn.Walls,
+		Seccomp:   b.conn.Seccomp,
+		GuestUid:  b.conn.GuestUID,
+		Warm:      uint32(options.Warm),
+		Limits:    wireLimits(options.Limits),
+		Handover:  b.conn.TakeSocket != nil,
 	}
 	stream, err := b.session.Open(&channel.Request{Kind: &channel.Request_Setup{Setup: setup}})
 	if err != nil {

@@ -15,14 +15,13 @@ import (
 )
 
 // pythonRunner describes the zygote of an environment. Its boot.py says what the bundle holds.
-func pythonRunner(env *environment.Environment, bytecode []byte) (runner *channel.Runner, bundle []byte) {
+func pythonRunner(env *environment.Environment, compiled []byte) (runner *channel.Runner, bundle []byte) {
 	runner = &channel.Runner{
 		Argv:      []string{env.Python, "-s", "-c", fmt.Sprintf("exec(__import__('posix').pread(4, %d, 0))", len(zygote.Boot))},
 		Variables: variables(env.Variables),
 	}
-	bundle = slices.Concat(zygote.Boot, []byte("\x00B"), bytecode)
-	if len(bytecode) == 0 {
-		bundle, runner.Compiles = slices.Concat(zygote.Boot, []byte("\x00S"), zygote.Sources()), true
+	if bundle = compiled; len(compiled) == 0 {
+		bundle, runner.Compiles = zygote.Bundle(), true
 	}
 	runner.BundleSize = uint32(len(bundle))
 	return runner, bundle
@@ -42,7 +41,7 @@ func variables(own []string) []string {
 
 // bytecodeCache is the file that saves an environment's zygotes from compiling
 // the guest package. It holds a digest, which covers the package's source too,
-// and then the bytecode. A box starts as well without it.
+// and then the compiled bundle. A box starts as well without it.
 type bytecodeCache string
 
 func newBytecodeCache(options Options) bytecodeCache {
@@ -56,7 +55,7 @@ func newBytecodeCache(options Options) bytecodeCache {
 
 func digest(bytecode []byte) []byte {
 	sum := sha256.New()
-	sum.Write(zygote.Sources())
+	sum.Write(zygote.Bundle())
 	sum.Write(bytecode)
 	return sum.Sum(nil)
 }

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/sealbox-dev/sealbox/internal/channel"
+	"github.com/sealbox-dev/sealbox/internal/guest"
 	"github.com/sealbox-dev/sealbox/internal/workspace"
 	"github.com/sealbox-dev/sealbox/receipt"
 )
@@ -180,7 +181,7 @@ func (s *Sandbox) ask(message *channel.Request) (*request, error) {
 	if message.Sandbox, message.Beside = s.id, s.beside; !s.created {
 		s.created = true
 		message.Create = &channel.Spec{
-			State: wireStates[s.spec.State], Limits: wireLimits(s.spec.Limits), Rollback: s.spec.Rollback, Preloaded: s.spec.Preloaded,
+			State: wireStates[s.spec.State], Limits: wireLimits(s.spec.Limits), Rollback: s.spec.Rollback, Zygote: wireZygotes[s.spec.Zygote],
 			UserHome: s.spec.UserHome, Network: s.grantNetwork(),
 		}
 	}
@@ -190,6 +191,10 @@ func (s *Sandbox) ask(message *channel.Request) (*request, error) {
 var wireStates = map[receipt.State]channel.State{
 	receipt.StateNone: channel.State_STATE_NONE, receipt.StateFiles: channel.State_STATE_FILES, receipt.StateMemory: channel.State_STATE_MEMORY,
 	receipt.StateVariables: channel.State_STATE_FILES, // to a box it is the same: a new process for each call, among kept files
+}
+
+var wireZygotes = map[guest.Zygote]channel.Zygote{
+	guest.ZygoteLibraries: channel.Zygote_ZYGOTE_LIBRARIES, guest.ZygoteStandard: channel.Zygote_ZYGOTE_STANDARD,
 }
 
 func wireLimits(l receipt.Limits) *channel.Limits {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/sealbox-dev/sealbox/internal/channel"
 	"github.com/sealbox-dev/sealbox/internal/environment"
+	"github.com/sealbox-dev/sealbox/internal/guest"
 	"github.com/sealbox-dev/sealbox/internal/workspace"
 	"github.com/sealbox-dev/sealbox/receipt"
 )
@@ -30,7 +31,8 @@ var (
 // Options say what a box is to hold.
 type Options struct {
 	Environment *environment.Environment
-	Preload     []string       // modules for a second zygote to import
+	Libraries   []string       // modules for guest.ZygoteLibraries to import
+	Standard    []string       // and for guest.ZygoteStandard
 	Warm        int            // one-shot sandboxes that each zygote keeps forked ahead
 	Limits      receipt.Limits // the usual limits, which those are made with
 	CacheDir    string         // keeps the guest package's bytecode; may be empty
@@ -38,12 +40,12 @@ type Options struct {
 
 // Spec describes a sandbox. Here and in a Call, the limits have their defaults filled in.
 type Spec struct {
-	State     receipt.State
-	Limits    receipt.Limits
-	Rollback  bool
-	Preloaded bool    // fork from the zygote with Options.Preload, if there is one
-	UserHome  bool    // see channel.UserDir
-	Network   Network // nil for no way out
+	State    receipt.State
+	Limits   receipt.Limits
+	Rollback bool
+	Zygote   guest.Zygote // the one to fork from, if it is ready
+	UserHome bool         // see channel.UserDir
+	Network  Network      // nil for no way out
 }
 
 // Call is one execution.

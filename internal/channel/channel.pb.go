@@ -73,6 +73,56 @@ func (State) EnumDescriptor() ([]byte, []int) {
 	return file_channel_proto_rawDescGZIP(), []int{0}
 }
 
+// Zygote is one of a box's warm interpreters. The bare one stands in for any that is not ready.
+type Zygote int32
+
+const (
+	Zygote_ZYGOTE_BARE      Zygote = 0
+	Zygote_ZYGOTE_LIBRARIES Zygote = 1
+	Zygote_ZYGOTE_STANDARD  Zygote = 2
+)
+
+// Enum value maps for Zygote.
+var (
+	Zygote_name = map[int32]string{
+		0: "ZYGOTE_BARE",
+		1: "ZYGOTE_LIBRARIES",
+		2: "ZYGOTE_STANDARD",
+	}
+	Zygote_value = map[string]int32{
+		"ZYGOTE_BARE":      0,
+		"ZYGOTE_LIBRARIES": 1,
+		"ZYGOTE_STANDARD":  2,
+	}
+)
+
+func (x Zygote) Enum() *Zygote {
+	p := new(Zygote)
+	*p = x
+	return p
+}
+
+func (x Zygote) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Zygote) Descriptor() protoreflect.EnumDescriptor {
+	return file_channel_proto_enumTypes[1].Descriptor()
+}
+
+func (Zygote) Type() protoreflect.EnumType {
+	return &file_channel_proto_enumTypes[1]
+}
+
+func (x Zygote) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Zygote.Descriptor instead.
+func (Zygote) EnumDescriptor() ([]byte, []int) {
+	return file_channel_proto_rawDescGZIP(), []int{1}
+}
+
 type Pipe int32
 
 const (
@@ -106,11 +156,11 @@ func (x Pipe) String() string {
 }
 
 func (Pipe) Descriptor() protoreflect.EnumDescriptor {
-	return file_channel_proto_enumTypes[1].Descriptor()
+	return file_channel_proto_enumTypes[2].Descriptor()
 }
 
 func (Pipe) Type() protoreflect.EnumType {
-	return &file_channel_proto_enumTypes[1]
+	return &file_channel_proto_enumTypes[2]
 }
 
 func (x Pipe) Number() protoreflect.EnumNumber {
@@ -119,7 +169,7 @@ func (x Pipe) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Pipe.Descriptor instead.
 func (Pipe) EnumDescriptor() ([]byte, []int) {
-	return file_channel_proto_rawDescGZIP(), []int{1}
+	return file_channel_proto_rawDescGZIP(), []int{2}
 }
 
 // Stop is why the orchestrator ended a call.
@@ -168,11 +218,11 @@ func (x Stop) String() string {
 }
 
 func (Stop) Descriptor() protoreflect.EnumDescriptor {
-	return file_channel_proto_enumTypes[2].Descriptor()
+	return file_channel_proto_enumTypes[3].Descriptor()
 }
 
 func (Stop) Type() protoreflect.EnumType {
-	return &file_channel_proto_enumTypes[2]
+	return &file_channel_proto_enumTypes[3]
 }
 
 func (x Stop) Number() protoreflect.EnumNumber {
@@ -181,7 +231,7 @@ func (x Stop) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Stop.Descriptor instead.
 func (Stop) EnumDescriptor() ([]byte, []int) {
-	return file_channel_proto_rawDescGZIP(), []int{2}
+	return file_channel_proto_rawDescGZIP(), []int{3}
 }
 
 type Reason int32
@@ -232,11 +282,11 @@ func (x Reason) String() string {
 }
 
 func (Reason) Descriptor() protoreflect.EnumDescriptor {
-	return file_channel_proto_enumTypes[3].Descriptor()
+	return file_channel_proto_enumTypes[4].Descriptor()
 }
 
 func (Reason) Type() protoreflect.EnumType {
-	return &file_channel_proto_enumTypes[3]
+	return &file_channel_proto_enumTypes[4]
 }
 
 func (x Reason) Number() protoreflect.EnumNumber {
@@ -245,7 +295,7 @@ func (x Reason) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Reason.Descriptor instead.
 func (Reason) EnumDescriptor() ([]byte, []int) {
-	return file_channel_proto_rawDescGZIP(), []int{3}
+	return file_channel_proto_rawDescGZIP(), []int{4}
 }
 
 // Frame is all that travels, in either direction.
@@ -926,8 +976,9 @@ func (*Request_Lookup) isRequest_Kind() {}
 type Setup struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Runner *Runner                `protobuf:"bytes,1,opt,name=runner,proto3" json:"runner,omitempty"`
-	// Libraries for a second zygote to import. Without any there is one zygote.
-	Preload []string `protobuf:"bytes,2,rep,name=preload,proto3" json:"preload,omitempty"`
+	// The modules for ZYGOTE_LIBRARIES and for ZYGOTE_STANDARD to import. Without any there is no such zygote.
+	Libraries []string `protobuf:"bytes,2,rep,name=libraries,proto3" json:"libraries,omitempty"`
+	Standard  []string `protobuf:"bytes,9,rep,name=standard,proto3" json:"standard,omitempty"`
 	// The walls to put around each guest. walls.go lists them.
 	Walls []string `protobuf:"bytes,3,rep,name=walls,proto3" json:"walls,omitempty"`
 	// The guest's seccomp program, as struct sock_filter records.
@@ -981,9 +1032,16 @@ func (x *Setup) GetRunner() *Runner {
 	return nil
 }
 
-func (x *Setup) GetPreload() []string {
+func (x *Setup) GetLibraries() []string {
 	if x != nil {
-		return x.Preload
+		return x.Libraries
+	}
+	return nil
+}
+
+func (x *Setup) GetStandard() []string {
+	if x != nil {
+		return x.Standard
 	}
 	return nil
 }
@@ -1241,11 +1299,11 @@ func (x *Limits) GetWorkspaceEntries() uint32 {
 
 // Spec describes a sandbox.
 type Spec struct {
-	state     protoimpl.MessageState `protogen:"open.v1"`
-	State     State                  `protobuf:"varint,1,opt,name=state,proto3,enum=sealbox.channel.State" json:"state,omitempty"`
-	Limits    *Limits                `protobuf:"bytes,2,opt,name=limits,proto3" json:"limits,omitempty"`
-	Rollback  bool                   `protobuf:"varint,3,opt,name=rollback,proto3" json:"rollback,omitempty"`
-	Preloaded bool                   `protobuf:"varint,4,opt,name=preloaded,proto3" json:"preloaded,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	State    State                  `protobuf:"varint,1,opt,name=state,proto3,enum=sealbox.channel.State" json:"state,omitempty"`
+	Limits   *Limits                `protobuf:"bytes,2,opt,name=limits,proto3" json:"limits,omitempty"`
+	Rollback bool                   `protobuf:"varint,3,opt,name=rollback,proto3" json:"rollback,omitempty"`
+	Zygote   Zygote                 `protobuf:"varint,4,opt,name=zygote,proto3,enum=sealbox.channel.Zygote" json:"zygote,omitempty"`
 	// In STATE_MEMORY, where the box can mount: see UserDir in walls.go.
 	UserHome bool `protobuf:"varint,30,opt,name=user_home,json=userHome,proto3" json:"user_home,omitempty"`
 	// Without it a sandbox has no way out.
@@ -1305,11 +1363,11 @@ func (x *Spec) GetRollback() bool {
 	return false
 }
 
-func (x *Spec) GetPreloaded() bool {
+func (x *Spec) GetZygote() Zygote {
 	if x != nil {
-		return x.Preloaded
+		return x.Zygote
 	}
-	return false
+	return Zygote_ZYGOTE_BARE
 }
 
 func (x *Spec) GetUserHome() bool {
@@ -2584,10 +2642,11 @@ const file_channel_proto_rawDesc = "" +
 	"\aconnect\x18\x14 \x01(\v2\x18.sealbox.channel.ConnectH\x00R\aconnect\x12/\n" +
 	"\x04dial\x18( \x01(\v2\x19.sealbox.channel.OutboundH\x00R\x04dial\x121\n" +
 	"\x06lookup\x18) \x01(\v2\x17.sealbox.channel.LookupH\x00R\x06lookupB\x06\n" +
-	"\x04kind\"\x80\x02\n" +
+	"\x04kind\"\xa0\x02\n" +
 	"\x05Setup\x12/\n" +
-	"\x06runner\x18\x01 \x01(\v2\x17.sealbox.channel.RunnerR\x06runner\x12\x18\n" +
-	"\apreload\x18\x02 \x03(\tR\apreload\x12\x14\n" +
+	"\x06runner\x18\x01 \x01(\v2\x17.sealbox.channel.RunnerR\x06runner\x12\x1c\n" +
+	"\tlibraries\x18\x02 \x03(\tR\tlibraries\x12\x1a\n" +
+	"\bstandard\x18\t \x03(\tR\bstandard\x12\x14\n" +
 	"\x05walls\x18\x03 \x03(\tR\x05walls\x12\x18\n" +
 	"\aseccomp\x18\x04 \x01(\fR\aseccomp\x12\x1b\n" +
 	"\tguest_uid\x18\x05 \x01(\rR\bguestUid\x12\x12\n" +
@@ -2610,12 +2669,12 @@ const file_channel_proto_rawDesc = "" +
 	"\tprocesses\x18\x04 \x01(\rR\tprocesses\x12'\n" +
 	"\x0fworkspace_bytes\x18\x05 \x01(\x04R\x0eworkspaceBytes\x12!\n" +
 	"\foutput_bytes\x18\x06 \x01(\x04R\voutputBytes\x12+\n" +
-	"\x11workspace_entries\x18\a \x01(\rR\x10workspaceEntries\"\xf0\x01\n" +
+	"\x11workspace_entries\x18\a \x01(\rR\x10workspaceEntries\"\x83\x02\n" +
 	"\x04Spec\x12,\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x16.sealbox.channel.StateR\x05state\x12/\n" +
 	"\x06limits\x18\x02 \x01(\v2\x17.sealbox.channel.LimitsR\x06limits\x12\x1a\n" +
-	"\brollback\x18\x03 \x01(\bR\brollback\x12\x1c\n" +
-	"\tpreloaded\x18\x04 \x01(\bR\tpreloaded\x12\x1b\n" +
+	"\brollback\x18\x03 \x01(\bR\brollback\x12/\n" +
+	"\x06zygote\x18\x04 \x01(\x0e2\x17.sealbox.channel.ZygoteR\x06zygote\x12\x1b\n" +
 	"\tuser_home\x18\x1e \x01(\bR\buserHome\x122\n" +
 	"\anetwork\x18( \x01(\v2\x18.sealbox.channel.NetworkR\anetwork\"E\n" +
 	"\aNetwork\x12\x1c\n" +
@@ -2712,7 +2771,11 @@ const file_channel_proto_rawDesc = "" +
 	"\n" +
 	"STATE_NONE\x10\x00\x12\x0f\n" +
 	"\vSTATE_FILES\x10\x01\x12\x10\n" +
-	"\fSTATE_MEMORY\x10\x02*9\n" +
+	"\fSTATE_MEMORY\x10\x02*D\n" +
+	"\x06Zygote\x12\x0f\n" +
+	"\vZYGOTE_BARE\x10\x00\x12\x14\n" +
+	"\x10ZYGOTE_LIBRARIES\x10\x01\x12\x13\n" +
+	"\x0fZYGOTE_STANDARD\x10\x02*9\n" +
 	"\x04Pipe\x12\x0f\n" +
 	"\vPIPE_STDOUT\x10\x00\x12\x0f\n" +
 	"\vPIPE_STDERR\x10\x01\x12\x0f\n" +
@@ -2747,85 +2810,87 @@ func file_channel_proto_rawDescGZIP() []byte {
 	return file_channel_proto_rawDescData
 }
 
-var file_channel_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
+var file_channel_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
 var file_channel_proto_msgTypes = make([]protoimpl.MessageInfo, 27)
 var file_channel_proto_goTypes = []any{
 	(State)(0),         // 0: sealbox.channel.State
-	(Pipe)(0),          // 1: sealbox.channel.Pipe
-	(Stop)(0),          // 2: sealbox.channel.Stop
-	(Reason)(0),        // 3: sealbox.channel.Reason
-	(*Frame)(nil),      // 4: sealbox.channel.Frame
-	(*Empty)(nil),      // 5: sealbox.channel.Empty
-	(*Request)(nil),    // 6: sealbox.channel.Request
-	(*Setup)(nil),      // 7: sealbox.channel.Setup
-	(*Runner)(nil),     // 8: sealbox.channel.Runner
-	(*Ready)(nil),      // 9: sealbox.channel.Ready
-	(*Limits)(nil),     // 10: sealbox.channel.Limits
-	(*Spec)(nil),       // 11: sealbox.channel.Spec
-	(*Network)(nil),    // 12: sealbox.channel.Network
-	(*Outbound)(nil),   // 13: sealbox.channel.Outbound
-	(*Lookup)(nil),     // 14: sealbox.channel.Lookup
-	(*Write)(nil),      // 15: sealbox.channel.Write
-	(*Save)(nil),       // 16: sealbox.channel.Save
-	(*Exec)(nil),       // 17: sealbox.channel.Exec
-	(*Freeze)(nil),     // 18: sealbox.channel.Freeze
-	(*Restrain)(nil),   // 19: sealbox.channel.Restrain
-	(*Measure)(nil),    // 20: sealbox.channel.Measure
-	(*Footprint)(nil),  // 21: sealbox.channel.Footprint
-	(*Footprints)(nil), // 22: sealbox.channel.Footprints
-	(*Start)(nil),      // 23: sealbox.channel.Start
-	(*Terminal)(nil),   // 24: sealbox.channel.Terminal
-	(*Signal)(nil),     // 25: sealbox.channel.Signal
-	(*Connect)(nil),    // 26: sealbox.channel.Connect
-	(*Output)(nil),     // 27: sealbox.channel.Output
-	(*Change)(nil),     // 28: sealbox.channel.Change
-	(*Ended)(nil),      // 29: sealbox.channel.Ended
-	(*Failed)(nil),     // 30: sealbox.channel.Failed
+	(Zygote)(0),        // 1: sealbox.channel.Zygote
+	(Pipe)(0),          // 2: sealbox.channel.Pipe
+	(Stop)(0),          // 3: sealbox.channel.Stop
+	(Reason)(0),        // 4: sealbox.channel.Reason
+	(*Frame)(nil),      // 5: sealbox.channel.Frame
+	(*Empty)(nil),      // 6: sealbox.channel.Empty
+	(*Request)(nil),    // 7: sealbox.channel.Request
+	(*Setup)(nil),      // 8: sealbox.channel.Setup
+	(*Runner)(nil),     // 9: sealbox.channel.Runner
+	(*Ready)(nil),      // 10: sealbox.channel.Ready
+	(*Limits)(nil),     // 11: sealbox.channel.Limits
+	(*Spec)(nil),       // 12: sealbox.channel.Spec
+	(*Network)(nil),    // 13: sealbox.channel.Network
+	(*Outbound)(nil),   // 14: sealbox.channel.Outbound
+	(*Lookup)(nil),     // 15: sealbox.channel.Lookup
+	(*Write)(nil),      // 16: sealbox.channel.Write
+	(*Save)(nil),       // 17: sealbox.channel.Save
+	(*Exec)(nil),       // 18: sealbox.channel.Exec
+	(*Freeze)(nil),     // 19: sealbox.channel.Freeze
+	(*Restrain)(nil),   // 20: sealbox.channel.Restrain
+	(*Measure)(nil),    // 21: sealbox.channel.Measure
+	(*Footprint)(nil),  // 22: sealbox.channel.Footprint
+	(*Footprints)(nil), // 23: sealbox.channel.Footprints
+	(*Start)(nil),      // 24: sealbox.channel.Start
+	(*Terminal)(nil),   // 25: sealbox.channel.Terminal
+	(*Signal)(nil),     // 26: sealbox.channel.Signal
+	(*Connect)(nil),    // 27: sealbox.channel.Connect
+	(*Output)(nil),     // 28: sealbox.channel.Output
+	(*Change)(nil),     // 29: sealbox.channel.Change
+	(*Ended)(nil),      // 30: sealbox.channel.Ended
+	(*Failed)(nil),     // 31: sealbox.channel.Failed
 }
 var file_channel_proto_depIdxs = []int32{
-	5,  // 0: sealbox.channel.Frame.ping:type_name -> sealbox.channel.Empty
-	6,  // 1: sealbox.channel.Frame.open:type_name -> sealbox.channel.Request
-	5,  // 2: sealbox.channel.Frame.cancel:type_name -> sealbox.channel.Empty
-	28, // 3: sealbox.channel.Frame.change:type_name -> sealbox.channel.Change
-	27, // 4: sealbox.channel.Frame.output:type_name -> sealbox.channel.Output
-	5,  // 5: sealbox.channel.Frame.connected:type_name -> sealbox.channel.Empty
-	9,  // 6: sealbox.channel.Frame.ready:type_name -> sealbox.channel.Ready
-	29, // 7: sealbox.channel.Frame.ended:type_name -> sealbox.channel.Ended
-	5,  // 8: sealbox.channel.Frame.done:type_name -> sealbox.channel.Empty
-	22, // 9: sealbox.channel.Frame.footprints:type_name -> sealbox.channel.Footprints
-	30, // 10: sealbox.channel.Frame.failed:type_name -> sealbox.channel.Failed
-	11, // 11: sealbox.channel.Request.create:type_name -> sealbox.channel.Spec
-	7,  // 12: sealbox.channel.Request.setup:type_name -> sealbox.channel.Setup
-	15, // 13: sealbox.channel.Request.write:type_name -> sealbox.channel.Write
-	16, // 14: sealbox.channel.Request.save:type_name -> sealbox.channel.Save
-	17, // 15: sealbox.channel.Request.exec:type_name -> sealbox.channel.Exec
-	23, // 16: sealbox.channel.Request.start:type_name -> sealbox.channel.Start
-	25, // 17: sealbox.channel.Request.signal:type_name -> sealbox.channel.Signal
-	5,  // 18: sealbox.channel.Request.close:type_name -> sealbox.channel.Empty
-	18, // 19: sealbox.channel.Request.freeze:type_name -> sealbox.channel.Freeze
-	20, // 20: sealbox.channel.Request.measure:type_name -> sealbox.channel.Measure
-	19, // 21: sealbox.channel.Request.restrain:type_name -> sealbox.channel.Restrain
-	26, // 22: sealbox.channel.Request.connect:type_name -> sealbox.channel.Connect
-	13, // 23: sealbox.channel.Request.dial:type_name -> sealbox.channel.Outbound
-	14, // 24: sealbox.channel.Request.lookup:type_name -> sealbox.channel.Lookup
-	8,  // 25: sealbox.channel.Setup.runner:type_name -> sealbox.channel.Runner
-	10, // 26: sealbox.channel.Setup.limits:type_name -> sealbox.channel.Limits
+	6,  // 0: sealbox.channel.Frame.ping:type_name -> sealbox.channel.Empty
+	7,  // 1: sealbox.channel.Frame.open:type_name -> sealbox.channel.Request
+	6,  // 2: sealbox.channel.Frame.cancel:type_name -> sealbox.channel.Empty
+	29, // 3: sealbox.channel.Frame.change:type_name -> sealbox.channel.Change
+	28, // 4: sealbox.channel.Frame.output:type_name -> sealbox.channel.Output
+	6,  // 5: sealbox.channel.Frame.connected:type_name -> sealbox.channel.Empty
+	10, // 6: sealbox.channel.Frame.ready:type_name -> sealbox.channel.Ready
+	30, // 7: sealbox.channel.Frame.ended:type_name -> sealbox.channel.Ended
+	6,  // 8: sealbox.channel.Frame.done:type_name -> sealbox.channel.Empty
+	23, // 9: sealbox.channel.Frame.footprints:type_name -> sealbox.channel.Footprints
+	31, // 10: sealbox.channel.Frame.failed:type_name -> sealbox.channel.Failed
+	12, // 11: sealbox.channel.Request.create:type_name -> sealbox.channel.Spec
+	8,  // 12: sealbox.channel.Request.setup:type_name -> sealbox.channel.Setup
+	16, // 13: sealbox.channel.Request.write:type_name -> sealbox.channel.Write
+	17, // 14: sealbox.channel.Request.save:type_name -> sealbox.channel.Save
+	18, // 15: sealbox.channel.Request.exec:type_name -> sealbox.channel.Exec
+	24, // 16: sealbox.channel.Request.start:type_name -> sealbox.channel.Start
+	26, // 17: sealbox.channel.Request.signal:type_name -> sealbox.channel.Signal
+	6,  // 18: sealbox.channel.Request.close:type_name -> sealbox.channel.Empty
+	19, // 19: sealbox.channel.Request.freeze:type_name -> sealbox.channel.Freeze
+	21, // 20: sealbox.channel.Request.measure:type_name -> sealbox.channel.Measure
+	20, // 21: sealbox.channel.Request.restrain:type_name -> sealbox.channel.Restrain
+	27, // 22: sealbox.channel.Request.connect:type_name -> sealbox.channel.Connect
+	14, // 23: sealbox.channel.Request.dial:type_name -> sealbox.channel.Outbound
+	15, // 24: sealbox.channel.Request.lookup:type_name -> sealbox.channel.Lookup
+	9,  // 25: sealbox.channel.Setup.runner:type_name -> sealbox.channel.Runner
+	11, // 26: sealbox.channel.Setup.limits:type_name -> sealbox.channel.Limits
 	0,  // 27: sealbox.channel.Spec.state:type_name -> sealbox.channel.State
-	10, // 28: sealbox.channel.Spec.limits:type_name -> sealbox.channel.Limits
-	12, // 29: sealbox.channel.Spec.network:type_name -> sealbox.channel.Network
-	10, // 30: sealbox.channel.Exec.limits:type_name -> sealbox.channel.Limits
-	21, // 31: sealbox.channel.Footprints.all:type_name -> sealbox.channel.Footprint
-	10, // 32: sealbox.channel.Start.limits:type_name -> sealbox.channel.Limits
-	24, // 33: sealbox.channel.Start.terminal:type_name -> sealbox.channel.Terminal
-	24, // 34: sealbox.channel.Signal.resize:type_name -> sealbox.channel.Terminal
-	1,  // 35: sealbox.channel.Output.pipe:type_name -> sealbox.channel.Pipe
-	2,  // 36: sealbox.channel.Ended.stop:type_name -> sealbox.channel.Stop
-	3,  // 37: sealbox.channel.Failed.reason:type_name -> sealbox.channel.Reason
-	38, // [38:38] is the sub-list for method output_type
-	38, // [38:38] is the sub-list for method input_type
-	38, // [38:38] is the sub-list for extension type_name
-	38, // [38:38] is the sub-list for extension extendee
-	0,  // [0:38] is the sub-list for field type_name
+	11, // 28: sealbox.channel.Spec.limits:type_name -> sealbox.channel.Limits
+	1,  // 29: sealbox.channel.Spec.zygote:type_name -> sealbox.channel.Zygote
+	13, // 30: sealbox.channel.Spec.network:type_name -> sealbox.channel.Network
+	11, // 31: sealbox.channel.Exec.limits:type_name -> sealbox.channel.Limits
+	22, // 32: sealbox.channel.Footprints.all:type_name -> sealbox.channel.Footprint
+	11, // 33: sealbox.channel.Start.limits:type_name -> sealbox.channel.Limits
+	25, // 34: sealbox.channel.Start.terminal:type_name -> sealbox.channel.Terminal
+	25, // 35: sealbox.channel.Signal.resize:type_name -> sealbox.channel.Terminal
+	2,  // 36: sealbox.channel.Output.pipe:type_name -> sealbox.channel.Pipe
+	3,  // 37: sealbox.channel.Ended.stop:type_name -> sealbox.channel.Stop
+	4,  // 38: sealbox.channel.Failed.reason:type_name -> sealbox.channel.Reason
+	39, // [39:39] is the sub-list for method output_type
+	39, // [39:39] is the sub-list for method input_type
+	39, // [39:39] is the sub-list for extension type_name
+	39, // [39:39] is the sub-list for extension extendee
+	0,  // [0:39] is the sub-list for field type_name
 }
 
 func init() { file_channel_proto_init() }
@@ -2874,7 +2939,7 @@ func file_channel_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_channel_proto_rawDesc), len(file_channel_proto_rawDesc)),
-			NumEnums:      4,
+			NumEnums:      5,
 			NumMessages:   27,
 			NumExtensions: 0,
 			NumServices:   0,

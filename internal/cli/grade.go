@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"os"
 	"os/signal"
 	"runtime"
@@ -19,7 +20,7 @@ import (
 	"github.com/sealbox-dev/sealbox/internal/limits"
 )
 
-// mostGradeAttempts is for a failure of the server's own. One that is only busy is asked until it has room.
+// mostGradeAttempts is for a failure of the server or the connection. A server that is only busy is asked until it has room.
 const mostGradeAttempts = 4
 
 type gradeFlags struct {
@@ -146,9 +147,12 @@ func (f *gradeFlags) gradeAll(ctx context.Context, grade grader, tasks []gradeTa
 func patiently(ctx context.Context, grade grader, request client.GradeRequest) (got gradeOutcome) {
 	for failures := 0; ctx.Err() == nil; {
 		got.grading, got.json, got.err = grade(ctx, request)
-		problem, ok := errors.AsType[*client.Problem](got.err)
-		if !ok {
-			return got
+		var problem *client.Problem
+		if !errors.As(got.err, &problem) {
+			if !wasCutOff(got.err) {
+				return got
+			}
+			problem = &client.Problem{Code: client.CodeUnavailable}
 		}
 		if problem.Code != client.CodeBusy {
 			if failures++; problem.Code != client.CodeUnavailable || failures == mostGradeAttempts {
@@ -161,4 +165,9 @@ func patiently(ctx context.Context, grade grader, request client.GradeRequest) (
 		}
 	}
 	return gradeOutcome{err: context.Cause(ctx)}
+}
+
+// wasCutOff reports whether a connection failed, as when a server restarts. A grading changes nothing, so it can be sent again.
+func wasCutOff(err error) bool {
+	return errors.As(err, new(*net.OpError)) || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF)
 }

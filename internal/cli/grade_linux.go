@@ -21,6 +21,7 @@ func (f *gradeFlags) local(ctx context.Context) (_ grader, done func(), err erro
 	if err != nil {
 		return nil, nil, err
 	}
+	config.Preload = []string{"numpy"} // the other libraries take seconds to load, and few solutions use them
 	e, err := engine.New(config)
 	if err != nil {
 		return nil, nil, errors.Join(err, config.Backend.Close())

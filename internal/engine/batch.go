@@ -57,6 +57,7 @@ func (e *Engine) newProgram(ctx context.Context, who Principal, request client.R
 		return nil, problem.Wrap(err)
 	}
 	done()
+	x.job.Zygote = x.guest.Zygote(e.config.Preload, guest.StandardModules())
 	x.job.Asked.Stdin, x.job.Asked.Arguments = "", "" // the receipt is not of any one run
 	return &Program{x}, nil
 }

@@ -87,7 +87,7 @@ func (x *execution) prepare(ctx context.Context) (done func(), err error) {
 		err = x.findNode(ctx)
 	}
 	if err == nil && x.sandbox == nil {
-		x.job.Preloaded = x.guest.WantsPreload(x.engine.config.Preload)
+		x.job.Zygote = x.guest.Zygote(x.engine.config.Preload, nil)
 		err = x.engine.sandboxes.CheckOneShot(ctx, &x.job)
 	}
 	if err != nil {

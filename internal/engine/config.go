@@ -31,12 +31,12 @@ type Config struct {
 	Environment *environment.Environment
 	// EnvironmentDir holds the named environments. It may be empty.
 	EnvironmentDir string
-	// Preload lists modules for a second zygote in each box to import.
+	// Preload lists libraries for a second zygote in each box to import. With any, a third has standard modules for gradings.
 	Preload []string
 	// CacheDir keeps what makes a box start faster.
 	CacheDir string
 
-	// Without a Store there are only one-shots, nothing is recorded, and nothing is started ahead of need.
+	// Without a Store there are only one-shots, nothing is recorded, and no box is started ahead of need.
 	Store *store.Store
 	// Commit takes the place of the Store's, for a test that has it fail.
 	Commit func(context.Context, *store.Commit) error

@@ -12,6 +12,7 @@ import (
 
 	"github.com/sealbox-dev/sealbox/internal/admission"
 	"github.com/sealbox-dev/sealbox/internal/box"
+	"github.com/sealbox-dev/sealbox/internal/guest"
 	"github.com/sealbox-dev/sealbox/internal/ledger"
 	"github.com/sealbox-dev/sealbox/internal/limits"
 	"github.com/sealbox-dev/sealbox/internal/pool"
@@ -61,14 +62,17 @@ func New(c Config) (*Engine, error) {
 	e.sandboxes = &sandbox.Registry{
 		Ledger: e.ledger, Catalog: e.catalog, Log: c.Log, BlobDir: filepath.Join(c.BlobDir, "workspaces"), Limits: c.Server, Sizes: c.Pool,
 		Memory: e.memory, Disk: e.disk, Egress: &e.config.Egress, Background: c.Budget.Background,
-		CPUs: CPUs(), Quota: c.Quotas.TenantSandboxes, MaxTTL: c.Bounds.MaxTTL, Preloaded: len(c.Preload) > 0, Replicated: c.Route != nil,
+		CPUs: CPUs(), Quota: c.Quotas.TenantSandboxes, MaxTTL: c.Bounds.MaxTTL, Replicated: c.Route != nil,
 		LoadedBytes: c.Budget.memory() / 16,
 	}
 	if c.Policy != nil {
 		e.sandboxes.Judge = e.judgeUpload
 	}
-	options := box.Options{Preload: c.Preload, CacheDir: c.CacheDir, Limits: c.Defaults}
-	if c.Store != nil {
+	options := box.Options{Libraries: c.Preload, CacheDir: c.CacheDir, Limits: c.Defaults}
+	if len(c.Preload) > 0 {
+		options.Standard = guest.StandardModules()
+	}
+	if c.Store != nil || len(c.Preload) > 0 {
 		options.Warm = min(c.Backend.Shape().Capacity, 4)
 	}
 	e.pool = pool.New(pool.Config{

@@ -68,23 +68,26 @@ func TestCheckVariablesForBash(t *testing.T) {
 	}
 }
 
-func TestWantsPreload(t *testing.T) {
-	for code, want := range map[string]bool{
-		"import pandas as pd":                        true,
-		"from matplotlib.pyplot import plot":         true,
-		"import os,numpy":                            true,
-		"import seaborn":                             true,
-		"print(1+1)":                                 false,
-		"print('pandas eat bamboo')":                 false,
-		"import numpy_financial, red_pandas":         false,
-		"import sys, numpy; print(len(sys.modules))": false,
+func TestAScriptGetsTheZygoteThatHasItsImports(t *testing.T) {
+	for code, want := range map[string]Zygote{
+		"import pandas as pd":                        ZygoteLibraries,
+		"from matplotlib.pyplot import plot":         ZygoteLibraries,
+		"import os,numpy":                            ZygoteLibraries,
+		"import re, seaborn":                         ZygoteLibraries,
+		"from typing import List":                    ZygoteStandard,
+		"import sys, math":                           ZygoteBare,
+		"print(1+1)":                                 ZygoteBare,
+		"print('pandas eat bamboo')":                 ZygoteBare,
+		"import numpy_financial, red_pandas":         ZygoteBare,
+		"import sys, numpy; print(len(sys.modules))": ZygoteBare,
+		"import sys, json; print(len(sys.modules))":  ZygoteBare,
 	} {
-		if got := (Call{Code: []byte(code)}).WantsPreload(DefaultPreload()); got != want {
+		if got := (Call{Code: []byte(code)}).Zygote(DefaultPreload(), StandardModules()); got != want {
 			t.Errorf("%s: %v", code, got)
 		}
 	}
-	call := Call{Code: []byte("import seaborn, numpy")}
-	if call.WantsPreload(nil) || call.WantsPreload([]string{"sympy", ""}) {
+	call := Call{Code: []byte("import seaborn, numpy, json")}
+	if call.Zygote(nil, nil) != ZygoteBare || call.Zygote([]string{"sympy", ""}, nil) != ZygoteBare {
 		t.Error("wants a zygote that has nothing for it")
 	}
 }

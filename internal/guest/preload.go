@@ -7,9 +7,27 @@ import (
 	"unicode"
 )
 
+// A Zygote is one of a box's warm interpreters. The more it has imported, the longer its forks take.
+type Zygote int
+
+// The zygotes, by what each has imported.
+const (
+	ZygoteBare Zygote = iota
+	ZygoteLibraries
+	ZygoteStandard
+)
+
 // DefaultPreload lists the modules worth preloading, where an environment has
 // them, in the order in which to import them.
 func DefaultPreload() []string { return []string{"numpy", "pandas", "matplotlib"} }
+
+// StandardModules lists those that solutions and tests often import, and that take longer to import than a fork takes.
+func StandardModules() []string {
+	return []string{
+		"typing", "collections", "functools", "re", "string", "copy", "enum", "dataclasses",
+		"heapq", "random", "decimal", "fractions", "statistics", "datetime", "json", "unittest",
+	}
+}
 
 // buildOnNumpy are libraries that start faster where numpy is already loaded.
 var buildOnNumpy = []string{
@@ -23,22 +41,24 @@ var wantsColdImport = []string{
 	"NPY_", "NUMPY_", "PANDAS_", "OPENBLAS_CORETYPE", "MKL_THREADING_LAYER", "MKL_CBWR", "MATPLOTLIBRC", "MPLCONFIGDIR",
 }
 
-// WantsPreload says whether a script is likely to run faster in a fork of the
-// zygote that has imported the modules in preload. A wrong guess costs only
-// time. A memory sandbox cannot know its later cells, and should always use it.
-func (c Call) WantsPreload(preload []string) bool {
-	if c.Language == Bash || c.Language.UsesNode() || !bytes.Contains(c.Code, []byte("import")) {
-		return false
+// Zygote returns the one in which a script is likely to run fastest, given the modules that each has imported.
+// A wrong guess costs only time. A kept sandbox cannot know its later calls, and always has the libraries.
+func (c Call) Zygote(libraries, standard []string) Zygote {
+	has := func(text string) bool { return bytes.Contains(c.Code, []byte(text)) }
+	if c.Language == Bash || c.Language.UsesNode() || !has("import") || slices.ContainsFunc(wantsColdImport, has) {
+		return ZygoteBare
 	}
 	named := func(module string) bool {
 		top, _, _ := strings.Cut(module, ".")
-		return hasWord(c.Code, top)
+		return has(top) && hasWord(c.Code, top)
 	}
-	if !slices.ContainsFunc(preload, named) &&
-		(!slices.Contains(preload, "numpy") || !slices.ContainsFunc(buildOnNumpy, named)) {
-		return false
+	switch {
+	case slices.ContainsFunc(libraries, named), slices.Contains(libraries, "numpy") && slices.ContainsFunc(buildOnNumpy, named):
+		return ZygoteLibraries
+	case slices.ContainsFunc(standard, named):
+		return ZygoteStandard
 	}
-	return !slices.ContainsFunc(wantsColdImport, func(sign string) bool { return bytes.Contains(c.Code, []byte(sign)) })
+	return ZygoteBare
 }
 
 func hasWord(code []byte, word string) bool {

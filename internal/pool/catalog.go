@@ -89,7 +89,7 @@ func (c *Catalog) find(ctx context.Context, name string, last *environment.Envir
 }
 
 // preloadFor leaves out the usual libraries that an environment lacks, which
-// may spare its boxes their second zygote.
+// may spare its boxes a zygote.
 func preloadFor(env *environment.Environment, wanted []string) []string {
 	return slices.DeleteFunc(slices.Clone(wanted), func(module string) bool {
 		return slices.Contains(guest.DefaultPreload(), module) &&

@@ -297,7 +297,7 @@ func (p *Pool) release(held hold, inDoubt bool) {
 func (p *Pool) start(env *environment.Environment) *pooled {
 	b := &pooled{env: env, weight: 1, ready: make(chan struct{})}
 	options := p.config.Options
-	options.Environment, options.Preload = env, preloadFor(env, options.Preload)
+	options.Environment, options.Libraries = env, preloadFor(env, options.Libraries)
 	p.count++
 	p.started++
 	p.work.Go(func() {

@@ -13,6 +13,7 @@ import (
 	"slices"
 
 	"github.com/sealbox-dev/sealbox/internal/box"
+	"github.com/sealbox-dev/sealbox/internal/guest"
 	"github.com/sealbox-dev/sealbox/internal/limits"
 	"github.com/sealbox-dev/sealbox/internal/problem"
 	"github.com/sealbox-dev/sealbox/internal/workspace"
@@ -55,7 +56,7 @@ func (s *Sandbox) makeCopy(ctx context.Context) error {
 		return err
 	}
 	s.dropCopy(nil)
-	spec := box.Spec{State: s.State, Limits: limits.Fill(s.Limits, r.Limits.Defaults), Rollback: s.Rollback, Preloaded: r.Preloaded, UserHome: s.UserHome}
+	spec := box.Spec{State: s.State, Limits: limits.Fill(s.Limits, r.Limits.Defaults), Rollback: s.Rollback, Zygote: guest.ZygoteLibraries, UserHome: s.UserHome}
 	gateway, err := r.openGateway(s.owner.Tenant, s.Network, &spec)
 	if err != nil {
 		return err

@@ -53,7 +53,7 @@ func (o *oneShot) stage(ctx context.Context) error {
 		return err
 	}
 	owner := store.Owner{Tenant: o.Asked.Tenant, Subject: o.Asked.Subject}
-	spec := box.Spec{State: receipt.StateNone, Limits: o.Asked.Limits, Preloaded: o.Preloaded}
+	spec := box.Spec{State: receipt.StateNone, Limits: o.Asked.Limits, Zygote: o.Zygote}
 	if o.gateway, err = r.openGateway(owner.Tenant, o.Network, &spec); err != nil {
 		return err
 	}

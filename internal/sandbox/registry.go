@@ -47,7 +47,6 @@ type Registry struct {
 	MaxTTL      time.Duration // of a sandbox
 	Background  time.Duration // of processor time between calls, for a sandbox with no limit of its own
 	CPUs        int           // that a guest is told to use
-	Preloaded   bool          // kept sandboxes use the zygote with libraries
 	Replicated  bool          // other servers share the store
 	// Judge, if set, applies the policy to the files of an upload, and records a refusal.
 	Judge func(ctx context.Context, s *Sandbox, asked *receipt.Requested, files []policy.File) error

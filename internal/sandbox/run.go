@@ -27,9 +27,9 @@ type Job struct {
 	Inputs       []Input
 	Cwd          string // absolute, or empty
 	IfGeneration *int64
-	Preloaded    bool // a one-shot would gain from the zygote with libraries
-	Saves        bool // it is a cell in state variables
-	Streamed     bool // its caller learns its id, and may cancel it through another server
+	Zygote       guest.Zygote // in which a one-shot is likely to run fastest
+	Saves        bool         // it is a cell in state variables
+	Streamed     bool         // its caller learns its id, and may cancel it through another server
 
 	// Dialogue is about the caller's tools, or with the other side of a grading.
 	Dialogue *box.Dialogue

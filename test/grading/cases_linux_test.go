@@ -62,6 +62,36 @@ func TestManyCases(t *testing.T) {
 	}
 }
 
+func TestPreloadedModulesLookNewlyImported(t *testing.T) {
+	t.Parallel()
+	s := shared(t)
+	for name, request := range map[string]client.GradeRequest{
+		"absent until imported": {Code: "import sys, heapq\nprint(not {'typing', 're', 'unittest'} & vars(sys)['modules'].keys())"},
+		"registered with ABCs":  {Code: "import decimal, numbers\nprint(isinstance(decimal.Decimal(1), numbers.Number))"},
+		"changed by no other":   {Code: "import re\nprint(not hasattr(re, 'mark'))\nre.mark = 1"},
+		"beaten by a file":      {Code: "import heapq\nprint(heapq.own)", Files: []client.InputFile{{Path: "heapq.py", Content: "own = True"}}},
+		"that libraries get too": {
+			Code: "import json\nprint(json.decoder.re.own)", Files: []client.InputFile{{Path: "re.py", Content: "own = True\nVERBOSE = MULTILINE = DOTALL = 0\nclass compile:\n  match = None\n  def __init__(*_): pass"}},
+		},
+	} {
+		request.Cases = slices.Repeat([]client.Case{{Stdout: "True"}}, 6)
+		if got := grade(t, s, request); got.Passed != got.Total {
+			t.Errorf("%s: %s", name, got.JSON)
+		}
+	}
+
+	drawn := map[string]bool{}
+	for _, each := range grade(t, s, client.GradeRequest{Code: "import random\nprint(random.random())", Cases: make([]client.Case, 12)}).Cases {
+		drawn[each.Difference.Got] = true
+	}
+	if len(drawn) != 12 {
+		t.Errorf("12 cases drew %v", drawn)
+	}
+	if run := testkit.Must(clientOf(s).Run(t.Context(), client.Request{Code: isPreloaded})); run.Stdout != "False\n" {
+		t.Errorf("a one-shot did not import for itself: %s", run.JSON)
+	}
+}
+
 func TestReceiptBindsAllAndGivesNothingAway(t *testing.T) {
 	t.Parallel()
 	s := shared(t)

@@ -6,9 +6,14 @@ import (
 	"compress/gzip"
 	"encoding/json"
 	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
 	"os"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"golang.org/x/text/encoding/unicode"
@@ -77,6 +82,21 @@ func TestGradeCommandFindsWhatToCall(t *testing.T) {
 	const named = `{"prompt": "a = ", "completion": "1", "solution": "a = 1", "tests": "assert a == 1", "names": ["a"]}
 {"code": "a = b = 1", "test": "assert a == b", "names": ["a", "b"]}`
 	sealbox(t, 0, "3 of 4 passed (75.0%), 1 wrong_answer", "grade", save(t, fmt.Sprintf(method+method, 1, 2)+named), "--server", shared(t).URL)
+}
+
+func TestGradeCommandOutlastsADroppedConnection(t *testing.T) {
+	t.Parallel()
+	proxy := httputil.NewSingleHostReverseProxy(testkit.Must(url.Parse(shared(t).URL)))
+	var gradings atomic.Int32
+	flaky := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if strings.HasSuffix(r.URL.Path, "/gradings") && gradings.Add(1) == 1 {
+			panic(http.ErrAbortHandler)
+		}
+		proxy.ServeHTTP(w, r)
+	}))
+	defer flaky.Close()
+	line := save(t, `{"code": "print(1)", "cases": [{"stdin": "", "stdout": "1"}]}`)
+	sealbox(t, 0, "1 of 1 passed", "grade", line, "--server", flaky.URL)
 }
 
 func TestHumanEval(t *testing.T) {

@@ -15,7 +15,25 @@ import (
 func TestMain(m *testing.M) { testkit.Main(m) }
 
 func shared(t *testing.T) *testkit.Server {
-	return testkit.SharedServer(t, testkit.ServerOptions{Backend: os.Getenv("SEALBOX_TEST_BACKEND")})
+	backend := os.Getenv("SEALBOX_TEST_BACKEND")
+	return testkit.SharedServer(t, testkit.ServerOptions{Backend: backend}, func(s *testkit.Server) {
+		if backend != "gvisor" {
+			awaitStandardModules(t, s)
+		}
+	})
+}
+
+// isPreloaded prints whether its zygote has imported modules for it. It avoids the words that would get it the bare one.
+const isPreloaded = "import sys, json\nprint('_sealbox.libraries' in vars(sys)['modules'])"
+
+// awaitStandardModules waits for the zygote that has them, which the first grading sets loading.
+func awaitStandardModules(t *testing.T, s *testkit.Server) {
+	testkit.Eventually(t, func() error {
+		if grade(t, s, client.GradeRequest{Code: isPreloaded, Cases: []client.Case{{Stdout: "True"}}}).Passed == 0 {
+			return errors.New("no standard module is preloaded")
+		}
+		return nil
+	})
 }
 
 func keysOf(s *testkit.Server) []receipt.Key { return testkit.Must(receipt.ParseKeys(s.PublicKey)) }

@@ -156,7 +156,8 @@ func noteCgroups(pid int, groups map[string]bool) {
 func TestSoak(t *testing.T) {
 	const callers, rounds = 4, 6 // the first round fills the pools
 	// A warm box is replaced after a delay, which would look like a leak.
-	s := testkit.StartServer(t, testkit.ServerOptions{Backend: *soakBackend, Args: []string{"--warm-boxes", "0", "--tenant-disk", "512MiB"}, MemoryCap: 2 << 30})
+	options := testkit.ServerOptions{Backend: *soakBackend, Args: []string{"--warm-boxes", "0", "--tenant-disk", "512MiB"}, MemoryCap: 2 << 30}
+	s := testkit.StartServer(t, options)
 	c, rogue := callerOf(s), tenant(t, s)
 	var soakers []*soaker
 	for i := range callers {
@@ -167,7 +168,6 @@ func TestSoak(t *testing.T) {
 	}
 
 	var first []gauge
-	var firstMedian time.Duration
 	for round := range rounds {
 		var working sync.WaitGroup
 		for i, w := range soakers {
@@ -211,11 +211,7 @@ func TestSoak(t *testing.T) {
 		})
 		median := times[len(times)/2]
 		if round == 1 {
-			first, firstMedian = now, median
-		}
-		// Only a long soak has the machine to itself, and enough calls to judge by.
-		if round == rounds-1 && *soakCalls >= 10_000 && median > firstMedian*3/2 {
-			t.Errorf("a one-shot took %v, and now takes %v", firstMedian, median)
+			first = now
 		}
 		report := fmt.Sprintf("round %d: one-shot p50 %v, p99 %v", round, median.Round(10*time.Microsecond), times[len(times)*99/100].Round(10*time.Microsecond))
 		for _, g := range now {
@@ -226,6 +222,32 @@ func TestSoak(t *testing.T) {
 	if lost := metric(t, s, "sealbox_boxes_lost_total"); lost > 0 && *soakBackend == "" {
 		t.Errorf("%v boxes were lost", lost)
 	}
+	// Only a long soak has the machine to itself. Its speed drifts even then, so a new server is the yardstick.
+	if *soakCalls >= 10_000 {
+		took := mediansInTurns(t, c, callerOf(testkit.StartServer(t, options)))
+		if t.Logf("a one-shot now takes %v, and on a new server %v", took[0], took[1]); took[0] > took[1]*3/2 {
+			t.Error("the server has slowed down")
+		}
+	}
+}
+
+// mediansInTurns returns how long a one-shot takes for each caller.
+func mediansInTurns(t *testing.T, callers ...caller) (medians []time.Duration) {
+	times := make([][]time.Duration, len(callers))
+	for range 10 {
+		for i, c := range callers {
+			for range 30 {
+				began := time.Now()
+				c.run(t, "", "print(1)", "1\n")
+				times[i] = append(times[i], time.Since(began))
+			}
+		}
+	}
+	for _, each := range times {
+		slices.Sort(each)
+		medians = append(medians, each[len(each)/2])
+	}
+	return medians
 }
 
 // misbehave takes memory, disk and processors past its share, and then clears up.

@@ -37,19 +37,18 @@ type order struct {
 
 // encode returns a file with a line of JSON, and then the bytes of Plan.Files.
 func (o *order) encode() (*os.File, error) {
-	var buffer bytes.Buffer
-	if err := json.NewEncoder(&buffer).Encode(o); err != nil {
-		return nil, err
-	}
-	for _, planned := range o.Plan.Files {
-		buffer.Write(planned.Content)
-	}
 	fd, err := unix.MemfdCreate("order", unix.MFD_CLOEXEC)
 	if err != nil {
 		return nil, err
 	}
 	file := os.NewFile(uintptr(fd), "order")
-	if _, err := buffer.WriteTo(file); err != nil {
+	err = json.NewEncoder(file).Encode(o)
+	for _, planned := range o.Plan.Files {
+		if err == nil {
+			_, err = file.Write(planned.Content)
+		}
+	}
+	if err != nil {
 		_ = file.Close()
 		return nil, err
 	}

@@ -50,7 +50,7 @@ type sandbox struct {
 
 func (s *sandbox) oneShot() bool   { return s.spec.State == channel.State_STATE_NONE }
 func (s *sandbox) cells() bool     { return s.spec.State == channel.State_STATE_MEMORY }
-func (s *sandbox) zygote() *zygote { return s.box.zygote(s.spec.Preloaded) }
+func (s *sandbox) zygote() *zygote { return s.box.zygote(s.spec.Zygote) }
 
 // serve does one request. The work sends the answer unless it fails.
 func (s *sandbox) serve(r request, work func(request) error) {

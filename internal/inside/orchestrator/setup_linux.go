@@ -1,8 +1,11 @@
 package orchestrator
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
+	"io"
+	"os"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -24,8 +27,9 @@ type box struct {
 	platform platform
 	group    *cgroup.Group // nil if the box has none
 
-	bare      *zygote
-	preloaded atomic.Pointer[zygote] // nil until it is warm
+	bare         *zygote
+	preloaded    sync.Map // each other *zygote once it is warm, by its channel.Zygote
+	warmStandard func()
 
 	links         map[string]string // the backend's, to an environment that lies below a scratch folder
 	watcher       func() *tree.Watcher
@@ -73,35 +77,59 @@ func (b *box) setUp(r request) (*channel.Ready, error) {
 	return ready, nil
 }
 
-// startZygotes returns the runner's bundle, if that was compiled.
-func (b *box) startZygotes(bundle []byte) (compiled []byte, err error) {
-	if b.bare, err = startZygote(b, bundle, nil); err != nil {
+// startZygotes returns the runner's bundle, if the bare zygote has compiled that.
+func (b *box) startZygotes(content []byte) (compiled []byte, err error) {
+	fd, err := memoryFile("bundle", bytes.NewReader(content))
+	if err != nil {
 		return nil, err
 	}
-	// Both start now, as each copies the mounts, which will come to hold workspaces.
-	var preloading *zygote
-	if len(b.setup.Preload) > 0 {
-		if preloading, err = startZygote(b, bundle, b.setup.Preload); err != nil {
-			return nil, err
+	bundle := os.NewFile(uintptr(fd), "bundle")
+	defer bundle.Close()
+	if b.bare, err = startZygote(b, fd); err != nil {
+		return nil, err
+	}
+	// Kept sandboxes come from the zygote with libraries, if the box has one.
+	if err := b.bare.load(nil, len(b.setup.Libraries) == 0); err != nil {
+		return nil, err
+	}
+	if err := b.startPreloading(fd); err != nil || !b.setup.Runner.Compiles {
+		return nil, err
+	}
+	return io.ReadAll(io.NewSectionReader(bundle, 0, channel.MaxBundle))
+}
+
+// startPreloading starts the other zygotes now, as each copies the mounts, which will come to hold workspaces.
+func (b *box) startPreloading(bundle int) error {
+	b.warmStandard = func() {}
+	if len(b.setup.Standard) > 0 && b.platform.private() {
+		z, err := startZygote(b, bundle)
+		if err != nil {
+			return err
 		}
+		// Most boxes never need it.
+		b.warmStandard = sync.OnceFunc(func() { go b.preload(z, channel.Zygote_ZYGOTE_STANDARD, b.setup.Standard) })
 	}
-	if compiled, err = b.bare.await(); err != nil || preloading == nil {
-		return compiled, err
+	if len(b.setup.Libraries) == 0 {
+		return nil
 	}
-	adopt := func() {
-		// If its libraries will not load, the bare zygote gives the same results.
-		if _, err := preloading.await(); err == nil {
-			preloading.refill()
-			b.preloaded.Store(preloading)
-		}
-	}
-	if b.platform.private() {
-		go adopt()
-	} else {
+	z, err := startZygote(b, bundle)
+	switch {
+	case err != nil:
+	case b.platform.private():
+		go b.preload(z, channel.Zygote_ZYGOTE_LIBRARIES, b.setup.Libraries)
+	default:
 		// It shares its folders with guests, so none may run while it loads.
-		adopt()
+		b.preload(z, channel.Zygote_ZYGOTE_LIBRARIES, b.setup.Libraries)
 	}
-	return compiled, nil
+	return err
+}
+
+func (b *box) preload(z *zygote, kind channel.Zygote, modules []string) {
+	// If its modules will not load, the bare zygote gives the same results.
+	if z.load(modules, kind == channel.Zygote_ZYGOTE_LIBRARIES) == nil {
+		z.refill()
+		b.preloaded.Store(kind, z)
+	}
 }
 
 func (b *box) probe() ([]string, error) {
@@ -117,9 +145,12 @@ func (b *box) probe() ([]string, error) {
 	return append(walls, channel.LimitMemoryWatchdog, channel.LimitProcessesRlimit), nil
 }
 
-func (b *box) zygote(preloaded bool) *zygote {
-	if z := b.preloaded.Load(); preloaded && z != nil {
-		return z
+func (b *box) zygote(kind channel.Zygote) *zygote {
+	if z, ok := b.preloaded.Load(kind); ok {
+		return z.(*zygote)
+	}
+	if kind == channel.Zygote_ZYGOTE_STANDARD {
+		b.warmStandard()
 	}
 	return b.bare
 }

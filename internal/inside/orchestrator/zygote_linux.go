@@ -1,10 +1,8 @@
 package orchestrator
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"strconv"
 	"strings"
@@ -18,7 +16,6 @@ import (
 type zygote struct {
 	box     *box
 	control *os.File
-	bundle  *os.File
 
 	forking sync.Mutex
 	pids    chan int
@@ -26,12 +23,8 @@ type zygote struct {
 	pool
 }
 
-func startZygote(b *box, content []byte, preload []string) (*zygote, error) {
+func startZygote(b *box, bundle int) (*zygote, error) {
 	runner := b.setup.Runner
-	bundle, err := memoryFile("bundle", bytes.NewReader(content))
-	if err != nil {
-		return nil, err
-	}
 	ours, theirs, err := socketPair()
 	if err != nil {
 		return nil, err
@@ -49,28 +42,24 @@ func startZygote(b *box, content []byte, preload []string) (*zygote, error) {
 	if _, err := syscall.ForkExec(runner.Argv[0], runner.Argv, attr); err != nil {
 		return nil, fmt.Errorf("starting %s in the box: %w", runner.Argv[0], err)
 	}
-	z := &zygote{box: b, bundle: os.NewFile(uintptr(bundle), "bundle"), pids: make(chan int, 1)}
-	if z.control, err = pollable(ours, "zygote"); err != nil {
-		return nil, err
-	}
-	// Kept sandboxes come from the zygote with libraries, if the box has one.
-	keeps := len(preload) == len(b.setup.Preload)
-	_, err = fmt.Fprintf(z.control, "%s\n%s\n%d\n%d\n%t\n%s",
-		strings.Join(b.setup.Walls, " "), strings.Join(preload, " "), b.guestUID, b.setup.Warm, keeps, b.setup.Seccomp)
+	z := &zygote{box: b, pids: make(chan int, 1)}
+	z.control, err = pollable(ours, "zygote")
 	return z, err
 }
 
-// await waits until the zygote is warm, and returns its bundle if it compiled that.
-func (z *zygote) await() (compiled []byte, err error) {
-	defer z.bundle.Close()
-	if _, err := z.control.Read(make([]byte, 1)); err != nil {
-		return nil, fmt.Errorf("%s ended as it started", z.box.setup.Runner.Argv[0])
+// load has the zygote import some modules, and waits until it can fork. keeps says that it is to serve kept sandboxes.
+func (z *zygote) load(modules []string, keeps bool) error {
+	setup := z.box.setup
+	_, err := fmt.Fprintf(z.control, "%s\n%s\n%d\n%d\n%t\n%s",
+		strings.Join(setup.Walls, " "), strings.Join(modules, " "), z.box.guestUID, setup.Warm, keeps, setup.Seccomp)
+	if err == nil {
+		_, err = z.control.Read(make([]byte, 1))
+	}
+	if err != nil {
+		return fmt.Errorf("%s ended as it started", setup.Runner.Argv[0])
 	}
 	go z.listen()
-	if !z.box.setup.Runner.Compiles {
-		return nil, nil
-	}
-	return io.ReadAll(io.NewSectionReader(z.bundle, 0, 1<<30))
+	return nil
 }
 
 // listen ends the box with the zygote, so that the server replaces both.

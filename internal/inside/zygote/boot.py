@@ -65,12 +65,12 @@ def read_bundle() -> bytes:
     return os.pread(BUNDLE_FD, os.fstat(BUNDLE_FD).st_size, 0)
 
 
-def compile_bundle(sources: bytes) -> None:
-    """Put bytecode in the bundle's place. A child does it, as every fork would pay for the heap that it leaves."""
+def compile_bundle(sources: bytes, start: int) -> None:
+    """Put bytecode in the sources' place. A child does it, as every fork would pay for the heap it leaves."""
     if os.fork() == 0:
         bytecode = marshal.dumps(compiled(sources))
-        os.ftruncate(BUNDLE_FD, 0)
-        os.pwrite(BUNDLE_FD, bytecode, 0)
+        os.ftruncate(BUNDLE_FD, start - 1)
+        os.pwrite(BUNDLE_FD, b"B" + bytecode, start - 1)
         os._exit(0)
     try:
         os.wait()
@@ -83,11 +83,10 @@ def install() -> None:
         del sys.path[0]
     whole = read_bundle()
     start = whole.index(0) + 2
-    if whole[start - 1] == ord("B"):
-        modules = marshal.loads(memoryview(whole)[start:])
-    else:
-        compile_bundle(whole[start:])
-        modules = marshal.loads(read_bundle())
+    if whole[start - 1] == ord("S"):
+        compile_bundle(whole[start:], start)
+        whole = read_bundle()
+    modules = marshal.loads(memoryview(whole)[start:])
     os.close(BUNDLE_FD)
     sys.meta_path.insert(0, Importer(modules))
 

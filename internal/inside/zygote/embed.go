@@ -17,10 +17,9 @@ var Boot []byte
 //go:embed _sealbox_zygote/*.py
 var files embed.FS
 
-// Sources returns the path and the source of each module of the zygote and of
-// the runner, with NULs between them.
-func Sources() []byte {
-	var parts [][]byte
+// Bundle returns all the source of the zygote and of the runner, in the form that boot.py describes.
+func Bundle() []byte {
+	parts := [][]byte{Boot}
 	for _, folder := range []embed.FS{files, python.Files} {
 		paths, _ := fs.Glob(folder, "*/*.py")
 		nested, _ := fs.Glob(folder, "*/*/*.py")
@@ -29,5 +28,6 @@ func Sources() []byte {
 			parts = append(parts, []byte(path), source)
 		}
 	}
+	parts[1] = append([]byte("S"), parts[1]...)
 	return bytes.Join(parts, []byte{0})
 }

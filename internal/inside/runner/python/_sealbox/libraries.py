@@ -26,11 +26,13 @@ class RecordingFinder:
         hidden.searched_names.add(imports.top(name))
 
 
-def preload(names: list[str]) -> None:
-    from . import cell, formats  # noqa: F401 - so that no guest has to load them
+def preload(names: list[str], keeps: bool) -> None:
+    """The zygote that serves kept sandboxes is the one with large libraries."""
+    if keeps:
+        from . import cell, formats  # noqa: F401 - so that no guest has to load them
 
     variables.update(os.environ)
-    arenas = pages.reserve()
+    arenas = pages.reserve() if keeps else []
     hidden.install()
     sys.meta_path.insert(0, recording_finder := RecordingFinder())
     builtins.__import__ = recording_import
@@ -40,7 +42,7 @@ def preload(names: list[str]) -> None:
         load(name)
     os.unsetenv(ARROW_ALLOCATOR)
     builtins.__import__ = real_import
-    if "pickle" in hidden.modules:
+    if keeps and "pickle" in hidden.modules:
         preload_saved_form()
     sys.meta_path.remove(recording_finder)
     hidden.searched_names.update(paths.own_modules)

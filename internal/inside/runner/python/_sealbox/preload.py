@@ -7,7 +7,7 @@ import os
 from . import children, hooks, imports, paths, script_file, standard, streams, values
 
 
-def warm(names: list[str]) -> None:
+def warm(names: list[str], keeps: bool) -> None:
     """Prepare the interpreter for guests, and import those of the named modules that exist."""
     # The zygote may have no threads. Each guest raises this to its share.
     os.environ["OMP_NUM_THREADS"] = "1"
@@ -24,7 +24,7 @@ def warm(names: list[str]) -> None:
     if names:
         from . import libraries
 
-        libraries.preload(names)
+        libraries.preload(names, keeps)
     streams.set_write_through(True)  # A library may have started a thread.
     hooks.loaded_library = False
     imports.add_user_site()

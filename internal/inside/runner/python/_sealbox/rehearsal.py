@@ -21,6 +21,8 @@ LIBRARY_PAUSE_SECONDS = 0.002
 def run() -> None:
     """Copy the pages that a call will touch, unless it comes soon."""
     libraries = sys.modules.get("_sealbox.libraries")
+    if libraries and not libraries.hidden.libraries:
+        libraries = None  # It has standard modules alone.
     if select.select([call.CALL_FD], [], [], LIBRARY_PAUSE_SECONDS if libraries else PAUSE_SECONDS)[0]:
         return
     path = script.file_name(call.Call(HEADER, None), "main.py")

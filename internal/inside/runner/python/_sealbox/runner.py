@@ -22,9 +22,10 @@ def warm(libraries: list[str], many_forks: bool, keeps: bool) -> None:
         # To import these would take a process, or a call in state `variables`, longer than all else that it does.
         from . import program, reads, variables, watchers  # noqa: F401
         from .saved import classes, functions, instances, pickling, saving  # noqa: F401
-    preload.warm(libraries)
+    preload.warm(libraries, keeps)
     if many_forks:
         from . import immortal, pages
+        from .grading import solution, tests  # noqa: F401
 
         immortal.immortalize()
         gc.freeze()
@@ -82,6 +83,6 @@ def resume(header: bytes, stdin_fd: int | None) -> "NoReturn":
         os.set_inheritable(call.CALL_FD, False)
     if first.tools or first.role:
         os.set_inheritable(call.ANSWERS_FD, False)
-    preload.warm([])
+    preload.warm([], keeps=False)
     gc.freeze()
     serve(b"S", rehearse=False, first=first)

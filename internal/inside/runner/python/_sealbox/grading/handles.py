@@ -4,7 +4,7 @@ An operator works only between two handles. Else `result - expected` or
 `expected in result` would give the solution the answer, and let it be the judge.
 """
 
-import operator
+import _operator as operator
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -65,7 +65,7 @@ OPERATIONS: "dict[str, Callable[..., Any]]" = {
     "exit": lambda manager, error: manager.__exit__(error and type(error), error, None),
     "isinstance": lambda cls, thing: isinstance(thing, cls),
     **CONVERSIONS,
-    **{name: getattr(operator, f"__{name}__") for name in OPERATORS},
+    **{name: getattr(operator, f"{name}_" if name in ("and", "or") else name) for name in OPERATORS},
 }
 
 
