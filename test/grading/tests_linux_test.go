@@ -65,9 +65,6 @@ func examples(t *testing.T, file string) (all []example) {
 }
 
 func (e example) check(t *testing.T, s *testkit.Server) {
-	if e.fields["slow"] != "" && !testkit.Thorough() {
-		t.Skip("it is slow")
-	}
 	got := grade(t, s, e.request)
 	only := got.Cases[0]
 	verdict := string(only.Verdict)
@@ -79,6 +76,13 @@ func (e example) check(t *testing.T, s *testkit.Server) {
 	}
 }
 
+func (e example) checkUnlessSlow(t *testing.T, thorough bool) {
+	if e.fields["slow"] != "" && !thorough {
+		t.Skip("it is slow")
+	}
+	e.check(t, shared(t))
+}
+
 func each(t *testing.T, file string, test func(*testing.T, example)) {
 	t.Parallel()
 	for _, e := range examples(t, file) {
@@ -87,11 +91,11 @@ func each(t *testing.T, file string, test func(*testing.T, example)) {
 }
 
 func TestOrdinaryTests(t *testing.T) {
-	each(t, "ordinary.txt", func(t *testing.T, e example) { e.check(t, shared(t)) })
+	each(t, "ordinary.txt", func(t *testing.T, e example) { e.checkUnlessSlow(t, testkit.Thorough()) })
 }
 
 func TestHostileSolutions(t *testing.T) {
-	each(t, "hostile.txt", func(t *testing.T, e example) { e.check(t, shared(t)) })
+	each(t, "hostile.txt", func(t *testing.T, e example) { e.checkUnlessSlow(t, testkit.Thorough()) })
 }
 
 func TestArrays(t *testing.T) {
