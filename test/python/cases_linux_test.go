@@ -87,9 +87,10 @@ func ownCases(t *testing.T) []testCase {
 func TestCases(t *testing.T) { onEachBackend(t, ownCases(t)) }
 
 // The data environment is another release of Python, from another builder, and is preloaded.
+// It runs every case under .ci/slow, and else the third that the other releases leave out.
 func TestCasesOnAnotherPython(t *testing.T) {
-	for _, c := range ownCases(t) {
-		if !c.Data {
+	for i, c := range ownCases(t) {
+		if !c.Data && (testkit.Thorough() || (i+2)%3 == 0) {
 			t.Run(c.Name, func(t *testing.T) { c.check(t, place{backend: "namespaces", data: true}) })
 		}
 	}
