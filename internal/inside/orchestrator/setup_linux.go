@@ -106,22 +106,23 @@ func (b *box) startPreloading(bundle int) error {
 		if err != nil {
 			return err
 		}
-		// Most boxes never need it.
+		// Most boxes run no grading, so this zygote imports its modules only when one first asks for it.
 		b.warmStandard = sync.OnceFunc(func() { go b.preload(z, channel.Zygote_ZYGOTE_STANDARD, b.setup.Standard) })
 	}
 	if len(b.setup.Libraries) == 0 {
 		return nil
 	}
 	z, err := startZygote(b, bundle)
-	switch {
-	case err != nil:
-	case b.platform.private():
+	if err != nil {
+		return err
+	}
+	if b.platform.private() {
 		go b.preload(z, channel.Zygote_ZYGOTE_LIBRARIES, b.setup.Libraries)
-	default:
+	} else {
 		// It shares its folders with guests, so none may run while it loads.
 		b.preload(z, channel.Zygote_ZYGOTE_LIBRARIES, b.setup.Libraries)
 	}
-	return err
+	return nil
 }
 
 func (b *box) preload(z *zygote, kind channel.Zygote, modules []string) {

@@ -27,7 +27,7 @@ class RecordingFinder:
 
 
 def preload(names: list[str], keeps: bool) -> None:
-    """The zygote that serves kept sandboxes is the one with large libraries."""
+    """Import and hide the named modules. With `keeps`, also prepare for cells and for large libraries."""
     if keeps:
         from . import cell, formats  # noqa: F401 - so that no guest has to load them
 
